@@ -1,0 +1,35 @@
+"""Fast, resumable seed sweeps of reinforcement learning in JAX.
+
+Names are imported on first use, so importing the package neither loads nor configures JAX.
+"""
+
+import importlib
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from jaxrl_suite.errors import InputError, RunError
+    from jaxrl_suite.run.machine import setup
+    from jaxrl_suite.workflows.runs import Run, load_run
+    from jaxrl_suite.workflows.training import train
+
+__version__ = "0.1.0"
+__all__ = ["InputError", "Run", "RunError", "load_run", "setup", "train"]
+
+_HOMES = {
+    "InputError": "errors",
+    "Run": "workflows.runs",
+    "RunError": "errors",
+    "load_run": "workflows.runs",
+    "setup": "run.machine",
+    "train": "workflows.training",
+}
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _HOMES:
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    return getattr(importlib.import_module(f"{__name__}.{_HOMES[name]}"), name)
+
+
+def __dir__() -> list[str]:
+    return [*__all__, "__version__"]

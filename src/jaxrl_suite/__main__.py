@@ -1,0 +1,3 @@
+from jaxrl_suite.cli import main
+
+main()

@@ -1,0 +1,1 @@
+"""Statistics, log rows and the console."""

@@ -1,0 +1,1 @@
+"""The boundary between trainers and environments."""

@@ -1,0 +1,56 @@
+"""Finding an environment: a gymnax name, a reference to a user's code, or an object."""
+
+import inspect
+from collections.abc import Mapping
+from typing import Any
+
+from jaxrl_suite import references
+from jaxrl_suite.errors import InputError, as_input_error, nearest
+
+_NEEDED = ("reset", "step", "default_params", "action_space")
+_built: dict[tuple[Any, str], tuple[Any, Any]] = {}
+
+
+def load_env(value: Any, kwargs: Mapping[str, Any]) -> tuple[Any, Any]:
+    """Return an environment and its parameters.
+
+    A name, class or function is built once: gymnax compiles `step` for each environment object.
+    """
+    found, name = references.resolve(value), references.label(value)
+    if not (isinstance(found, str) or inspect.isclass(found) or _is_factory(found)):
+        if kwargs:
+            raise InputError(f"env_kwargs needs a name, class or function, but {name} is built.")
+        return _checked(found, name)
+    key = (found, repr(sorted(kwargs.items())))
+    if key not in _built:
+        with as_input_error(f"Building env={name}"):
+            built = _make(found, kwargs) if isinstance(found, str) else found(**kwargs)
+        _built[key] = _checked(built, name)
+    return _built[key]
+
+
+def _is_factory(found: Any) -> bool:
+    return callable(found) and not hasattr(found, "step")
+
+
+def _make(name: str, kwargs: Mapping[str, Any]) -> Any:
+    import gymnax  # Slow, and it starts JAX's backend.
+
+    if name not in gymnax.registered_envs:
+        raise InputError(
+            f"Unknown environment {name!r}.{nearest(name, gymnax.registered_envs)} "
+            "Give a gymnax name, or FILE.py:NAME for your own."
+        )
+    return gymnax.make(name, **kwargs)
+
+
+def _checked(built: Any, name: str) -> tuple[Any, Any]:
+    is_pair = isinstance(built, tuple) and len(built) == 2
+    env = built[0] if is_pair else built
+    with as_input_error(f"Reading env={name}"):
+        if missing := [needed for needed in _NEEDED if not hasattr(env, needed)]:
+            raise InputError(
+                f"env={name} is not a gymnax environment: it lacks {', '.join(missing)}. "
+                "Subclass gymnax.environments.environment.Environment."
+            )
+        return env, built[1] if is_pair else env.default_params

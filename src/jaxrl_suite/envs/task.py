@@ -1,0 +1,211 @@
+"""A gymnax environment as trainers use it: fixed dtypes, one observation array, honest flags."""
+
+import copy
+import dataclasses
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+from jaxtyping import Array, Bool, Float, PRNGKeyArray, Shaped
+
+from jaxrl_suite import references, trees
+from jaxrl_suite.envs import spaces
+from jaxrl_suite.envs.config import PREFIX, TIME_LIMIT, EnvConfig, observation_space
+from jaxrl_suite.envs.loading import load_env
+from jaxrl_suite.errors import InputError, as_input_error
+from jaxrl_suite.trainer import Hyper
+
+_SMALL_RESET = 64
+"""Up to this many numbers, a reset is cheaper to draw for a whole rollout than at each step."""
+
+
+class Position(NamedTuple):
+    """Where an environment stands."""
+
+    obs: Shaped[Array, "*obs"]
+    state: Any
+
+
+class Outcome(NamedTuple):
+    """What an action led to. `final_obs` is the true successor, from before any reset."""
+
+    reward: Float[Array, ""]
+    terminated: Bool[Array, ""]
+    truncated: Bool[Array, ""]
+    final_obs: Shaped[Array, "*obs"]
+
+
+class Chance(NamedTuple):
+    """The randomness of one step. `reset` is the next episode's start, or a key to draw it."""
+
+    key: PRNGKeyArray
+    reset: Position | PRNGKeyArray | None
+
+
+class Task:
+    """One environment. Its methods describe a single copy: `vmap` them.
+
+    Building it traces the environment once, so that a fault is named before anything compiles.
+    """
+
+    def __init__(self, config: EnvConfig) -> None:
+        from gymnax.environments.environment import Environment
+
+        self.name = references.label(config.env)
+        self.env, self._params = load_env(config.env, config.env_kwargs)
+        self._params = _replace(self._params, config.env_params)
+        self.notes: tuple[str, ...] = ()
+
+        def overrides(method: str) -> bool:
+            return getattr(type(self.env), method, None) is not getattr(Environment, method)
+
+        # A wrapper, or an environment with its own `step`, has to be stepped through it.
+        self._is_plain = not (overrides("step") or overrides("reset"))
+        # gymnax 0.0.x had `is_terminal` alone, with the time limit folded into it.
+        self._is_legacy = (
+            self._is_plain and overrides("is_terminal") and not overrides("is_terminated")
+        )
+        if self._is_legacy:
+            self.env = copy.copy(self.env)
+            self.env.is_terminated = self.env.is_terminal
+
+        with as_input_error(f"Tracing env={self.name}"):
+            self.actions = spaces.read_actions(self.env.action_space(self._params))
+            self._obs_space = observation_space(self.env, self._params)
+            self._check()
+
+    def params(self, hyper: Hyper) -> Any:
+        """Return one member's environment parameters."""
+        own = {k.removeprefix(PREFIX): v for k, v in hyper.items() if k.startswith(PREFIX)}
+        return _replace(self._params, own)
+
+    def encode(self, obs: Any) -> Shaped[Array, "*obs"]:
+        """Turn one of the environment's observations into the array that networks take."""
+        return spaces.encode(obs, self._obs_space)
+
+    def env_action(self, action: Array, params: Any, clip: bool) -> Array:
+        """Give a policy's flat action the environment's shape and, if asked, its bounds."""
+        if self.actions.discrete:
+            return action
+        action = action.reshape(self.actions.shape)
+        space = self.env.action_space(params)
+        return jnp.clip(action, jnp.asarray(space.low), jnp.asarray(space.high)) if clip else action
+
+    def reset(self, key: PRNGKeyArray, params: Any) -> Position:
+        """Start an episode."""
+        obs, state = self._reset(key, params)
+        return Position(self.encode(obs), _strong(state))
+
+    def draw(self, key: PRNGKeyArray, shape: tuple[int, int], params: Any) -> Chance:
+        """Draw the randomness of a whole rollout, with [time, envs] as its leading axes."""
+        step_key, reset_key = jax.random.split(key)
+        keys, resets = jax.random.split(step_key, shape), jax.random.split(reset_key, shape)
+        if not self._is_plain:
+            return Chance(keys, None)
+        if not self._draws_resets:
+            return Chance(keys, resets)
+        return Chance(keys, jax.vmap(jax.vmap(lambda key: self.reset(key, params)))(resets))
+
+    def step(
+        self, chance: Chance, position: Position, action: Array, params: Any
+    ) -> tuple[Position, Outcome]:
+        """Take an action. When the episode ends, the new position starts the next one."""
+        after, outcome = self.advance(chance.key, position, action, params)
+        if chance.reset is None:
+            return after, outcome
+        fresh = chance.reset
+        if not isinstance(fresh, Position):
+            fresh = self.reset(fresh, params)
+        done = outcome.terminated | outcome.truncated
+        return jax.tree.map(lambda a, b: jnp.where(done, a, b), fresh, after), outcome
+
+    def advance(
+        self, key: PRNGKeyArray, position: Position, action: Array, params: Any
+    ) -> tuple[Position, Outcome]:
+        """Take an action. The new position means nothing if the episode ended."""
+        transition = self._plain_step if self._is_plain else self._own_step
+        obs, state, reward, terminated, truncated, final = transition(
+            key, position.state, action, params
+        )
+        outcome = Outcome(
+            self._scalar("reward", reward, jnp.float32),
+            self._scalar("terminated flag", terminated, bool),
+            self._scalar("truncated flag", truncated, bool),
+            self.encode(final),
+        )
+        return Position(self.encode(obs), _strong(state)), outcome
+
+    def _reset(self, key: PRNGKeyArray, params: Any) -> tuple[Any, Any]:
+        return (self.env.reset_env if self._is_plain else self.env.reset)(key, params)
+
+    def _plain_step(self, key: Array, state: Any, action: Array, params: Any) -> tuple[Any, ...]:
+        obs, after, reward, done, _ = self.env.step_env(key, state, action, params)
+        if not self._is_legacy:
+            return obs, after, reward, done, self.env.is_truncated(after, params), obs
+        terminated = done
+        if hasattr(params, TIME_LIMIT):  # An end that a far later limit does not remove is real.
+            lifted = _replace(params, {TIME_LIMIT: 2**30})
+            terminated = jnp.logical_and(done, self.env.is_terminal(after, lifted))
+        return obs, after, reward, terminated, jnp.logical_xor(done, terminated), obs
+
+    def _own_step(self, key: Array, state: Any, action: Array, params: Any) -> tuple[Any, ...]:
+        obs, after, reward, *flags, info = self.env.step(key, state, action, params)
+        if len(flags) == 1 and {"terminated", "truncated"} <= set(info):
+            flags = [info["terminated"], info["truncated"]]
+        if len(flags) != 2 or "final_observation" not in info:
+            raise InputError(
+                f"env={self.name} has a step method in the style of gymnax 0.0.x. Make it return "
+                "(obs, state, reward, terminated, truncated, info), with the observation from "
+                "before the reset in info['final_observation']; or subclass gymnax's Environment "
+                "and define step_env and reset_env in place of step and reset."
+            )
+        return obs, after, reward, *flags, info["final_observation"]
+
+    def _scalar(self, what: str, value: Any, dtype: Any) -> Array:
+        array = jnp.asarray(value)
+        if array.size != 1:
+            raise InputError(f"The {what} of env={self.name} is {trees.describe(array)}, not one value.")
+        return array.reshape(()).astype(dtype)
+
+    def _check(self) -> None:
+        params, key = self._params, jax.eval_shape(jax.random.key, 0)
+        self.raw_obs, state = jax.eval_shape(lambda key: self._reset(key, params), key)
+        if self._is_plain and not self._is_legacy:
+            self._check_time_limit(state)
+        start = jax.eval_shape(lambda key: self.reset(key, params), key)
+        dtype = jnp.int32 if self.actions.discrete else jnp.float32
+        action = jax.ShapeDtypeStruct(self.actions.shape, dtype)
+        after, _ = jax.eval_shape(lambda *args: self.advance(*args, params), key, start, action)
+        if change := trees.first_difference(start, after):
+            raise InputError(
+                f"In env={self.name}, {change} between a reset and a step. Give it one dtype and "
+                "shape in both."
+            )
+        self.obs = start.obs
+        self._draws_resets = sum(leaf.size for leaf in jax.tree.leaves(start)) <= _SMALL_RESET
+
+    def _check_time_limit(self, state: Any) -> None:
+        from gymnax.environments.environment import Environment, EnvParams
+
+        if type(self.env).is_truncated is not Environment.is_truncated:
+            return
+        if not (hasattr(state, "time") and hasattr(self._params, TIME_LIMIT)):
+            raise InputError(
+                f"env={self.name} has no time limit that gymnax 1 can read. Add a `time` field to "
+                f"its state and `{TIME_LIMIT}` to its parameters, or define is_truncated."
+            )
+        declares = [TIME_LIMIT in vars(base) for base in type(self._params).mro() if base is not EnvParams]
+        if getattr(self._params, TIME_LIMIT) == 1 and not any(declares):
+            self.notes += (
+                f"Episodes of {self.name} last one step, which is gymnax's default limit. "
+                f"If they should not, declare {TIME_LIMIT} in its parameters.",
+            )
+
+
+def _replace(params: Any, values: dict[str, Any]) -> Any:
+    return dataclasses.replace(params, **values) if values else params
+
+
+def _strong(tree: Any) -> Any:
+    """Fix the dtype of Python numbers and weakly typed arrays, which would otherwise retrace."""
+    return jax.tree.map(lambda leaf: jnp.asarray(leaf, jax.typeof(leaf).dtype), tree)

@@ -1,0 +1,46 @@
+"""The two kinds of error that users meet, and helpers for wording them."""
+
+import contextlib
+import difflib
+import sysconfig
+import traceback
+from collections.abc import Iterable, Iterator
+from pathlib import Path
+
+
+class InputError(ValueError):
+    """Bad input. The message names the cause and the remedy. The command exits 2."""
+
+
+class RunError(RuntimeError):
+    """A failure while running. The command exits 1."""
+
+
+def nearest(word: str, known: Iterable[str]) -> str:
+    """Return " Did you mean ...?" for the known word closest to `word`, or "" if none is close."""
+    by_folded = {name.casefold(): name for name in known}
+    folded = word.casefold()
+    matches = difflib.get_close_matches(folded, by_folded, n=1, cutoff=0.75)
+    matches += sorted((name for name in by_folded if folded and folded in name), key=len)
+    matches += difflib.get_close_matches(folded, by_folded, n=1, cutoff=0.55)
+    return f" Did you mean {by_folded[matches[0]]!r}?" if matches else ""
+
+
+@contextlib.contextmanager
+def as_input_error(doing: str) -> Iterator[None]:
+    """Turn a failure in a user's code into an `InputError` that points at their line."""
+    try:
+        yield
+    except InputError:
+        raise
+    except Exception as error:
+        libraries = (
+            *(sysconfig.get_path(name) for name in ("stdlib", "purelib", "platlib")),
+            str(Path(__file__).parent),
+            "<",
+        )
+        frames = traceback.extract_tb(error.__traceback__)
+        own = [frame for frame in frames if not frame.filename.startswith(libraries)]
+        where = f" ({own[-1].filename}, line {own[-1].lineno})" if own else ""
+        reason = str(error).strip().partition("\n")[0]
+        raise InputError(f"{doing} failed{where}: {type(error).__name__}: {reason}") from error

@@ -1,0 +1,147 @@
+"""Config fields, each declared once with its type, range, help text and kind.
+
+| Kind | Meaning | Swept by |
+|---|---|---|
+| `static` | decides a shape or a code path | one compilation for each value |
+| `code` | static, and may name or be a user's code | the same |
+| `hyper` | a number that reaches the trainer as an array | `vmap` |
+| `setting` | does not change what is learned, so a restore may change it | nothing |
+"""
+
+from collections.abc import Iterator, Mapping
+from typing import Any, Self, get_args, get_origin
+
+import pydantic
+from pydantic.fields import FieldInfo
+
+from jaxrl_suite.errors import InputError, nearest
+
+REQUIRED: Any = ...
+
+
+def _field(kind: str, default: Any, help: str, limits: Mapping[str, Any]) -> Any:
+    return pydantic.Field(default, description=help, json_schema_extra={"kind": kind}, **limits)
+
+
+def static(default: Any, help: str, **limits: Any) -> Any:
+    """Declare a field that is fixed when the trainer is built. `limits`: `gt`, `ge`, `lt`, `le`."""
+    return _field("static", default, help, limits)
+
+
+def code(default: Any, help: str) -> Any:
+    """Declare a field that takes a built-in name, `module:name`, `file.py:name` or an object."""
+    return _field("code", default, help, {})
+
+
+def hyper(default: Any, help: str, **limits: Any) -> Any:
+    """Declare a number that the trainer reads from `hyper`, so that `vmap` can sweep it."""
+    return _field("hyper", default, help, limits)
+
+
+def setting(default: Any, help: str, **limits: Any) -> Any:
+    """Declare a field that has no effect on training."""
+    return _field("setting", default, help, limits)
+
+
+def kind_of(field: FieldInfo) -> str:
+    """Return a field's kind. One declared as a plain default is static."""
+    extra = field.json_schema_extra
+    return str(extra.get("kind", "static")) if isinstance(extra, dict) else "static"
+
+
+class Section(pydantic.BaseModel):
+    """A group of fields. Sections nest, and users write their keys with dots."""
+
+    model_config = pydantic.ConfigDict(
+        extra="forbid", frozen=True, allow_inf_nan=False, coerce_numbers_to_str=True
+    )
+
+    @pydantic.field_validator("*", mode="before")
+    @classmethod
+    def _read_as_meant(cls, value: Any, info: pydantic.ValidationInfo) -> Any:
+        annotation = cls.model_fields[str(info.field_name)].annotation
+        if get_origin(annotation) is tuple:  # widths=64 and widths=64,64 are lists too.
+            if isinstance(value, str):
+                return [item.strip() for item in value.split(",")]
+            return [value] if type(value) in (int, float) else value
+        if isinstance(value, bool) and {int, float} & {annotation, *get_args(annotation)}:
+            raise ValueError("it should be a number")
+        return value
+
+    @classmethod
+    def declared(cls) -> dict[str, FieldInfo]:
+        """Map every dotted key to its declaration."""
+        return dict(_declared(cls, ""))
+
+    @classmethod
+    def field_of(cls, key: str) -> FieldInfo | None:
+        """Find the declaration of a dotted key, or of the open mapping that it lies in."""
+        for name, field in cls.declared().items():
+            is_open = get_origin(field.annotation) is dict
+            if key == name or (is_open and key.startswith(f"{name}.")):
+                return field
+        return None
+
+    @classmethod
+    def parse(cls, values: Mapping[str, Any]) -> Self:
+        """Validate dotted keys and their values, or raise `InputError`."""
+        try:
+            return cls.model_validate(nest(values))
+        except pydantic.ValidationError as error:
+            raise InputError(cls._explain(error.errors()[0])) from None
+
+    def flat(self) -> dict[str, Any]:
+        """Map every dotted key to its value."""
+        return flatten(dict(self))
+
+    @classmethod
+    def _explain(cls, error: Any) -> str:
+        key = ".".join(part for part in error["loc"] if isinstance(part, str))
+        if error["type"] == "extra_forbidden":
+            return f"Unknown key {key!r}.{nearest(key, cls.declared())}"
+        reason = error["msg"].removeprefix("Value error, ").replace("Input should", "it should")
+        if not key:
+            return str(reason)
+        field = cls.field_of(key)
+        about = f" ({key}: {field.description})" if field and field.description else ""
+        if error["type"] == "missing":
+            return f"The config needs {key}=VALUE.{about}"
+        if error["type"] == "model_type":
+            keys = ", ".join(name for name in cls.declared() if name.startswith(f"{key}."))
+            return f"{key} is a section, not a value. Set its keys: {keys}."
+        if isinstance(error["input"], str) and "," in error["input"]:
+            about = f" Write 0.5 or 1_000 with no comma, or try several values by --sweep {key}=A,B."
+        return f"Bad value {key}={error['input']!r}: {reason.partition(', unable')[0]}.{about}"
+
+
+def _declared(section: type[Section], prefix: str) -> Iterator[tuple[str, FieldInfo]]:
+    for name, field in section.model_fields.items():
+        if isinstance(field.annotation, type) and issubclass(field.annotation, Section):
+            yield from _declared(field.annotation, f"{prefix}{name}.")
+        else:
+            yield prefix + name, field
+
+
+def flatten(values: Mapping[Any, Any], prefix: str = "") -> dict[str, Any]:
+    """Turn nested mappings into dotted keys."""
+    flat: dict[str, Any] = {}
+    for key, value in values.items():
+        if isinstance(value, Mapping | Section):
+            flat |= flatten(dict(value), f"{prefix}{key}.")
+        else:
+            flat[f"{prefix}{key}"] = value
+    return flat
+
+
+def nest(values: Mapping[str, Any], separator: str = ".") -> dict[str, Any]:
+    """Turn dotted keys into nested mappings."""
+    nested: dict[str, Any] = {}
+    for key, value in values.items():
+        *parents, last = key.split(separator)
+        level = nested
+        for depth, parent in enumerate(parents, 1):
+            if (name := separator.join(parents[:depth])) in values:
+                raise InputError(f"Both {name} and {key} are set. Keep one of them.")
+            level = level.setdefault(parent, {})
+        level[last] = value
+    return nested

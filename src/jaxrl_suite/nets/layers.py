@@ -1,0 +1,172 @@
+"""Dense and convolutional layers, with the forms that XLA runs fastest on each platform.
+
+A CPU form computes the same function as the standard one, to rounding, with the same parameters.
+`lax.platform_dependent` chooses when the program is lowered.
+"""
+
+import functools
+from collections.abc import Callable
+
+import jax
+import jax.numpy as jnp
+from flax import linen as nn
+from jax import lax
+from jaxtyping import Array, Float
+
+NARROW = 8
+"""XLA's CPU kernels work on eight or more columns at once; thinner products need help."""
+
+
+class Dense(nn.Module):
+    """An affine layer with orthogonal weights of the given gain and a zero bias."""
+
+    features: int
+    gain: float = 2**0.5
+    use_bias: bool = True
+
+    @nn.compact
+    def __call__(self, x: Float[Array, "batch inputs"]) -> Float[Array, "batch features"]:
+        shape = (x.shape[-1], self.features)
+        kernel = self.param("kernel", nn.initializers.orthogonal(self.gain), shape)
+        bias = jnp.zeros(self.features)
+        if self.use_bias:
+            bias = self.param("bias", nn.initializers.zeros, (self.features,))
+        return (narrow_affine if min(shape) < NARROW else _affine)(x, kernel, bias)
+
+
+def _affine(x: Array, kernel: Array, bias: Array) -> Array:
+    return x @ kernel + bias[None]
+
+
+@jax.custom_vjp
+def narrow_affine(
+    x: Float[Array, "batch inputs"],
+    kernel: Float[Array, "inputs outputs"],
+    bias: Float[Array, " outputs"],
+) -> Float[Array, "batch outputs"]:
+    """`x @ kernel + bias` with few inputs or few outputs, as in first layers and heads."""
+    return lax.platform_dependent(x, kernel, bias, cpu=_cpu_affine, default=_affine)
+
+
+def _cpu_affine(x: Array, kernel: Array, bias: Array) -> Array:
+    inputs, outputs = kernel.shape
+    if inputs < NARROW and len(x) <= NARROW:
+        return _outer_sum(x, kernel) + bias[None]
+    if outputs == 2 and len(x) > NARROW:
+        return jnp.stack([x @ column for column in kernel.T], axis=-1) + bias[None]
+    return _affine(x, kernel, bias)
+
+
+def _outer_sum(a: Array, b: Array) -> Array:
+    """`a @ b` as a sum of outer products, which fuses with the operations around it."""
+    return functools.reduce(jnp.add, (a[:, k, None] * b[None, k] for k in range(len(b))))
+
+
+def _gradients(x: Array, kernel: Array, g: Array) -> tuple[Array, Array, Array]:
+    return g @ kernel.T, x.T @ g, g.sum(0)
+
+
+def _cpu_gradients(x: Array, kernel: Array, g: Array) -> tuple[Array, Array, Array]:
+    # The barriers keep the thin side in the rows: XLA would fold the transposes away.
+    keep = lax.optimization_barrier
+    inputs, outputs = kernel.shape
+    if inputs < outputs:  # A row of ones makes the bias gradient part of the same product.
+        both = keep(jnp.concatenate([x.T, jnp.ones((1, len(x)), x.dtype)])) @ g
+        return g @ kernel.T, both[:-1], both[-1]
+    return _outer_sum(g, kernel.T), keep(keep(g.T) @ x).T, g.sum(0)
+
+
+narrow_affine.defvjp(
+    lambda x, kernel, bias: (narrow_affine(x, kernel, bias), (x, kernel)),
+    lambda saved, g: lax.platform_dependent(*saved, g, cpu=_cpu_gradients, default=_gradients),
+)
+
+
+class Conv(nn.Module):
+    """An unpadded square convolution with orthogonal weights and a zero bias."""
+
+    features: int
+    size: int
+    stride: int = 1
+    precision: lax.Precision | None = None
+
+    @nn.compact
+    def __call__(self, x: Float[Array, "batch h w c"]) -> Float[Array, "batch y x features"]:
+        shape = (self.size, self.size, x.shape[-1], self.features)
+        kernel = self.param("kernel", nn.initializers.orthogonal(2**0.5), shape)
+        bias = self.param("bias", nn.initializers.zeros, (self.features,))
+        return convolve(x, kernel, self.stride, self.precision) + bias[None, None, None]
+
+
+def convolve(
+    x: Float[Array, "batch h w c"],
+    kernel: Float[Array, "size size c features"],
+    stride: int,
+    precision: lax.Precision | None = None,
+) -> Float[Array, "batch y x features"]:
+    """Cross-correlate without padding.
+
+    On CPU this is shifted slices and one matrix product, because `lax.conv` is many times slower
+    there inside a loop.
+    """
+
+    def native(x: Array, kernel: Array) -> Array:
+        layout = ("NHWC", "HWIO", "NHWC")
+        return lax.conv_general_dilated(
+            x, kernel, (stride, stride), "VALID", dimension_numbers=layout, precision=precision
+        )
+
+    def shifted(x: Array, kernel: Array) -> Array:
+        size = len(kernel)
+        height, width = (extent - size + 1 for extent in x.shape[1:3])
+        patches = [
+            lax.slice(
+                x,
+                (0, row, column, 0),
+                (len(x), row + height, column + width, x.shape[-1]),
+                (1, stride, stride, 1),
+            )
+            for row in range(size)
+            for column in range(size)
+        ]
+        return jnp.concatenate(patches, axis=-1) @ kernel.reshape(-1, kernel.shape[-1])
+
+    return lax.platform_dependent(x, kernel, cpu=shifted, default=native)
+
+
+@jax.custom_jvp
+def tanh(x: Float[Array, "*shape"]) -> Float[Array, "*shape"]:
+    """The hyperbolic tangent, within 5e-7 relative. On CPU it takes half the time of XLA's."""
+    return lax.platform_dependent(x, cpu=_rational_tanh, default=jnp.tanh)
+
+
+@tanh.defjvp
+def _tanh_jvp(primals: tuple[Array], tangents: tuple[Array]) -> tuple[Array, Array]:
+    y = tanh(*primals)
+    return y, tangents[0] * (1 - y * y)
+
+
+def _rational_tanh(x: Array) -> Array:
+    """x P(x²) / Q(x²), a minimax fit of the relative error on [-8, 8]."""
+    x = lax.clamp(jnp.asarray(-8, x.dtype), x, jnp.asarray(8, x.dtype))
+    z = x * x
+    p = (((1.529232e-08 * z + 2.19390318e-05) * z + 0.00357430799) * z + 0.134467909) * z + 1
+    q = (((8.54763969e-07 * z + 0.000341570971) * z + 0.0261747837) * z + 0.467801202) * z + 1
+    return x * p / q
+
+
+ACTIVATIONS: dict[str, Callable[[Array], Array]] = {
+    "tanh": tanh,
+    "relu": nn.relu,
+    "leaky_relu": nn.leaky_relu,
+    "elu": nn.elu,
+    "selu": nn.selu,
+    "celu": nn.celu,
+    "gelu": functools.partial(nn.gelu, approximate=False),
+    "silu": nn.silu,
+    "swish": nn.silu,
+    "mish": jax.nn.mish,
+    "softplus": nn.softplus,
+    "sigmoid": nn.sigmoid,
+    "identity": lambda x: x,
+}

@@ -1,0 +1,142 @@
+"""PPO's networks and normalisers: from observations to actions and values."""
+
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+from flax import linen as nn
+from jaxtyping import Array, Float, PRNGKeyArray, Shaped
+
+from jaxrl_suite.envs.spaces import Actions
+from jaxrl_suite.errors import InputError
+from jaxrl_suite.nets.encoders import build_encoder
+from jaxrl_suite.nets.layers import Dense
+from jaxrl_suite.ppo import normalizers
+from jaxrl_suite.ppo.config import PPOConfig
+from jaxrl_suite.ppo.distributions import Categorical, Distribution, Gaussian
+from jaxrl_suite.ppo.normalizers import Moments
+from jaxrl_suite.trainer import Hyper
+
+Params = dict[str, Any]
+"""Parameters by network: `policy_net` and, unless the architecture is single, `value_net`."""
+
+
+class Weights(NamedTuple):
+    """Everything that an agent has learned."""
+
+    params: Params
+    obs_moments: Moments | None
+    return_moments: Moments
+
+
+class Network(nn.Module):
+    """An encoder followed by linear heads, given as (name, size) pairs."""
+
+    encoder: nn.Module
+    heads: tuple[tuple[str, int], ...]
+    head_bias: bool
+
+    @nn.compact
+    def __call__(self, x: Float[Array, "batch *obs"]) -> dict[str, Float[Array, "batch _"]]:
+        features = self.encoder(x)
+        if not isinstance(features, jax.Array) or features.shape[:1] != x.shape[:1]:
+            raise InputError(
+                "The network should return one array of features, with the batch as its first "
+                "axis. PPO adds the policy and value heads."
+            )
+        features = features.reshape(len(x), -1).astype(jnp.float32)
+        return {
+            name: Dense(size, 1.0, self.head_bias, name=f"{name}_head")(features)
+            for name, size in self.heads
+        }
+
+
+class Agent:
+    """The networks of one config. Every method takes a batch of observations."""
+
+    def __init__(self, config: PPOConfig, obs: jax.ShapeDtypeStruct, actions: Actions) -> None:
+        self._config, self._obs, self._actions = config, obs, actions
+        self.value_net = "policy_net" if config.architecture == "single" else "value_net"
+        heads = {"policy": ("policy_net", actions.size), "value": (self.value_net, 1)}
+        encoder = build_encoder(config)
+        self._networks = {
+            net: Network(
+                encoder.clone(),
+                tuple((head, size) for head, (home, size) in heads.items() if home == net),
+                config.head_bias,
+            )
+            for net, _ in heads.values()
+        }
+
+    def init(self, hyper: Hyper, key: PRNGKeyArray) -> Weights:
+        """Draw the first weights."""
+        example = jnp.zeros((1, *self._obs.shape))
+        params = {}
+        for index, (name, network) in enumerate(self._networks.items()):
+            variables = network.init(jax.random.fold_in(key, index), example)
+            if extra := sorted(set(variables) - {"params"}):
+                raise InputError(
+                    f"The network keeps {', '.join(extra)}, but only parameters are trained. "
+                    "Use LayerNorm or GroupNorm in place of BatchNorm."
+                )
+            params[name] = dict(variables["params"])
+            for head, _ in network.heads:
+                params[name][f"{head}_head"]["kernel"] *= hyper[f"{head}_head_scale"]
+        if not self._actions.discrete:
+            params["policy_net"]["log_std"] = jnp.full(self._actions.size, hyper["log_std_init"])
+        normalizes = self._config.normalize_observations
+        obs_moments = normalizers.init_moments(self._obs.shape) if normalizes else None
+        return Weights(params, obs_moments, normalizers.init_moments(()))
+
+    def observe(self, moments: Moments | None, obs: Shaped[Array, "batch *obs"]) -> Moments | None:
+        """Update the observation moments, as each acting step does before it normalises."""
+        if moments is None or self._config.freeze_observation_normalization:
+            return moments
+        scaled = normalizers.scale_observations(obs, self._config.observation_scaling)
+        return normalizers.update_moments(moments, scaled)
+
+    def inputs(
+        self, hyper: Hyper, moments: Moments | None, obs: Shaped[Array, "batch *obs"]
+    ) -> Float[Array, "batch *obs"]:
+        """Scale and normalise observations."""
+        scaled = normalizers.scale_observations(obs, self._config.observation_scaling)
+        if moments is None:
+            return scaled
+        return normalizers.normalize_observations(moments, scaled, hyper["observation_epsilon"])
+
+    def heads(self, params: Params, inputs: Float[Array, "batch *obs"]) -> dict[str, Array]:
+        """Run the networks that `params` holds, and return their heads' outputs by name."""
+        outputs: dict[str, Array] = {}
+        for name, own in params.items():
+            outputs |= self._networks[name].apply({"params": own}, inputs)  # type: ignore[arg-type]
+        return outputs
+
+    def distribution(self, params: Params, head: Float[Array, "*batch actions"]) -> Distribution:
+        """Read the policy head's output as a distribution."""
+        if self._actions.discrete:
+            return Categorical(head)
+        return Gaussian(head, jnp.broadcast_to(params["policy_net"]["log_std"], head.shape))
+
+    def noise(self, key: PRNGKeyArray, batch: tuple[int, ...]) -> Float[Array, "*batch actions"]:
+        """Draw the noise that `act` turns into actions. Zero noise gives the likeliest ones."""
+        kind = Categorical if self._actions.discrete else Gaussian
+        return kind.noise(key, (*batch, self._actions.size))
+
+    def act(
+        self,
+        hyper: Hyper,
+        weights: Weights,
+        obs: Shaped[Array, "batch *obs"],
+        noise: Float[Array, "batch actions"],
+    ) -> tuple[Shaped[Array, "batch ..."], Float[Array, "batch actions"]]:
+        """Return actions, and the policy head's output that they were drawn from."""
+        params = {"policy_net": weights.params["policy_net"]}
+        head = self.heads(params, self.inputs(hyper, weights.obs_moments, obs))["policy"]
+        return self.distribution(params, head).sample(noise), head
+
+    def values(
+        self, hyper: Hyper, weights: Weights, obs: Shaped[Array, "batch *obs"]
+    ) -> Float[Array, " batch"]:
+        """Return the critic's estimates."""
+        params = {self.value_net: weights.params[self.value_net]}
+        return self.heads(params, self.inputs(hyper, weights.obs_moments, obs))["value"][:, 0]

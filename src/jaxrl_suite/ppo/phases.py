@@ -1,0 +1,107 @@
+"""An optimisation phase: epochs of shuffled minibatches under one optimiser.
+
+An iteration runs a list of phases. Each names the networks that it trains and is handed its loss,
+so another objective is another phase, not another loop.
+"""
+
+from collections.abc import Callable
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import optax
+from jaxtyping import Array, Float, PRNGKeyArray
+
+from jaxrl_suite.ppo.agent import Params
+from jaxrl_suite.ppo.config import PPOConfig
+from jaxrl_suite.ppo.shuffle import permutation
+from jaxrl_suite.trainer import Hyper
+
+Stats = dict[str, Array]
+Loss = Callable[[Params, Any], tuple[Array, Stats]]
+"""From a phase's own parameters and a minibatch to a mean loss and its diagnostics."""
+
+
+class Phase:
+    """The phase called `name`, which trains `networks` as `<name>_opt` in the config says."""
+
+    def __init__(self, config: PPOConfig, name: str, networks: tuple[str, ...]) -> None:
+        self.name, self.networks = name, networks
+        values = config.flat()
+        self.epochs, self._size, self._kind, self._anneals = (
+            values[config.phase_key(name, field)]
+            for field in ("epochs", "minibatch_size", "optimizer", "anneal_learning_rate")
+        )
+        self._rate_key = config.phase_key(name, "learning_rate")
+        self._samples = config.num_envs * config.rollout_steps
+        self.updates = self.epochs * self._samples // self._size
+        most = min(config.micro_batch_size or self._size, self._size)
+        self._micro_size = next(size for size in range(most, 0, -1) if self._size % size == 0)
+
+    def init(self, hyper: Hyper, params: Params) -> optax.OptState:
+        """Return a new optimiser state."""
+        return self._direction(hyper).init(self._own(params))
+
+    def learning_rate(self, hyper: Hyper, remaining: Float[Array, ""]) -> Float[Array, ""]:
+        """Return the rate when the share `remaining` of the run is left."""
+        return hyper[self._rate_key] * remaining if self._anneals else hyper[self._rate_key]
+
+    def run(
+        self,
+        hyper: Hyper,
+        rate: Float[Array, ""],
+        loss: Loss,
+        params: Params,
+        state: optax.OptState,
+        samples: Any,
+        key: PRNGKeyArray,
+    ) -> tuple[Params, optax.OptState, Stats]:
+        """Train on `samples`, a tree of arrays [samples, ...].
+
+        Returns:
+            All the parameters, the optimiser's state, and each update's diagnostics, with `loss`
+            and `gradNorm` (before clipping) among them.
+        """
+        direction = self._direction(hyper)
+
+        def update(carry: tuple[Params, Any], indices: Array) -> tuple[tuple[Params, Any], Stats]:
+            own, state = carry
+            grads, stats = self._gradient(loss, own, samples, indices)
+            norm = optax.tree.norm(grads)
+            if "max_grad_norm" in hyper:  # As torch's clip_grad_norm_, 1e-6 included.
+                grads = optax.tree.scale(jnp.minimum(1, hyper["max_grad_norm"] / (norm + 1e-6)), grads)
+            steps, state = direction.update(grads, state)
+            return (optax.tree.add_scale(own, -rate, steps), state), {**stats, "gradNorm": norm}
+
+        orders = jax.vmap(lambda key: permutation(key, self._samples))(
+            jax.random.split(key, self.epochs)
+        )
+        (own, state), stats = jax.lax.scan(
+            update, (self._own(params), state), orders.reshape(self.updates, self._size)
+        )
+        return {**params, **own}, state, stats
+
+    def _gradient(self, loss: Loss, own: Params, samples: Any, indices: Array) -> Any:
+        def of(indices: Array) -> tuple[Params, Stats]:
+            batch = jax.tree.map(lambda x: x.at[indices].get(mode="promise_in_bounds"), samples)
+            (value, stats), grads = jax.value_and_grad(loss, has_aux=True)(own, batch)
+            return grads, {**stats, "loss": value}
+
+        if self._micro_size == self._size:
+            return of(indices)
+
+        def accumulate(total: Params, indices: Array) -> tuple[Params, Stats]:
+            grads, stats = of(indices)
+            return optax.tree.add_scale(total, self._micro_size / self._size, grads), stats
+
+        pieces = indices.reshape(-1, self._micro_size)
+        grads, stats = jax.lax.scan(accumulate, optax.tree.zeros_like(own), pieces)
+        return grads, jax.tree.map(jnp.mean, stats)
+
+    def _own(self, params: Params) -> Params:
+        return {name: params[name] for name in self.networks}
+
+    def _direction(self, hyper: Hyper) -> optax.GradientTransformation:
+        if self._kind == "sgd":
+            return optax.identity()
+        return optax.scale_by_adam(hyper["adam_beta1"], hyper["adam_beta2"], hyper["adam_epsilon"])

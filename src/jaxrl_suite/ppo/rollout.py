@@ -1,0 +1,86 @@
+"""Collecting experience in a JAX environment."""
+
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+from jaxtyping import Array, Bool, Float, PRNGKeyArray, Shaped
+
+from jaxrl_suite.envs.task import Chance, Position, Task
+from jaxrl_suite.ppo.agent import Agent, Weights
+from jaxrl_suite.ppo.config import PPOConfig
+from jaxrl_suite.ppo.normalizers import Moments
+from jaxrl_suite.trainer import Hyper
+
+
+class Rollout(NamedTuple):
+    """An iteration's experience, with raw observations and rewards and unclipped actions."""
+
+    obs: Shaped[Array, "time envs *obs"]
+    actions: Shaped[Array, "time envs ..."]
+    policy_heads: Float[Array, "time envs actions"]
+    rewards: Float[Array, "time envs"]
+    terminated: Bool[Array, "time envs"]
+    truncated: Bool[Array, "time envs"]
+    final_obs: Shaped[Array, "time envs *obs"]
+    next_obs: Shaped[Array, "envs *obs"]
+
+
+def collect(
+    config: PPOConfig,
+    task: Task,
+    agent: Agent,
+    hyper: Hyper,
+    weights: Weights,
+    positions: Position,
+    key: PRNGKeyArray,
+) -> tuple[Weights, Position, Rollout]:
+    """Step every environment `rollout_steps` times, updating the observation moments.
+
+    The loop is bound by its count of small operations, so all that can be drawn before it is,
+    and the critic runs after it.
+    """
+    params = task.params(hyper)
+    shape = (config.rollout_steps, config.num_envs)
+    noise_key, env_key = jax.random.split(key)
+    chances = task.draw(env_key, shape, params)
+
+    def step_env(chance: Chance, position: Position, action: Array) -> Any:
+        action = task.env_action(action, params, config.clip_actions)
+        return task.step(chance, position, action, params)
+
+    def step(carry: tuple[Moments | None, Position], drawn: tuple[Array, Chance]) -> Any:
+        (moments, before), (noise, chance) = carry, drawn
+        moments = agent.observe(moments, before.obs)
+        actions, heads = agent.act(hyper, weights._replace(obs_moments=moments), before.obs, noise)
+        after, outcome = jax.vmap(step_env)(chance, before, actions)
+        return (moments, after), (before.obs, actions, heads, *outcome)
+
+    (moments, positions), steps = jax.lax.scan(
+        step, (weights.obs_moments, positions), (agent.noise(noise_key, shape), chances)
+    )
+    rollout = Rollout._make([*steps, positions.obs])
+    return weights._replace(obs_moments=moments), positions, rollout
+
+
+def play(
+    config: PPOConfig, task: Task, agent: Agent, hyper: Hyper, weights: Weights, key: PRNGKeyArray
+) -> dict[str, Array]:
+    """Play one episode with frozen normalisers, and return its raw return and its length."""
+    params = task.params(hyper)
+    reset_key, key = jax.random.split(key)
+
+    def step(carry: Any) -> Any:
+        position, total, length, _ = carry
+        noise_key, env_key = jax.random.split(jax.random.fold_in(key, length))
+        noise = agent.noise(noise_key, (1,)) * (not config.greedy)
+        actions, _ = agent.act(hyper, weights, position.obs[None], noise)
+        action = task.env_action(actions[0], params, config.clip_actions)
+        position, outcome = task.advance(env_key, position, action, params)
+        return position, total + outcome.reward, length + 1, outcome.terminated | outcome.truncated
+
+    start = (task.reset(reset_key, params), jnp.float32(0), jnp.int32(0), jnp.bool(False))
+    _, total, length, _ = jax.lax.while_loop(
+        lambda carry: ~carry[3] & (carry[2] < config.max_eval_steps), step, start
+    )
+    return {"score": total, "length": length}

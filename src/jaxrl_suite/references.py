@@ -1,0 +1,118 @@
+"""Users' code in a config: `module:name`, `file.py:name`, or an object passed from Python."""
+
+import contextlib
+import dataclasses
+import hashlib
+import importlib
+import importlib.util
+import inspect
+import re
+import sys
+from pathlib import Path
+from types import ModuleType
+from typing import Any
+
+from jaxrl_suite.errors import InputError, as_input_error, nearest
+
+_REFERENCE = re.compile(r"(?P<source>.+\.py|[^\W\d][\w.]*):(?P<name>[^\W\d]\w*)")
+
+
+def is_reference(value: Any) -> bool:
+    """Whether resolving `value` would import code."""
+    return isinstance(value, str) and _REFERENCE.fullmatch(value) is not None
+
+
+def is_placeholder(value: Any) -> bool:
+    """Whether `value` stands in a saved config for an object that has no name."""
+    return isinstance(value, str) and value.startswith("<") and value.endswith(">")
+
+
+def anchor(value: Any, *folders: Path) -> Any:
+    """Make a reference to a file absolute, from the first of `folders` that holds the file."""
+    if not is_reference(value):
+        return value
+    source, _, name = value.rpartition(":")
+    if not source.endswith(".py"):
+        return value
+    paths = [folder / Path(source).expanduser() for folder in folders]
+    return f"{next((path for path in paths if path.is_file()), paths[0]).resolve()}:{name}"
+
+
+def resolve(value: Any) -> Any:
+    """Return what a reference names. Anything else comes back as it is."""
+    if not is_reference(value):
+        return value
+    source, _, name = value.rpartition(":")
+    module = _import(source)
+    if not hasattr(module, name):
+        public = [known for known in vars(module) if not known.startswith("_")]
+        raise InputError(f"{source} defines no {name!r}.{nearest(name, public)}")
+    return getattr(module, name)
+
+
+def label(value: Any) -> str:
+    """Write a name, reference or object as it is saved in a config."""
+    if isinstance(value, str):
+        return value
+    return f"<{_definition(value).__name__}>"
+
+
+def source_hash(value: Any) -> str | None:
+    """Hash the file behind a reference, or an object's definition. Built-in names have none."""
+    if is_reference(value):
+        source, _, name = value.rpartition(":")
+        file = getattr(_import(source), "__file__", None)
+        text = name.encode() + (Path(file).read_bytes() if file else b"")
+    elif isinstance(value, str):
+        return None
+    else:
+        text = _object_source(value).encode()
+    return hashlib.sha256(text).hexdigest()
+
+
+def _definition(value: Any) -> Any:
+    if isinstance(value, tuple) and value:  # The pair that gymnax.make returns.
+        return _definition(value[0])
+    return value if inspect.isclass(value) or inspect.isfunction(value) else type(value)
+
+
+def _object_source(value: Any) -> str:
+    if isinstance(value, tuple):
+        return "".join(_object_source(item) for item in value)
+    text = _definition(value).__name__
+    with contextlib.suppress(OSError, TypeError):  # Notebooks and prompts keep no source.
+        text += inspect.getsource(_definition(value))
+    if dataclasses.is_dataclass(value) and not inspect.isclass(value):
+        fields = [getattr(value, field.name, None) for field in dataclasses.fields(value)]
+        text += re.sub(r" at 0x[0-9a-f]+", "", repr(fields))
+    return text
+
+
+def _import(source: str) -> ModuleType:
+    if not source.endswith(".py"):
+        _search(Path.cwd())
+        with as_input_error(f"Importing {source}"):
+            return importlib.import_module(source)
+    path = Path(source)
+    if not path.is_file():
+        raise InputError(f"There is no file {source}. Give the path to it as FILE.py:NAME.")
+    # Named by content, so that a file edited between two calls is read again.
+    name = "_jaxrl_user_" + hashlib.sha256(source.encode() + path.read_bytes()).hexdigest()[:16]
+    if name not in sys.modules:
+        spec = importlib.util.spec_from_file_location(name, path)
+        assert spec is not None
+        module = sys.modules[name] = importlib.util.module_from_spec(spec)
+        _search(path.parent)
+        try:
+            with as_input_error(f"Importing {source}"):
+                exec(compile(path.read_bytes(), source, "exec"), vars(module))
+        except BaseException:
+            del sys.modules[name]
+            raise
+    return sys.modules[name]
+
+
+def _search(folder: Path) -> None:
+    """Let imports find `folder`, after everything that is installed."""
+    if str(folder) not in sys.path:
+        sys.path.append(str(folder))

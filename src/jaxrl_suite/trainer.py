@@ -1,0 +1,172 @@
+"""The contract between a trainer and the runner.
+
+A trainer is a few pure functions that describe one run. The runner adds seeds, sweeps, devices,
+logs, checkpoints and resuming. docs/architecture.md explains it, and examples/trainer.py is a
+complete trainer.
+"""
+
+import abc
+from collections.abc import Callable, Mapping
+from typing import Any, ClassVar, Literal, NamedTuple
+
+import numpy as np
+from jaxtyping import Array, ArrayLike, Int, PRNGKeyArray, Shaped
+
+from jaxrl_suite.errors import InputError
+from jaxrl_suite.fields import REQUIRED, Section, hyper, kind_of, setting, static
+
+__all__ = [
+    "Count",
+    "Latest",
+    "Rate",
+    "Score",
+    "Total",
+    "Trainer",
+    "TrainerConfig",
+    "Window",
+    "hyper",
+    "setting",
+    "static",
+]
+
+Hyper = Mapping[str, Array]
+"""One member's value of every hyper field, by dotted key. Fields set to None are absent."""
+
+
+class Latest(NamedTuple):
+    """A metric logged as it stands at a row's last step."""
+
+    value: Shaped[ArrayLike, ""]
+
+
+class Window(NamedTuple):
+    """A metric logged as five statistics of its last `count` values at a row's last step."""
+
+    values: Shaped[Array, " size"]
+    count: Int[Array, ""]
+
+
+class Count(NamedTuple):
+    """A metric logged as its sum since the previous row."""
+
+    value: Shaped[ArrayLike, ""]
+
+
+class Total(NamedTuple):
+    """A metric logged as its sum since the start. The host adds it up, in 64 bits."""
+
+    value: Shaped[ArrayLike, ""]
+
+
+class Rate(NamedTuple):
+    """A metric logged as its sum since the previous row, for each second of that time."""
+
+    value: Shaped[ArrayLike, ""]
+
+
+Metrics = Mapping[str, ArrayLike | Latest | Window | Count | Total | Rate]
+"""What a step reports. A bare array is logged as five statistics of all its elements since the
+previous row: `loss` gives `lossAverage`, `lossStd`, `lossMedian`, `lossMin` and `lossMax`."""
+
+
+class Score(NamedTuple):
+    """A trainer's headline number: a column of the log, read at a member's last row."""
+
+    column: str
+    higher_is_better: bool
+
+
+class TrainerConfig(Section):
+    """The fields that every trainer has."""
+
+    total_steps: int = static(REQUIRED, "Length of each member's run, in the trainer's unit.", ge=1)
+    init_from: str | None = static(
+        None, "RUN[:MEMBER] whose weights and normalisers to start from, with a new optimiser."
+    )
+    precision: Literal["low", "medium", "high"] = static(
+        "medium",
+        "Where an accelerator may round float32 products (TF32): low, in matrix products and "
+        "convolutions; medium, in convolutions; high, nowhere.",
+    )
+
+    def hypers(self) -> dict[str, np.ndarray]:
+        """Return the values that reach the trainer as `hyper`."""
+        values = self.flat()
+        return {
+            key: as_hyper(key, values[key])
+            for key, field in self.declared().items()
+            if kind_of(field) == "hyper" and values.get(key) is not None
+        }
+
+
+def as_hyper(key: str, value: Any) -> np.ndarray:
+    """Convert a config value to the 32-bit array that a trainer sees."""
+    array = np.asarray(value)
+    if array.dtype == bool:
+        return array
+    is_float = array.dtype.kind == "f"
+    if np.any(np.abs(array) > (np.finfo(np.float32).max if is_float else np.iinfo(np.int32).max)):
+        raise InputError(f"Bad value {key}={value}: it does not fit in 32 bits.")
+    return array.astype(np.float32 if is_float else np.int32)
+
+
+class Trainer(abc.ABC):
+    """One run of an algorithm, as pure functions.
+
+    The runner builds one trainer for each group of members that share their static fields. Read
+    those from `self.config`, and hyper fields from the `hyper` argument only.
+
+    Attributes:
+        Config: The trainer's fields.
+        score: Its headline number.
+        unit: What `total_steps` counts.
+        log_interval: Units between log rows, unless the user sets it.
+        units_per_step: How many units one call of `step` advances.
+        data: Read-only arrays that all members share. They are hashed, never saved.
+        notes: Things to tell the user once, such as an assumption made about their environment.
+    """
+
+    Config: ClassVar[type[TrainerConfig]] = TrainerConfig
+    score: ClassVar[Score]
+    unit: ClassVar[str] = "steps"
+    log_interval: ClassVar[int] = 100
+    units_per_step: int = 1
+    data: Any = ()
+    notes: tuple[str, ...] = ()
+
+    def __init__(self, config: Any) -> None:
+        self.config = config
+
+    @abc.abstractmethod
+    def init(self, hyper: Hyper, data: Any, key: PRNGKeyArray) -> Any:
+        """Return the first state: arrays only, and everything that a step needs."""
+
+    @abc.abstractmethod
+    def step(self, hyper: Hyper, data: Any, state: Any, i: Int[Array, ""]) -> tuple[Any, Metrics]:
+        """Run iteration `i`. Branch on `i`, never on `state`: a batched `cond` runs both sides."""
+
+    @abc.abstractmethod
+    def weights(self, state: Any) -> Mapping[str, Any]:
+        """Return what is worth keeping, normalisers included: `last` and, optionally, `best`."""
+
+    @abc.abstractmethod
+    def evaluate(
+        self, hyper: Hyper, data: Any, weights: Any, key: PRNGKeyArray
+    ) -> Mapping[str, ArrayLike]:
+        """Return the scalar metrics of one episode, `score` among them."""
+
+    def learned(self, state: Any) -> Any:
+        """Return the arrays that must stay finite. A member has diverged once one does not."""
+        return self.weights(state)["last"]
+
+    def parameters(self, weights: Any) -> Any:
+        """Return the trained arrays among `weights`, to be counted."""
+        return weights
+
+    def adopt(self, state: Any, weights: Any) -> Any:
+        """Return a first state that holds another run's `weights`, for `init_from`."""
+        raise InputError(f"init_from needs {type(self).__name__} to define adopt(state, weights).")
+
+    def policy(self, hyper: Hyper, weights: Any) -> Callable[..., Array]:
+        """Return the function behind `Run.policy`."""
+        raise InputError(f"{type(self).__name__} trains no policy. Use run.weights(member).")

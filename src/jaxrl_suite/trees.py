@@ -1,0 +1,85 @@
+"""Trees of arrays by the names of their leaves, which is how they are saved and compared."""
+
+import hashlib
+from collections.abc import Mapping
+from typing import Any
+
+import jax
+import numpy as np
+
+from jaxrl_suite.errors import InputError
+
+
+def _is_key(leaf: Any) -> bool:
+    return jax.dtypes.issubdtype(getattr(leaf, "dtype", np.float32), jax.dtypes.prng_key)
+
+
+def named_leaves(tree: Any) -> dict[str, Any]:
+    """Map each leaf's path, such as "params/policy/kernel", to the leaf."""
+    return {
+        jax.tree_util.keystr(path, simple=True, separator="/"): leaf
+        for path, leaf in jax.tree.leaves_with_path(tree)
+    }
+
+
+def to_arrays(tree: Any) -> dict[str, np.ndarray]:
+    """Copy a tree to the host as named arrays. Random keys become their raw data."""
+    return {
+        name: np.array(jax.random.key_data(leaf) if _is_key(leaf) else leaf)
+        for name, leaf in named_leaves(tree).items()
+    }
+
+
+def from_arrays(like: Any, arrays: Mapping[str, np.ndarray], source: str) -> Any:
+    """Rebuild a tree shaped as `like`. Nothing is cast: a mismatch is an error naming the leaf."""
+    wanted = named_leaves(like)
+    if extra := sorted(set(arrays) - set(wanted)):
+        raise InputError(f"{source} holds {extra[0]}, for which this config has no place.")
+    leaves = []
+    for name, leaf in wanted.items():
+        raw = jax.eval_shape(jax.random.key_data, leaf) if _is_key(leaf) else leaf
+        # Checkpoints cannot hold empty arrays, so these are made again.
+        array = arrays.get(name, np.zeros(raw.shape, raw.dtype) if raw.size == 0 else None)
+        if array is None:
+            raise InputError(f"{source} lacks {name}, which this config needs.")
+        if (array.shape, array.dtype) != (raw.shape, raw.dtype):
+            raise InputError(
+                f"{source} holds {name} as {describe(array)}, but this config needs "
+                f"{describe(raw)}."
+            )
+        leaves.append(jax.random.wrap_key_data(array, dtype=leaf.dtype) if _is_key(leaf) else array)
+    return jax.tree.unflatten(jax.tree.structure(like), leaves)
+
+
+def under(prefix: str, arrays: Mapping[str, np.ndarray]) -> dict[str, np.ndarray]:
+    """Select the arrays of one subtree, named relative to it."""
+    return {
+        name[len(prefix) + 1 :]: array
+        for name, array in arrays.items()
+        if name == prefix or name.startswith(f"{prefix}/")
+    }
+
+
+def describe(leaf: Any) -> str:
+    """Write an array's type as "float32[4, 2]"."""
+    return f"{leaf.dtype}{list(leaf.shape)}"
+
+
+def first_difference(before: Any, after: Any) -> str | None:
+    """Name the first leaf whose presence, dtype or shape differs between two trees."""
+    old, new = ({k: describe(v) for k, v in named_leaves(t).items()} for t in (before, after))
+    for name in {**old, **new}:
+        if old.get(name) != new.get(name):
+            change = f"{old.get(name, 'absent')} to {new.get(name, 'absent')}"
+            return f"{name or 'its value'!r} goes from {change}"
+    return None
+
+
+def sha256(arrays: Mapping[str, np.ndarray]) -> str:
+    """Hash named arrays: their names, types and bytes. Empty arrays do not count."""
+    digest = hashlib.sha256()
+    for name, array in sorted(arrays.items()):
+        if array.size:
+            digest.update(f"{name}:{describe(array)}".encode())
+            digest.update(array.tobytes())
+    return digest.hexdigest()

@@ -1,0 +1,1 @@
+"""What joins runs and algorithms: training, opening and evaluating a run."""
