@@ -110,7 +110,9 @@ class Section(pydantic.BaseModel):
             keys = ", ".join(name for name in cls.declared() if name.startswith(f"{key}."))
             return f"{key} is a section, not a value. Set its keys: {keys}."
         if isinstance(error["input"], str) and "," in error["input"]:
-            about = f" Write 0.5 or 1_000 with no comma, or try several values by --sweep {key}=A,B."
+            about = (
+                f" Write 0.5 or 1_000 with no comma, or try several values by --sweep {key}=A,B."
+            )
         return f"Bad value {key}={error['input']!r}: {reason.partition(', unable')[0]}.{about}"
 
 

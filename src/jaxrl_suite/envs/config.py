@@ -45,7 +45,9 @@ class EnvConfig(TrainerConfig):
 
 
 def _fields(params: Any) -> dict[str, dataclasses.Field[Any]]:
-    return {f.name: f for f in dataclasses.fields(params)} if dataclasses.is_dataclass(params) else {}
+    return (
+        {f.name: f for f in dataclasses.fields(params)} if dataclasses.is_dataclass(params) else {}
+    )
 
 
 def _read_param(params: Any, name: str, value: Any, env: str) -> Any:

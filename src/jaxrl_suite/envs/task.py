@@ -164,7 +164,9 @@ class Task:
     def _scalar(self, what: str, value: Any, dtype: Any) -> Array:
         array = jnp.asarray(value)
         if array.size != 1:
-            raise InputError(f"The {what} of env={self.name} is {trees.describe(array)}, not one value.")
+            raise InputError(
+                f"The {what} of env={self.name} is {trees.describe(array)}, not one value."
+            )
         return array.reshape(()).astype(dtype)
 
     def _check(self) -> None:
@@ -194,7 +196,9 @@ class Task:
                 f"env={self.name} has no time limit that gymnax 1 can read. Add a `time` field to "
                 f"its state and `{TIME_LIMIT}` to its parameters, or define is_truncated."
             )
-        declares = [TIME_LIMIT in vars(base) for base in type(self._params).mro() if base is not EnvParams]
+        declares = [
+            TIME_LIMIT in vars(base) for base in type(self._params).mro() if base is not EnvParams
+        ]
         if getattr(self._params, TIME_LIMIT) == 1 and not any(declares):
             self.notes += (
                 f"Episodes of {self.name} last one step, which is gymnax's default limit. "

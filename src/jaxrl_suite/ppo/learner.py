@@ -88,7 +88,9 @@ class Learner:
 
         updates = sum(phase.updates for phase in self.phases)
         replay = Latest(float(sum(phase.epochs for phase in self.phases)))
-        return state._replace(weights=state.weights._replace(params=params), optimizers=optimizers), {
+        return state._replace(
+            weights=state.weights._replace(params=params), optimizers=optimizers
+        ), {
             "Diagnostics/CumUpdates": Total(updates),
             "Diagnostics/UpdatesPerSecond": Rate(updates),
             "Diagnostics/ReplayRatio": replay,

@@ -69,7 +69,9 @@ class Phase:
             grads, stats = self._gradient(loss, own, samples, indices)
             norm = optax.tree.norm(grads)
             if "max_grad_norm" in hyper:  # As torch's clip_grad_norm_, 1e-6 included.
-                grads = optax.tree.scale(jnp.minimum(1, hyper["max_grad_norm"] / (norm + 1e-6)), grads)
+                grads = optax.tree.scale(
+                    jnp.minimum(1, hyper["max_grad_norm"] / (norm + 1e-6)), grads
+                )
             steps, state = direction.update(grads, state)
             return (optax.tree.add_scale(own, -rate, steps), state), {**stats, "gradNorm": norm}
 

@@ -1,0 +1,13 @@
+# MountainCarContinuous-v0: reach a distant reward (return of 85 or more)
+trainer: ppo
+env: MountainCarContinuous-v0
+total_steps: 400_000
+num_envs: 32
+rollout_steps: 128
+minibatch_size: 128
+learning_rate: 1e-3
+anneal_learning_rate: true
+entropy_bonus: 0.01
+normalize_observations: true
+normalize_rewards: true
+log_interval: 10_000

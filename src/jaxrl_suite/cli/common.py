@@ -1,0 +1,79 @@
+"""What the commands share: options, exit codes and output."""
+
+import contextlib
+import json
+import math
+import os
+import sys
+from collections.abc import Iterator
+from typing import Annotated, Any
+
+import typer
+
+from jaxrl_suite.errors import InputError, RunError
+
+Json = Annotated[bool, typer.Option("--json", help="Print one JSON object on standard output.")]
+TrustCode = Annotated[
+    bool, typer.Option("--trust-code", help="Import the code that the run's folder names.")
+]
+Overrides = Annotated[
+    list[str] | None,
+    typer.Argument(metavar="[KEY=VALUE]...", help="Config values.", show_default=False),
+]
+
+
+def whole_number(text: str | int) -> int:
+    """Parse an option such as 64, 1_000_000 or 1e6."""
+    with contextlib.suppress(ValueError):
+        if (number := float(text)).is_integer():
+            return int(number)
+    raise typer.BadParameter(f"{text!r} is not a whole number.")
+
+
+def number_option(help: str, metavar: str = "N") -> Any:
+    """Declare an option that takes a whole number."""
+    return typer.Option(help=help, metavar=metavar, parser=whole_number)
+
+
+@contextlib.contextmanager
+def working(as_json: bool) -> Iterator[None]:
+    """Keep standard output for the result, and turn errors into a message and an exit code."""
+    try:
+        with _stdout_to_stderr():
+            yield
+    except (InputError, RunError, OSError) as error:
+        print(f"Error: {error}", file=sys.stderr)
+        if as_json:
+            print_json({"error": str(error)})
+        raise typer.Exit(2 if isinstance(error, InputError) else 1) from None
+    except KeyboardInterrupt:
+        if as_json:
+            print_json({"error": "Interrupted."})
+        raise typer.Exit(130) from None
+
+
+@contextlib.contextmanager
+def _stdout_to_stderr() -> Iterator[None]:
+    """Divert what users' code and native libraries print."""
+    sys.stdout.flush()
+    kept = os.dup(1)
+    os.dup2(2, 1)
+    try:
+        with contextlib.redirect_stdout(sys.stderr):
+            yield
+    finally:
+        os.dup2(kept, 1)
+        os.close(kept)
+
+
+def print_json(result: dict[str, Any]) -> None:
+    """Print one object, with null for every number that is not finite."""
+    print(json.dumps(_finite(result)))
+
+
+def _finite(value: Any) -> Any:
+    if isinstance(value, dict):
+        return {key: _finite(item) for key, item in value.items()}
+    if isinstance(value, list | tuple):
+        return [_finite(item) for item in value]
+    return None if isinstance(value, float) and not math.isfinite(value) else value

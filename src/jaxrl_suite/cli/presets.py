@@ -1,0 +1,66 @@
+"""`jaxrl presets`."""
+
+import json
+import textwrap
+from typing import Annotated, Any
+
+import typer
+
+from jaxrl_suite.cli.common import Json, print_json, working
+from jaxrl_suite.cli.tables import print_table
+from jaxrl_suite.run import presets as files
+from jaxrl_suite.run.values import read_yaml
+
+
+def presets(
+    name: Annotated[
+        str | None, typer.Argument(help="Print this preset as a config, with every key explained.")
+    ] = None,
+    as_json: Json = False,
+) -> None:
+    """List the presets, or show every key of one."""
+    if name is None:
+        found = {name: files.description(path) for name, path in files.presets().items()}
+        if as_json:
+            print_json({"presets": [{"name": k, "description": v} for k, v in found.items()]})
+        else:
+            print_table(list(found.items()), left=2)
+        return
+
+    with working(as_json):
+        trainer, keys = _keys_of(name)
+    if as_json:
+        print_json({"name": name, "trainer": trainer, "keys": keys})
+        return
+    print(f"trainer: {trainer}")
+    for key in keys:
+        about = f"{key['help']} [{key['kind']}]"
+        print("\n" + textwrap.fill(about, 98, initial_indent="# ", subsequent_indent="# "))
+        print(f"{key['key']}: {json.dumps(key['value'], ensure_ascii=False)}")
+
+
+def _keys_of(name: str) -> tuple[str, list[dict[str, Any]]]:
+    file = files.find_config(name)
+
+    from jaxrl_suite.fields import kind_of, nest
+    from jaxrl_suite.run.request import Request
+    from jaxrl_suite.run.settings import Settings
+    from jaxrl_suite.workflows.trust import build_sweep
+
+    sweep = build_sweep(Request.of(read_yaml(file), file.parent))
+    values = sweep.saved_values()
+    nested, declared = nest(values), {**sweep.trainer.Config.declared(), **Settings.declared()}
+    keys = [
+        {
+            "key": key,
+            "value": values.get(key, nested.get(key, {})),
+            "kind": kind_of(field),
+            "help": field.description or "",
+        }
+        for key, field in declared.items()
+        if key not in sweep.keys
+    ]
+    if sweep.keys:
+        swept = sweep.saved_config()["sweep"]
+        keys.append({"key": "sweep", "value": swept, "kind": "static", "help": "Values to try."})
+    return values["trainer"], keys

@@ -1,0 +1,52 @@
+"""Members' scores as a table for people."""
+
+import statistics
+from collections.abc import Sequence
+from typing import Any
+
+
+def print_table(rows: Sequence[Sequence[str]], left: int) -> None:
+    """Print aligned columns, the first `left` of them flush left and the others flush right."""
+    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
+    for row in rows:
+        cells = (
+            cell.ljust(width) if at < left else cell.rjust(width)
+            for at, (cell, width) in enumerate(zip(row, widths, strict=True))
+        )
+        print("  ".join(cells).rstrip())
+
+
+def print_scores(members: Sequence[dict[str, Any]], higher_is_better: bool) -> None:
+    """Print one line for each setting, over its seeds, and name the best member."""
+    settings: list[list[dict[str, Any]]] = []
+    for member in members:
+        if not settings or member["seed"] <= settings[-1][-1]["seed"]:
+            settings.append([])
+        settings[-1].append(member)
+    keys = list(members[0]["swept"])
+    rows = [[*keys, "members", "median", "mean", "min", "max", "diverged"]]
+    for group in settings:
+        scores = [member["score"] for member in group if member["score"] is not None]
+        summaries = (statistics.median, statistics.fmean, min, max)
+        first, last = group[0]["index"], group[-1]["index"]
+        rows.append(
+            [
+                *(_value(value) for value in group[0]["swept"].values()),
+                f"{first}-{last}" if last > first else str(first),
+                *(_score(summary(scores)) if scores else "-" for summary in summaries),  # type: ignore[operator]
+                str(sum(member["status"] == "diverged" for member in group)),
+            ]
+        )
+    print_table(rows, left=len(keys) + 1)
+    scored = [member for member in members if member["score"] is not None]
+    if len(scored) > 1:
+        best = (max if higher_is_better else min)(scored, key=lambda member: member["score"])
+        print(f"\nBest: member {best['index']} (seed {best['seed']}), {_score(best['score'])}")
+
+
+def _score(score: float) -> str:
+    return f"{score:.1f}" if 100 <= abs(score) < 1e7 else f"{score:.4g}"
+
+
+def _value(value: Any) -> str:
+    return str(value).lower() if value is None or isinstance(value, bool) else str(value)

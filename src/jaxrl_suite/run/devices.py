@@ -1,0 +1,75 @@
+"""Choosing devices, and noticing when the machine's owner wants one back."""
+
+import json
+import socket
+from collections.abc import Collection, Sequence
+from pathlib import Path
+from typing import Any
+
+import jax
+
+from jaxrl_suite.errors import InputError
+from jaxrl_suite.run.settings import Settings
+
+DISALLOWED_FILE = Path("disallowed_devices.txt")
+
+
+def name_of(device: Any) -> str:
+    """Name a device as users do: cpu:0, cuda:1, tpu:0."""
+    return f"{'cuda' if device.platform == 'gpu' else device.platform}:{device.id}"
+
+
+def is_listed(device: Any, names: Collection[str]) -> bool:
+    """Whether `names` holds this device, or its whole platform."""
+    return name_of(device) in names or name_of(device).partition(":")[0] in names
+
+
+def read_disallowed() -> list[str]:
+    """Read this host's entry of disallowed_devices.txt, in the working directory."""
+    if not DISALLOWED_FILE.exists():
+        return []
+    try:
+        names = json.loads(DISALLOWED_FILE.read_bytes().strip() or "{}").get(
+            socket.gethostname(), []
+        )
+        names = [names] if isinstance(names, str | int) else names
+        return [f"cuda:{name}" if isinstance(name, int) else name.strip().lower() for name in names]
+    except (OSError, ValueError, AttributeError, TypeError) as error:
+        raise InputError(
+            f"Cannot read {DISALLOWED_FILE}: {error}. It should be JSON such as "
+            f'{{"{socket.gethostname()}": ["cuda:0"]}}.'
+        ) from error
+
+
+def choose_devices(settings: Settings) -> list[Any]:
+    """Return the devices to train on, those with the most free memory first.
+
+    Devices that are disallowed or ignored are left out. If that leaves none, all are returned,
+    and the run stops before its first step.
+    """
+    platform = settings.device.partition(":")[0]
+    try:
+        found = jax.local_devices(backend=None if platform == "auto" else platform)
+    except RuntimeError:
+        found = []
+    wanted = [d for d in found if platform == "auto" or is_listed(d, [settings.device])]
+    if not wanted:
+        raise InputError(
+            f"device={settings.device} is not on this machine, which has "
+            f"{', '.join(map(name_of, jax.local_devices()))}. Use device=auto, or install the "
+            "build of JAX for that accelerator."
+        )
+    if wanted[0].platform == "cpu":
+        wanted = wanted[: settings.cpu_cores]
+    return rank_devices(wanted, [*settings.ignore_devices, *read_disallowed()])
+
+
+def rank_devices(devices: Sequence[Any], excluded: Collection[str]) -> list[Any]:
+    """Drop the excluded devices, unless that is all of them, and sort by free memory."""
+
+    def free_bytes(device: Any) -> int:
+        stats = device.memory_stats() or {}
+        return int(stats.get("bytes_limit", 0) - stats.get("bytes_in_use", 0))
+
+    allowed = [device for device in devices if not is_listed(device, excluded)]
+    return sorted(allowed or devices, key=free_bytes, reverse=True)

@@ -1,0 +1,103 @@
+"""Preparing JAX for this machine: a device for each CPU core, XLA's flags and the cache."""
+
+import contextlib
+import math
+import os
+from collections.abc import Iterator
+from pathlib import Path
+
+import jax
+from jax._src.xla_bridge import backends_are_initialized  # JAX has no public way to ask.
+from jax.experimental.compilation_cache import compilation_cache
+
+from jaxrl_suite.errors import InputError
+from jaxrl_suite.run.settings import Settings
+
+
+def usable_cores(cgroups: Path = Path("/sys/fs/cgroup")) -> int:
+    """Count the cores that this process may use, by its affinity and its container's quota."""
+    cores = (
+        len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+    )
+    for files in (["cpu.max"], ["cpu/cpu.cfs_quota_us", "cpu/cpu.cfs_period_us"]):
+        with contextlib.suppress(OSError, ValueError):  # No such controller, or "max".
+            quota, period = map(int, " ".join((cgroups / f).read_text() for f in files).split())
+            if quota > 0:
+                cores = min(cores, math.ceil(quota / period))
+    return cores
+
+
+def device_count_is_chosen() -> bool:
+    """Whether `setup`, or the user, has set the number of CPU devices."""
+    forced = "xla_force_host_platform_device_count" in os.environ.get("XLA_FLAGS", "")
+    return forced or jax.config.values["jax_num_cpu_devices"] > 0
+
+
+def setup(cpu_cores: int | None = None, *, deterministic: bool = True) -> None:
+    """Give JAX a device for each CPU core, as the `jaxrl` command does.
+
+    Call it before JAX computes anything and before importing gymnax. A device count or an XLA
+    flag that is set already is left alone, so a second call does nothing.
+
+    Args:
+        cpu_cores: Use at most this many cores.
+        deterministic: Ask a GPU for kernels that repeat bit for bit.
+
+    Raises:
+        InputError: If JAX has started without a device count.
+    """
+    if cpu_cores is not None and cpu_cores < 1:
+        raise InputError(f"cpu_cores should be at least 1, not {cpu_cores}.")
+    if backends_are_initialized():
+        if device_count_is_chosen():
+            return
+        raise InputError(
+            "JAX has started already, so its devices are fixed. Call jaxrl_suite.setup() before "
+            "importing gymnax and before any JAX computation."
+        )
+    if not device_count_is_chosen():
+        cores = usable_cores()
+        jax.config.update("jax_num_cpu_devices", min(cores, cpu_cores or cores))
+    flags = os.environ.get("XLA_FLAGS", "")
+    if deterministic and "xla_gpu_deterministic_ops" not in flags:
+        os.environ["XLA_FLAGS"] = f"{flags} --xla_gpu_deterministic_ops=true".strip()
+
+
+def start(settings: Settings) -> None:
+    """Set JAX up for a command, which owns its process."""
+    if backends_are_initialized():
+        return
+    if settings.device == "cpu":  # Or JAX would reserve memory on every GPU.
+        jax.config.update("jax_platforms", "cpu")
+    setup(settings.cpu_cores, deterministic=settings.deterministic)
+
+
+@contextlib.contextmanager
+def cached_compilation(enabled: bool) -> Iterator[None]:
+    """Keep what is compiled inside on disk: in JAX's cache folder if one is set, else in ours."""
+    folder = jax.config.values["jax_compilation_cache_dir"] or _own_cache()
+    changes = {
+        "jax_compilation_cache_dir": folder if enabled else None,
+        "jax_persistent_cache_min_compile_time_secs": 0.2,
+    }
+
+    def apply(values: dict[str, object]) -> None:
+        for name, value in values.items():
+            jax.config.update(name, value)
+        compilation_cache.reset_cache()  # JAX reads these settings once.
+
+    before = {name: jax.config.values[name] for name in changes}
+    apply(changes)
+    try:
+        yield
+    finally:
+        apply(before)
+
+
+def _own_cache() -> str | None:
+    try:
+        folder = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "jaxrl-suite"
+        folder.mkdir(parents=True, exist_ok=True)
+    except (OSError, RuntimeError):  # A read-only or unknown home only costs time.
+        return None
+    return str(folder) if os.access(folder, os.W_OK) else None

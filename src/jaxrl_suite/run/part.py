@@ -1,0 +1,128 @@
+"""One part in training: its members, its log rows and its checkpoints.
+
+The checkpoint is what counts. Rows reach the disk before the checkpoint that covers them, and
+run.json follows it. So after a kill at any moment, dropping the rows past the newest checkpoint
+gives a state that an unbroken run also passed through.
+"""
+
+import math
+from collections.abc import Mapping
+from typing import Any
+
+import jax
+import numpy as np
+
+from jaxrl_suite import trees
+from jaxrl_suite.diagnostics.console import Console
+from jaxrl_suite.diagnostics.rows import Pending, is_snapshot
+from jaxrl_suite.run.program import Members, Program
+from jaxrl_suite.store.folder import RunFolder
+from jaxrl_suite.store.record import Member
+
+
+class ActivePart:
+    """The members `indices`, saved as part `number` of `folder`.
+
+    Attributes:
+        pending: Its step count, and its metrics since the previous row.
+        alive: Which members have not diverged.
+        scores: Each member's score at the newest row.
+    """
+
+    def __init__(
+        self, folder: RunFolder, number: int, indices: list[int], program: Program, console: Console
+    ) -> None:
+        self._folder, self._checkpoints = folder, folder.checkpoints(number)
+        self._indices, self._program, self._console = indices, program, console
+        self._trainer = program.traced.trainer
+        self.pending = Pending(program.traced.metrics, self._trainer.units_per_step)
+        self.alive = np.ones(len(indices), bool)
+        self.scores = np.full(len(indices), np.nan)
+        self._members: Members
+        self._saved_at: int | None = None
+
+    def restore(self, hyper: Mapping[str, np.ndarray]) -> bool:
+        """Go back to the newest checkpoint, if there is one, and drop the rows past it."""
+        found = self._checkpoints.newest(("state", "weights"), self._console.warn)
+        if found is not None:
+            step, saved = found[0], found[1]["state"]
+            like = jax.tree.map(
+                lambda x: jax.ShapeDtypeStruct((len(self._indices), *x.shape), x.dtype),
+                self._program.traced.state,
+            )
+            source = str(self._checkpoints.path / str(step))
+            state = trees.from_arrays(like, trees.under("trainer", saved), source)
+            self._checkpoints.set_aside_after(step)
+            self.alive, self.scores = saved["alive"], saved["scores"]
+            members = Members(hyper, state, saved["alive"], saved["iterations"])  # type: ignore[arg-type]
+            self._members = self._program.placement.scatter(members)
+            self.pending.restore(trees.under("pending", saved))
+            self._saved_at = self.pending.iteration
+        self._folder.table.trim(self._indices, self.pending.row_iteration)
+        return found is not None
+
+    def start(self, members: Members) -> None:
+        """Begin with newly initialised members."""
+        self._members = members
+
+    def advance(self, count: int) -> dict[str, Any]:
+        """Run a chunk of `count` iterations, and return its metrics for `pending.add`."""
+        self._members, metrics = self._program.advance(self._members, self.pending.iteration, count)
+        alive, metrics = self._gather((self._members.alive, metrics))
+        if lost := np.array(self._indices)[self.alive & ~alive].tolist():
+            names = ", ".join(map(str, lost[:10])) + (", ..." if len(lost) > 10 else "")
+            self._console.warn(
+                f"{'Members' if len(lost) > 1 else 'Member'} {names} diverged. The last finite "
+                "weights are kept."
+            )
+        self.alive = alive
+        return {
+            name: metric
+            if is_snapshot(metric)
+            else jax.tree.map(lambda x: x[:, :count].copy(), metric)
+            for name, metric in metrics.items()
+        }
+
+    def write_row(self) -> None:
+        """Log what is pending. It stays pending until `pending.start_row`."""
+        if self.pending.iteration == self.pending.row_iteration:
+            return
+        row = self._summarize()
+        if self.alive.any():
+            members = np.array(self._indices)[self.alive].tolist()
+            self._folder.table.append(members, {k: column[self.alive] for k, column in row.items()})
+
+    def save(self, keep: int, members: list[Member]) -> None:
+        """Write a checkpoint, unless this step has one, and bring `members` up to date."""
+        if self.pending.iteration > self.pending.row_iteration:
+            self._summarize()
+        size, units = len(self._indices), self._trainer.units_per_step
+        state, iterations = self._members.state, self._gather(self._members.iterations)
+
+        def on_host(tree: Any) -> dict[str, np.ndarray]:
+            return {name: array[:size] for name, array in trees.to_arrays(tree).items()}
+
+        weights = on_host(jax.vmap(self._trainer.weights)(state))
+        self._folder.table.sync()
+        if self._saved_at != self.pending.iteration:
+            own = {"alive": self.alive, "iterations": iterations, "scores": self.scores}
+            rest = trees.to_arrays({**own, "pending": self.pending.to_arrays()})
+            items = {"weights": weights, "state": on_host({"trainer": state}) | rest}
+            self._checkpoints.save(self.pending.iteration * units, items, keep)
+            self._saved_at = self.pending.iteration
+
+        last = trees.under("last", weights)
+        for at, index in enumerate(self._indices):
+            member, score = members[index], float(self.scores[at])
+            member.steps = int(iterations[at]) * units
+            member.params_sha256 = trees.sha256({name: array[at] for name, array in last.items()})
+            member.score = score if self.alive[at] and math.isfinite(score) else None
+            member.status = "running" if self.alive[at] else "diverged"
+
+    def _summarize(self) -> dict[str, np.ndarray]:
+        row = self.pending.row(len(self._indices))
+        self.scores = row[self._trainer.score.column].astype(np.float64)
+        return row
+
+    def _gather(self, tree: Any) -> Any:
+        return self._program.placement.gather(tree, len(self._indices))

@@ -1,0 +1,86 @@
+"""Everything that can be known about a run before it compiles or writes anything."""
+
+import dataclasses
+import time
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any
+
+import jax
+import numpy as np
+
+from jaxrl_suite import trees
+from jaxrl_suite.errors import as_input_error
+from jaxrl_suite.run.effects import check_effects
+from jaxrl_suite.run.sweep import Sweep
+from jaxrl_suite.run.traced import TracedTrainer
+from jaxrl_suite.store.record import Launch, Part, Record
+
+
+@dataclasses.dataclass
+class Group:
+    """Members that share a trainer, and the weights that `init_from` gives them."""
+
+    members: list[int]
+    traced: TracedTrainer
+    start_weights: Any = None
+
+
+class Plan:
+    """A sweep with its trainers built, traced and checked."""
+
+    def __init__(self, sweep: Sweep) -> None:
+        start = time.perf_counter()
+        self.sweep = sweep
+        self.groups = []
+        for members in sweep.groups():
+            point = sweep.point_of(members[0])
+            self.groups.append(
+                Group(members, TracedTrainer(sweep.trainer, point.config, point.hyper))
+            )
+        check_effects(sweep, [(group.members, group.traced) for group in self.groups])
+        self._group_of = {member: group for group in self.groups for member in group.members}
+        self.trace_seconds = time.perf_counter() - start
+
+    def group_of(self, part: Part) -> Group:
+        """Return the group that a part belongs to."""
+        return self._group_of[part.members[0]]
+
+    def hyper_of(self, members: Sequence[int]) -> dict[str, np.ndarray]:
+        """Stack these members' hyper fields."""
+        hypers = [self.sweep.point_of(member).hyper for member in members]
+        return {key: np.stack([hyper[key] for hyper in hypers]) for key in hypers[0]}
+
+    def load_start_weights(
+        self, parts: Sequence[Part], read: Callable[[str], Mapping[str, np.ndarray]]
+    ) -> None:
+        """Fetch, through `read`, what `init_from` names for these parts, and check that it fits."""
+        for group in map(self.group_of, parts):
+            traced, source = group.traced, group.traced.config.init_from
+            if source is not None and group.start_weights is None:
+                weights = trees.from_arrays(
+                    traced.weights["last"], read(source), f"init_from={source}"
+                )
+                with as_input_error(f"{traced.name}.adopt"):
+                    jax.eval_shape(traced.trainer.adopt, traced.state, weights)
+                group.start_weights = weights
+
+    def new_record(self, launch: Launch) -> Record:
+        """Describe the run before its first step."""
+        sweep, members, parts = self.sweep, self.sweep.members(), []
+        for group in self.groups:
+            count = -(-len(group.members) // (sweep.settings.part_size or sweep.size))
+            parts += [Part(members=cut.tolist()) for cut in np.array_split(group.members, count)]
+            parameter_count = group.traced.parameter_count
+            for index in group.members:
+                members[index].parameter_count = parameter_count
+        return Record(
+            **dict(launch),
+            config=sweep.saved_config(),
+            user_code=sweep.user_code(),
+            data_sha256=[group.traced.data_sha256() for group in self.groups],
+            unit=sweep.trainer.unit,
+            score_name=sweep.trainer.score.column,
+            higher_is_better=sweep.trainer.score.higher_is_better,
+            parts=parts,
+            members=members,
+        )

@@ -1,0 +1,137 @@
+"""The two compiled programs of a group: its start, and a chunk of its iterations."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Array, Bool, Int
+
+from jaxrl_suite.diagnostics.rows import is_snapshot
+from jaxrl_suite.run.placement import Placement
+from jaxrl_suite.run.traced import TracedTrainer, shapes_of
+
+_METRIC_BYTES = 64 * 2**20
+"""The most that a chunk's metrics may take. This bounds its length."""
+
+_CPU_OPTIONS = {"xla_cpu_scheduler_type": "CPU_SCHEDULER_TYPE_MEMORY_OPTIMIZED"}
+"""Every core has a device of its own, so reusing cached memory beats running operations at once."""
+
+
+class Members(NamedTuple):
+    """A part's members on their devices. Every array's first axis is the member."""
+
+    hyper: Mapping[str, Array]
+    state: Any
+    alive: Bool[Array, " members"]
+    iterations: Int[Array, " members"]
+
+
+class Program:
+    """A group's trainer, placed on devices. Any part of the group can run on it.
+
+    Attributes:
+        capacity: The most iterations in one chunk.
+    """
+
+    def __init__(
+        self,
+        traced: TracedTrainer,
+        hyper: Mapping[str, np.ndarray],
+        placement: Placement,
+        chunk_length: int,
+    ) -> None:
+        self.traced, self.placement = traced, placement
+        self._hyper = shapes_of(dict(hyper))
+        stacked = [metric for metric in traced.metrics.values() if not is_snapshot(metric)]
+        each = sum(x.size * x.dtype.itemsize for x in jax.tree.leaves(stacked)) * placement.size
+        self.capacity = max(1, min(chunk_length, _METRIC_BYTES // max(each, 1)))
+        self._start: Any = None
+        self._chunk: Any = None
+        self._data: Any = None
+
+    def trace_chunk(self) -> Any:
+        """Return the chunk, ready to lower for any platform."""
+        count = jax.ShapeDtypeStruct((), jnp.int32)
+        member = Members(self._hyper, self.traced.state, *shapes_of((True, np.int32(0))))
+        shared = (shapes_of(self.traced.data), count, count)
+        return self.placement.trace(self._chunk_of_block, member, shared, donate=True)
+
+    def compile_chunk(self) -> None:
+        """Compile the chunk, if that is still to do."""
+        if self._chunk is None:
+            options = _CPU_OPTIONS if self.placement.is_cpu else None
+            self._chunk = self.trace_chunk().lower().compile(options)
+
+    def compile_start(self, weights: Any) -> None:
+        """Compile the start, if that is still to do. `weights` are another run's, or None."""
+        if self._start is None:
+            own = (self._hyper, jax.ShapeDtypeStruct((), jnp.uint32))
+            shared = shapes_of((self.traced.data, weights))
+            self._start = self.placement.trace(self._start_of_block, own, shared).lower().compile()
+
+    def start(self, hyper: Mapping[str, np.ndarray], seeds: Sequence[int], weights: Any) -> Members:
+        """Initialise members from their seeds."""
+        own = self.placement.scatter((hyper, np.array(seeds, np.uint32)))
+        return self._start(own, (self._shared_data(), self.placement.share(weights)))  # type: ignore[no-any-return]
+
+    def advance(self, members: Members, first: int, count: int) -> tuple[Members, dict[str, Any]]:
+        """Run iterations `first` to `first + count`, using up `members`.
+
+        Returns:
+            The members, and their metrics: snapshots from the last iteration, and the others
+            as [members, capacity, ...], of which the first `count` are filled.
+        """
+        bounds = self.placement.share((np.int32(first), np.int32(count)))
+        return self._chunk(members, (self._shared_data(), *bounds))  # type: ignore[no-any-return]
+
+    def _shared_data(self) -> Any:
+        if self._data is None:
+            self._data = self.placement.share(self.traced.data)
+        return self._data
+
+    def _start_of_block(self, own: Any, shared: Any) -> Members:
+        data, weights = shared
+
+        def start(own: Any) -> Members:
+            hyper, seed = own
+            state = self.traced.init(hyper, data, seed)
+            if weights is not None:
+                state = self.traced.trainer.adopt(state, weights)
+            return Members(hyper, state, self._is_finite(state), jnp.int32(0))
+
+        # One at a time: on CPU, JAX 0.10 deadlocks in a batched QR, as in an orthogonal initialiser.
+        return jax.lax.map(start, own)  # type: ignore[no-any-return]
+
+    def _chunk_of_block(self, block: Members, shared: Any) -> tuple[Members, dict[str, Any]]:
+        data, first, count = shared
+
+        def step(member: Members, i: Array) -> tuple[Members, Any]:
+            state, metrics = self.traced.step(member.hyper, data, member.state, i)
+            alive = member.alive & self._is_finite(state)
+            state = jax.tree.map(lambda new, old: jnp.where(alive, new, old), state, member.state)
+            return Members(member.hyper, state, alive, member.iterations + alive), metrics
+
+        def iterate(k: Array, carry: tuple[Members, Any]) -> tuple[Members, Any]:
+            block, metrics = jax.vmap(step, in_axes=(0, None))(carry[0], first + k)
+            return block, {
+                name: metric
+                if is_snapshot(metric)
+                else jax.tree.map(lambda kept, new: kept.at[:, k].set(new), carry[1][name], metric)
+                for name, metric in metrics.items()
+            }
+
+        def room(metric: Any) -> Any:
+            leading = block.alive.shape + (() if is_snapshot(metric) else (self.capacity,))
+            return jax.tree.map(lambda x: jnp.zeros(leading + x.shape, x.dtype), metric)
+
+        # A scan whose length is an argument, so that chunks of every length share one program.
+        empty = {name: room(metric) for name, metric in self.traced.metrics.items()}
+        return jax.lax.fori_loop(0, count, iterate, (block, empty))  # type: ignore[no-any-return]
+
+    def _is_finite(self, state: Any) -> Bool[Array, ""]:
+        leaves = jax.tree.leaves(self.traced.trainer.learned(state))
+        floats = [x for x in leaves if jax.dtypes.issubdtype(x.dtype, jnp.inexact)]
+        # x · 0 is 0 unless x is infinite or NaN, and sums are the reductions that XLA does best.
+        return jnp.asarray(sum((x * 0).sum() for x in floats) == 0)

@@ -1,0 +1,75 @@
+"""What a user asked for, before any trainer has looked at it: values and sweeps by dotted key."""
+
+import dataclasses
+import os
+from collections.abc import Iterable, Mapping
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from jaxrl_suite import references
+from jaxrl_suite.errors import InputError
+from jaxrl_suite.fields import flatten
+from jaxrl_suite.run.settings import Settings
+
+
+@dataclasses.dataclass(frozen=True)
+class Request:
+    """A config as written.
+
+    Attributes:
+        values: Each key's value, `trainer` and the runner's settings included.
+        sweep: Each swept key's values. No key is in both.
+    """
+
+    values: dict[str, Any]
+    sweep: dict[str, list[Any]]
+
+    @classmethod
+    def of(cls, config: Mapping[str, Any], *folders: Path) -> "Request":
+        """Read a nested config. References to files are looked for in `folders`, in turn."""
+
+        def read(value: Any) -> Any:
+            return references.anchor(_plain(value), *folders, Path.cwd())
+
+        values = flatten({key: value for key, value in config.items() if key != "sweep"})
+        swept = config.get("sweep") or {}
+        if not isinstance(swept, Mapping):
+            raise InputError("sweep should map each key to a list, such as {gamma: [0.9, 0.99]}.")
+        sweep = {}
+        for key, items in flatten(swept).items():
+            is_list = isinstance(items, Iterable) and not isinstance(items, str)
+            sweep[key] = [read(item) for item in items] if is_list else []
+            if not sweep[key]:
+                raise InputError(f"The sweep of {key} should be a list of values, not {items!r}.")
+        return cls({key: read(value) for key, value in values.items() if key not in sweep}, sweep)
+
+    def changed_by(self, other: "Request") -> "Request":
+        """Let another request's values and sweeps take the place of these."""
+        replaced = {*other.values, *other.sweep}
+        return Request(
+            {key: value for key, value in self.values.items() if key not in replaced}
+            | other.values,
+            {key: items for key, items in self.sweep.items() if key not in replaced} | other.sweep,
+        )
+
+    def settings(self) -> Settings:
+        """Validate the keys that belong to the runner."""
+        return Settings.parse({k: v for k, v in self.values.items() if k in Settings.model_fields})
+
+    def trainer_values(self) -> dict[str, Any]:
+        """Return the keys that belong to the trainer."""
+        own = {"trainer", *Settings.model_fields}
+        return {key: value for key, value in self.values.items() if key not in own}
+
+    def every(self, key: str) -> list[Any]:
+        """List the values that `key` takes, swept or not."""
+        return self.sweep.get(key, [self.values[key]] if key in self.values else [])
+
+
+def _plain(value: Any) -> Any:
+    if isinstance(value, os.PathLike):
+        return os.fspath(value)
+    is_array = isinstance(value, np.generic) or hasattr(value, "__array__")
+    return np.asarray(value).tolist() if is_array else value

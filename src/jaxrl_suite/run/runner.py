@@ -1,0 +1,220 @@
+"""The chunk loop: parts in turn, and between chunks the logs, checkpoints and reasons to stop."""
+
+import contextlib
+import datetime
+import sys
+import time
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+import numpy as np
+
+from jaxrl_suite.diagnostics.console import Console
+from jaxrl_suite.run.machine import cached_compilation
+from jaxrl_suite.run.part import ActivePart
+from jaxrl_suite.run.placement import Placement
+from jaxrl_suite.run.plan import Group, Plan
+from jaxrl_suite.run.program import Program
+from jaxrl_suite.run.stopping import Stopper
+from jaxrl_suite.store.folder import RunFolder
+from jaxrl_suite.store.record import Part, Record
+
+_CHUNK_SECONDS = 1.0
+"""Chunks are sized to take about this long, so that a signal is answered soon."""
+
+
+class Runner:
+    """Trains a planned sweep in a locked folder, keeping `record` and run.json up to date."""
+
+    def __init__(
+        self,
+        plan: Plan,
+        folder: RunFolder,
+        record: Record,
+        devices: Sequence[Any],
+        console: Console,
+        stop_after: int | None,
+    ) -> None:
+        self._plan, self._folder, self._record = plan, folder, record
+        self._devices, self._console, self._stop_after = devices, console, stop_after
+        self._settings = plan.sweep.settings
+        self._program: Program | None = None
+        most = max(len(part.members) for part in record.parts)
+        self.stopper = Stopper(self._settings, Placement(devices, most).devices)
+
+        self._earlier_seconds = record.train_seconds
+        self._compile_seconds = 0.0
+        self._began = time.perf_counter()
+        self._steps_trained = 0
+        self._steps_wanted = sum(self._steps(part, self._target(part)) for part in record.parts)
+        self._due = [number for number in range(len(record.parts)) if not self._is_settled(number)]
+        self._steps_done = [self._steps(part, part.iteration or 0) for part in record.parts]
+
+    @property
+    def is_done(self) -> bool:
+        """Whether there is nothing to train or to repair."""
+        return not self._due
+
+    def run(self) -> None:
+        """Train every part as far as asked, or until there is a reason to stop."""
+        record = self._record
+        record.compile_seconds += self._plan.trace_seconds
+        self._began = time.perf_counter()
+        for number in self._due:
+            for index in record.parts[number].members:
+                if record.members[index].status != "diverged":
+                    record.members[index].status = "running"
+        self._folder.write_record(record)
+        with self.stopper.catching_signals(), self._console.bar():
+            try:
+                for number in self._due:
+                    if self._reason_to_stop() is None:
+                        self._train(number)
+            finally:
+                for member in record.members:
+                    if member.status == "running":
+                        member.status = "stopped"
+                # After a failure, this must neither hide it nor write to a folder that is lost.
+                with (
+                    contextlib.suppress(Exception) if sys.exception() else contextlib.nullcontext()
+                ):
+                    self._write_record()
+        if any(member.status == "stopped" for member in record.members):
+            reason = self._reason_to_stop() or f"reached --stop-after {self._stop_after}"
+            self._console.info(f"Stopped: {reason}.")
+
+    def _is_settled(self, number: int) -> bool:
+        """Whether an earlier command left this part, in order, as far on as is now asked."""
+        part = self._record.parts[number]
+        statuses = {self._record.members[index].status for index in part.members}
+        if part.iteration is None or "running" in statuses:
+            return False
+        traced = self._plan.group_of(part).traced
+        if self._folder.checkpoints(number).steps()[-1:] != [
+            part.iteration * traced.trainer.units_per_step
+        ]:
+            return False
+        right = "finished" if part.iteration >= traced.iterations else "stopped"
+        is_done = part.iteration >= self._target(part) or statuses == {"diverged"}
+        return is_done and statuses <= {right, "diverged"}
+
+    def _train(self, number: int) -> None:
+        part, settings = self._record.parts[number], self._settings
+        group = self._plan.group_of(part)
+        program, active = self._open(number, group)
+        pending, target = active.pending, self._target(part)
+        trainer = group.traced.trainer
+        row_every = max(
+            (settings.log_interval or trainer.log_interval) // trainer.units_per_step, 1
+        )
+        save_every = settings.checkpoint_every and max(
+            settings.checkpoint_every // trainer.units_per_step, 1
+        )
+
+        def goes_on() -> bool:
+            return pending.iteration < target and active.alive.any() and not self._reason_to_stop()
+
+        if goes_on():
+            with self._compiling():
+                program.compile_chunk()
+        length, saved = 1, self._seconds()
+        mark = self._seconds()
+        while goes_on():
+            done = pending.iteration
+            ahead = [every - done % every for every in (row_every, save_every) if every]
+            count = min(length, program.capacity, target - done, *ahead)
+            began = self._seconds()
+            metrics = active.advance(count)
+            now = self._seconds()
+            length = max(1, int(count * _CHUNK_SECONDS / max(now - began, 1e-6)))
+            pending.add(count, now - mark, metrics)
+            mark = now
+
+            self._folder.check_lock()
+            if pending.iteration % row_every == 0:
+                active.write_row()
+                pending.start_row()
+            is_due = save_every and pending.iteration % save_every == 0
+            if pending.iteration < target and (
+                is_due or 0 < settings.checkpoint_seconds <= now - saved
+            ):
+                self._save(part, active)
+                self._write_record()
+                saved = self._seconds()
+            self._steps_trained += self._steps(part, count)
+            self._steps_done[number] = self._steps(part, pending.iteration)
+            self._show_progress(active)
+
+        # This row covers part of an interval. A restore drops it and completes the interval.
+        active.write_row()
+        self._save(part, active)
+        status = "finished" if pending.iteration >= group.traced.iterations else "stopped"
+        for index in np.array(part.members)[active.alive]:
+            self._record.members[index].status = status  # type: ignore[assignment]
+        self._write_record()
+
+    def _open(self, number: int, group: Group) -> tuple[Program, ActivePart]:
+        """Restore or initialise a part, on the program that its group's parts share."""
+        plan, members = self._plan, self._record.parts[number].members
+        if self._program is None or self._program.traced is not group.traced:
+            parts = [part for part in self._record.parts if plan.group_of(part) is group]
+            placement = Placement(self._devices, max(len(part.members) for part in parts))
+            hyper = plan.sweep.point_of(members[0]).hyper
+            self._program = Program(group.traced, hyper, placement, self._settings.chunk_length)
+        program, hypers = self._program, plan.hyper_of(members)
+        active = ActivePart(self._folder, number, members, program, self._console)
+        if not active.restore(hypers):
+            with self._compiling():
+                program.compile_start(group.start_weights)
+            seeds = [plan.sweep.seed_of(member) for member in members]
+            active.start(program.start(hypers, seeds, group.start_weights))
+        return program, active
+
+    def _save(self, part: Part, active: ActivePart) -> None:
+        self._folder.check_lock()
+        active.save(self._settings.keep_checkpoints, self._record.members)
+        part.iteration = active.pending.iteration
+
+    def _write_record(self) -> None:
+        self._folder.check_lock()
+        self._record.train_seconds = self._earlier_seconds + self._seconds()
+        self._folder.write_record(self._record)
+
+    def _target(self, part: Part) -> int:
+        traced = self._plan.group_of(part).traced
+        if self._stop_after is None:
+            return traced.iterations
+        return min(traced.iterations, -(-self._stop_after // traced.trainer.units_per_step))
+
+    def _steps(self, part: Part, iterations: int) -> int:
+        units = self._plan.group_of(part).traced.trainer.units_per_step
+        return len(part.members) * iterations * units
+
+    def _seconds(self) -> float:
+        """The time spent training in this command: all but compiling."""
+        return time.perf_counter() - self._began - self._compile_seconds
+
+    def _reason_to_stop(self) -> str | None:
+        return self.stopper.reason(self._seconds() if self._steps_trained else 0)
+
+    @contextlib.contextmanager
+    def _compiling(self) -> Iterator[None]:
+        self._console.progress(self._share(), "compiling")
+        began = time.perf_counter()
+        with cached_compilation(self._settings.compilation_cache):
+            yield
+        seconds = time.perf_counter() - began
+        self._compile_seconds += seconds
+        self._record.compile_seconds += seconds
+
+    def _share(self) -> float:
+        return min(sum(self._steps_done) / max(self._steps_wanted, 1), 1)
+
+    def _show_progress(self, active: ActivePart) -> None:
+        rate = self._steps_trained / self._seconds()
+        left = round(max(self._steps_wanted - sum(self._steps_done), 0) / rate)
+        text = f"{rate:,.0f} {self._record.unit}/s  {datetime.timedelta(seconds=left)} left"
+        scores = active.scores[active.alive & np.isfinite(active.scores)]
+        if scores.size:
+            text += f"  median score {np.median(scores):.4g}"
+        self._console.progress(self._share(), text)

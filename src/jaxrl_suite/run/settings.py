@@ -1,0 +1,70 @@
+"""The fields that belong to the runner, whatever the trainer."""
+
+import re
+
+import pydantic
+
+from jaxrl_suite.errors import InputError
+from jaxrl_suite.fields import Section, setting, static
+
+_DEVICE = r"auto|cpu|(cuda|tpu)(:\d+)?"
+
+FORGOTTEN = ("allow_code_change", "max_seconds", "quiet", "device", "ignore_devices", "cpu_cores")
+"""Settings of one command on one machine. Restoring from a run's folder does not repeat them."""
+
+
+class Settings(Section):
+    """Which seeds to run, and how to place, log, save and stop them."""
+
+    seeds: int = static(1, "Number of seeds at each setting.", ge=1)
+    seed: int = static(0, "The first seed.", ge=0)
+    name: str | None = setting(None, "Start of the folder's name under runs/, without --out.")
+
+    log_interval: int | None = setting(
+        None, "Steps between log rows; none takes the trainer's default.", ge=1
+    )
+    quiet: bool = setting(False, "Show only warnings and errors.")
+    checkpoint_seconds: float = setting(60.0, "Seconds between checkpoints; 0 for never.", ge=0)
+    checkpoint_every: int = setting(0, "Steps between further checkpoints; 0 for never.", ge=0)
+    keep_checkpoints: int = setting(2, "Newest checkpoints kept for each part; 0 keeps all.", ge=0)
+    max_seconds: float | None = setting(
+        None, "Save and stop after training this long in one command.", gt=0
+    )
+    allow_code_change: bool = setting(
+        False, "Restore although the source of your environment, network or trainer has changed."
+    )
+
+    device: str = setting("auto", "auto, cpu, cuda, cuda:N, tpu or tpu:N.")
+    ignore_devices: tuple[str, ...] = setting((), "Devices not to use, such as cuda:0.")
+    cpu_cores: int | None = setting(None, "Most CPU cores to use as devices.", ge=1)
+    deterministic: bool = setting(True, "Ask a GPU for kernels that repeat bit for bit.")
+    compilation_cache: bool = setting(True, "Keep compiled programs on disk for the next run.")
+    part_size: int | None = setting(
+        None, "Most members in memory at once. It is fixed when the run starts.", ge=1
+    )
+    chunk_length: int = setting(
+        64, "Most iterations between two looks at the clock, signals and logs.", ge=1, le=10_000
+    )
+
+    @pydantic.field_validator("device", "ignore_devices")
+    @classmethod
+    def _known_device(cls, value: str | tuple[str, ...]) -> str | tuple[str, ...]:
+        for name in (value,) if isinstance(value, str) else value:
+            if not re.fullmatch(_DEVICE, name):
+                raise ValueError("a device is cpu, cuda, cuda:N, tpu or tpu:N")
+        return value
+
+    @pydantic.field_validator("name")
+    @classmethod
+    def _stays_under_runs(cls, name: str | None) -> str | None:
+        if name is not None and {"", ".", ".."} & set(name.split("/")):
+            raise ValueError("it should be RUN or EXPERIMENT/RUN; use --out for a path")
+        return name
+
+    @pydantic.model_validator(mode="after")
+    def _seeds_fit(self) -> "Settings":
+        if self.seed + self.seeds > 2**32:
+            raise InputError(
+                f"Seeds must stay below 2**32, but the last is {self.seed + self.seeds - 1}."
+            )
+        return self

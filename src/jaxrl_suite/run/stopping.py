@@ -1,0 +1,65 @@
+"""The reasons to save and stop before the end: signals, a time budget, a disallowed device."""
+
+import contextlib
+import signal
+import threading
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+from jaxrl_suite.errors import InputError
+from jaxrl_suite.run import devices
+from jaxrl_suite.run.settings import Settings
+
+
+class Stopper:
+    """Decides, between chunks, whether to go on.
+
+    Attributes:
+        signal: The signal that asked for the stop, if one did.
+    """
+
+    def __init__(self, settings: Settings, in_use: Sequence[Any]) -> None:
+        self._settings, self._in_use = settings, in_use
+        self.signal: signal.Signals | None = None
+        self._reason: str | None = None
+
+    @contextlib.contextmanager
+    def catching_signals(self) -> Iterator[None]:
+        """Turn SIGINT and SIGTERM into a request to stop.
+
+        Repeats change nothing: wrappers and job schedulers often deliver one signal twice.
+        """
+
+        def note(number: int, _: object) -> None:
+            self.signal = self.signal or signal.Signals(number)
+
+        is_main = threading.current_thread() is threading.main_thread()
+        numbers = (signal.SIGINT, signal.SIGTERM) if is_main else ()
+        before = {number: signal.signal(number, note) for number in numbers}
+        try:
+            yield
+        finally:
+            for number, handler in before.items():
+                signal.signal(number, handler or signal.SIG_DFL)
+
+    def reason(self, train_seconds: float) -> str | None:
+        """Say why to stop, or return None. Once there is a reason, it stays."""
+        self._reason = self._reason or self._find(train_seconds)
+        return self._reason
+
+    def _find(self, train_seconds: float) -> str | None:
+        if self.signal:
+            return f"received {self.signal.name}"
+        budget = self._settings.max_seconds
+        if budget is not None and train_seconds >= budget:
+            return f"max_seconds={budget:g} has passed"
+        excluded = list(self._settings.ignore_devices)
+        with contextlib.suppress(InputError):  # The file may be half-way through an edit.
+            excluded += devices.read_disallowed()
+        for device in self._in_use:
+            if devices.is_listed(device, excluded):
+                return (
+                    f"{devices.name_of(device)} is listed in {devices.DISALLOWED_FILE} or "
+                    "ignore_devices"
+                )
+        return None

@@ -1,0 +1,173 @@
+"""From a request to members, and from members to groups that share one compiled program."""
+
+import dataclasses
+import itertools
+import math
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+
+from jaxrl_suite import references
+from jaxrl_suite.errors import InputError, nearest
+from jaxrl_suite.fields import kind_of, nest
+from jaxrl_suite.run.request import Request
+from jaxrl_suite.run.settings import Settings
+from jaxrl_suite.store.record import Code, Member
+from jaxrl_suite.trainer import Trainer, TrainerConfig
+
+MAX_MEMBERS = 1_000_000
+
+
+@dataclasses.dataclass(frozen=True)
+class Point:
+    """One combination of the swept values. Its members differ only in their seed."""
+
+    swept: dict[str, Any]
+    config: TrainerConfig
+    hyper: dict[str, np.ndarray]
+
+
+class Sweep:
+    """A validated request.
+
+    Member `index` is seed `index % seeds` of point `index // seeds`. Points are in the order of
+    nested loops over the swept keys, the last key innermost.
+    """
+
+    def __init__(self, request: Request, trainer: type[Trainer]) -> None:
+        self.request, self.trainer = request, trainer
+        self.settings = request.settings()
+        self.keys = list(request.sweep)
+        self._check_keys()
+        self.size = self.settings.seeds * math.prod(map(len, request.sweep.values()))
+        if self.size > MAX_MEMBERS:
+            raise InputError(
+                f"This sweep has {self.size:,} members, and the limit is {MAX_MEMBERS:,}. "
+                "Lower --seeds or sweep fewer values."
+            )
+        self.points = [self._point(values) for values in itertools.product(*request.sweep.values())]
+        self._values = self._swept_values()
+
+    def point_of(self, member: int) -> Point:
+        """Return a member's setting."""
+        return self.points[member // self.settings.seeds]
+
+    def seed_of(self, member: int) -> int:
+        """Return a member's seed."""
+        return self.settings.seed + member % self.settings.seeds
+
+    def members(self) -> list[Member]:
+        """List the members as a new run records them."""
+        return [
+            Member(index=index, seed=self.seed_of(index), swept=self.point_of(index).swept)
+            for index in range(self.size)
+        ]
+
+    def groups(self) -> list[list[int]]:
+        """Gather the members that differ only in seed and in hyper fields."""
+        seeds = self.settings.seeds
+        groups: dict[str, list[int]] = {}
+        places = itertools.product(*(range(len(items)) for items in self._values.values()))
+        for number, (point, place) in enumerate(zip(self.points, places, strict=True)):
+            shape = [
+                (point.hyper[key].shape, point.hyper[key].dtype) if key in point.hyper else at
+                for key, at in zip(self.keys, place, strict=True)
+            ]
+            groups.setdefault(repr(shape), []).extend(range(number * seeds, (number + 1) * seeds))
+        return list(groups.values())
+
+    def saved_values(self) -> dict[str, Any]:
+        """Return every key's resolved value as it is saved; `sweep.<key>` holds swept ones."""
+        own = {k: v for k, v in self.points[0].config.flat().items() if k not in self.keys}
+        first = [key for key in own if self.kind(key) == "code"]
+        return {
+            "trainer": references.label(self.request.values["trainer"]),
+            **{key: self._saved(key, own[key]) for key in (*first, *own)},
+            **{key: self._saved(key, value) for key, value in self.settings.flat().items()},
+            **{f"sweep.{key}": items for key, items in self._values.items()},
+        }
+
+    def saved_config(self) -> dict[str, Any]:
+        """Return the resolved config, as config.yaml holds it."""
+        values = {k: v for k, v in self.saved_values().items() if not k.startswith("sweep.")}
+        return nest(values) | ({"sweep": self._values} if self.keys else {})
+
+    def user_code(self) -> list[Code]:
+        """List the user's code that the config names, with a hash of each piece."""
+        defaults = self.points[0].config.flat()
+        keys = ["trainer", *(key for key in defaults if self.kind(key) == "code")]
+        return [
+            Code(key=key, reference=references.label(value), sha256=digest)
+            for key in keys
+            for value in self.request.every(key) or [defaults[key]]
+            if value is not None and (digest := references.source_hash(value))
+        ]
+
+    def kind(self, key: str) -> str:
+        """Return the kind of a key, the runner's or the trainer's."""
+        field = Settings.field_of(key) or self.trainer.Config.field_of(key)
+        return kind_of(field) if field else "static"
+
+    def _check_keys(self) -> None:
+        config = self.trainer.Config
+        if shared := sorted(
+            set(config.model_fields) & {"trainer", "sweep", *Settings.model_fields}
+        ):
+            raise InputError(
+                f"{config.__name__} declares {shared[0]}, a key of the runner. Rename it."
+            )
+        known = [*config.declared(), *Settings.declared()]
+        for key, value in {**self.request.trainer_values(), **self.request.sweep}.items():
+            if key in self.keys and key in ("seed", "seeds"):
+                raise InputError("Seeds are not swept by name. Use --seeds N and --seed FIRST.")
+            if key in self.keys and key == "trainer":
+                raise InputError("A run has one trainer. Start a run for each.")
+            if key in self.keys and self.kind(key) == "setting":
+                raise InputError(
+                    f"Sweeping {key} has no effect: it does not change what a member learns. "
+                    f"Set it once, as {key}=VALUE."
+                )
+            is_known = key in known or config.field_of(key) or key in config.model_fields
+            if not is_known:
+                raise InputError(
+                    f"Unknown key {key!r}.{nearest(key, known)} "
+                    "`jaxrl presets NAME` lists every key."
+                )
+            if self.kind(key) == "code" and isinstance(value, bool | int | float):
+                raise InputError(f"Bad value {key}={value}: it should be a name or FILE.py:NAME.")
+
+    def _point(self, values: tuple[Any, ...]) -> Point:
+        swept = dict(zip(self.keys, values, strict=True))
+        config = self.trainer.Config.parse(self.request.trainer_values() | swept)
+        resolved = config.flat()
+        if whole := [key for key in self.keys if key not in resolved]:
+            raise InputError(f"Sweep the keys inside {whole[0]} one by one, as {whole[0]}.KEY=a,b.")
+        saved = {key: self._saved(key, resolved[key]) for key in self.keys}
+        return Point(saved, config, config.hypers())
+
+    def _swept_values(self) -> dict[str, list[Any]]:
+        values, stride = {}, len(self.points)
+        for key, items in self.request.sweep.items():
+            stride //= len(items)
+            values[key] = [self.points[at * stride].swept[key] for at in range(len(items))]
+            names = [repr(value) for value in values[key] if not references.is_placeholder(value)]
+            if len(set(names)) < len(names):
+                raise InputError(
+                    f"The sweep of {key} lists a value twice. For repeats use --seeds."
+                )
+        return values
+
+    def _saved(self, key: str, value: Any) -> Any:
+        if isinstance(value, bool | int | float | str | None):
+            return value
+        if self.kind(key) == "code":
+            return references.label(value)
+        if isinstance(value, list | tuple):
+            return [self._saved(key, item) for item in value]
+        if isinstance(value, Mapping):
+            return {str(name): self._saved(key, item) for name, item in value.items()}
+        raise InputError(
+            f"{key} is a {type(value).__name__}, which a config cannot hold. Use numbers, text "
+            "and lists."
+        )

@@ -1,0 +1,153 @@
+"""A trainer's functions for one member, traced once and checked against the contract.
+
+Everything compiled later is built from these traces. So a user's code runs in Python once for
+each group, and its faults are found before anything is compiled or written.
+"""
+
+import hashlib
+import re
+from collections.abc import Callable, Mapping
+from contextlib import AbstractContextManager
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax.extend.core import jaxpr_as_fun
+from jax.interpreters.partial_eval import dce_jaxpr
+
+from jaxrl_suite import trees
+from jaxrl_suite.diagnostics.rows import columns_of
+from jaxrl_suite.errors import InputError, as_input_error, nearest
+from jaxrl_suite.trainer import Count, Latest, Rate, Total, Trainer, TrainerConfig, Window
+
+
+def matmul_precision(precision: str) -> AbstractContextManager[Any]:
+    """Apply a config's `precision` to what is traced inside. Convolutions choose their own."""
+    return jax.default_matmul_precision("default" if precision == "low" else "highest")
+
+
+def shapes_of(tree: Any) -> Any:
+    """Describe a tree's arrays, with strong dtypes."""
+    return jax.tree.map(lambda x: jax.ShapeDtypeStruct(jnp.shape(x), jax.typeof(x).dtype), tree)
+
+
+class Traced:
+    """A function of `hyper` and other trees, as a jaxpr that can be called in its place.
+
+    Attributes:
+        outputs: The shapes of its result.
+        reads: The keys of `hyper` that the result depends on.
+    """
+
+    def __init__(self, function: Callable[..., Any], hyper: Mapping[str, Any], *args: Any) -> None:
+        def strong(*args: Any) -> Any:
+            return jax.tree.map(lambda x: jnp.asarray(x, jax.typeof(x).dtype), function(*args))
+
+        self._closed, outputs = jax.make_jaxpr(strong, return_shape=True)(hyper, *args)
+        self.outputs = shapes_of(outputs)
+        self._live, used = dce_jaxpr(self._closed.jaxpr, True)
+        self.reads = {key for key, is_used in zip(sorted(hyper), used, strict=False) if is_used}
+
+    def __call__(self, *args: Any) -> Any:
+        results = jaxpr_as_fun(self._closed)(*jax.tree.leaves(args))
+        return jax.tree.unflatten(jax.tree.structure(self.outputs), results)
+
+    def fingerprint(self) -> str:
+        """Hash what the function computes."""
+        text = re.sub(r" at 0x[0-9a-f]+", "", str(self._live))
+        return hashlib.sha256(text.encode()).hexdigest() + trees.sha256(
+            trees.to_arrays(self._closed.consts)
+        )
+
+
+class TracedTrainer:
+    """The trainer of one group.
+
+    Attributes:
+        init: `(hyper, data, seed) -> state`.
+        step: `(hyper, data, state, i) -> state, metrics`.
+        state: The shapes of one member's state.
+        weights: The shapes of its `last` and `best` weights.
+        metrics: The shapes and kinds of its metrics, in the trainer's order.
+        iterations: Steps that reach `total_steps`.
+    """
+
+    def __init__(
+        self, cls: type[Trainer], config: TrainerConfig, hyper: Mapping[str, np.ndarray]
+    ) -> None:
+        self.config, self.name = config, cls.__name__
+        with as_input_error(f"Setting up {self.name}"), matmul_precision(config.precision):
+            self.trainer = cls(config)
+            self.data = jax.tree.map(jnp.asarray, self.trainer.data)
+            self._given = shapes_of((dict(hyper), self.data))
+            self._trace()
+        self.iterations = -(-config.total_steps // self.trainer.units_per_step)
+        if self.iterations >= 2**31:
+            raise InputError(
+                f"total_steps={config.total_steps} takes {self.iterations:,} iterations, and the "
+                "limit is 2**31. Do more in each iteration."
+            )
+
+    def _trace(self) -> None:
+        trainer, order = self.trainer, []
+
+        def step(*args: Any) -> Any:
+            state, metrics = trainer.step(*args)
+            order.extend(metrics)  # JAX sorts a dictionary's keys.
+            return state, dict(metrics)
+
+        self.init = Traced(
+            lambda hyper, data, seed: trainer.init(hyper, data, jax.random.key(seed)),
+            *self._given,
+            jax.ShapeDtypeStruct((), jnp.uint32),
+        )
+        self.state = self.init.outputs
+        self.step = Traced(step, *self._given, self.state, jax.ShapeDtypeStruct((), jnp.int32))
+        after, metrics = self.step.outputs
+        self.metrics = {name: metrics[name] for name in order}
+        self.weights = jax.eval_shape(trainer.weights, self.state)
+        self._check(after)
+
+    def _check(self, after: Any) -> None:
+        if change := trees.first_difference(self.state, after):
+            raise InputError(
+                f"In {self.name}'s state, {change} between init and step. Keep it fixed."
+            )
+        if jax.tree.structure(self.state) != jax.tree.structure(after):
+            raise InputError(f"{self.name}'s init and step should return the same type of state.")
+        if not isinstance(self.weights, Mapping) or set(self.weights) - {"best"} != {"last"}:
+            raise InputError(
+                f"{self.name}.weights should return {{'last': ...}}, with 'best' if kept."
+            )
+        for name, metric in self.metrics.items():
+            if isinstance(metric, Window):
+                is_sound = metric.values.ndim == 1 and metric.count.ndim == 0
+            elif isinstance(metric, Latest | Count | Total | Rate):
+                is_sound = getattr(metric.value, "ndim", None) == 0
+            else:
+                is_sound = getattr(metric, "size", 0) > 0
+            if not is_sound:
+                raise InputError(
+                    f"{self.name}'s metric {name!r} should be an array, a Window of a vector, or "
+                    "a Latest, Count, Total or Rate of a scalar."
+                )
+        columns, score = columns_of(self.metrics), self.trainer.score.column
+        if score not in columns:
+            raise InputError(
+                f"{self.name}'s score {score!r} is not a column.{nearest(score, columns)}"
+            )
+
+    @property
+    def parameter_count(self) -> int:
+        """How many numbers one member trains."""
+        return sum(x.size for x in jax.tree.leaves(self.trainer.parameters(self.weights["last"])))
+
+    def data_sha256(self) -> str:
+        """Hash the arrays that all members share."""
+        return trees.sha256(trees.to_arrays(self.data))
+
+    def fingerprint(self) -> tuple[Any, ...]:
+        """Return a value that two groups share only if they train alike."""
+        programs = (self.init.fingerprint(), self.step.fingerprint())
+        return *programs, self.iterations, self.config.init_from, self.data_sha256()

@@ -1,0 +1,91 @@
+"""Orbax checkpoints. This is the only module that imports Orbax.
+
+A checkpoint has two items, `weights` and `state`. Each is a nested dictionary of NumPy arrays
+whose first axis is the part's members. It is tied to no device, and reading it runs no code.
+"""
+
+import contextlib
+import logging
+import shutil
+from collections.abc import Callable, Iterator, Mapping
+from pathlib import Path
+
+import numpy as np
+from orbax.checkpoint import v1 as orbax
+
+from jaxrl_suite import trees
+from jaxrl_suite.errors import InputError
+from jaxrl_suite.fields import nest
+
+Arrays = dict[str, np.ndarray]
+_DISCARDED = ".discarded"
+
+
+class Checkpoints:
+    """The checkpoints of one part, each in a folder named by its step count."""
+
+    def __init__(self, path: Path) -> None:
+        self.path = path
+
+    def steps(self) -> list[int]:
+        """List the complete checkpoints, oldest first."""
+        entries = self.path.iterdir() if self.path.is_dir() else ()
+        return sorted(int(entry.name) for entry in entries if entry.name.isdecimal())
+
+    def save(self, step: int, items: Mapping[str, Arrays], keep: int) -> None:
+        """Write a checkpoint, then drop all but the newest `keep` (0 keeps all).
+
+        Orbax writes under another name and renames, so a checkpoint is whole or absent.
+        """
+        self.path.mkdir(parents=True, exist_ok=True)
+        for entry in self.path.iterdir():  # What a killed process left half done.
+            if entry.name.endswith((_DISCARDED, "orbax-checkpoint-tmp")):
+                shutil.rmtree(entry)
+        trees_by_item = {
+            item: nest({name: array for name, array in arrays.items() if array.size}, "/")
+            for item, arrays in items.items()
+        }
+        with _hushed():
+            orbax.save_checkpointables(self.path / str(step), trees_by_item)
+        for old in self.steps()[:-keep] if keep else ():
+            shutil.rmtree((self.path / str(old)).rename(self.path / f"{old}{_DISCARDED}"))
+
+    def newest(
+        self, items: tuple[str, ...], warn: Callable[[str], None]
+    ) -> tuple[int, dict[str, Arrays]] | None:
+        """Read the newest checkpoint that can be read, or return None if there is none at all."""
+        steps, failures = self.steps(), []
+        for step in reversed(steps):
+            try:
+                with _hushed():
+                    loaded = orbax.load_checkpointables(self.path / str(step), dict.fromkeys(items))
+            except Exception as error:  # Orbax and TensorStore raise many types.
+                failures.append(error)
+                continue
+            if failures:
+                warn(f"{self.path / str(steps[-1])} is damaged. Using the checkpoint at {step}.")
+            return step, {item: trees.to_arrays(loaded[item]) for item in items}
+        if failures:
+            raise InputError(
+                f"No checkpoint in {self.path} can be read ({type(failures[0]).__name__}). Put "
+                "back a copy, or move that folder away to train its members again."
+            ) from failures[0]
+        return None
+
+    def set_aside_after(self, step: int) -> None:
+        """Rename the unreadable checkpoints past `step`, so that training can pass them again."""
+        for later in (later for later in self.steps() if later > step):
+            taken = len(list(self.path.glob(f"{later}.damaged*")))
+            (self.path / str(later)).rename(self.path / f"{later}.damaged{taken or ''}")
+
+
+@contextlib.contextmanager
+def _hushed() -> Iterator[None]:
+    """Keep Orbax's running commentary off the user's screen. Failures still raise."""
+    logger = logging.getLogger("absl")
+    level = logger.level
+    logger.setLevel(logging.CRITICAL)
+    try:
+        yield
+    finally:
+        logger.setLevel(level)

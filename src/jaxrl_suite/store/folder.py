@@ -1,0 +1,136 @@
+"""A run's folder: where things are, who may write there, and its record."""
+
+import contextlib
+import json
+from collections.abc import Iterator
+from pathlib import Path
+
+import filelock
+import pydantic
+import yaml
+
+from jaxrl_suite.errors import InputError, RunError
+from jaxrl_suite.store.checkpoints import Checkpoints
+from jaxrl_suite.store.files import draft_of, replacing
+from jaxrl_suite.store.record import FORMAT_VERSION, Record
+from jaxrl_suite.store.table import Table
+
+
+class RunFolder:
+    """The files of one run. A folder is a run once it holds run.json, which is written first."""
+
+    def __init__(self, path: Path) -> None:
+        self.path = path.expanduser().absolute()
+        self.log_file = self.path / "log.txt"
+        self.table = Table(self.path / "progress.csv")
+        self._record_file = self.path / "run.json"
+        self._lock_file = self.path / ".lock"
+        self._lock_inode: int | None = None
+
+    def checkpoints(self, part: int) -> Checkpoints:
+        """Return one part's checkpoints."""
+        return Checkpoints(self.path / "checkpoints" / str(part))
+
+    def holds_run(self) -> bool:
+        """Whether there is a run here."""
+        return self._record_file.is_file()
+
+    def check_free(self) -> None:
+        """Refuse a place for a new run if anything else is there."""
+        if not self.path.exists():
+            return
+        leftovers = {self._lock_file, draft_of(self._record_file)}
+        if not self.path.is_dir() or set(self.path.iterdir()) - leftovers:
+            raise InputError(
+                f"{self.path} exists and is not a run. Give --out a new or an empty folder."
+            )
+
+    def read_record(self) -> Record:
+        """Read run.json."""
+        if not self.holds_run():
+            inside = sorted(self.path.glob("*/run.json")) if self.path.is_dir() else []
+            hint = f"Did you mean {inside[-1].parent}?" if inside else "Give the run's folder."
+            raise InputError(f"{self.path} is not a run: it has no run.json. {hint}")
+        try:
+            raw = json.loads(self._record_file.read_bytes())
+            if (version := raw["format_version"]) > FORMAT_VERSION:
+                raise InputError(
+                    f"{self.path} has format version {version}, and this release reads up to "
+                    f"{FORMAT_VERSION}. Upgrade jaxrl-suite."
+                )
+            return Record.model_validate(raw)
+        except InputError:
+            raise
+        except (OSError, ValueError, KeyError, TypeError) as error:
+            is_invalid = isinstance(error, pydantic.ValidationError | KeyError | TypeError)
+            reason = "it is not a run's record" if is_invalid else error
+            raise InputError(
+                f"{self._record_file} cannot be read: {reason}. Put back a copy of it."
+            ) from error
+
+    def write_record(self, record: Record) -> None:
+        """Replace run.json."""
+        with replacing(self._record_file) as file:
+            json.dump(record.model_dump(), file, indent=1)
+
+    def write_config(self, record: Record) -> None:
+        """Replace config.yaml."""
+        with replacing(self.path / "config.yaml") as file:
+            yaml.dump(record.config, file, _ConfigDumper, sort_keys=False, allow_unicode=True)
+
+    @contextlib.contextmanager
+    def locked(self) -> Iterator[None]:
+        """Create the folder and be its only writer.
+
+        The operating system holds the lock, and lets go of it however the process ends.
+        """
+        lock = filelock.FileLock(self._lock_file, timeout=0)
+        try:
+            self.path.mkdir(parents=True, exist_ok=True)
+            lock.acquire()
+        except filelock.Timeout:
+            holder = "another process"
+            with contextlib.suppress(InputError):
+                record = self.read_record()
+                holder = f"process {record.pid} on {record.host}"
+            raise InputError(
+                f"{self.path} is locked: {holder} is training there. Wait for it, stop it, or "
+                "give another --out."
+            ) from None
+        except OSError as error:
+            raise InputError(
+                f"Cannot write to {self.path}: {error.strerror}. Give another --out."
+            ) from error
+        try:
+            self._lock_inode = self._lock_file.stat().st_ino
+            yield
+        finally:
+            lock.release()
+
+    def check_lock(self) -> None:
+        """Stop if the lock was taken away, since another process may then be writing here."""
+        with contextlib.suppress(FileNotFoundError):
+            if self._lock_file.stat().st_ino == self._lock_inode:
+                return
+        raise RunError(
+            f"The lock on {self.path} was lost: the folder was moved, or its .lock deleted. "
+            "Restore the run to go on from its last checkpoint."
+        )
+
+
+class _ConfigDumper(yaml.SafeDumper):
+    """Writes lists on one line, and quotes text that could be read as a number or as none."""
+
+    def ignore_aliases(self, data: object) -> bool:
+        return True
+
+    def represent_list(self, data: object) -> yaml.SequenceNode:
+        return self.represent_sequence("tag:yaml.org,2002:seq", data, flow_style=True)  # type: ignore[arg-type]
+
+    def represent_str(self, data: str) -> yaml.ScalarNode:
+        is_word = data[:1].isalpha() and data.casefold() not in ("none", "nan", "inf", "infinity")
+        return self.represent_scalar("tag:yaml.org,2002:str", data, None if is_word else "'")
+
+
+_ConfigDumper.add_representer(list, _ConfigDumper.represent_list)
+_ConfigDumper.add_representer(str, _ConfigDumper.represent_str)

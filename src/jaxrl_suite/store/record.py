@@ -1,0 +1,79 @@
+"""The contents of run.json."""
+
+from typing import Any, Literal
+
+import pydantic
+
+FORMAT_VERSION = 1
+
+
+class Member(pydantic.BaseModel):
+    """One seed at one setting, as of its newest checkpoint.
+
+    Attributes:
+        index: Its number in the sweep and in progress.csv.
+        seed: The source of all its randomness.
+        swept: Its value of each swept key.
+        status: `running` until a command ends in order, so also after a kill.
+        steps: How far it has trained, in the trainer's unit.
+        score: The trainer's headline number; None if it diverged or has none yet.
+        params_sha256: A hash of its last weights and normalisers.
+        parameter_count: How many numbers it trains.
+    """
+
+    index: int
+    seed: int
+    swept: dict[str, Any]
+    status: Literal["running", "stopped", "finished", "diverged"] = "running"
+    steps: int = 0
+    score: float | None = None
+    params_sha256: str | None = None
+    parameter_count: int = 0
+
+
+class Part(pydantic.BaseModel):
+    """Members of one group that train and are saved together, in `checkpoints/<position>/`.
+
+    Attributes:
+        members: Their indices, in the order of the checkpoints' first axis.
+        iteration: Steps of the trainer done at the newest checkpoint; None before the first.
+    """
+
+    members: list[int]
+    iteration: int | None = None
+
+
+class Launch(pydantic.BaseModel):
+    """Where and how the run was last started."""
+
+    command: list[str]
+    host: str
+    pid: int
+    started: str
+    devices: list[str]
+    versions: dict[str, str]
+    code_hash: str
+
+
+class Code(pydantic.BaseModel):
+    """A user's code that the config names, or an object that stood in it."""
+
+    key: str
+    reference: str
+    sha256: str
+
+
+class Record(Launch):
+    """Everything about a run but its log and its checkpoints. config.yaml repeats `config`."""
+
+    format_version: int = FORMAT_VERSION
+    config: dict[str, Any]
+    user_code: list[Code]
+    data_sha256: list[str]
+    unit: str
+    score_name: str
+    higher_is_better: bool
+    compile_seconds: float = 0.0
+    train_seconds: float = 0.0
+    parts: list[Part]
+    members: list[Member]

@@ -1,0 +1,63 @@
+"""Whether a request continues a saved run, or is another experiment."""
+
+from collections.abc import Iterator
+from typing import Any
+
+from jaxrl_suite import references
+from jaxrl_suite.errors import InputError
+from jaxrl_suite.fields import flatten
+from jaxrl_suite.run.settings import Settings
+from jaxrl_suite.run.sweep import Sweep
+from jaxrl_suite.store.record import Code, Record
+
+_REMEDY = "Give another --out for a new run; init_from=RUN starts it from this one's weights."
+
+
+def check_restorable(record: Record, sweep: Sweep) -> list[str]:
+    """Refuse any change that would alter what the run learns. Return what to tell the user."""
+    old, new, notes = flatten(record.config), sweep.saved_values(), []
+    for key, field in {**Settings.declared(), **sweep.trainer.Config.declared()}.items():
+        if key in new and f"sweep.{key}" not in old and not field.is_required():
+            default = field.get_default(call_default_factory=True)  # For keys newer than the run.
+            old.setdefault(key, list(default) if isinstance(default, tuple) else default)
+
+    before, after = old.get("total_steps"), new.get("total_steps")
+    if before and after and after > before:
+        old["total_steps"] = after
+        notes.append(
+            f"total_steps rises from {before:,} to {after:,}. Annealed values now follow the "
+            "longer run's schedule, so they jump back up; without annealing nothing else changes."
+        )
+    changes = [
+        f"{key} was {_show(old, key)} and is now {_show(new, key)}"
+        for key in {**old, **new}
+        if sweep.kind(key) != "setting" and _essence(old.get(key)) != _essence(new.get(key))
+    ]
+    if not changes and list(record.config.get("sweep", {})) != sweep.keys:
+        changes.append(f"the sweeps were in the order {', '.join(record.config['sweep'])}")
+    if changes:
+        raise InputError(f"Cannot restore with a changed config: {'; '.join(changes)}. {_REMEDY}")
+
+    for code in changed_code(record, sweep):
+        change = f"The source of {code.key}={code.reference} has changed since the run was saved."
+        if not sweep.settings.allow_code_change:
+            raise InputError(f"{change} Set allow_code_change=true to go on anyway. {_REMEDY}")
+        notes.append(change)
+    return notes
+
+
+def changed_code(record: Record, sweep: Sweep) -> Iterator[Code]:
+    """Yield the user's code whose source is not what the run recorded."""
+    known = {(code.key, code.sha256) for code in record.user_code}
+    return (code for code in sweep.user_code() if (code.key, code.sha256) not in known)
+
+
+def _essence(value: Any) -> Any:
+    """A user's code is compared by its hash, not its path, so that it can move with the run."""
+    if isinstance(value, list):
+        return [_essence(item) for item in value]
+    return "<code>" if references.is_reference(value) or references.is_placeholder(value) else value
+
+
+def _show(values: dict[str, Any], key: str) -> str:
+    return str(values[key]) if key in values else "not set"

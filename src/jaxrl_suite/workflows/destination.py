@@ -1,0 +1,118 @@
+"""Which config a command means, and which folder it trains in."""
+
+import dataclasses
+import datetime
+import glob
+import numbers
+import os
+import secrets
+from collections.abc import Collection, Mapping
+from pathlib import Path
+from typing import Any
+
+from jaxrl_suite import references
+from jaxrl_suite.errors import InputError
+from jaxrl_suite.fields import flatten
+from jaxrl_suite.run.presets import find_config, presets
+from jaxrl_suite.run.request import Request
+from jaxrl_suite.run.settings import FORGOTTEN
+from jaxrl_suite.run.values import read_yaml
+from jaxrl_suite.store.folder import RunFolder
+from jaxrl_suite.workflows.weights import split_source
+
+RUNS = Path("runs")
+RESTORE_MODES = ("auto", "always", "never")
+_STAMP = "-" + "[0-9]" * 8 + "-" + "[0-9]" * 6 + "-" + "[0-9a-f]" * 4
+
+
+@dataclasses.dataclass(frozen=True)
+class Job:
+    """A training command, resolved.
+
+    Attributes:
+        request: The config, with the user's changes.
+        trusted: The keys that may name code; None for all.
+        folder: Where to train.
+        restore: auto, always or never.
+        stop_after: The step at which to save and stop.
+    """
+
+    request: Request
+    trusted: Collection[str] | None
+    folder: RunFolder
+    restore: str
+    stop_after: int | None
+
+
+def resolve_job(
+    source: Any,
+    overrides: Mapping[str, Any],
+    *,
+    out: str | os.PathLike[str] | None,
+    restore: str,
+    stop_after: int | float | None,
+    trust_code: bool,
+) -> Job:
+    """Read a preset, file, run folder, mapping or trainer class, and apply the user's changes."""
+    if restore not in RESTORE_MODES:
+        raise InputError(f"restore should be auto, always or never, not {restore!r}.")
+    if stop_after is not None:
+        if (
+            type(stop_after) is bool
+            or not isinstance(stop_after, numbers.Real)
+            or not stop_after >= 0
+            or stop_after % 1
+        ):
+            raise InputError(f"--stop-after should be a whole number of steps, not {stop_after!r}.")
+        stop_after = int(stop_after)
+    given = Request.of(overrides)
+    if both := sorted(set(given.sweep) & set(flatten(overrides))):
+        raise InputError(f"{both[0]} is both set and swept. Keep one of the two.")
+
+    trusted: set[str] | None = None
+    if isinstance(source, Mapping):
+        base, name = Request.of(source), "run"
+    elif not isinstance(source, str | os.PathLike):
+        base, name = Request.of({"trainer": source}), references.label(source).strip("<>").lower()
+    elif (text := os.fspath(source)) not in presets() and Path(text).expanduser().is_dir():
+        saved = RunFolder(Path(text))
+        config = saved.read_record().config
+        base = Request.of({key: value for key, value in config.items() if key not in FORGOTTEN})
+        name, out = saved.path.name, out or saved.path
+        trusted = None if trust_code else {*given.values, *given.sweep}
+    else:
+        file = find_config(text)
+        base = Request.of(read_yaml(file), file.parent)
+        name = text.replace("/", "-") if text in presets() else file.stem
+
+    request = _anchor_start(base.changed_by(given))
+    path = Path(out) if out is not None else _under_runs(request.settings().name or name, restore)
+    return Job(request, trusted, RunFolder(path), restore, stop_after)
+
+
+def _anchor_start(request: Request) -> Request:
+    """Make `init_from` absolute, so that the saved config means the same from anywhere."""
+
+    def anchor(key: str, value: Any) -> Any:
+        if key != "init_from" or value is None:
+            return value
+        path, member = split_source(str(getattr(value, "path", value)))
+        return f"{path}{member}"
+
+    return Request(
+        {key: anchor(key, value) for key, value in request.values.items()},
+        {key: [anchor(key, item) for item in items] for key, items in request.sweep.items()},
+    )
+
+
+def _under_runs(name: str, restore: str) -> Path:
+    """Name a new folder or, if a restore is demanded, find the newest run of that name."""
+    if restore != "always":
+        return RUNS / f"{name}-{datetime.datetime.now():%Y%m%d-%H%M%S}-{secrets.token_hex(2)}"
+    found = sorted(RUNS.glob(f"{glob.escape(name)}{_STAMP}/run.json"))
+    if not found:
+        raise InputError(
+            f"--restore always found no run named {name} under {RUNS.absolute()}. Give its folder "
+            "with --out."
+        )
+    return found[-1].parent

@@ -1,0 +1,184 @@
+"""A saved run, from Python."""
+
+import functools
+import os
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+import jax
+import numpy as np
+
+from jaxrl_suite import trees
+from jaxrl_suite.diagnostics.console import Console
+from jaxrl_suite.errors import InputError
+from jaxrl_suite.fields import nest
+from jaxrl_suite.run.request import Request
+from jaxrl_suite.run.sweep import Sweep
+from jaxrl_suite.run.traced import TracedTrainer, matmul_precision
+from jaxrl_suite.store.folder import RunFolder
+from jaxrl_suite.store.record import Member
+from jaxrl_suite.workflows.compare import changed_code
+from jaxrl_suite.workflows.evaluation import evaluate_members
+from jaxrl_suite.workflows.trust import build_sweep
+from jaxrl_suite.workflows.weights import SavedWeights
+
+
+class Run:
+    """A sweep's folder, as `train` and `load_run` return it.
+
+    Only `policy` and `evaluate` need the run's environment and network. The rest reads files.
+
+    Attributes:
+        path: The folder.
+        config: The resolved config, as in config.yaml.
+        members: Each member's `index`, `seed`, `swept`, `status`, `steps`, `score`,
+            `params_sha256` and `parameter_count`.
+    """
+
+    def __init__(self, path: Path, overrides: Request, trust_code: bool) -> None:
+        self._folder = RunFolder(path)
+        self._record = self._folder.read_record()
+        self._overrides, self._trust_code = overrides, trust_code
+        self._weights = SavedWeights(self._folder, self._record)
+        self._saved = Request.of(self._record.config)
+        if {"seed", "seeds"} & set(overrides.values):
+            raise InputError(
+                "A run's seeds cannot change. --seed chooses an evaluation's episodes."
+            )
+        for key, items in overrides.sweep.items():
+            if len(items) != len(self._saved.sweep.get(key, ())):
+                raise InputError(f"The sweep of {key} should list as many values as the run swept.")
+        self._settings: dict[int, Sweep] = {}
+        self._trainers: dict[int, TracedTrainer] = {}
+        self.path: Path = self._folder.path
+        self.config: dict[str, Any] = self._record.config
+        self.members: list[Member] = self._record.members
+
+    def __repr__(self) -> str:
+        return f"<Run {self.path} with {len(self.members)} members>"
+
+    def summary(self) -> dict[str, Any]:
+        """Return what `jaxrl train --json` prints. Times add up over all the run's commands."""
+        record, steps = self._record, [member.steps for member in self.members]
+        return {
+            "run_dir": str(self.path),
+            "steps": max(steps),
+            "unit": record.unit,
+            "score_name": record.score_name,
+            "higher_is_better": record.higher_is_better,
+            "user_code": [code.reference for code in record.user_code],
+            "compile_seconds": record.compile_seconds,
+            "train_seconds": record.train_seconds,
+            "steps_per_second": sum(steps) / record.train_seconds if record.train_seconds else 0.0,
+            "members": [member.model_dump() for member in self.members],
+        }
+
+    def progress(self, member: int | None = None) -> dict[str, np.ndarray]:
+        """Return the columns of progress.csv, for one member or for all."""
+        return self._folder.table.read(member if member is None else self._weights.check(member))
+
+    def weights(self, member: int = 0, weights: str = "best") -> Any:
+        """Return a member's `best` (where kept) or `last` weights, as nested NumPy arrays."""
+        arrays = self._weights.of(member, weights)
+        return arrays[""] if "" in arrays else nest(arrays, "/")
+
+    def policy(self, member: int = 0, weights: str = "best") -> Callable[..., jax.Array]:
+        """Return `policy(obs, key=None) -> action`, with its normalisers frozen inside.
+
+        It takes one raw observation or a batch, and works under `jit` and `vmap`. Without a key
+        it gives the likeliest action; with one it samples.
+        """
+        arrays = self._weights.of(member, weights)
+        traced = self._trainer_of(member)
+        tree = trees.from_arrays(traced.weights["last"], arrays, str(self.path))
+        hyper = self._setting_of(member).points[0].hyper
+        act = traced.trainer.policy(*jax.tree.map(jax.numpy.asarray, (hyper, tree)))
+
+        @functools.wraps(act)
+        def policy(*args: Any, **kwargs: Any) -> jax.Array:
+            with matmul_precision(traced.config.precision):
+                return act(*args, **kwargs)
+
+        return policy
+
+    def evaluate(
+        self,
+        episodes: int = 100,
+        *,
+        member: int | None = None,
+        seed: int = 0,
+        weights: str = "best",
+    ) -> list[dict[str, Any]]:
+        """Play new episodes with one member or with all.
+
+        Every member meets the same episodes, drawn from seeds `seed` to `seed + episodes - 1`.
+
+        Returns:
+            For each member its `index`, `seed`, `swept` and `status`, and the mean of each of the
+            trainer's metrics. `score_std` is the deviation of `score` over the episodes. A member
+            that diverged, or has no checkpoint yet, has a `score` of None.
+        """
+        if episodes < 1 or seed < 0 or seed + episodes > 2**32:
+            raise InputError(
+                "--episodes should be at least 1, and --seed from 0 to 2**32 − episodes."
+            )
+        chosen = self.members if member is None else [self.members[self._weights.check(member)]]
+        results = {
+            m.index: m.model_dump(include={"index", "seed", "swept", "status"}) | {"score": None}
+            for m in chosen
+        }
+        self._setting_of(chosen[0].index)  # Bad overrides are refused even if no member can play.
+        for indices in self._weights.readable(results):
+            if indices := [i for i in indices if self.members[i].status != "diverged"]:
+                found = evaluate_members(
+                    self._trainer_of(indices[0]),
+                    [self._setting_of(index).points[0].hyper for index in indices],
+                    [self._weights.of(index, weights) for index in indices],
+                    np.arange(seed, seed + episodes, dtype=np.uint32),
+                    self._overrides.settings(),
+                    str(self.path),
+                )
+                for index, metrics in zip(indices, found, strict=True):
+                    results[index] |= metrics
+        return list(results.values())
+
+    def _setting_of(self, member: int) -> Sweep:
+        """Return a member's own config, with the overrides, as a sweep of one."""
+        number = member // self._saved.settings().seeds
+        if number not in self._settings:
+            given = self._overrides
+            request = self._saved.changed_by(given)
+            # Points are counted as in the saved sweep, even where an override fixes a swept key.
+            places = np.unravel_index(number, [len(items) for items in self._saved.sweep.values()])
+            own = {
+                key: request.sweep[key][place]
+                for key, place in zip(self._saved.sweep, places, strict=True)
+                if key in request.sweep
+            }
+            trusted = None if self._trust_code else {*given.values, *given.sweep}
+            self._settings[number] = build_sweep(Request(request.values | own, {}), trusted)
+        return self._settings[number]
+
+    def _trainer_of(self, member: int) -> TracedTrainer:
+        part = self._weights.part_of(member)
+        if part not in self._trainers:
+            sweep = self._setting_of(member)
+            for code in changed_code(self._record, sweep):
+                if not self._overrides.every(code.key):
+                    Console().warn(f"{code.reference} has changed since the run was saved.")
+            point = sweep.points[0]
+            self._trainers[part] = TracedTrainer(sweep.trainer, point.config, point.hyper)
+        return self._trainers[part]
+
+
+def load_run(path: str | os.PathLike[str], *, trust_code: bool = False, **overrides: Any) -> Run:
+    """Open a run, finished or not.
+
+    Args:
+        path: Its folder.
+        trust_code: Allow importing the `module:name` and `file.py:name` that its config names.
+        **overrides: Config values for `policy` and `evaluate`, such as `env_params={"g": 12}`.
+            An object that was passed to `train`, such as `env=obj`, is passed again here.
+    """
+    return Run(Path(path), Request.of(overrides), trust_code)

@@ -1,0 +1,200 @@
+"""Training a sweep: check everything, take the folder, run, and return the result."""
+
+import functools
+import os
+import shlex
+import signal
+import traceback
+from collections.abc import Iterable, Mapping, Sequence
+from typing import Any
+
+from jaxrl_suite.diagnostics.console import Console
+from jaxrl_suite.errors import InputError, RunError
+from jaxrl_suite.run import machine, provenance
+from jaxrl_suite.run.devices import choose_devices, name_of
+from jaxrl_suite.run.plan import Plan
+from jaxrl_suite.run.request import Request
+from jaxrl_suite.run.runner import Runner
+from jaxrl_suite.run.sweep import Sweep
+from jaxrl_suite.store.record import Record
+from jaxrl_suite.workflows.compare import check_restorable
+from jaxrl_suite.workflows.destination import Job, resolve_job
+from jaxrl_suite.workflows.runs import Run
+from jaxrl_suite.workflows.trust import build_sweep
+from jaxrl_suite.workflows.weights import read_start_weights
+
+
+def train(
+    config: Any,
+    /,
+    *,
+    seeds: int | None = None,
+    seed: int | None = None,
+    sweep: Mapping[str, Iterable[Any]] | None = None,
+    out: str | os.PathLike[str] | None = None,
+    restore: str = "auto",
+    stop_after: int | None = None,
+    trust_code: bool = False,
+    **overrides: Any,
+) -> Run:
+    """Train seeds × swept values, or go on with a saved run.
+
+    Call `jaxrl_suite.setup()` first to use every CPU core. SIGINT and SIGTERM save the run, and
+    are then delivered again, so Ctrl-C still raises `KeyboardInterrupt`.
+
+    Args:
+        config: A preset's name, a YAML file, a run's folder, a mapping, or a `Trainer` subclass.
+        seeds: How many seeds to run at each setting.
+        seed: The first of them.
+        sweep: Values to try, by dotted key. Every combination is trained.
+        out: The run's folder. By default, a new one under `runs/`.
+        restore: What to do about a run in that folder: `auto` goes on with it, `always` demands
+            one, and `never` refuses one.
+        stop_after: Save and stop at this step, counted from the run's start.
+        trust_code: Allow importing the code that a run folder given as `config` names.
+        **overrides: Config values. `env` takes a gymnax environment, and `network` a Flax
+            module. Nested keys are dictionaries: `env_params={"g": 12}`.
+
+    Raises:
+        InputError: For bad input, before anything is compiled or written.
+        RunError: If training fails. Members that diverge are no failure; see their `status`.
+    """
+    given = {"seeds": seeds, "seed": seed, "sweep": sweep}
+    overrides |= {key: value for key, value in given.items() if value is not None}
+    job = resolve_job(
+        config, overrides, out=out, restore=restore, stop_after=stop_after, trust_code=trust_code
+    )
+    run, stopped_by = run_job(job)
+    if stopped_by is not None:
+        signal.raise_signal(stopped_by)
+    return run
+
+
+def run_job(job: Job) -> tuple[Run, signal.Signals | None]:
+    """Do a job. Return its run, and the signal that stopped it early, if one did."""
+    folder = job.folder
+    sweep = build_sweep(job.request, job.trusted)
+    saved, _ = _find_saved(job, sweep)
+    devices = choose_devices(sweep.settings)
+    plan = Plan(sweep)
+    record = plan.new_record(provenance.this_launch(devices))
+    parts = saved.parts if saved else record.parts
+    plan.load_start_weights(
+        [part for number, part in enumerate(parts) if not folder.checkpoints(number).steps()],
+        read_start_weights,
+    )
+
+    with folder.locked():
+        saved, notes = _find_saved(job, sweep)  # Another process may have been here since.
+        if saved is not None:
+            notes += _carry_over(saved, record)
+        console = Console(folder.log_file, quiet=sweep.settings.quiet)
+        runner = Runner(plan, folder, record, devices, console, job.stop_after)
+        if saved is not None and runner.is_done:
+            Console(quiet=sweep.settings.quiet).info("The run has come this far already.")
+        else:
+            try:
+                folder.write_record(record)
+                folder.write_config(record)
+                _announce(console, plan, record, devices, saved is not None, folder.path)
+                for note in notes:
+                    console.warn(note)
+                runner.run()
+            except Exception as error:
+                console.record(traceback.format_exc(), "ERROR")
+                if isinstance(error, InputError | RunError):
+                    raise
+                reason = str(error).strip().partition("\n")[0]
+                raise RunError(
+                    f"Training failed: {type(error).__name__}: {reason}\nThe traceback is in "
+                    f"{folder.log_file}. The checkpoints are intact."
+                ) from error
+    # The returned run may use the objects and the code that training has just used.
+    own = Request(
+        {key: value for key, value in job.request.values.items() if key not in ("seed", "seeds")},
+        job.request.sweep,
+    )
+    return Run(folder.path, own, trust_code=True), runner.stopper.signal
+
+
+def _find_saved(job: Job, sweep: Sweep) -> tuple[Record | None, list[str]]:
+    """Return the run to restore, if any, and what to say about how it will differ."""
+    folder = job.folder
+    if not folder.holds_run():
+        if job.restore == "always":
+            raise InputError(
+                f"--restore always, but {folder.path} holds no run. Check --out, or use "
+                "--restore auto."
+            )
+        folder.check_free()
+        return None, []
+    if job.restore == "never":
+        raise InputError(
+            f"{folder.path} holds a run, and --restore is never. Give another --out, or use "
+            "--restore auto to go on with it."
+        )
+    saved = folder.read_record()
+    return saved, check_restorable(saved, sweep)
+
+
+def _carry_over(saved: Record, record: Record) -> list[str]:
+    """Give this command's record the saved run's progress."""
+    if saved.data_sha256 != record.data_sha256:
+        raise InputError(
+            "Cannot restore: the training data is not what the run started with. Put it back, "
+            "or give another --out for a new run."
+        )
+    for member, now in zip(saved.members, record.members, strict=True):
+        member.swept = now.swept
+    record.parts, record.members = saved.parts, saved.members
+    record.compile_seconds, record.train_seconds = saved.compile_seconds, saved.train_seconds
+    if (saved.versions, saved.code_hash) == (record.versions, record.code_hash):
+        return []
+    return ["The run was saved by other library versions, so it may differ from an unbroken one."]
+
+
+def _announce(
+    console: Console,
+    plan: Plan,
+    record: Record,
+    devices: Sequence[Any],
+    is_restore: bool,
+    path: os.PathLike[str],
+) -> None:
+    console.record(f"Command: {shlex.join(record.command)}")
+    console.record(f"Host {record.host}, process {record.pid}, code hash {record.code_hash}")
+    console.record("Versions: " + ", ".join(f"{k} {v}" for k, v in record.versions.items()))
+    for precision in dict.fromkeys(group.traced.config.precision for group in plan.groups):
+        digits = provenance.product_digits(devices[0], precision)
+        console.record(f"Precision {precision}: a matrix product keeps {digits:.1f} digits")
+
+    def spread(values: Iterable[int]) -> str:
+        low, *rest = sorted(set(values))
+        return f"{low:,} to {rest[-1]:,}" if rest else f"{low:,}"
+
+    members, groups = len(record.members), len(plan.groups)
+    console.info(f"{'Restoring' if is_restore else 'Training in'} {path}")
+    console.info(
+        f"{members:,} member{'s' * (members > 1)}"
+        + (f" in {groups} groups" if groups > 1 else "")
+        + f", {spread(member.parameter_count for member in record.members)} parameters and "
+        f"{spread(group.traced.config.total_steps for group in plan.groups)} {record.unit} each, "
+        f"on {', '.join(map(name_of, devices[:members][:4]))}{', ...' * (min(len(devices), members) > 4)}"
+    )
+    for note in dict.fromkeys(note for g in plan.groups for note in g.traced.trainer.notes):
+        console.warn(note)
+    is_cpu = devices[0].platform == "cpu"
+    if is_cpu and members > 1 and not machine.device_count_is_chosen():
+        for advice in _setup_advice():
+            console.info(advice)
+
+
+@functools.cache
+def _setup_advice() -> Iterable[str]:
+    """An iterator that the process shares, so that its one line is said once."""
+    cores = machine.usable_cores()
+    advice = (
+        f"JAX has one CPU device, and this machine has {cores} cores. To use them all, call "
+        "jaxrl_suite.setup() first."
+    )
+    return iter([advice] if cores > 1 else [])

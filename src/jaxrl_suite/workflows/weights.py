@@ -1,0 +1,84 @@
+"""Reading members' weights from a run's checkpoints. This runs none of the run's code."""
+
+import numbers
+from collections.abc import Collection
+from pathlib import Path
+
+import numpy as np
+
+from jaxrl_suite import trees
+from jaxrl_suite.diagnostics.console import Console
+from jaxrl_suite.errors import InputError
+from jaxrl_suite.store.folder import RunFolder
+from jaxrl_suite.store.record import Record
+
+
+class SavedWeights:
+    """The `weights` items of a run. The part last read stays in memory."""
+
+    def __init__(self, folder: RunFolder, record: Record) -> None:
+        self._folder, self._parts = folder, record.parts
+        self._places = {
+            member: (number, at)
+            for number, part in enumerate(record.parts)
+            for at, member in enumerate(part.members)
+        }
+        self._held: dict[int, dict[str, np.ndarray]] = {}
+
+    def check(self, member: int) -> int:
+        """Return `member` if the run has it."""
+        if not isinstance(member, numbers.Integral) or member not in self._places:
+            raise InputError(
+                f"{self._folder.path} has no member {member!r}. Its members are 0 to "
+                f"{len(self._places) - 1}."
+            )
+        return member
+
+    def part_of(self, member: int) -> int:
+        """Return the number of a member's part."""
+        return self._places[self.check(member)][0]
+
+    def readable(self, members: Collection[int]) -> list[list[int]]:
+        """Gather, part by part, those of `members` that have a checkpoint."""
+        found = [
+            [member for member in part.members if member in members]
+            for number, part in enumerate(self._parts)
+            if self._folder.checkpoints(number).steps()
+        ]
+        if not any(found):
+            raise self._unsaved()
+        return [members for members in found if members]
+
+    def of(self, member: int, which: str = "best") -> dict[str, np.ndarray]:
+        """Return a member's `best` weights, where the trainer keeps them, or its `last`."""
+        if which not in ("best", "last"):
+            raise InputError(f"weights should be best or last, not {which!r}.")
+        number, at = self._places[self.check(member)]
+        if number not in self._held:
+            found = self._folder.checkpoints(number).newest(("weights",), Console().warn)
+            if found is None:
+                raise self._unsaved()
+            self._held = {number: found[1]["weights"]}
+        arrays = trees.under(which, self._held[number]) or trees.under("last", self._held[number])
+        return {name: np.array(array[at]) for name, array in arrays.items()}
+
+    def _unsaved(self) -> InputError:
+        return InputError(
+            f"{self._folder.path} has no checkpoint for that yet. Train on with: "
+            f"jaxrl train {self._folder.path}"
+        )
+
+
+def split_source(source: str) -> tuple[Path, str]:
+    """Split `init_from`'s RUN[:MEMBER] into an absolute path and the suffix, which may be empty."""
+    path, colon, member = source.rpartition(":")
+    if not (colon and member.isdecimal()) or Path(source).is_dir():
+        return Path(source).expanduser().resolve(), ""
+    return Path(path).expanduser().resolve(), f":{member}"
+
+
+def read_start_weights(source: str) -> dict[str, np.ndarray]:
+    """Read the weights that `init_from` names. Without a member, that is member 0."""
+    path, suffix = split_source(source)
+    folder = RunFolder(path)
+    return SavedWeights(folder, folder.read_record()).of(int(suffix[1:] or 0))
