@@ -11,4 +11,4 @@ widths: [64, 64]
 activation: tanh
 learning_rate: 2.5e-4
 max_grad_norm: 0.5
-log_interval: 10_000
+log_interval: 50_000

@@ -12,7 +12,7 @@ import jax
 
 def main() -> None:
     workload, mode = json.loads(sys.argv[1]), sys.argv[2]
-    cores, seeds = workload["cores"], workload["seeds"]
+    cores, seeds = workload["shards"], workload["seeds"]
     if mode == "pmap":
         jax.config.update("jax_num_cpu_devices", cores)
 
@@ -25,8 +25,8 @@ def main() -> None:
     algo = PPO.create(
         env=config["env"],
         agent_kwargs={
-            "activation": config["network"]["activation"],
-            "hidden_layer_sizes": config["network"]["widths"],
+            "activation": config["activation"],
+            "hidden_layer_sizes": config["widths"],
         },
         total_timesteps=steps,
         eval_freq=steps,

@@ -12,7 +12,6 @@ if TYPE_CHECKING:
     from jaxrl_suite.workflows.runs import Run, load_run
     from jaxrl_suite.workflows.training import train
 
-__version__ = "0.1.0"
 __all__ = ["InputError", "Run", "RunError", "load_run", "setup", "train"]
 
 _HOMES = {
@@ -32,4 +31,4 @@ def __getattr__(name: str) -> Any:
 
 
 def __dir__() -> list[str]:
-    return [*__all__, "__version__"]
+    return __all__

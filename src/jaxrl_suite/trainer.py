@@ -40,10 +40,10 @@ class Latest(NamedTuple):
 
 
 class Window(NamedTuple):
-    """A metric logged as five statistics of its last `count` values at a row's last step."""
+    """A metric logged as five statistics of its last `filled` values at a row's last step."""
 
     values: Shaped[Array, " size"]
-    count: Int[Array, ""]
+    filled: Int[Array, ""]
 
 
 class Count(NamedTuple):

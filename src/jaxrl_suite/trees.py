@@ -47,7 +47,11 @@ def from_arrays(like: Any, arrays: Mapping[str, np.ndarray], source: str) -> Any
                 f"{source} holds {name} as {describe(array)}, but this config needs "
                 f"{describe(raw)}."
             )
-        leaves.append(jax.random.wrap_key_data(array, dtype=leaf.dtype) if _is_key(leaf) else array)
+        leaves.append(
+            jax.random.wrap_key_data(jax.numpy.asarray(array), dtype=leaf.dtype)
+            if _is_key(leaf)
+            else array
+        )
     return jax.tree.unflatten(jax.tree.structure(like), leaves)
 
 

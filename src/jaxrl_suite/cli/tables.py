@@ -33,7 +33,7 @@ def print_scores(members: Sequence[dict[str, Any]], higher_is_better: bool) -> N
             [
                 *(_value(value) for value in group[0]["swept"].values()),
                 f"{first}-{last}" if last > first else str(first),
-                *(_score(summary(scores)) if scores else "-" for summary in summaries),  # type: ignore[operator]
+                *(_score(summary(scores)) if scores else "-" for summary in summaries),
                 str(sum(member["status"] == "diverged" for member in group)),
             ]
         )

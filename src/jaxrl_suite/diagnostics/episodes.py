@@ -18,7 +18,7 @@ class Episodes(NamedTuple):
     running: Float[Array, "envs fields"]
     discount: Float[Array, " envs"]
     window: Float[Array, "window fields"]
-    count: Int[Array, ""]
+    filled: Int[Array, ""]
 
 
 def init_episodes(num_envs: int) -> Episodes:
@@ -27,7 +27,7 @@ def init_episodes(num_envs: int) -> Episodes:
         running=jnp.zeros((num_envs, len(FIELDS))),
         discount=jnp.ones(num_envs),
         window=jnp.zeros((WINDOW, len(FIELDS))),
-        count=jnp.zeros((), jnp.int32),
+        filled=jnp.zeros((), jnp.int32),
     )
 
 
@@ -58,12 +58,12 @@ def record_episodes(
         WINDOW + jnp.arange(ended.size), mode="drop", wrap_negative_indices=False
     )
     window = jnp.concatenate([episodes.window, totals.reshape(-1, len(FIELDS))])[sources]
-    count = jnp.minimum(episodes.count + new, WINDOW)
+    filled = jnp.minimum(episodes.filled + new, WINDOW)
 
     metrics: Metrics = {
         "Diagnostics/NewCompletedTrajs": Count(new),
         "Diagnostics/StepsInTrajWindow": Latest(window[:, 0].astype(jnp.int32).sum()),
         "Diagnostics/CumCompletedTrajs": Total(new),
-        **{name: Window(window[:, index], count) for index, name in enumerate(FIELDS)},
+        **{name: Window(window[:, index], filled) for index, name in enumerate(FIELDS)},
     }
-    return Episodes(running, discount, window, count), metrics
+    return Episodes(running, discount, window, filled), metrics

@@ -66,7 +66,7 @@ class Pending:
         self.seconds += seconds
         for name, metric in reported.items():
             if isinstance(metric, Window):
-                self._values[name] = [metric.values, metric.count]
+                self._values[name] = [np.asarray(part) for part in metric]
             elif isinstance(metric, Latest):
                 self._values[name] = [np.asarray(metric.value)]
             elif isinstance(metric, _SUMS):

@@ -2,6 +2,8 @@
 
 import copy
 import dataclasses
+import functools
+import math
 from typing import Any, NamedTuple
 
 import jax
@@ -98,13 +100,11 @@ class Task:
 
     def draw(self, key: PRNGKeyArray, shape: tuple[int, int], params: Any) -> Chance:
         """Draw the randomness of a whole rollout, with [time, envs] as its leading axes."""
-        step_key, reset_key = jax.random.split(key)
-        keys, resets = jax.random.split(step_key, shape), jax.random.split(reset_key, shape)
-        if not self._is_plain:
-            return Chance(keys, None)
-        if not self._draws_resets:
-            return Chance(keys, resets)
-        return Chance(keys, jax.vmap(jax.vmap(lambda key: self.reset(key, params)))(resets))
+        keys, resets = (jax.random.split(half, math.prod(shape)) for half in jax.random.split(key))
+        chance = Chance(keys, resets if self._is_plain else None)
+        if self._is_plain and self._draws_resets:
+            chance = Chance(keys, jax.vmap(lambda key: self.reset(key, params))(resets))
+        return jax.tree.map(lambda x: x.reshape(*shape, *x.shape[1:]), chance)
 
     def step(
         self, chance: Chance, position: Position, action: Array, params: Any
@@ -177,7 +177,9 @@ class Task:
         start = jax.eval_shape(lambda key: self.reset(key, params), key)
         dtype = jnp.int32 if self.actions.discrete else jnp.float32
         action = jax.ShapeDtypeStruct(self.actions.shape, dtype)
-        after, _ = jax.eval_shape(lambda *args: self.advance(*args, params), key, start, action)
+        after, _ = jax.eval_shape(
+            functools.partial(self.advance, params=params), key, start, action
+        )
         if change := trees.first_difference(start, after):
             raise InputError(
                 f"In env={self.name}, {change} between a reset and a step. Give it one dtype and "

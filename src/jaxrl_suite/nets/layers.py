@@ -31,35 +31,30 @@ class Dense(nn.Module):
         bias = jnp.zeros(self.features)
         if self.use_bias:
             bias = self.param("bias", nn.initializers.zeros, (self.features,))
-        return (narrow_affine if min(shape) < NARROW else _affine)(x, kernel, bias)
+        return affine(x, kernel, bias)
+
+
+@jax.custom_vjp
+def affine(
+    x: Float[Array, "batch inputs"],
+    kernel: Float[Array, "inputs outputs"],
+    bias: Float[Array, " outputs"],
+) -> Float[Array, "batch outputs"]:
+    """`x @ kernel + bias`. Thin layers, such as heads, get forms of their own on CPU."""
+    return lax.platform_dependent(x, kernel, bias, cpu=_cpu_affine, default=_affine)
 
 
 def _affine(x: Array, kernel: Array, bias: Array) -> Array:
     return x @ kernel + bias[None]
 
 
-@jax.custom_vjp
-def narrow_affine(
-    x: Float[Array, "batch inputs"],
-    kernel: Float[Array, "inputs outputs"],
-    bias: Float[Array, " outputs"],
-) -> Float[Array, "batch outputs"]:
-    """`x @ kernel + bias` with few inputs or few outputs, as in first layers and heads."""
-    return lax.platform_dependent(x, kernel, bias, cpu=_cpu_affine, default=_affine)
-
-
 def _cpu_affine(x: Array, kernel: Array, bias: Array) -> Array:
     inputs, outputs = kernel.shape
     if inputs < NARROW and len(x) <= NARROW:
         return _outer_sum(x, kernel) + bias[None]
-    if outputs == 2 and len(x) > NARROW:
+    if outputs == 2:
         return jnp.stack([x @ column for column in kernel.T], axis=-1) + bias[None]
     return _affine(x, kernel, bias)
-
-
-def _outer_sum(a: Array, b: Array) -> Array:
-    """`a @ b` as a sum of outer products, which fuses with the operations around it."""
-    return functools.reduce(jnp.add, (a[:, k, None] * b[None, k] for k in range(len(b))))
 
 
 def _gradients(x: Array, kernel: Array, g: Array) -> tuple[Array, Array, Array]:
@@ -67,17 +62,24 @@ def _gradients(x: Array, kernel: Array, g: Array) -> tuple[Array, Array, Array]:
 
 
 def _cpu_gradients(x: Array, kernel: Array, g: Array) -> tuple[Array, Array, Array]:
-    # The barriers keep the thin side in the rows: XLA would fold the transposes away.
-    keep = lax.optimization_barrier
+    keep = lax.optimization_barrier  # Or XLA would rewrite these into the standard forms.
     inputs, outputs = kernel.shape
-    if inputs < outputs:  # A row of ones makes the bias gradient part of the same product.
-        both = keep(jnp.concatenate([x.T, jnp.ones((1, len(x)), x.dtype)])) @ g
+    ones = jnp.ones(len(x), x.dtype)
+    if outputs < NARROW:
+        return _outer_sum(g, kernel.T), keep(keep(g.T) @ x).T, g.sum(0)
+    if inputs < NARROW:
+        both = keep(jnp.vstack([x.T, ones])) @ g
         return g @ kernel.T, both[:-1], both[-1]
-    return _outer_sum(g, kernel.T), keep(keep(g.T) @ x).T, g.sum(0)
+    return g @ kernel.T, x.T @ g, keep(ones) @ g
 
 
-narrow_affine.defvjp(
-    lambda x, kernel, bias: (narrow_affine(x, kernel, bias), (x, kernel)),
+def _outer_sum(a: Array, b: Array) -> Array:
+    """`a @ b` as a sum of outer products, which fuses with the operations around it."""
+    return functools.reduce(jnp.add, (a[:, k, None] * b[None, k] for k in range(len(b))))
+
+
+affine.defvjp(
+    lambda x, kernel, bias: (affine(x, kernel, bias), (x, kernel)),
     lambda saved, g: lax.platform_dependent(*saved, g, cpu=_cpu_gradients, default=_gradients),
 )
 

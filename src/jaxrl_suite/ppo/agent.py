@@ -1,5 +1,6 @@
 """PPO's networks and normalisers: from observations to actions and values."""
 
+import math
 from typing import Any, NamedTuple
 
 import jax
@@ -120,7 +121,9 @@ class Agent:
     def noise(self, key: PRNGKeyArray, batch: tuple[int, ...]) -> Float[Array, "*batch actions"]:
         """Draw the noise that `act` turns into actions. Zero noise gives the likeliest ones."""
         kind = Categorical if self._actions.discrete else Gaussian
-        return kind.noise(key, (*batch, self._actions.size))
+        shape = (*batch, self._actions.size)
+        # Drawn flat, because XLA vectorises along the last axis, and that one is short.
+        return jax.lax.optimization_barrier(kind.noise(key, (math.prod(shape),))).reshape(shape)
 
     def act(
         self,

@@ -57,4 +57,4 @@ def value_loss(
     values: Float[Array, " batch"], targets: Float[Array, " batch"], coef: Float[ArrayLike, ""]
 ) -> Scalar:
     """coef · (V − G)², with no ½ and no clipping."""
-    return coef * jnp.square(values - targets).mean()
+    return jnp.square(values - targets).mean() * coef

@@ -19,10 +19,10 @@ class Moments(NamedTuple):
 
     mean: Float[Array, "*shape"]
     var: Float[Array, "*shape"]
-    count: Float[Array, ""]
+    samples: Float[Array, ""]
     mean_error: Float[Array, "*shape"]
     var_error: Float[Array, "*shape"]
-    count_error: Float[Array, ""]
+    samples_error: Float[Array, ""]
 
 
 def init_moments(shape: tuple[int, ...]) -> Moments:
@@ -34,8 +34,8 @@ def init_moments(shape: tuple[int, ...]) -> Moments:
 def update_moments(moments: Moments, batch: Float[Array, "batch *shape"]) -> Moments:
     """Merge a batch into the moments (Chan et al. 1979)."""
     size = len(batch)
-    count, count_error = _add(moments.count, moments.count_error, size)
-    share, rest = size / count, moments.count / count
+    count, samples_error = _add(moments.samples, moments.samples_error, size)
+    share, rest = size / count, moments.samples / count
     delta = batch.mean(0) - moments.mean
     mean, mean_error = _add(moments.mean, moments.mean_error, share * delta)
     gained = share * (batch.var(0) + rest * delta * delta)
@@ -43,7 +43,7 @@ def update_moments(moments: Moments, batch: Float[Array, "batch *shape"]) -> Mom
     # While the batch outweighs the past, subtracting the old variance would cancel small ones.
     is_early = share > 0.5
     var = jnp.where(is_early, rest * moments.var + gained, var)
-    return Moments(mean, var, count, mean_error, jnp.where(is_early, 0, var_error), count_error)
+    return Moments(mean, var, count, mean_error, jnp.where(is_early, 0, var_error), samples_error)
 
 
 def _add(total: Array, error: Array, term: ArrayLike) -> tuple[Array, Array]:

@@ -106,4 +106,22 @@ class Phase:
     def _direction(self, hyper: Hyper) -> optax.GradientTransformation:
         if self._kind == "sgd":
             return optax.identity()
-        return optax.scale_by_adam(hyper["adam_beta1"], hyper["adam_beta2"], hyper["adam_epsilon"])
+        return scale_by_adam(hyper["adam_beta1"], hyper["adam_beta2"], hyper["adam_epsilon"])
+
+
+def scale_by_adam(beta1: Array, beta2: Array, epsilon: Array) -> optax.GradientTransformation:
+    """Optax's `scale_by_adam`, with one division for each weight in place of three.
+
+    The bias corrections move into two scalars, as in section 2 of Kingma and Ba (2015).
+    """
+
+    def update(grads: Any, state: optax.ScaleByAdamState, params: Any = None) -> Any:
+        count = optax.safe_increment(state.count)
+        mu = optax.tree.update_moment(grads, state.mu, beta1, 1)
+        nu = optax.tree.update_moment(grads, state.nu, beta2, 2)
+        root = jnp.sqrt(1 - beta2**count)
+        gain, floor = root / (1 - beta1**count), root * epsilon
+        steps = jax.tree.map(lambda m, v: gain * m / (jnp.sqrt(v) + floor), mu, nu)
+        return steps, optax.ScaleByAdamState(count, mu, nu)
+
+    return optax.GradientTransformation(optax.scale_by_adam().init, update)

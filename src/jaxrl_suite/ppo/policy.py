@@ -21,7 +21,7 @@ def make_policy(
     `obs` is one raw observation, or a batch with any leading axes. Without a key the action is
     the likeliest one; with one it is sampled.
     """
-    structure = jax.tree.structure(task.raw_obs)
+    structure: Any = jax.tree.structure(task.raw_obs)
     likes = jax.tree.leaves(task.raw_obs)
 
     @jax.jit
@@ -34,7 +34,8 @@ def make_policy(
         return jax.vmap(lambda action: task.env_action(action, params, clip_actions))(actions)
 
     def policy(obs: Any, key: PRNGKeyArray | None = None) -> Array:
-        leaves, batch = [], ()
+        leaves = []
+        batch: tuple[int, ...] = ()
         for given, like in zip(structure.flatten_up_to(obs), likes, strict=True):
             leaf = jnp.asarray(given, like.dtype)
             batch = leaf.shape[: max(leaf.ndim - like.ndim, 0)]

@@ -8,6 +8,8 @@ import jax.numpy as jnp
 import numpy as np
 from jax.sharding import Mesh, NamedSharding, PartitionSpec
 
+from jaxrl_suite.run.machine import usable_cores
+
 CPU_BLOCK = 8
 """Members that a CPU core trains at once. Many more would not stay in its cache."""
 
@@ -24,12 +26,21 @@ class Placement:
     def __init__(self, devices: Sequence[Any], members: int) -> None:
         each = -(-members // len(devices))
         self.devices = list(devices[: -(-members // each)])
-        self.is_cpu = self.devices[0].platform == "cpu"
-        self._blocks = -(-each // CPU_BLOCK) if self.is_cpu else 1
+        self._is_cpu = self.devices[0].platform == "cpu"
+        self._blocks = -(-each // CPU_BLOCK) if self._is_cpu else 1
         self.size = len(self.devices) * self._blocks * -(-each // self._blocks)
         self._mesh = Mesh(np.array(self.devices), ("members",))
         self._sharded = NamedSharding(self._mesh, _MEMBERS)
         self._shared = NamedSharding(self._mesh, PartitionSpec())
+
+    def compiler_options(self) -> dict[str, str]:
+        """Keep XLA from spreading one device's work over cores that other devices are using."""
+        if not self._is_cpu or 2 * len(self.devices) < usable_cores():
+            return {}
+        return {
+            "xla_cpu_scheduler_type": "CPU_SCHEDULER_TYPE_MEMORY_OPTIMIZED",
+            "xla_disable_hlo_passes": "cpu-parallel-task-assigner",
+        }
 
     def scatter(self, tree: Any) -> Any:
         """Pad arrays [members, ...] and shard them."""

@@ -15,9 +15,6 @@ from jaxrl_suite.run.traced import TracedTrainer, shapes_of
 _METRIC_BYTES = 64 * 2**20
 """The most that a chunk's metrics may take. This bounds its length."""
 
-_CPU_OPTIONS = {"xla_cpu_scheduler_type": "CPU_SCHEDULER_TYPE_MEMORY_OPTIMIZED"}
-"""Every core has a device of its own, so reusing cached memory beats running operations at once."""
-
 
 class Members(NamedTuple):
     """A part's members on their devices. Every array's first axis is the member."""
@@ -61,8 +58,7 @@ class Program:
     def compile_chunk(self) -> None:
         """Compile the chunk, if that is still to do."""
         if self._chunk is None:
-            options = _CPU_OPTIONS if self.placement.is_cpu else None
-            self._chunk = self.trace_chunk().lower().compile(options)
+            self._chunk = self.trace_chunk().lower().compile(self.placement.compiler_options())
 
     def compile_start(self, weights: Any) -> None:
         """Compile the start, if that is still to do. `weights` are another run's, or None."""
@@ -74,7 +70,7 @@ class Program:
     def start(self, hyper: Mapping[str, np.ndarray], seeds: Sequence[int], weights: Any) -> Members:
         """Initialise members from their seeds."""
         own = self.placement.scatter((hyper, np.array(seeds, np.uint32)))
-        return self._start(own, (self._shared_data(), self.placement.share(weights)))  # type: ignore[no-any-return]
+        return self._start(own, (self._shared_data(), self.placement.share(weights)))
 
     def advance(self, members: Members, first: int, count: int) -> tuple[Members, dict[str, Any]]:
         """Run iterations `first` to `first + count`, using up `members`.
@@ -84,7 +80,7 @@ class Program:
             as [members, capacity, ...], of which the first `count` are filled.
         """
         bounds = self.placement.share((np.int32(first), np.int32(count)))
-        return self._chunk(members, (self._shared_data(), *bounds))  # type: ignore[no-any-return]
+        return self._chunk(members, (self._shared_data(), *bounds))
 
     def _shared_data(self) -> Any:
         if self._data is None:
@@ -101,8 +97,8 @@ class Program:
                 state = self.traced.trainer.adopt(state, weights)
             return Members(hyper, state, self._is_finite(state), jnp.int32(0))
 
-        # One at a time: on CPU, JAX 0.10 deadlocks in a batched QR, as in an orthogonal initialiser.
-        return jax.lax.map(start, own)  # type: ignore[no-any-return]
+        # One at a time: on CPU, JAX 0.10 deadlocks in an orthogonal initialiser's batched QR.
+        return jax.lax.map(start, own)
 
     def _chunk_of_block(self, block: Members, shared: Any) -> tuple[Members, dict[str, Any]]:
         data, first, count = shared
@@ -128,7 +124,7 @@ class Program:
 
         # A scan whose length is an argument, so that chunks of every length share one program.
         empty = {name: room(metric) for name, metric in self.traced.metrics.items()}
-        return jax.lax.fori_loop(0, count, iterate, (block, empty))  # type: ignore[no-any-return]
+        return jax.lax.fori_loop(0, count, iterate, (block, empty))
 
     def _is_finite(self, state: Any) -> Bool[Array, ""]:
         leaves = jax.tree.leaves(self.traced.trainer.learned(state))

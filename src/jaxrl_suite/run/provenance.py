@@ -15,12 +15,11 @@ from typing import Any
 import jax
 import numpy as np
 
-import jaxrl_suite
 from jaxrl_suite.run.devices import name_of
 from jaxrl_suite.run.traced import matmul_precision
 from jaxrl_suite.store.record import Launch
 
-_PACKAGES = ("jax", "jaxlib", "flax", "optax", "gymnax", "orbax-checkpoint", "numpy")
+_PACKAGES = ("jaxrl-suite", "jax", "jaxlib", "flax", "optax", "gymnax", "orbax-checkpoint", "numpy")
 _SOURCES = Path(__file__).parents[1]
 
 
@@ -41,7 +40,6 @@ def this_launch(devices: Sequence[Any]) -> Launch:
         started=datetime.datetime.now().astimezone().isoformat(timespec="seconds"),
         devices=[f"{name_of(device)} ({device.device_kind})" for device in devices],
         versions={
-            "jaxrl-suite": jaxrl_suite.__version__,
             "python": platform.python_version(),
             **{name: importlib.metadata.version(name) for name in _PACKAGES},
         },

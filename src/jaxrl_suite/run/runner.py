@@ -24,7 +24,12 @@ _CHUNK_SECONDS = 1.0
 
 
 class Runner:
-    """Trains a planned sweep in a locked folder, keeping `record` and run.json up to date."""
+    """Trains a planned sweep in a locked folder, keeping `record` and run.json up to date.
+
+    Attributes:
+        devices: Those that the largest part fills.
+        stopper: Knows whether, and why, the run stopped early.
+    """
 
     def __init__(
         self,
@@ -40,7 +45,8 @@ class Runner:
         self._settings = plan.sweep.settings
         self._program: Program | None = None
         most = max(len(part.members) for part in record.parts)
-        self.stopper = Stopper(self._settings, Placement(devices, most).devices)
+        self.devices = Placement(devices, most).devices
+        self.stopper = Stopper(self._settings, self.devices)
 
         self._earlier_seconds = record.train_seconds
         self._compile_seconds = 0.0
@@ -112,7 +118,7 @@ class Runner:
         )
 
         def goes_on() -> bool:
-            return pending.iteration < target and active.alive.any() and not self._reason_to_stop()
+            return pending.iteration < target and any(active.alive) and not self._reason_to_stop()
 
         if goes_on():
             with self._compiling():

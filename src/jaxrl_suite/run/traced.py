@@ -5,6 +5,7 @@ each group, and its faults are found before anything is compiled or written.
 """
 
 import hashlib
+import itertools
 import re
 from collections.abc import Callable, Mapping
 from contextlib import AbstractContextManager
@@ -13,7 +14,7 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jax.extend.core import jaxpr_as_fun
+from jax.extend.core import ClosedJaxpr, jaxpr_as_fun
 from jax.interpreters.partial_eval import dce_jaxpr
 
 from jaxrl_suite import trees
@@ -44,18 +45,19 @@ class Traced:
         def strong(*args: Any) -> Any:
             return jax.tree.map(lambda x: jnp.asarray(x, jax.typeof(x).dtype), function(*args))
 
-        self._closed, outputs = jax.make_jaxpr(strong, return_shape=True)(hyper, *args)
+        closed, outputs = jax.make_jaxpr(strong, return_shape=True)(hyper, *args)
         self.outputs = shapes_of(outputs)
-        self._live, used = dce_jaxpr(self._closed.jaxpr, True)
-        self.reads = {key for key, is_used in zip(sorted(hyper), used, strict=False) if is_used}
+        live, self._used = dce_jaxpr(closed.jaxpr, True)
+        self._closed = ClosedJaxpr(live, closed.consts)
+        self.reads = set(itertools.compress(sorted(hyper), self._used))
 
     def __call__(self, *args: Any) -> Any:
-        results = jaxpr_as_fun(self._closed)(*jax.tree.leaves(args))
+        results = jaxpr_as_fun(self._closed)(*itertools.compress(jax.tree.leaves(args), self._used))
         return jax.tree.unflatten(jax.tree.structure(self.outputs), results)
 
     def fingerprint(self) -> str:
         """Hash what the function computes."""
-        text = re.sub(r" at 0x[0-9a-f]+", "", str(self._live))
+        text = re.sub(r" at 0x[0-9a-f]+", "", f"{self._closed.jaxpr}{sorted(self.reads)}")
         return hashlib.sha256(text.encode()).hexdigest() + trees.sha256(
             trees.to_arrays(self._closed.consts)
         )
@@ -90,7 +92,8 @@ class TracedTrainer:
             )
 
     def _trace(self) -> None:
-        trainer, order = self.trainer, []
+        trainer = self.trainer
+        order: list[str] = []
 
         def step(*args: Any) -> Any:
             state, metrics = trainer.step(*args)
@@ -114,7 +117,7 @@ class TracedTrainer:
             raise InputError(
                 f"In {self.name}'s state, {change} between init and step. Keep it fixed."
             )
-        if jax.tree.structure(self.state) != jax.tree.structure(after):
+        if len({jax.tree.structure(self.state), jax.tree.structure(after)}) > 1:
             raise InputError(f"{self.name}'s init and step should return the same type of state.")
         if not isinstance(self.weights, Mapping) or set(self.weights) - {"best"} != {"last"}:
             raise InputError(
@@ -122,7 +125,7 @@ class TracedTrainer:
             )
         for name, metric in self.metrics.items():
             if isinstance(metric, Window):
-                is_sound = metric.values.ndim == 1 and metric.count.ndim == 0
+                is_sound = metric.values.ndim == 1 and metric.filled.ndim == 0
             elif isinstance(metric, Latest | Count | Total | Rate):
                 is_sound = getattr(metric.value, "ndim", None) == 0
             else:

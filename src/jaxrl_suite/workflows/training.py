@@ -11,7 +11,7 @@ from typing import Any
 from jaxrl_suite.diagnostics.console import Console
 from jaxrl_suite.errors import InputError, RunError
 from jaxrl_suite.run import machine, provenance
-from jaxrl_suite.run.devices import choose_devices, name_of
+from jaxrl_suite.run.devices import choose_devices
 from jaxrl_suite.run.plan import Plan
 from jaxrl_suite.run.request import Request
 from jaxrl_suite.run.runner import Runner
@@ -96,7 +96,7 @@ def run_job(job: Job) -> tuple[Run, signal.Signals | None]:
             try:
                 folder.write_record(record)
                 folder.write_config(record)
-                _announce(console, plan, record, devices, saved is not None, folder.path)
+                _announce(console, plan, record, runner.devices, saved is not None, folder.path)
                 for note in notes:
                     console.warn(note)
                 runner.run()
@@ -179,7 +179,7 @@ def _announce(
         + (f" in {groups} groups" if groups > 1 else "")
         + f", {spread(member.parameter_count for member in record.members)} parameters and "
         f"{spread(group.traced.config.total_steps for group in plan.groups)} {record.unit} each, "
-        f"on {', '.join(map(name_of, devices[:members][:4]))}{', ...' * (min(len(devices), members) > 4)}"
+        f"on {len(devices)} {devices[0].device_kind} device{'s' * (len(devices) > 1)}"
     )
     for note in dict.fromkeys(note for g in plan.groups for note in g.traced.trainer.notes):
         console.warn(note)

@@ -1,0 +1,59 @@
+"""One timed Stable-Baselines3 seed of the standard workload, on one core.
+
+Runs in Stable-Baselines3's own environment. Usage: peer_sb3.py WORKLOAD_JSON CORE. Prints one
+JSON object.
+"""
+
+import json
+import os
+import sys
+import time
+
+import torch
+from stable_baselines3 import PPO
+from stable_baselines3.common.env_util import make_vec_env
+from stable_baselines3.common.evaluation import evaluate_policy
+
+
+def main() -> None:
+    workload, core = json.loads(sys.argv[1]), int(sys.argv[2])
+    config, seed = workload["config"], workload["first_seed"] + core
+    if hasattr(os, "sched_setaffinity"):
+        os.sched_setaffinity(0, {sorted(os.sched_getaffinity(0))[core]})
+    torch.set_num_threads(1)
+    model = PPO(
+        "MlpPolicy",
+        make_vec_env(config["env"], config["num_envs"], seed),
+        learning_rate=config["learning_rate"],
+        n_steps=config["rollout_steps"],
+        batch_size=config["minibatch_size"],
+        n_epochs=config["epochs"],
+        gamma=config["gamma"],
+        gae_lambda=config["lambda_policy"],
+        clip_range=config["clip_epsilon"],
+        ent_coef=config["entropy_bonus"],
+        vf_coef=config["value_coef"],
+        max_grad_norm=config["max_grad_norm"],
+        policy_kwargs={
+            "net_arch": {"pi": config["widths"], "vf": config["widths"]},
+            "activation_fn": {"tanh": torch.nn.Tanh}[config["activation"]],
+        },
+        seed=seed,
+        device="cpu",
+    )
+    start = time.perf_counter()
+    model.learn(config["total_steps"])
+    seconds = time.perf_counter() - start
+
+    test_env = make_vec_env(config["env"], workload["episodes"], seed + 10_000)
+    mean, _ = evaluate_policy(model, test_env, workload["episodes"], deterministic=False)
+    result = {
+        "steps_per_second": model.num_timesteps / seconds,
+        "compile_seconds": 0.0,
+        "returns": [float(mean)],
+    }
+    print(json.dumps(result))
+
+
+if __name__ == "__main__":
+    main()
