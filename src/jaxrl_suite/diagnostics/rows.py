@@ -22,6 +22,9 @@ _RLPYT_ORDER = (
     "Diagnostics/CumCompletedTrajs",
     "Diagnostics/CumUpdates",
     _RATE,
+    "Diagnostics/UpdatesPerSecond",
+    "Diagnostics/ReplayRatio",
+    "Diagnostics/CumReplayRatio",
 )
 _SUMS = (Count, Total, Rate)
 

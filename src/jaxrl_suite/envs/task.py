@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
+from jax.interpreters.partial_eval import dce_jaxpr
 from jaxtyping import Array, Bool, Float, PRNGKeyArray, Shaped
 
 from jaxrl_suite import references, trees
@@ -185,8 +186,29 @@ class Task:
                 f"In env={self.name}, {change} between a reset and a step. Give it one dtype and "
                 "shape in both."
             )
+        if self._is_plain and not self._is_legacy and self._ends_at_limit(key, start, action):
+            self.notes += (
+                f"The flag that {self.name}.step_env returns depends on {TIME_LIMIT}, as in gymnax "
+                "0.0.x, so the time limit counts as a true end. To bootstrap through it, return "
+                "only true ends there.",
+            )
         self.obs = start.obs
         self._draws_resets = sum(leaf.size for leaf in jax.tree.leaves(start)) <= _SMALL_RESET
+
+    def _ends_at_limit(self, *args: Any) -> bool:
+        """Whether `terminated` is computed from the time limit."""
+        if type(self.env).__module__.startswith("gymnax.") or not hasattr(self._params, TIME_LIMIT):
+            return False
+
+        def terminated(limit: Array, key: Array, position: Position, action: Array) -> Array:
+            params = _replace(self._params, {TIME_LIMIT: limit})
+            return self.advance(key, position, action, params)[1].terminated
+
+        try:
+            jaxpr = jax.make_jaxpr(terminated)(getattr(self._params, TIME_LIMIT), *args).jaxpr
+        except Exception:  # The limit decides a shape, or the parameters are no dataclass.
+            return False
+        return dce_jaxpr(jaxpr, True)[1][0]
 
     def _check_time_limit(self, state: Any) -> None:
         from gymnax.environments.environment import Environment, EnvParams

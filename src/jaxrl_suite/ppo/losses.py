@@ -39,7 +39,7 @@ def policy_loss(
     """
     factors = new.log_probs(actions) - old.log_probs(actions)
     joint = factors.sum(-1, keepdims=True)
-    ratio = jnp.exp(factors if per_dimension else joint)
+    ratio = jnp.exp(factors if per_dimension and factors.shape[-1] > 1 else joint)
     clipped = jnp.clip(ratio, 1 - clip_epsilon, 1 + clip_epsilon)
     surrogate = -jnp.minimum(ratio * advantages[:, None], clipped * advantages[:, None]).mean()
     entropy = new.entropy()

@@ -134,7 +134,7 @@ class Sweep:
                     f"Unknown key {key!r}.{nearest(key, known)} "
                     "`jaxrl presets NAME` lists every key."
                 )
-            if self.kind(key) == "code" and isinstance(value, bool | int | float):
+            if self.kind(key) == "code" and isinstance(value, bool | int | float | None):
                 raise InputError(f"Bad value {key}={value}: it should be a name or FILE.py:NAME.")
 
     def _point(self, values: tuple[Any, ...]) -> Point:

@@ -106,13 +106,13 @@ def _anchor_start(request: Request) -> Request:
 
 
 def _under_runs(name: str, restore: str) -> Path:
-    """Name a new folder or, if a restore is demanded, find the newest run of that name."""
+    """Name a new folder or, if a restore is demanded, find the latest run of that name."""
     if restore != "always":
         return RUNS / f"{name}-{datetime.datetime.now():%Y%m%d-%H%M%S}-{secrets.token_hex(2)}"
-    found = sorted(RUNS.glob(f"{glob.escape(name)}{_STAMP}/run.json"))
+    found = list(RUNS.glob(f"{glob.escape(name)}{_STAMP}/run.json"))
     if not found:
         raise InputError(
             f"--restore always found no run named {name} under {RUNS.absolute()}. Give its folder "
             "with --out."
         )
-    return found[-1].parent
+    return max(found, key=lambda record: record.stat().st_mtime_ns).parent

@@ -1,0 +1,42 @@
+PYTHON ?= python3
+TORCH_SPEC ?= torch==2.13.0
+BIN := .venv/bin
+INSTALLED := .venv/.installed
+
+.PHONY: install demo test test-presets lint format bench
+
+install: $(INSTALLED)
+
+$(INSTALLED): pyproject.toml
+	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11) and "jaxrl-suite needs Python 3.11 or later: make PYTHON=python3.11 ...")'
+	test -x $(BIN)/pip || $(PYTHON) -m venv .venv
+	$(BIN)/pip install --quiet --editable '.[dev]'
+	touch $@
+
+demo: $(INSTALLED)
+	$(BIN)/python scripts/demo.py
+
+test: $(INSTALLED)
+	$(BIN)/pytest --numprocesses 2 $(ARGS)
+
+test-presets: $(INSTALLED)
+	$(BIN)/pytest -m presets -rP $(ARGS)
+
+lint: $(INSTALLED)
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+
+format: $(INSTALLED)
+	$(BIN)/ruff format .
+	$(BIN)/ruff check --fix .
+
+# Each peer has an environment of its own: Rejax needs an older gymnax, and we need no torch.
+.venvs/%/.installed: scripts/bench/requirements-%.txt
+	$(PYTHON) -m venv $(@D)
+	$(@D)/bin/pip install --quiet $(if $(filter sb3,$*),'$(TORCH_SPEC)') --requirement $<
+	touch $@
+
+bench: $(INSTALLED) .venvs/rejax/.installed .venvs/sb3/.installed
+	$(BIN)/python scripts/bench/compare.py $(ARGS)

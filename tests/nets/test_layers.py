@@ -1,0 +1,62 @@
+"""The CPU forms compute what the standard ones do."""
+
+import functools
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pytest
+
+from jaxrl_suite.nets import layers
+
+
+def assert_same_function(ours, standard, *shapes):
+    keys = jax.random.split(jax.random.key(0), len(shapes))
+    args = [jax.random.normal(key, shape) for key, shape in zip(keys, shapes, strict=True)]
+
+    def value_and_gradients(function):
+        value, back = jax.vjp(function, *args)
+        return value, back(jnp.cos(value))
+
+    found, wanted = (jax.jit(functools.partial(value_and_gradients, f))() for f in (ours, standard))
+    jax.tree.map(lambda a, b: np.testing.assert_allclose(a, b, rtol=1e-4, atol=2e-4), found, wanted)
+
+
+@pytest.mark.parametrize("batch", [4, 32])
+@pytest.mark.parametrize(("inputs", "outputs"), [(4, 16), (16, 16), (16, 1), (16, 2), (3, 5)])
+def test_affine(batch, inputs, outputs):
+    shapes = (batch, inputs), (inputs, outputs), (outputs,)
+    assert_same_function(layers.affine, lambda x, w, b: x @ w + b, *shapes)
+
+
+@pytest.mark.parametrize(("size", "stride"), [(3, 1), (4, 2), (2, 3)])
+def test_convolve(size, stride):
+    def standard(x, kernel):
+        layout = ("NHWC", "HWIO", "NHWC")
+        return jax.lax.conv_general_dilated(x, kernel, (stride,) * 2, "VALID", None, None, layout)
+
+    ours = functools.partial(layers.convolve, stride=stride)
+    assert_same_function(ours, standard, (2, 9, 7, 3), (size, size, 3, 4))
+
+
+@pytest.mark.parametrize(("platform", "is_native"), [("cpu", False), ("cuda", True), ("tpu", True)])
+def test_only_accelerators_get_the_native_convolution(platform, is_native):
+    gradient = jax.jit(jax.grad(lambda kernel, x: layers.convolve(x, kernel, 1).sum()))
+    exported = jax.export.export(gradient, platforms=[platform])
+    text = exported(jnp.ones((3, 3, 1, 2)), jnp.ones((1, 5, 5, 1))).mlir_module()
+    assert ("stablehlo.convolution" in text) == is_native
+
+
+def test_tanh_is_accurate_bounded_and_passes_nan_on():
+    x = np.concatenate([np.geomspace(1e-30, 1e30, 10_001), np.linspace(0, 10, 1_000_001)])
+    x = np.concatenate([x, -x, [np.inf, -np.inf, np.nan]]).astype(np.float32)
+    found = np.asarray(jax.jit(layers.tanh)(x))
+    np.testing.assert_allclose(found, np.tanh(x.astype(np.float64)), rtol=5e-7)
+    assert np.nanmax(np.abs(found)) <= 1
+    assert_same_function(layers.tanh, jnp.tanh, (100,))
+
+
+def test_dense_starts_orthogonal_with_its_gain():
+    params = layers.Dense(8, gain=2.0).init(jax.random.key(0), jnp.ones((1, 16)))["params"]
+    np.testing.assert_allclose(params["kernel"].T @ params["kernel"], 4 * np.eye(8), atol=1e-5)
+    assert not params["bias"].any()

@@ -1,0 +1,161 @@
+"""Sweeps, placement, rows and divergence, with a trainer that knows no RL."""
+
+import json
+import tracemalloc
+from pathlib import Path
+
+import jax
+import numpy as np
+import pytest
+
+from jaxrl_suite import InputError, RunError, train
+from jaxrl_suite.run import part, placement
+from jaxrl_suite.run.program import Program
+from tests.support.helpers import TOY, outcome, rows
+from tests.support.toy import Walk
+
+
+def position(run, member, which="last"):
+    return run.weights(member, which)["position"]
+
+
+def test_members_are_every_seed_of_every_combination():
+    run = train(TOY, seeds=2, seed=5, sweep={"drift": [1, 2], "size": [2, 3]})
+    found = [(m.index, m.seed, m.swept["drift"], m.swept["size"]) for m in run.members]
+    grid = [(seed, drift, size) for drift in (1, 2) for size in (2, 3) for seed in (5, 6)]
+    assert found == [(index, *point) for index, point in enumerate(grid)]
+    for member in run.members:
+        assert position(run, member.index).shape == (member.swept["size"],)
+        assert member.score == pytest.approx(20 * member.swept["drift"], abs=3)
+        assert (member.status, member.steps) == ("finished", 200)
+    parts = json.loads((run.path / "run.json").read_text())["parts"]
+    assert [part["members"] for part in parts] == [[0, 1, 4, 5], [2, 3, 6, 7]]
+    items = {path.name for path in (run.path / "checkpoints/1/200").iterdir() if path.is_dir()}
+    assert items == {"state", "weights"}
+
+
+@pytest.mark.parametrize(
+    "changes", [{"cpu_cores": 1}, {"cpu_cores": 3}, {"part_size": 4}, {"chunk_length": 1}]
+)
+def test_a_member_depends_on_its_seed_alone(changes):
+    # 19 members fill no number of devices or blocks evenly.
+    many, solo = train(TOY, seeds=19, **changes), train(TOY, seed=17)
+    np.testing.assert_allclose(position(many, 17), position(solo, 0), rtol=1e-6)
+    assert len({member.params_sha256 for member in many.members}) == 19
+    assert np.bincount(many.progress()["member"]).tolist() == [7] * 19
+
+
+def test_chunk_length_changes_no_bit():
+    runs = [train(TOY, seeds=3, chunk_length=length) for length in (1, 2, 64)]
+    assert outcome(runs[0].path) == outcome(runs[1].path) == outcome(runs[2].path)
+
+
+def test_members_are_spread_over_the_devices():
+    room = placement.Placement(jax.devices(), 70)
+    shards = room.scatter(np.arange(70)).addressable_shards
+    assert [len(shard.data) for shard in shards] == [18] * 4
+    assert len(placement.Placement(jax.devices(), 2).devices) == 2
+
+
+def test_a_numeric_sweep_is_traced_and_compiled_once(monkeypatch):
+    traces, compiled = [], []
+
+    class Counted(Walk):
+        def step(self, *args):
+            traces.append(self.config.size)
+            return super().step(*args)
+
+    trace_chunk = Program.trace_chunk
+    monkeypatch.setattr(
+        Program, "trace_chunk", lambda self: compiled.append(1) or trace_chunk(self)
+    )
+    settings = {"total_steps": 230, "log_interval": 70, "checkpoint_every": 110, "part_size": 4}
+    train(Counted, seeds=3, sweep={"drift": [1, 2, 3]}, **settings)
+    assert (traces, len(compiled)) == ([3], 1)
+    train(Counted, sweep={"drift": [1, 2, 3], "size": [4, 5]}, **settings)
+    assert (traces, len(compiled)) == ([3, 4, 5], 3)
+
+
+def test_rows_reduce_each_kind_of_metric():
+    run = train(TOY, total_steps=71, size=2)
+    log = run.progress(0)
+    assert run.summary()["steps"] == 80, "rounded up to an iteration, not to a log interval"
+    assert log["Diagnostics/CumSteps"].tolist() == [30, 60, 80]
+    assert log["Diagnostics/Iteration"].tolist() == [2, 5, 7]
+    assert log["indexAverage"].tolist() == [1, 4, 6.5]
+    assert log["ticks"].tolist() == [3, 3, 2]
+    assert log["large"].tolist() == [3 * 2**30, 6 * 2**30, 8 * 2**30]
+    assert log["tailMax"][-1] == position(run, 0).max()
+    assert log["mean"][-1] == run.members[0].score
+    assert rows(run.path)[0]["undefinedMin"] == "nan"
+
+
+def test_step_counts_pass_32_bits():
+    run = train(TOY, stride=2**30, total_steps=5 * 2**30, log_interval=2**32)
+    assert run.progress(0)["Diagnostics/CumSteps"].tolist() == [2**32, 5 * 2**30]
+    assert run.members[0].steps == 5 * 2**30
+
+
+def test_a_diverged_member_keeps_its_last_finite_state_and_the_others_go_on(capfd):
+    run = train(TOY, sweep={"breaks_at": [7, 99]})
+    assert "Member 0 diverged" in capfd.readouterr().err
+    broken, sound = run.members
+    assert (broken.status, broken.score, broken.steps) == ("diverged", None, 70)
+    assert (sound.status, sound.steps) == ("finished", 200)
+    np.testing.assert_allclose(position(run, 0), position(train(TOY, stop_after=70), 0), rtol=1e-6)
+    assert run.progress(0)["Diagnostics/CumSteps"].tolist() == [30, 60]
+    assert [member["score"] is None for member in run.evaluate(2)] == [True, False]
+
+
+@pytest.mark.parametrize("sweep", [{"unused_number": [1, 2]}, {"unused_switch": [True, False]}])
+def test_a_sweep_that_changes_nothing_is_refused_for_any_trainer(sweep):
+    with pytest.raises(InputError, match=r"unused_\w+ has no effect.*Never read"):
+        train(TOY, sweep={**sweep, "drift": [1, 2]})
+    assert not Path("runs").exists()
+
+
+def test_a_trainer_that_changes_its_state_s_type_is_told_which_field():
+    class Drifting(Walk):
+        def init(self, *args):
+            return super().init(*args)._replace(momentum=0)
+
+    with pytest.raises(InputError, match=r"'momentum' goes from int32\[\] to float32\[\]"):
+        train(Drifting, total_steps=10)
+
+
+def test_memory_does_not_grow_with_the_run_s_length(monkeypatch):
+    held, write_row = [], part.ActivePart.write_row
+
+    def measure(self):
+        write_row(self)
+        if self.pending.iteration in (1000, 4000):
+            arrays = tracemalloc.take_snapshot().filter_traces(
+                [tracemalloc.DomainFilter(True, np.lib.tracemalloc_domain)]
+            )
+            held.append((sum(trace.size for trace in arrays.traces), len(jax.live_arrays())))
+        tracemalloc.start()
+
+    monkeypatch.setattr(part.ActivePart, "write_row", measure)
+    try:
+        train(TOY, seeds=4, size=100, total_steps=40_500, log_interval=1000)
+    finally:
+        tracemalloc.stop()
+    (early_bytes, early_arrays), (late_bytes, late_arrays) = held
+    assert late_bytes <= early_bytes
+    assert late_arrays <= early_arrays
+
+
+def test_a_failure_leaves_its_traceback_in_the_log_and_the_run_restorable(monkeypatch):
+    advance = Program.advance
+
+    def fail(self, members, first, count):
+        return advance(self, members, first, count) if first < 12 else 1 / 0
+
+    with monkeypatch.context() as patch:
+        patch.setattr(Program, "advance", fail)
+        with pytest.raises(RunError, match=r"(?s)ZeroDivisionError.*log\.txt"):
+            train(TOY, out="run", checkpoint_every=50)
+    log = Path("run/log.txt").read_text()
+    assert "[ERROR]   " in log
+    assert "in fail" in log
+    assert outcome(train(TOY, out="run").path) == outcome(train(TOY).path)

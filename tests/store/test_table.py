@@ -1,0 +1,42 @@
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+from jaxrl_suite import InputError
+from jaxrl_suite.diagnostics.rows import ITERATION
+from jaxrl_suite.store.table import Table
+
+
+@pytest.fixture
+def table():
+    table = Table(Path("progress.csv"))
+    table.append([0, 1], {ITERATION: np.array([0, 0]), "a": np.array([0.1, np.nan])})
+    table.append([0, 1], {"b": np.array([2, 3]), ITERATION: np.array([1, 1])})
+    return table
+
+
+def test_a_late_column_goes_last_and_gaps_are_nan(table):
+    lines = [f"member,{ITERATION},a,b", "0,0,0.1,nan", "1,0,nan,nan", "0,1,nan,2", "1,1,nan,3"]
+    assert table.path.read_bytes().decode() == "\r\n".join([*lines, ""])
+
+
+def test_trimming_is_member_by_member(table):
+    table.trim([1], iterations=1)
+    assert table.read()["member"].tolist() == [0, 1, 0]
+
+
+def test_a_cut_at_any_byte_leaves_whole_rows(table):
+    whole = table.path.read_bytes()
+    for size in range(whole.index(b"\n") + 1, len(whole)):
+        table.path.write_bytes(whole[:size])
+        table.trim([], iterations=0)
+        assert table.path.read_bytes() == whole[: whole.rindex(b"\n", 0, size) + 1]
+
+
+def test_a_table_in_another_form_is_named_and_left_alone(table):
+    changed = table.path.read_text().replace(",", ";")
+    table.path.write_text(changed)
+    with pytest.raises(InputError, match="Line 1 of"):
+        table.trim([0], iterations=0)
+    assert table.path.read_text() == changed

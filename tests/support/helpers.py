@@ -1,0 +1,68 @@
+"""Running the command, and comparing runs."""
+
+import csv
+import json
+import os
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+from jaxrl_suite.cli import app
+
+ROOT = Path(__file__).parents[2]
+SUPPORT = Path(__file__).parent
+COMMAND = [sys.executable, "-m", "jaxrl_suite"]
+TOY = str(SUPPORT / "toy.yaml")
+TIMED = ("Diagnostics/CumTime (s)", "Diagnostics/StepsPerSecond", "Diagnostics/UpdatesPerSecond")
+SMALL_PPO = {
+    "num_envs": 4,
+    "rollout_steps": 16,
+    "minibatch_size": 32,
+    "epochs": 2,
+    "widths": [16],
+    "total_steps": 640,
+    "log_interval": 192,
+}
+
+
+def reference_cases(file, key):
+    folder = Path(os.environ.get("JAXRL_REFERENCE_DIR", ROOT / "tests/reference"))
+    cases = json.loads((folder / file).read_text())[key]
+    return cases if isinstance(cases, list) else [cases]
+
+
+def call(capfd, *args):
+    """Run the command in this process. Return its exit code, standard output and error."""
+    capfd.readouterr()
+    with pytest.raises(SystemExit) as stopped:
+        app([str(arg) for arg in args], prog_name="jaxrl")
+    return stopped.value.code, *capfd.readouterr()
+
+
+def spawn(*args):
+    command = [*COMMAND, *map(str, args)]
+    return subprocess.Popen(command, stdout=subprocess.PIPE, stderr=subprocess.PIPE, text=True)
+
+
+def result_of(process, code=0):
+    out, err = process.communicate(timeout=200)
+    assert process.returncode == code, err
+    return json.loads(out)
+
+
+def rows(folder):
+    """The table as text, member by member, without the columns that measure time."""
+    with (Path(folder) / "progress.csv").open(newline="") as file:
+        lines = [{k: v for k, v in row.items() if k not in TIMED} for row in csv.DictReader(file)]
+    return sorted(lines, key=lambda row: int(row["member"]))
+
+
+def outcome(folder):
+    """All that must not depend on interruptions."""
+    return json.loads((Path(folder) / "run.json").read_text())["members"], rows(folder)
+
+
+def contents(folder):
+    return {path: path.read_bytes() for path in Path(folder).rglob("*") if path.is_file()}

@@ -1,0 +1,3 @@
+trainer: toy.py:Walk
+total_steps: 200
+log_interval: 30
