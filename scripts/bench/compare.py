@@ -61,7 +61,7 @@ def measure(name: str, workload: dict, venvs: Path) -> dict:
             train += ["--seeds", workload["seeds"], "--seed", workload["first_seed"]]
             train += [f"total_steps={workload['config']['total_steps']}"]
             # The default, a checkpoint a minute, would save only at the end of so short a run.
-            [result] = run_together([[*train, "checkpoint_seconds=10"]])
+            [result] = run_together([[*train, "checkpoint_seconds=15"]])
             [played] = run_together(
                 [[*JAXRL, "eval", folder, "--episodes", workload["episodes"], "--json"]]
             )

@@ -64,13 +64,12 @@ def _gradients(x: Array, kernel: Array, g: Array) -> tuple[Array, Array, Array]:
 def _cpu_gradients(x: Array, kernel: Array, g: Array) -> tuple[Array, Array, Array]:
     keep = lax.optimization_barrier  # Or XLA would rewrite these into the standard forms.
     inputs, outputs = kernel.shape
-    ones = jnp.ones(len(x), x.dtype)
     if outputs < NARROW:
         return _outer_sum(g, kernel.T), keep(keep(g.T) @ x).T, g.sum(0)
-    if inputs < NARROW:
-        both = keep(jnp.vstack([x.T, ones])) @ g
+    if inputs < NARROW:  # A row of ones makes the bias gradient part of the same product.
+        both = keep(jnp.vstack([x.T, jnp.ones(len(x), x.dtype)])) @ g
         return g @ kernel.T, both[:-1], both[-1]
-    return g @ kernel.T, x.T @ g, keep(ones) @ g
+    return _gradients(x, kernel, g)
 
 
 def _outer_sum(a: Array, b: Array) -> Array:

@@ -19,8 +19,8 @@ from jaxrl_suite.run.stopping import Stopper
 from jaxrl_suite.store.folder import RunFolder
 from jaxrl_suite.store.record import Part, Record
 
-_CHUNK_SECONDS = 1.0
-"""Chunks are sized to take about this long, so that a signal is answered soon."""
+_CHUNK_SECONDS = 2.0
+"""How long a chunk should take. Signals wait for its end, and so do the faster devices."""
 
 
 class Runner:

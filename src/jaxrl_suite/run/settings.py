@@ -43,7 +43,7 @@ class Settings(Section):
         None, "Most members in memory at once. It is fixed when the run starts.", ge=1
     )
     chunk_length: int = setting(
-        64, "Most iterations between two looks at the clock, signals and logs.", ge=1, le=10_000
+        128, "Most iterations between two looks at the clock, signals and logs.", ge=1, le=10_000
     )
 
     @pydantic.field_validator("device", "ignore_devices")
