@@ -49,6 +49,11 @@ def kind_of(field: FieldInfo) -> str:
     return str(extra.get("kind", "static")) if isinstance(extra, dict) else "static"
 
 
+def about(key: str, field: FieldInfo | None) -> str:
+    """Quote a field's help, to end a message with."""
+    return f" ({key}: {field.description})" if field and field.description else ""
+
+
 class Section(pydantic.BaseModel):
     """A group of fields. Sections nest, and users write their keys with dots."""
 
@@ -77,7 +82,7 @@ class Section(pydantic.BaseModel):
     def field_of(cls, key: str) -> FieldInfo | None:
         """Find the declaration of a dotted key, or of the open mapping that it lies in."""
         for name, field in cls.declared().items():
-            is_open = get_origin(field.annotation) is dict
+            is_open = dict in (field.annotation, get_origin(field.annotation))
             if key == name or (is_open and key.startswith(f"{name}.")):
                 return field
         return None
@@ -102,18 +107,15 @@ class Section(pydantic.BaseModel):
         reason = error["msg"].removeprefix("Value error, ").replace("Input should", "it should")
         if not key:
             return str(reason)
-        field = cls.field_of(key)
-        about = f" ({key}: {field.description})" if field and field.description else ""
+        hint = about(key, cls.field_of(key))
         if error["type"] == "missing":
-            return f"The config needs {key}=VALUE.{about}"
+            return f"The config needs {key}=VALUE.{hint}"
         if error["type"] == "model_type":
             keys = ", ".join(name for name in cls.declared() if name.startswith(f"{key}."))
             return f"{key} is a section, not a value. Set its keys: {keys}."
         if isinstance(error["input"], str) and "," in error["input"]:
-            about = (
-                f" Write 0.5 or 1_000 with no comma, or try several values by --sweep {key}=A,B."
-            )
-        return f"Bad value {key}={error['input']!r}: {reason.partition(', unable')[0]}.{about}"
+            hint = f" Write 0.5 or 1_000 with no comma, or try several values by --sweep {key}=A,B."
+        return f"Bad value {key}={error['input']!r}: {reason.partition(', unable')[0]}.{hint}"
 
 
 def _declared(section: type[Section], prefix: str) -> Iterator[tuple[str, FieldInfo]]:

@@ -8,13 +8,17 @@ import importlib.util
 import inspect
 import re
 import sys
+from collections.abc import Iterable
 from pathlib import Path
 from types import ModuleType
 from typing import Any
 
+import numpy as np
+
 from jaxrl_suite.errors import InputError, as_input_error, nearest
 
 _REFERENCE = re.compile(r"(?P<source>.+\.py|[^\W\d][\w.]*):(?P<name>[^\W\d]\w*)")
+_MAX_DEPTH = 6
 
 
 def is_reference(value: Any) -> bool:
@@ -76,16 +80,26 @@ def _definition(value: Any) -> Any:
     return value if inspect.isclass(value) or inspect.isfunction(value) else type(value)
 
 
-def _object_source(value: Any) -> str:
-    if isinstance(value, tuple):
-        return "".join(_object_source(item) for item in value)
+def _object_source(value: Any, depth: int = 0) -> str:
+    """Write out an object's definition and attributes, those of a wrapped object included."""
+    if isinstance(value, bool | int | float | str | bytes | None):
+        return repr(value)
+    if hasattr(type(value), "__array__"):
+        with contextlib.suppress(TypeError):  # A random key has no NumPy form.
+            return hashlib.sha256(np.asarray(value).tobytes()).hexdigest()
+        return repr(value)
     text = _definition(value).__name__
-    with contextlib.suppress(OSError, TypeError):  # Notebooks and prompts keep no source.
-        text += inspect.getsource(_definition(value))
-    if dataclasses.is_dataclass(value) and not inspect.isclass(value):
-        fields = [getattr(value, field.name, None) for field in dataclasses.fields(value)]
-        text += re.sub(r" at 0x[0-9a-f]+", "", repr(fields))
-    return text
+    if inspect.isclass(value) or inspect.isfunction(value) or depth == 0:
+        with contextlib.suppress(OSError, TypeError):  # Notebooks and prompts keep no source.
+            text += inspect.getsource(_definition(value))
+    parts: Iterable[Any] = ()
+    if isinstance(value, dict | list | tuple):
+        parts = value.items() if isinstance(value, dict) else value
+    elif dataclasses.is_dataclass(value) and not inspect.isclass(value):
+        parts = [getattr(value, field.name, None) for field in dataclasses.fields(value)]
+    elif not (callable(value) or inspect.ismodule(value)):
+        parts = getattr(value, "__dict__", {}).values()
+    return text + repr([_object_source(part, depth + 1) for part in parts if depth < _MAX_DEPTH])
 
 
 def _import(source: str) -> ModuleType:
@@ -97,7 +111,7 @@ def _import(source: str) -> ModuleType:
     if not path.is_file():
         raise InputError(f"There is no file {source}. Give the path to it as FILE.py:NAME.")
     # Named by content, so that a file edited between two calls is read again.
-    name = "_jaxrl_user_" + hashlib.sha256(source.encode() + path.read_bytes()).hexdigest()[:16]
+    name = "_jaxrl_user_" + hashlib.sha256(bytes(path) + path.read_bytes()).hexdigest()[:16]
     if name not in sys.modules:
         spec = importlib.util.spec_from_file_location(name, path)
         assert spec is not None

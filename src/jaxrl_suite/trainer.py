@@ -92,11 +92,17 @@ class TrainerConfig(Section):
     def hypers(self) -> dict[str, np.ndarray]:
         """Return the values that reach the trainer as `hyper`."""
         values = self.flat()
-        return {
-            key: as_hyper(key, values[key])
-            for key, field in self.declared().items()
-            if kind_of(field) == "hyper" and values.get(key) is not None
-        }
+        hypers = {}
+        for key, field in self.declared().items():
+            if kind_of(field) == "hyper" and values.get(key) is not None:
+                hypers[key] = as_hyper(key, values[key])
+                bounds = [getattr(m, side, None) for m in field.metadata for side in ("gt", "lt")]
+                if bounds and hypers[key].tolist() in bounds:
+                    raise InputError(
+                        f"Bad value {key}={values[key]}: in 32 bits it is {hypers[key]}, which is "
+                        "out of range."
+                    )
+        return hypers
 
 
 def as_hyper(key: str, value: Any) -> np.ndarray:

@@ -64,6 +64,11 @@ def under(prefix: str, arrays: Mapping[str, np.ndarray]) -> dict[str, np.ndarray
     }
 
 
+def byte_count(tree: Any) -> int:
+    """Add up the sizes of a tree's arrays, or of their descriptions."""
+    return sum(leaf.size * leaf.dtype.itemsize for leaf in jax.tree.leaves(tree))
+
+
 def describe(leaf: Any) -> str:
     """Write an array's type as "float32[4, 2]"."""
     return f"{leaf.dtype}{list(leaf.shape)}"

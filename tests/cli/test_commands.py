@@ -25,6 +25,7 @@ BAD_TRAINING = {
     "ppo/cartpole gamma=1.5": "gamma=1.5: it should be less than or equal to 1",
     "ppo/cartpole gamma=true": "should be a number",
     "ppo/cartpole learning_rate=nan": "finite",
+    "ppo/cartpole adam_beta2=0.99999999": "in 32 bits it is 1.0",
     "ppo/cartpole learning_rate=1e99": "32 bits",
     "ppo/cartpole learning_rate=1e-4,3e-4": "--sweep learning_rate=",
     "ppo/cartpole total_steps=10.5": "total_steps=10.5",
@@ -76,7 +77,7 @@ def test_bad_input_exits_2_before_anything_is_compiled_or_written(line, capfd, m
 def test_a_folder_that_is_not_a_run_is_never_written_to(capfd):
     Path("mine").mkdir()
     Path("mine/config.yaml").write_text("precious")
-    for out in ("mine", "mine/config.yaml", "mine/config.yaml/below"):
+    for out in ("mine", "mine/config.yaml", "mine/config.yaml/below", "x" * 300):
         assert call(capfd, "train", TOY, "--out", out)[0] == 2
     assert [path.read_text() for path in Path("mine").iterdir()] == ["precious"]
 
@@ -96,6 +97,12 @@ def test_json_is_one_object_even_if_the_user_s_code_prints(capfd):
     assert (first["status"], first["score"]) == ("diverged", None)
     assert (last["index"], last["seed"], last["swept"]) == (3, 1, {"breaks_at": 99})
     assert len(last["params_sha256"]) == 64
+
+
+def test_json_holds_an_error_in_the_options_too(capfd):
+    code, out, _ = call(capfd, "train", TOY, "--json", "--seeds", "many")
+    assert code == 2
+    assert "not a whole number" in json.loads(out)["error"]
 
 
 def test_every_member_diverging_exits_1(capfd):

@@ -59,10 +59,11 @@ def test_every_reset_is_a_new_draw(name):
 
 @pytest.mark.parametrize(
     ("length", "terminated", "truncated"),
-    [(5, [0, 0, 0], [0, 0, 1]), (2, [0, 1, 0], [0, 0, 0]), (3, [0, 0, 1], [0, 0, 0])],
+    [(5, [0, 0, 0], [0, 0, 1]), (2, [0, 1, 0], [0, 0, 0]), (3, [0, 0, 1], [0, 0, 1])],
 )
-def test_an_old_environment_s_time_limit_is_told_from_its_end(length, terminated, truncated):
-    _, outcome = play(envs.Legacy, 3, length=length)
+@pytest.mark.parametrize("env", [envs.Legacy, envs.LimitOnlyLegacy, envs.HalfPorted])
+def test_an_old_environment_s_time_limit_is_told_from_its_end(env, length, terminated, truncated):
+    _, outcome = play(env, 3, length=length)
     np.testing.assert_array_equal(outcome.terminated, terminated)
     np.testing.assert_array_equal(outcome.truncated, truncated)
 
@@ -86,6 +87,11 @@ def test_a_time_limit_folded_into_terminated_is_pointed_out():
 def test_a_faulty_environment_is_named(env, message):
     with pytest.raises(InputError, match=message):
         Task(config_of(env))
+
+
+def test_a_parameter_that_python_reads_is_named_with_the_remedy():
+    with pytest.raises(InputError, match=r"env_params\.length.*pytree_node=False"):
+        Task(config_of(envs.LoopsInPython, length=2))
 
 
 def test_structured_and_discrete_observations_become_one_array():

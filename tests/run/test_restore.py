@@ -5,14 +5,19 @@ import shutil
 import signal
 import socket
 from pathlib import Path
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
 
 from jaxrl_suite import InputError, RunError, load_run, train
+from jaxrl_suite.run import stopping
 from jaxrl_suite.run.program import Program
+from jaxrl_suite.run.request import Request
 from jaxrl_suite.store import checkpoints, table
 from jaxrl_suite.store.folder import RunFolder
+from jaxrl_suite.workflows.compare import check_restorable
+from jaxrl_suite.workflows.trust import build_sweep
 from tests.support.helpers import SUPPORT, TOY, contents, outcome
 
 SWEEP = {"seeds": 2, "sweep": {"size": [2, 3], "breaks_at": [8, 99]}}
@@ -157,6 +162,40 @@ def test_code_may_move_but_may_change_only_on_request():
     with pytest.raises(InputError, match=r"source of trainer=.*has changed"):
         train("run", trust_code=True)
     assert train("run", trust_code=True, allow_code_change=True).members[0].status == "finished"
+
+
+def test_swept_code_may_not_change_places():
+    for folder in "ab":
+        Path(folder).mkdir()
+        Path(folder, "env.py").write_text(f"from tests.support.envs import Probe as Env # {folder}")
+    sweeps = [
+        Request.of({"trainer": "ppo", "sweep": {"env": [f"{x}/env.py:Env" for x in order]}})
+        for order in ("ab", "ba")
+    ]
+    first, swapped = map(build_sweep, sweeps)
+    record = SimpleNamespace(config=first.saved_config(), user_code=first.user_code)
+    assert check_restorable(record, first) == []
+    with pytest.raises(InputError, match="has changed"):
+        check_restorable(record, swapped)
+
+
+def test_a_run_without_its_checkpoints_is_never_started_over():
+    finished = train(TOY, out="run").summary()
+    shutil.rmtree("run/checkpoints")
+    before = contents("run")
+    assert train(TOY, out="run", stop_after=10).summary() == finished
+    with pytest.raises(InputError, match="are gone"):
+        train(TOY, out="run", total_steps=300)
+    assert contents("run") == before
+
+
+def test_a_second_signal_does_not_wait(during_training, monkeypatch):
+    monkeypatch.setattr(stopping, "_PATIENCE", 0)
+    during_training(lambda: [signal.raise_signal(signal.SIGINT) for _ in range(2)])
+    with pytest.raises(KeyboardInterrupt):
+        train(TOY, out="run", checkpoint_every=50)
+    assert load_run("run").members[0].steps == 100
+    assert outcome(train(TOY, out="run").path) == outcome(train(TOY).path)
 
 
 def test_a_name_finds_its_newest_run_only_when_a_restore_is_demanded():

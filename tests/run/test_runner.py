@@ -8,9 +8,10 @@ import jax
 import numpy as np
 import pytest
 
-from jaxrl_suite import InputError, RunError, train
+from jaxrl_suite import InputError, RunError, load_run, train
 from jaxrl_suite.run import part, placement
 from jaxrl_suite.run.program import Program
+from jaxrl_suite.trainer import Latest
 from tests.support.helpers import TOY, outcome, rows
 from tests.support.toy import Walk
 
@@ -121,6 +122,35 @@ def test_a_trainer_that_changes_its_state_s_type_is_told_which_field():
 
     with pytest.raises(InputError, match=r"'momentum' goes from int32\[\] to float32\[\]"):
         train(Drifting, total_steps=10)
+
+
+@pytest.mark.parametrize(
+    ("attributes", "message"),
+    [
+        ({"__init__": lambda self, config: vars(self).update(units_per_step=0)}, "units_per_step"),
+        ({"weights": lambda _, state: {"last": state.position, "best": state.momentum}}, "best"),
+        ({"step": lambda _, hyper, data, state, i: (state, {"member": Latest(i)})}, "taken"),
+        ({"step": lambda _, hyper, data, state, i: (state, {"mean": i})}, "not a column"),
+        ({"learned": lambda _, state: state.missing}, "line .*AttributeError"),
+        ({"parameters": lambda _, weights: weights["missing"]}, "line .*KeyError"),
+    ],
+)
+def test_a_trainer_that_breaks_the_contract_is_refused_up_front(attributes, message):
+    with pytest.raises(InputError, match=message):
+        train(type("Faulty", (Walk,), attributes), total_steps=10)
+    assert not Path("runs").exists()
+
+
+def test_a_state_that_cannot_fit_is_refused():
+    with pytest.raises(InputError, match=r"do not fit.*part_size"):
+        train(TOY, size=10**8, seeds=10**5)
+
+
+def test_a_number_that_is_set_but_never_read_gives_a_warning(capfd):
+    run = train(TOY, unused_number=1, drift=2)
+    load_run(run.path, trust_code=True, drift=3).evaluate(1)
+    warnings = [line for line in capfd.readouterr().err.splitlines() if "no effect" in line]
+    assert [line.split()[1] for line in warnings] == ["unused_number", "drift"]
 
 
 def test_memory_does_not_grow_with_the_run_s_length(monkeypatch):

@@ -92,6 +92,24 @@ class Legacy(environment.Environment):
         return spaces.Discrete(2)
 
 
+class LimitOnlyLegacy(Legacy):
+    """`is_terminal` is the time limit alone, and `step_env` adds the true end."""
+
+    def step_env(self, key, state, action, params):
+        *rest, done, info = super().step_env(key, state, action, params)
+        return *rest, done | (state.time + 1 >= params.length), info
+
+    def is_terminal(self, state, params):
+        return state.time >= params.max_steps_in_episode
+
+
+class HalfPorted(Legacy):
+    """`is_terminal` is the true end alone, and the time limit is left to gymnax."""
+
+    def is_terminal(self, state, params):
+        return state.time >= params.length
+
+
 class InlineLegacy(Legacy):
     """The same, with the flag computed in `step_env`."""
 
@@ -120,6 +138,11 @@ class ChangesDtype(Probe):
 class BranchesInPython(Probe):
     def merit(self, action, cue):
         return 1.0 if action > 0 else 0.0
+
+
+class LoopsInPython(Probe):
+    def get_obs(self, state, params=None, key=None):
+        return jnp.array([sum(state.cue for _ in range(params.length))])
 
 
 class TupleActions(Probe):

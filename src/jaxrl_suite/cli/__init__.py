@@ -1,8 +1,12 @@
 """The `jaxrl` command. Each module parses, calls the API and prints; none imports JAX up front."""
 
+import io
+import sys
+
 import typer
 
 from jaxrl_suite.cli import evaluate, presets, train
+from jaxrl_suite.cli.common import Command
 
 app = typer.Typer(
     help="Fast, resumable seed sweeps of reinforcement learning in JAX.",
@@ -12,11 +16,13 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
     context_settings={"help_option_names": ["-h", "--help"]},
 )
-app.command("presets")(presets.presets)
-app.command("train")(train.train)
-app.command("eval")(evaluate.evaluate)
+app.command("presets", cls=Command)(presets.presets)
+app.command("train", cls=Command)(train.train)
+app.command("eval", cls=Command)(evaluate.evaluate)
 
 
 def main() -> None:
     """Run the command."""
+    if isinstance(sys.stdout, io.TextIOWrapper):  # A result is worth more than its accents.
+        sys.stdout.reconfigure(errors="backslashreplace")
     app(prog_name="jaxrl")

@@ -9,6 +9,7 @@ from collections.abc import Iterator
 from typing import Annotated, Any
 
 import typer
+from typer.core import TyperCommand
 
 from jaxrl_suite.errors import InputError, RunError
 
@@ -20,6 +21,19 @@ Overrides = Annotated[
     list[str] | None,
     typer.Argument(metavar="[KEY=VALUE]...", help="Config values.", show_default=False),
 ]
+
+
+class Command(TyperCommand):
+    """A command that keeps the promise of `--json` even when its arguments cannot be parsed."""
+
+    def parse_args(self, ctx: Any, args: list[str]) -> list[str]:
+        as_json = "--json" in args
+        try:
+            return super().parse_args(ctx, args)
+        except Exception as error:
+            if as_json and hasattr(error, "format_message"):
+                print_json({"error": error.format_message()})
+            raise
 
 
 def whole_number(text: str | int) -> int:

@@ -9,10 +9,12 @@ from jaxrl_suite import trees
 from jaxrl_suite.diagnostics.stats import STATISTICS, five_stats
 from jaxrl_suite.trainer import Count, Latest, Rate, Total, Window
 
+MEMBER = "member"
 ITERATION = "Diagnostics/Iteration"
 STEPS = "Diagnostics/CumSteps"
 _TIME = "Diagnostics/CumTime (s)"
 _RATE = "Diagnostics/StepsPerSecond"
+RUNNER_COLUMNS = (MEMBER, ITERATION, STEPS, _TIME, _RATE)
 _RLPYT_ORDER = (
     "Diagnostics/NewCompletedTrajs",
     "Diagnostics/StepsInTrajWindow",
@@ -74,7 +76,7 @@ class Pending:
                 self._values[name] = [np.asarray(metric.value)]
             elif isinstance(metric, _SUMS):
                 each = np.asarray(metric.value)
-                wide = np.float64 if each.dtype.kind == "f" else np.int64
+                wide = np.int64 if each.dtype.kind in "biu" else np.float64
                 [before] = self._values.get(name, [np.zeros(len(each), wide)])
                 # One at a time, so that rounding does not depend on where chunks end.
                 self._values[name] = [np.column_stack([before, each.astype(wide)]).cumsum(1)[:, -1]]

@@ -3,7 +3,9 @@
 import copy
 import dataclasses
 import functools
+import inspect
 import math
+from collections.abc import Mapping
 from typing import Any, NamedTuple
 
 import jax
@@ -57,6 +59,7 @@ class Task:
         self.name = references.label(config.env)
         self.env, self._params = load_env(config.env, config.env_kwargs)
         self._params = _replace(self._params, config.env_params)
+        self._has_limit = _has_limit(self._params)
         self.notes: tuple[str, ...] = ()
 
         def overrides(method: str) -> bool:
@@ -75,7 +78,7 @@ class Task:
         with as_input_error(f"Tracing env={self.name}"):
             self.actions = spaces.read_actions(self.env.action_space(self._params))
             self._obs_space = observation_space(self.env, self._params)
-            self._check()
+            self._check(config.hypers())
 
     def params(self, hyper: Hyper) -> Any:
         """Return one member's environment parameters."""
@@ -144,10 +147,13 @@ class Task:
         if not self._is_legacy:
             return obs, after, reward, done, self.env.is_truncated(after, params), obs
         terminated = done
-        if hasattr(params, TIME_LIMIT):  # An end that a far later limit does not remove is real.
-            lifted = _replace(params, {TIME_LIMIT: 2**30})
-            terminated = jnp.logical_and(done, self.env.is_terminal(after, lifted))
-        return obs, after, reward, terminated, jnp.logical_xor(done, terminated), obs
+        if hasattr(params, TIME_LIMIT):  # An end that a later limit does not remove is a true one.
+            later = _replace(params, {TIME_LIMIT: getattr(params, TIME_LIMIT) + 2})
+            terminated = jnp.logical_and(done, self.env.step_env(key, state, action, later)[3])
+        truncated = jnp.logical_xor(done, terminated)
+        if hasattr(after, "time") and self._has_limit:
+            truncated |= self.env.is_truncated(after, params)
+        return obs, after, reward, terminated, truncated, obs
 
     def _own_step(self, key: Array, state: Any, action: Array, params: Any) -> tuple[Any, ...]:
         obs, after, reward, *flags, info = self.env.step(key, state, action, params)
@@ -170,7 +176,7 @@ class Task:
             )
         return array.reshape(()).astype(dtype)
 
-    def _check(self) -> None:
+    def _check(self, hyper: Mapping[str, Any]) -> None:
         params, key = self._params, jax.eval_shape(jax.random.key, 0)
         self.raw_obs, state = jax.eval_shape(lambda key: self._reset(key, params), key)
         if self._is_plain and not self._is_legacy:
@@ -192,8 +198,23 @@ class Task:
                 "0.0.x, so the time limit counts as a true end. To bootstrap through it, return "
                 "only true ends there.",
             )
+        for name in (name for name in hyper if name.startswith(PREFIX)):
+            self._check_traces({name: hyper[name]}, key, action)
         self.obs = start.obs
         self._draws_resets = sum(leaf.size for leaf in jax.tree.leaves(start)) <= _SMALL_RESET
+
+    def _check_traces(self, hyper: Mapping[str, Any], *args: Any) -> None:
+        def first_step(hyper: Hyper, key: Array, action: Array) -> Any:
+            params = self.params(hyper)
+            return self.advance(key, self.reset(key, params), action, params)
+
+        try:
+            jax.eval_shape(first_step, hyper, *args)
+        except (TypeError, IndexError) as error:
+            raise InputError(
+                f"env={self.name} needs {next(iter(hyper))} as a Python value, for a shape or a "
+                "branch. Declare that field as struct.field(pytree_node=False, default=...)."
+            ) from error
 
     def _ends_at_limit(self, *args: Any) -> bool:
         """Whether `terminated` is computed from the time limit."""
@@ -211,7 +232,7 @@ class Task:
         return dce_jaxpr(jaxpr, True)[1][0]
 
     def _check_time_limit(self, state: Any) -> None:
-        from gymnax.environments.environment import Environment, EnvParams
+        from gymnax.environments.environment import Environment
 
         if type(self.env).is_truncated is not Environment.is_truncated:
             return
@@ -220,14 +241,20 @@ class Task:
                 f"env={self.name} has no time limit that gymnax 1 can read. Add a `time` field to "
                 f"its state and `{TIME_LIMIT}` to its parameters, or define is_truncated."
             )
-        declares = [
-            TIME_LIMIT in vars(base) for base in type(self._params).mro() if base is not EnvParams
-        ]
-        if getattr(self._params, TIME_LIMIT) == 1 and not any(declares):
+        if not self._has_limit:
             self.notes += (
                 f"Episodes of {self.name} last one step, which is gymnax's default limit. "
                 f"If they should not, declare {TIME_LIMIT} in its parameters.",
             )
+
+
+def _has_limit(params: Any) -> bool:
+    """Whether the parameters have a time limit other than the 1 that gymnax's base class gives."""
+    from gymnax.environments.environment import EnvParams
+
+    bases = (base for base in type(params).mro() if base is not EnvParams)
+    is_declared = any(TIME_LIMIT in inspect.get_annotations(base) for base in bases)
+    return is_declared or getattr(params, TIME_LIMIT, 1) != 1
 
 
 def _replace(params: Any, values: dict[str, Any]) -> Any:

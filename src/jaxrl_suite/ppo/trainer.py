@@ -39,6 +39,9 @@ class PPO(Trainer):
         self.learner = Learner(config, self.agent)
         self.units_per_step = config.num_envs * config.rollout_steps
         self.notes = self.task.notes
+        own = config.value_opt.model_dump(exclude_none=True, exclude={"learning_rate"})
+        if own and "value" not in config.phase_names:  # The runner finds unread numbers itself.
+            self.notes += (f"value_opt.{next(iter(own))} has no effect without architecture=dual.",)
 
     def init(self, hyper: Hyper, data: Any, key: PRNGKeyArray) -> PPOState:
         weights_key, env_key, key = jax.random.split(key, 3)

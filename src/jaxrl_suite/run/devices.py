@@ -1,6 +1,8 @@
 """Choosing devices, and noticing when the machine's owner wants one back."""
 
 import json
+import math
+import os
 import socket
 from collections.abc import Collection, Sequence
 from pathlib import Path
@@ -62,6 +64,16 @@ def choose_devices(settings: Settings) -> list[Any]:
     if wanted[0].platform == "cpu":
         wanted = wanted[: settings.cpu_cores]
     return rank_devices(wanted, [*settings.ignore_devices, *read_disallowed()])
+
+
+def total_memory(devices: Sequence[Any]) -> float:
+    """Return the bytes that these devices have between them, or infinity if that is unknown."""
+    if devices[0].platform != "cpu":
+        return sum((device.memory_stats() or {}).get("bytes_limit", math.inf) for device in devices)
+    try:
+        return os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
+    except (AttributeError, ValueError):
+        return math.inf
 
 
 def rank_devices(devices: Sequence[Any], excluded: Collection[str]) -> list[Any]:

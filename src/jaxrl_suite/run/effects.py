@@ -7,6 +7,7 @@ without a list of which field matters when.
 from collections.abc import Sequence
 
 from jaxrl_suite.errors import InputError
+from jaxrl_suite.fields import about
 from jaxrl_suite.run.sweep import Sweep
 from jaxrl_suite.run.traced import TracedTrainer
 
@@ -19,7 +20,7 @@ def check_effects(sweep: Sweep, groups: Sequence[tuple[list[int], TracedTrainer]
     behaviours: dict[int, object] = {}
     for members, traced in groups:
         program = traced.fingerprint() if len(groups) > 1 else None
-        reads = sorted(traced.init.reads | traced.step.reads)
+        reads = sorted(traced.reads)
         for member in members[::seeds]:
             hyper = sweep.point_of(member).hyper
             behaviours[member // seeds] = (program, [hyper[key].tobytes() for key in reads])
@@ -29,9 +30,8 @@ def check_effects(sweep: Sweep, groups: Sequence[tuple[list[int], TracedTrainer]
         stride //= len(items)
         firsts = {point: point - point // stride % len(items) * stride for point in behaviours}
         if len(items) > 1 and all(behaviours[p] == behaviours[firsts[p]] for p in behaviours):
-            field = sweep.trainer.Config.field_of(key)
-            about = f" ({key}: {field.description})" if field and field.description else ""
+            hint = about(key, sweep.trainer.Config.field_of(key))
             raise InputError(
                 f"Sweeping {key} has no effect with this config: every value would train the same "
-                f"way. Drop the sweep, or turn on what reads it.{about}"
+                f"way. Drop the sweep, or turn on what reads it.{hint}"
             )

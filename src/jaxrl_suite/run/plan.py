@@ -9,7 +9,8 @@ import jax
 import numpy as np
 
 from jaxrl_suite import trees
-from jaxrl_suite.errors import as_input_error
+from jaxrl_suite.errors import InputError, as_input_error
+from jaxrl_suite.fields import about
 from jaxrl_suite.run.effects import check_effects
 from jaxrl_suite.run.sweep import Sweep
 from jaxrl_suite.run.traced import TracedTrainer
@@ -41,6 +42,16 @@ class Plan:
         self._group_of = {member: group for group in self.groups for member in group.members}
         self.trace_seconds = time.perf_counter() - start
 
+    def notes(self) -> list[str]:
+        """List what to warn of: the trainers' notes, and numbers that are set but never read."""
+        notes = [note for group in self.groups for note in group.traced.trainer.notes]
+        reads = {key for group in self.groups for key in group.traced.reads}
+        for key in sorted(set(self.sweep.points[0].hyper) - reads):
+            field = self.sweep.trainer.Config.field_of(key)
+            if field and any(value != field.default for value in self.sweep.request.every(key)):
+                notes.append(f"{key} has no effect on this training.{about(key, field)}")
+        return list(dict.fromkeys(notes))
+
     def group_of(self, part: Part) -> Group:
         """Return the group that a part belongs to."""
         return self._group_of[part.members[0]]
@@ -64,19 +75,30 @@ class Plan:
                     jax.eval_shape(traced.trainer.adopt, traced.state, weights)
                 group.start_weights = weights
 
+    def check_memory(self, parts: Sequence[Part], available: float) -> None:
+        """Refuse a part whose states alone cannot fit. XLA may hang on such a part, not fail."""
+        for part in parts:
+            each = trees.byte_count(self.group_of(part).traced.state)
+            if each * len(part.members) > available:
+                fit = int(available // each)
+                remedy = f"Set part_size well below {fit:,}." if fit > 1 else "Make it smaller."
+                raise InputError(
+                    f"A member's state takes {each / 1e6:,.1f} MB, and {len(part.members):,} of "
+                    f"them do not fit in {available / 1e9:.1f} GB. {remedy}"
+                )
+
     def new_record(self, launch: Launch) -> Record:
         """Describe the run before its first step."""
         sweep, members, parts = self.sweep, self.sweep.members(), []
         for group in self.groups:
             count = -(-len(group.members) // (sweep.settings.part_size or sweep.size))
             parts += [Part(members=cut.tolist()) for cut in np.array_split(group.members, count)]
-            parameter_count = group.traced.parameter_count
             for index in group.members:
-                members[index].parameter_count = parameter_count
+                members[index].parameter_count = group.traced.parameter_count
         return Record(
             **dict(launch),
             config=sweep.saved_config(),
-            user_code=sweep.user_code(),
+            user_code=sweep.user_code,
             data_sha256=[group.traced.data_sha256() for group in self.groups],
             unit=sweep.trainer.unit,
             score_name=sweep.trainer.score.column,

@@ -8,6 +8,7 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Bool, Int
 
+from jaxrl_suite import trees
 from jaxrl_suite.diagnostics.rows import is_snapshot
 from jaxrl_suite.run.placement import Placement
 from jaxrl_suite.run.traced import TracedTrainer, shapes_of
@@ -42,7 +43,7 @@ class Program:
         self.traced, self.placement = traced, placement
         self._hyper = shapes_of(dict(hyper))
         stacked = [metric for metric in traced.metrics.values() if not is_snapshot(metric)]
-        each = sum(x.size * x.dtype.itemsize for x in jax.tree.leaves(stacked)) * placement.size
+        each = trees.byte_count(stacked) * placement.size
         self.capacity = max(1, min(chunk_length, _METRIC_BYTES // max(each, 1)))
         self._start: Any = None
         self._chunk: Any = None

@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 
 from jaxrl_suite.diagnostics.console import Console
+from jaxrl_suite.errors import InputError
 from jaxrl_suite.run.machine import cached_compilation
 from jaxrl_suite.run.part import ActivePart
 from jaxrl_suite.run.placement import Placement
@@ -54,6 +55,12 @@ class Runner:
         self._steps_trained = 0
         self._steps_wanted = sum(self._steps(part, self._target(part)) for part in record.parts)
         self._due = [number for number in range(len(record.parts)) if not self._is_settled(number)]
+        for number in self._due:
+            if record.parts[number].iteration and not folder.checkpoints(number).steps():
+                raise InputError(
+                    f"Cannot restore: the checkpoints in {folder.checkpoints(number).path} are "
+                    "gone. Put them back, or give another --out to train from the start."
+                )
         self._steps_done = [self._steps(part, part.iteration or 0) for part in record.parts]
 
     @property
@@ -96,9 +103,8 @@ class Runner:
         if part.iteration is None or "running" in statuses:
             return False
         traced = self._plan.group_of(part).traced
-        if self._folder.checkpoints(number).steps()[-1:] != [
-            part.iteration * traced.trainer.units_per_step
-        ]:
+        saved = self._folder.checkpoints(number).steps()
+        if saved and saved[-1] != part.iteration * traced.trainer.units_per_step:
             return False
         right = "finished" if part.iteration >= traced.iterations else "stopped"
         is_done = part.iteration >= self._target(part) or statuses == {"diverged"}

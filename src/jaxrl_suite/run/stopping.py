@@ -3,12 +3,15 @@
 import contextlib
 import signal
 import threading
+import time
 from collections.abc import Iterator, Sequence
 from typing import Any
 
 from jaxrl_suite.errors import InputError
 from jaxrl_suite.run import devices
 from jaxrl_suite.run.settings import Settings
+
+_PATIENCE = 5.0
 
 
 class Stopper:
@@ -21,17 +24,23 @@ class Stopper:
     def __init__(self, settings: Settings, in_use: Sequence[Any]) -> None:
         self._settings, self._in_use = settings, in_use
         self.signal: signal.Signals | None = None
+        self._signalled = 0.0
         self._reason: str | None = None
 
     @contextlib.contextmanager
     def catching_signals(self) -> Iterator[None]:
         """Turn SIGINT and SIGTERM into a request to stop.
 
-        Repeats change nothing: wrappers and job schedulers often deliver one signal twice.
+        Another one, seconds later, ends the run without waiting for a save. A prompt repeat does
+        not, as wrappers and job schedulers often deliver one signal twice.
         """
 
         def note(number: int, _: object) -> None:
-            self.signal = self.signal or signal.Signals(number)
+            if self.signal is None:
+                self.signal, self._signalled = signal.Signals(number), time.monotonic()
+            elif time.monotonic() - self._signalled > _PATIENCE:
+                signal.signal(number, before[signal.Signals(number)] or signal.SIG_DFL)
+                signal.raise_signal(number)
 
         is_main = threading.current_thread() is threading.main_thread()
         numbers = (signal.SIGINT, signal.SIGTERM) if is_main else ()

@@ -48,6 +48,7 @@ class Sweep:
             )
         self.points = [self._point(values) for values in itertools.product(*request.sweep.values())]
         self._values = self._swept_values()
+        self.user_code = self._user_code()
 
     def point_of(self, member: int) -> Point:
         """Return a member's setting."""
@@ -93,7 +94,7 @@ class Sweep:
         values = {k: v for k, v in self.saved_values().items() if not k.startswith("sweep.")}
         return nest(values) | ({"sweep": self._values} if self.keys else {})
 
-    def user_code(self) -> list[Code]:
+    def _user_code(self) -> list[Code]:
         """List the user's code that the config names, with a hash of each piece."""
         defaults = self.points[0].config.flat()
         keys = ["trainer", *(key for key in defaults if self.kind(key) == "code")]

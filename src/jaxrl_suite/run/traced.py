@@ -4,6 +4,7 @@ Everything compiled later is built from these traces. So a user's code runs in P
 each group, and its faults are found before anything is compiled or written.
 """
 
+import collections
 import hashlib
 import itertools
 import re
@@ -18,7 +19,7 @@ from jax.extend.core import ClosedJaxpr, jaxpr_as_fun
 from jax.interpreters.partial_eval import dce_jaxpr
 
 from jaxrl_suite import trees
-from jaxrl_suite.diagnostics.rows import columns_of
+from jaxrl_suite.diagnostics.rows import RUNNER_COLUMNS, columns_of
 from jaxrl_suite.errors import InputError, as_input_error, nearest
 from jaxrl_suite.trainer import Count, Latest, Rate, Total, Trainer, TrainerConfig, Window
 
@@ -72,6 +73,8 @@ class TracedTrainer:
         state: The shapes of one member's state.
         weights: The shapes of its `last` and `best` weights.
         metrics: The shapes and kinds of its metrics, in the trainer's order.
+        reads: The keys of `hyper` that training depends on.
+        parameter_count: How many numbers one member trains.
         iterations: Steps that reach `total_steps`.
     """
 
@@ -81,6 +84,12 @@ class TracedTrainer:
         self.config, self.name = config, cls.__name__
         with as_input_error(f"Setting up {self.name}"), matmul_precision(config.precision):
             self.trainer = cls(config)
+            units = self.trainer.units_per_step
+            if not units >= 1 or units % 1:
+                raise InputError(
+                    f"{self.name}.units_per_step is {units}, not a count of 1 or more."
+                )
+            self.trainer.units_per_step = int(units)
             self.data = jax.tree.map(jnp.asarray, self.trainer.data)
             self._given = shapes_of((dict(hyper), self.data))
             self._trace()
@@ -111,6 +120,10 @@ class TracedTrainer:
         self.metrics = {name: metrics[name] for name in order}
         self.weights = jax.eval_shape(trainer.weights, self.state)
         self._check(after)
+        self.reads = self.init.reads | self.step.reads
+        jax.eval_shape(trainer.learned, self.state)
+        trained = jax.eval_shape(trainer.parameters, self.weights["last"])
+        self.parameter_count = sum(leaf.size for leaf in jax.tree.leaves(trained))
 
     def _check(self, after: Any) -> None:
         if change := trees.first_difference(self.state, after):
@@ -123,6 +136,9 @@ class TracedTrainer:
             raise InputError(
                 f"{self.name}.weights should return {{'last': ...}}, with 'best' if kept."
             )
+        last = self.weights["last"]
+        if change := trees.first_difference(last, self.weights.get("best", last)):
+            raise InputError(f"In {self.name}'s weights, {change} between last and best.")
         for name, metric in self.metrics.items():
             if isinstance(metric, Window):
                 is_sound = metric.values.ndim == 1 and metric.filled.ndim == 0
@@ -136,15 +152,13 @@ class TracedTrainer:
                     "a Latest, Count, Total or Rate of a scalar."
                 )
         columns, score = columns_of(self.metrics), self.trainer.score.column
+        for column, uses in collections.Counter([*RUNNER_COLUMNS, *columns]).items():
+            if uses > 1:
+                raise InputError(f"{self.name} logs {column!r}, a column that is taken. Rename it.")
         if score not in columns:
             raise InputError(
                 f"{self.name}'s score {score!r} is not a column.{nearest(score, columns)}"
             )
-
-    @property
-    def parameter_count(self) -> int:
-        """How many numbers one member trains."""
-        return sum(x.size for x in jax.tree.leaves(self.trainer.parameters(self.weights["last"])))
 
     def data_sha256(self) -> str:
         """Hash the arrays that all members share."""

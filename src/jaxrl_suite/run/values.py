@@ -118,6 +118,8 @@ def _load(text: str, source: str, *, with_lines: bool = False) -> Any:
     except yaml.MarkedYAMLError as error:
         line = error.problem_mark.line if error.problem_mark else 0
         problem = str(error.problem)
+        if "\xa0" in text:
+            problem += " (the text has non-breaking spaces: retype them)"
         if error.context and error.context_mark:
             start = f" from line {error.context_mark.line + 1}" if with_lines else ""
             problem += f", {error.context}{start}"

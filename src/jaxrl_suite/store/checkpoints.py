@@ -68,7 +68,7 @@ class Checkpoints:
         if failures:
             raise InputError(
                 f"No checkpoint in {self.path} can be read ({type(failures[0]).__name__}). Put "
-                "back a copy, or move that folder away to train its members again."
+                "back a copy, or give another --out to train from the start."
             ) from failures[0]
         return None
 

@@ -33,7 +33,10 @@ class RunFolder:
 
     def holds_run(self) -> bool:
         """Whether there is a run here."""
-        return self._record_file.is_file()
+        try:
+            return self._record_file.is_file()
+        except OSError as error:
+            raise InputError(f"Cannot use {self.path}: {error.strerror}.") from error
 
     def check_free(self) -> None:
         """Refuse a place for a new run if anything else is there."""

@@ -7,11 +7,9 @@ from pathlib import Path
 
 import numpy as np
 
-from jaxrl_suite.diagnostics.rows import ITERATION
+from jaxrl_suite.diagnostics.rows import ITERATION, MEMBER
 from jaxrl_suite.errors import InputError
 from jaxrl_suite.store.files import replacing
-
-MEMBER = "member"
 
 
 class Table:

@@ -1,6 +1,6 @@
 """Whether a request continues a saved run, or is another experiment."""
 
-from collections.abc import Iterator
+import itertools
 from typing import Any
 
 from jaxrl_suite import references
@@ -8,7 +8,7 @@ from jaxrl_suite.errors import InputError
 from jaxrl_suite.fields import flatten
 from jaxrl_suite.run.settings import Settings
 from jaxrl_suite.run.sweep import Sweep
-from jaxrl_suite.store.record import Code, Record
+from jaxrl_suite.store.record import Record
 
 _REMEDY = "Give another --out for a new run; init_from=RUN starts it from this one's weights."
 
@@ -38,7 +38,9 @@ def check_restorable(record: Record, sweep: Sweep) -> list[str]:
     if changes:
         raise InputError(f"Cannot restore with a changed config: {'; '.join(changes)}. {_REMEDY}")
 
-    for code in changed_code(record, sweep):
+    for code, saved in itertools.zip_longest(sweep.user_code, record.user_code):
+        if code is None or (saved is not None and saved.sha256 == code.sha256):
+            continue
         change = f"The source of {code.key}={code.reference} has changed since the run was saved."
         if not sweep.settings.allow_code_change:
             raise InputError(f"{change} Set allow_code_change=true to go on anyway. {_REMEDY}")
@@ -46,17 +48,13 @@ def check_restorable(record: Record, sweep: Sweep) -> list[str]:
     return notes
 
 
-def changed_code(record: Record, sweep: Sweep) -> Iterator[Code]:
-    """Yield the user's code whose source is not what the run recorded."""
-    known = {(code.key, code.sha256) for code in record.user_code}
-    return (code for code in sweep.user_code() if (code.key, code.sha256) not in known)
-
-
 def _essence(value: Any) -> Any:
-    """A user's code is compared by its hash, not its path, so that it can move with the run."""
+    """A user's code is compared by its name and hash, not its path, so that it can move."""
     if isinstance(value, list):
         return [_essence(item) for item in value]
-    return "<code>" if references.is_reference(value) or references.is_placeholder(value) else value
+    if references.is_placeholder(value):
+        return ("code", value.strip("<>"))
+    return ("code", value.rpartition(":")[2]) if references.is_reference(value) else value
 
 
 def _show(values: dict[str, Any], key: str) -> str:

@@ -1,7 +1,7 @@
 """Playing saved members, placed as they are in training."""
 
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from typing import Any
 
 import jax
@@ -9,6 +9,7 @@ import numpy as np
 from jaxtyping import UInt32
 
 from jaxrl_suite import trees
+from jaxrl_suite.diagnostics.console import Console
 from jaxrl_suite.errors import InputError, as_input_error
 from jaxrl_suite.run.devices import choose_devices
 from jaxrl_suite.run.machine import cached_compilation
@@ -30,6 +31,7 @@ def evaluate_members(
     seeds: UInt32[np.ndarray, " episodes"],
     settings: Settings,
     source: str,
+    overridden: Collection[str],
 ) -> list[dict[str, float | None]]:
     """Return the mean metrics of members of one group over the episodes of `seeds`."""
     like = traced.weights["last"]
@@ -46,6 +48,9 @@ def evaluate_members(
         episode = Traced(play, *shapes_of((members[0][0], traced.data, like, seeds[0])))
     if "score" not in episode.outputs or any(x.ndim for x in episode.outputs.values()):
         raise InputError(f"{traced.name}.evaluate should return scalars, `score` among them.")
+
+    for key in sorted(set(overridden) & set(hypers[0]) - episode.reads):
+        Console().warn(f"{key} has no effect on this evaluation.")
 
     def of_block(block: Any, shared: Any) -> Any:
         data, seeds = shared

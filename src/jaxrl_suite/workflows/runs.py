@@ -18,7 +18,6 @@ from jaxrl_suite.run.sweep import Sweep
 from jaxrl_suite.run.traced import TracedTrainer, matmul_precision
 from jaxrl_suite.store.folder import RunFolder
 from jaxrl_suite.store.record import Member
-from jaxrl_suite.workflows.compare import changed_code
 from jaxrl_suite.workflows.evaluation import evaluate_members
 from jaxrl_suite.workflows.trust import build_sweep
 from jaxrl_suite.workflows.weights import SavedWeights
@@ -138,6 +137,7 @@ class Run:
                     np.arange(seed, seed + episodes, dtype=np.uint32),
                     self._overrides.settings(),
                     str(self.path),
+                    self._overrides.values,
                 )
                 for index, metrics in zip(indices, found, strict=True):
                     results[index] |= metrics
@@ -164,8 +164,9 @@ class Run:
         part = self._weights.part_of(member)
         if part not in self._trainers:
             sweep = self._setting_of(member)
-            for code in changed_code(self._record, sweep):
-                if not self._overrides.every(code.key):
+            recorded = {code.sha256 for code in self._record.user_code}
+            for code in sweep.user_code:
+                if code.sha256 not in recorded and not self._overrides.every(code.key):
                     Console().warn(f"{code.reference} has changed since the run was saved.")
             point = sweep.points[0]
             self._trainers[part] = TracedTrainer(sweep.trainer, point.config, point.hyper)

@@ -11,7 +11,7 @@ from typing import Any
 from jaxrl_suite.diagnostics.console import Console
 from jaxrl_suite.errors import InputError, RunError
 from jaxrl_suite.run import machine, provenance
-from jaxrl_suite.run.devices import choose_devices
+from jaxrl_suite.run.devices import choose_devices, total_memory
 from jaxrl_suite.run.plan import Plan
 from jaxrl_suite.run.request import Request
 from jaxrl_suite.run.runner import Runner
@@ -79,6 +79,7 @@ def run_job(job: Job) -> tuple[Run, signal.Signals | None]:
     plan = Plan(sweep)
     record = plan.new_record(provenance.this_launch(devices))
     parts = saved.parts if saved else record.parts
+    plan.check_memory(parts, total_memory(devices))
     plan.load_start_weights(
         [part for number, part in enumerate(parts) if not folder.checkpoints(number).steps()],
         read_start_weights,
@@ -109,10 +110,11 @@ def run_job(job: Job) -> tuple[Run, signal.Signals | None]:
                     f"Training failed: {type(error).__name__}: {reason}\nThe traceback is in "
                     f"{folder.log_file}. The checkpoints are intact."
                 ) from error
-    # The returned run may use the objects and the code that training has just used.
+    # The returned run keeps this command's objects and devices.
+    values, swept = job.request.values, job.request.sweep
     own = Request(
-        {key: value for key, value in job.request.values.items() if key not in ("seed", "seeds")},
-        job.request.sweep,
+        {k: v for k, v in values.items() if k == "trainer" or sweep.kind(k) in ("code", "setting")},
+        {key: items for key, items in swept.items() if sweep.kind(key) == "code"},
     )
     return Run(folder.path, own, trust_code=True), runner.stopper.signal
 
@@ -181,7 +183,7 @@ def _announce(
         f"{spread(group.traced.config.total_steps for group in plan.groups)} {record.unit} each, "
         f"on {len(devices)} {devices[0].device_kind} device{'s' * (len(devices) > 1)}"
     )
-    for note in dict.fromkeys(note for g in plan.groups for note in g.traced.trainer.notes):
+    for note in plan.notes():
         console.warn(note)
     is_cpu = devices[0].platform == "cpu"
     if is_cpu and members > 1 and not machine.device_count_is_chosen():

@@ -64,8 +64,8 @@ class SavedWeights:
 
     def _unsaved(self) -> InputError:
         return InputError(
-            f"{self._folder.path} has no checkpoint for that yet. Train on with: "
-            f"jaxrl train {self._folder.path}"
+            f"{self._folder.path} has no checkpoint of that member: it has not trained that far, "
+            "or its checkpoints folder is gone."
         )
 
 
