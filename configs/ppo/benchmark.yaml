@@ -11,4 +11,5 @@ widths: [64, 64]
 activation: tanh
 learning_rate: 2.5e-4
 max_grad_norm: 0.5
+normalize_rewards: true
 log_interval: 50_000
