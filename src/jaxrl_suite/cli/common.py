@@ -4,6 +4,7 @@ import contextlib
 import json
 import math
 import os
+import signal
 import sys
 from collections.abc import Iterator
 from typing import Annotated, Any
@@ -52,6 +53,11 @@ def number_option(help: str, metavar: str = "N") -> Any:
 @contextlib.contextmanager
 def working(as_json: bool) -> Iterator[None]:
     """Keep standard output for the result, and turn errors into a message and an exit code."""
+
+    def interrupt(number: int, _: object) -> None:
+        raise KeyboardInterrupt(number)
+
+    before = signal.signal(signal.SIGTERM, interrupt)  # Training sets its own, which saves.
     try:
         with _stdout_to_stderr():
             yield
@@ -60,10 +66,12 @@ def working(as_json: bool) -> Iterator[None]:
         if as_json:
             print_json({"error": str(error)})
         raise typer.Exit(2 if isinstance(error, InputError) else 1) from None
-    except KeyboardInterrupt:
+    except KeyboardInterrupt as interruption:
         if as_json:
             print_json({"error": "Interrupted."})
-        raise typer.Exit(130) from None
+        raise typer.Exit(143 if signal.SIGTERM in interruption.args else 130) from None
+    finally:
+        signal.signal(signal.SIGTERM, before)
 
 
 @contextlib.contextmanager

@@ -78,7 +78,7 @@ class Runner:
                 if record.members[index].status != "diverged":
                     record.members[index].status = "running"
         self._folder.write_record(record)
-        with self.stopper.catching_signals(), self._console.bar():
+        with self._console.bar():
             try:
                 for number in self._due:
                     if self._reason_to_stop() is None:

@@ -95,12 +95,13 @@ def run_job(job: Job) -> tuple[Run, signal.Signals | None]:
             Console(quiet=sweep.settings.quiet).info("The run has come this far already.")
         else:
             try:
-                folder.write_record(record)
-                folder.write_config(record)
-                _announce(console, plan, record, runner.devices, saved is not None, folder.path)
-                for note in notes:
-                    console.warn(note)
-                runner.run()
+                with runner.stopper.catching_signals():
+                    folder.write_record(record)
+                    folder.write_config(record)
+                    _announce(console, plan, record, runner.devices, saved is not None, folder.path)
+                    for note in notes:
+                        console.warn(note)
+                    runner.run()
             except Exception as error:
                 console.record(traceback.format_exc(), "ERROR")
                 if isinstance(error, InputError | RunError):
