@@ -1,0 +1,75 @@
+"""Recognising a file, and saying in one line why it cannot be read."""
+
+import gzip
+import io
+import zipfile
+from pathlib import Path
+from typing import Any
+
+from jaxrl_suite.errors import InputError
+from jaxrl_suite.torch_io.formats import LEGACY_MAGIC, read_legacy, read_zip
+from jaxrl_suite.torch_io.limits import RESAVE, Allowance, Refusal, require
+
+_AGAIN = "Download or copy it again."
+
+
+def load(path: Path, *, stand_ins: bool = False) -> Any:
+    """Read a file of `torch.save`, zip or legacy, gzipped or not. See `loads`."""
+    try:
+        data = Path(path).read_bytes()
+    except FileNotFoundError:
+        raise _error(f"{path} does not exist. Check the path.") from None
+    except IsADirectoryError:
+        raise _error(f"{path} is a folder. Give the torch file itself.") from None
+    except OSError as error:
+        raise _error(
+            f"{path} cannot be read: {error.strerror}. Check the path and its permissions."
+        ) from None
+    return loads(data, str(path), stand_ins=stand_ins)
+
+
+def loads(data: bytes, source: str, *, stand_ins: bool = False) -> Any:
+    """Return what `torch.save` wrote, with NumPy arrays for tensors. Errors name `source`.
+
+    Tensors that shared a storage share memory. Ordered dicts become dicts, and deques lists.
+    An object of a class outside the allow-list is an `InputError`, or with `stand_ins` becomes
+    a `StandIn`. No code that the file names is run either way.
+    """
+    try:
+        return _read(_gunzip(data) if data[:2] == b"\x1f\x8b" else bytes(data), stand_ins)
+    except Refusal as refusal:
+        raise _error(f"{source} {refusal}") from None
+    except MemoryError:
+        raise _error(f"{source} does not fit in memory. Save it in smaller parts.") from None
+    except Exception as error:  # Damage surfaces from zipfile, zlib or NumPy as almost any error.
+        worded = isinstance(error, ValueError | EOFError | OSError | zipfile.BadZipFile)
+        cause = str(error)[:120] if worded else "its contents are inconsistent"
+        raise _error(f"{source} is cut short or damaged ({cause}). {_AGAIN}") from error
+
+
+def _read(data: bytes, stand_ins: bool) -> Any:
+    if data.startswith(b"PK"):
+        require(zipfile.is_zipfile(io.BytesIO(data)), "the end of its zip archive is missing")
+        return read_zip(data, stand_ins)
+    if data.startswith(b"\x80") and LEGACY_MAGIC in data[:32]:
+        return read_legacy(data, stand_ins)
+    if not data:
+        raise Refusal(f"is empty. {_AGAIN}")
+    if data.startswith(b"version https://git-lfs"):
+        raise Refusal("is a Git LFS pointer, not the file itself. Run `git lfs pull`.")
+    if data[:1024].lstrip(b"\xef\xbb\xbf \t\r\n").lower().startswith((b"<!doctype", b"<html")):
+        raise Refusal("is an HTML page, not a torch file. Download it from the raw file's link.")
+    raise Refusal(f"is not a torch file: it has neither the zip nor the legacy header. {RESAVE}")
+
+
+def _gunzip(data: bytes) -> bytes:
+    allowance, plain = Allowance(len(data)), io.BytesIO()
+    with gzip.GzipFile(fileobj=io.BytesIO(data)) as file:
+        while chunk := file.read(2**20):
+            allowance.spend(plain.write(chunk))
+    return plain.getvalue()
+
+
+def _error(message: str) -> InputError:
+    """Names from a file can hold line breaks and terminal codes."""
+    return InputError("".join(c if c.isprintable() else ascii(c)[1:-1] for c in message))

@@ -1,0 +1,114 @@
+"""Writing torch's zip format, with only what `torch.load(weights_only=True)` accepts."""
+
+import io
+import math
+import pickle
+import struct
+import sys
+import zipfile
+from collections import OrderedDict
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+
+from jaxrl_suite.torch_io.dtypes import DTYPES, STORAGE_CLASSES
+
+_ALIGNMENT = 64  # As in torch, so that storages can be memory-mapped.
+
+
+def dumps(tree: Any) -> bytes:
+    """Return the torch file of nested dicts, lists, tuples, scalars, strings and arrays.
+
+    NumPy and JAX arrays become CPU tensors, and NumPy scalars Python numbers. Dicts keep their
+    order. Equal trees give equal bytes.
+    """
+    storages: list[bytes] = []
+    records = {
+        "data.pkl": pickle.PROTO + b"\x02" + _encode(tree, storages) + pickle.STOP,
+        "byteorder": sys.byteorder.encode(),
+        **{f"data/{key}": data for key, data in enumerate(storages)},
+        "version": b"3\n",
+    }
+    file = io.BytesIO()
+    with zipfile.ZipFile(file, "w") as archive:
+        for name, data in records.items():
+            info = zipfile.ZipInfo(f"archive/{name}")  # Dated 1980, whenever it is written.
+            padding = -(file.tell() + 30 + len(info.filename) + 4) % _ALIGNMENT
+            info.extra = b"FB" + struct.pack("<H", padding) + bytes(padding)
+            archive.writestr(info, data)
+    return file.getvalue()
+
+
+def _encode(value: Any, storages: list[bytes]) -> bytes:
+    match value:
+        case np.generic():
+            return _encode(value.item(), storages)
+        case None:
+            return pickle.NONE
+        case bool():
+            return pickle.NEWTRUE if value else pickle.NEWFALSE
+        case int() if -(2**31) <= value < 2**31:
+            return pickle.BININT + struct.pack("<i", value)
+        case int():
+            size = value.bit_length() // 8 + 1
+            return pickle.LONG1 + bytes([size]) + value.to_bytes(size, "little", signed=True)
+        case float():
+            return pickle.BINFLOAT + struct.pack(">d", value)
+        case str():
+            text = value.encode("utf-8", "surrogatepass")
+            return pickle.BINUNICODE + struct.pack("<I", len(text)) + text
+        case tuple():
+            return _tuple(*(_encode(item, storages) for item in value))
+        case list():
+            items = b"".join(_encode(item, storages) + pickle.APPEND for item in value)
+            return pickle.EMPTY_LIST + items
+        case Mapping():
+            ordered = isinstance(value, OrderedDict)
+            start = _call("collections.OrderedDict") if ordered else pickle.EMPTY_DICT
+            return start + b"".join(
+                _encode(key, storages) + _encode(item, storages) + pickle.SETITEM
+                for key, item in value.items()
+            )
+        case _ if hasattr(value, "__array__"):
+            return _tensor(np.asarray(value), storages)
+    raise TypeError(f"A torch file cannot hold a {type(value).__name__}.")
+
+
+def _tensor(array: np.ndarray, storages: list[bytes]) -> bytes:
+    name = array.dtype.name
+    if name not in DTYPES:
+        raise TypeError(f"A torch file cannot hold an array of {array.dtype}.")
+    key = str(len(storages))
+    storages.append(array.astype(DTYPES[name], copy=False).tobytes())
+    if name in STORAGE_CLASSES:
+        kind, count, version, extra = STORAGE_CLASSES[name], array.size, 2, []
+    else:
+        kind, count, version = "storage.UntypedStorage", array.nbytes, 3
+        extra = [_global(f"torch.{name}")]
+    sizes = [max(size, 1) for size in array.shape]
+    strides = tuple(math.prod(sizes[axis + 1 :]) for axis in range(array.ndim))
+    storage = _tuple(*_plain("storage"), _global(f"torch.{kind}"), *_plain(key, "cpu", count))
+    return _call(
+        f"torch._utils._rebuild_tensor_v{version}",
+        storage + pickle.BINPERSID,
+        *_plain(0, array.shape, strides, False, OrderedDict()),
+        *extra,
+    )
+
+
+def _plain(*values: Any) -> list[bytes]:
+    return [_encode(value, []) for value in values]
+
+
+def _tuple(*items: bytes) -> bytes:
+    return pickle.MARK + b"".join(items) + pickle.TUPLE
+
+
+def _global(name: str) -> bytes:
+    module, _, attribute = name.rpartition(".")
+    return pickle.GLOBAL + f"{module}\n{attribute}\n".encode()
+
+
+def _call(name: str, *args: bytes) -> bytes:
+    return _global(name) + _tuple(*args) + pickle.REDUCE
