@@ -3,7 +3,7 @@ TORCH_SPEC ?= torch==2.13.0
 BIN := .venv/bin
 INSTALLED := .venv/.installed
 
-.PHONY: install demo test test-presets lint format bench
+.PHONY: install demo test test-presets test-torch lint format bench
 
 install: $(INSTALLED)
 
@@ -21,6 +21,16 @@ test: $(INSTALLED)
 
 test-presets: $(INSTALLED)
 	$(BIN)/pytest -m presets -rP $(ARGS)
+
+# Torch goes in first and alone, so that pip picks the build that TORCH_SPEC names.
+.venvs/torch/.installed: pyproject.toml
+	test -x $(@D)/bin/pip || $(PYTHON) -m venv $(@D)
+	$(@D)/bin/pip install --quiet '$(TORCH_SPEC)'
+	$(@D)/bin/pip install --quiet --editable '.[dev]'
+	touch $@
+
+test-torch: .venvs/torch/.installed
+	.venvs/torch/bin/pytest tests/torch_parity $(ARGS)
 
 lint: $(INSTALLED)
 	$(BIN)/ruff check .
