@@ -1,0 +1,137 @@
+"""Finding the files of a log and joining them."""
+
+import glob
+import os
+import re
+from pathlib import Path
+
+import numpy as np
+
+from jaxrl_suite.ensemble.files import names
+from jaxrl_suite.ensemble.files.arrays import read_npz
+from jaxrl_suite.ensemble.files.columns import Columns, Roles, choose, is_wanted
+from jaxrl_suite.ensemble.files.pairs import Pairing
+from jaxrl_suite.ensemble.files.text import read_csv
+from jaxrl_suite.ensemble.log import Log
+from jaxrl_suite.errors import InputError, nearest
+
+SUFFIXES = (".csv", ".tsv", ".npz", ".csv.gz", ".tsv.gz")
+
+
+def read_log(
+    pattern: str, columns: Columns, *, max_gap: float | None = None, dt: float | None = None
+) -> Log:
+    """Read transitions or time series from CSV and .npz files.
+
+    Args:
+        pattern: A file, a folder of files or a glob. Each file starts a new episode.
+        columns: Which column is what. The first file decides the observations and actions.
+        max_gap: The longest step that is no gap, in the file's unit. By default it is inferred.
+        dt: How long a step takes, where a file does not say.
+
+    Raises:
+        InputError: If a file cannot be read beyond doubt, or there are no transitions.
+    """
+    for key, value in (("max_gap", max_gap), ("dt", dt)):
+        if value is not None and not value > 0:
+            raise InputError(f"Bad value {key}={value}: it should be greater than 0.")
+    pairing = Pairing(max_gap, dt, trusts_delta=columns.delta is not None)
+    paths = _find(os.fspath(pattern))
+    log, first = _read(paths[0], columns, pairing)
+    logs = [log]
+    same = columns.model_copy(update={"observations": log.obs_names, "actions": log.action_names})
+    for path in paths[1:]:
+        log, roles = _read(path, same, pairing)
+        _check_alike(path, roles, paths[0], first, dt)
+        logs.append(log)
+    if empty := [path for path, log in zip(paths, logs, strict=True) if not len(log.obs)]:
+        pairing.notes[f"{{n}} file(s) gave no transitions, such as {empty[0]}."] += len(empty)
+    notes = (first.describe(), *_notes(pairing))
+    if len(empty) == len(paths):
+        raise InputError(
+            f"{pattern} has no transitions: no two rows follow each other within an episode and "
+            f"max_gap. {' '.join(notes)}"
+        )
+    offsets = np.cumsum([0, *(log.episode.max(initial=-1) + 1 for log in logs[:-1])])
+    return Log(
+        obs=np.concatenate([log.obs for log in logs]),
+        action=np.concatenate([log.action for log in logs]),
+        delta=np.concatenate([log.delta for log in logs]),
+        next_obs=np.concatenate([log.next_obs for log in logs]),
+        episode=np.concatenate([log.episode + n for log, n in zip(logs, offsets, strict=True)]),
+        follows=np.concatenate([log.follows for log in logs]),
+        obs_names=logs[0].obs_names,
+        action_names=logs[0].action_names,
+        notes=notes,
+    )
+
+
+def _find(pattern: str) -> list[Path]:
+    text = os.path.expanduser(pattern)  # noqa: PTH111 (Path raises for an unknown user)
+    path = Path(text)
+    try:
+        if text and path.is_dir():
+            found = [each for each in path.iterdir() if each.name.lower().endswith(SUFFIXES)]
+            found = [each for each in found if each.is_file() and each.name[0] not in ".~"]
+            if not found:
+                raise InputError(
+                    f"{pattern} holds no .csv, .tsv or .npz files. Give a file or glob."
+                )
+        elif text and path.exists():
+            found = [path]
+        else:
+            matches = map(Path, glob.glob(text, recursive=True))  # noqa: PTH207 (may be absolute)
+            found = [each for each in set(matches) if each.is_file()]
+        if not found:
+            beside = (each.name for each in path.parent.glob("*"))
+            raise InputError(f"No file matches {pattern!r}.{nearest(path.name, beside)}")
+    except OSError as error:
+        raise InputError(f"Cannot read {pattern}: {error.strerror}.") from error
+    return sorted(found, key=_natural)
+
+
+def _natural(path: Path) -> tuple[list[int | str], str]:
+    """Sort run2 before run10."""
+    pieces = re.split(r"(\d+)", str(path).casefold())
+    return [int(piece) if index % 2 else piece for index, piece in enumerate(pieces)], str(path)
+
+
+def _read(path: Path, columns: Columns, pairing: Pairing) -> tuple[Log, Roles]:
+    try:
+        if path.suffix.lower() == ".npz":
+            table, roles = read_npz(path, columns, pairing.notes)
+        else:
+            table = read_csv(path, lambda name: is_wanted(name, columns), pairing.notes)
+            roles = choose(table.path, table.columns, {}, columns)
+    except OSError as error:
+        raise InputError(f"Cannot read {path}: {error.strerror}.") from error
+    return pairing.pair(table, roles), roles
+
+
+def _check_alike(path: Path, roles: Roles, lead: Path, first: Roles, dt: float | None) -> None:
+    """Refuse files whose signals or steps cannot be mixed."""
+    if (len(roles.observations), len(roles.actions)) != (
+        len(first.observations),
+        len(first.actions),
+    ):
+        raise InputError(f"{path} and {lead} have arrays of different widths. Save them alike.")
+    ours, theirs = (each.delta or each.time for each in (roles, first))
+    if ours and theirs and names.time_unit(ours) != names.time_unit(theirs):
+        raise InputError(f"{path} has {ours!r}, but {lead} has {theirs!r}. Use one unit of time.")
+    if bool(ours) != bool(theirs) and dt is None:
+        having, lacking = (path, lead) if ours else (lead, path)
+        raise InputError(
+            f"{lacking} has no column of time, but {having} has {ours or theirs!r}. "
+            "Add one, or set dt."
+        )
+
+
+def _notes(pairing: Pairing) -> list[str]:
+    notes = [text.replace("{n}", f"{count:,}") for text, count in pairing.notes.items()]
+    if gaps := pairing.gaps:
+        limit = " to ".join(dict.fromkeys(f"{value:.4g}" for value in (min(gaps), max(gaps))))
+        notes.append(
+            f"Found {len(gaps):,} gap(s), steps longer than {limit}, which no pair spans. "
+            "Set max_gap to change the limit."
+        )
+    return notes
