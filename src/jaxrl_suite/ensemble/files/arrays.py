@@ -26,10 +26,10 @@ def read_npz(path: Path, columns: Columns, notes: Counter[str]) -> tuple[Table, 
             array.shape[-1] == 1 and is_wanted(name, columns, ("time", "delta", "episode", "done"))
         )
         groups[name] = [name] if is_plain else [f"{name}_{k}" for k in range(array.shape[-1])]
-        for index, column in enumerate(groups[name]):
-            if column in cells:
-                raise InputError(f"{path}: two arrays give a column {column!r}. Rename one.")
-            cells[column] = array if array.ndim <= axes else array[..., index]
+        for index, label in enumerate(groups[name]):
+            if label in cells:
+                raise InputError(f"{path}: two arrays give a column {label!r}. Rename one.")
+            cells[label] = array if array.ndim <= axes else array[..., index]
     # A constant, or a value for each episode, is no signal. It may still be a clock or a label.
     candidates = {
         name: column.ravel()
@@ -74,7 +74,7 @@ def read_npz(path: Path, columns: Columns, notes: Counter[str]) -> tuple[Table, 
 
 
 def _load(path: Path, columns: Columns) -> dict[str, np.ndarray]:
-    arrays = {}
+    arrays: dict[str, np.ndarray] = {}
     try:
         with path.open("rb") as file, np.lib.npyio.NpzFile(file, allow_pickle=False) as archive:
             for name in archive.files:

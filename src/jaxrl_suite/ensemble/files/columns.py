@@ -96,7 +96,9 @@ def choose(
     time, delta, episode, done, first = map(find, ("time", "delta", "episode", "done", "first"))
     numeric = [name for name in free() if is_numeric(cells[name])]
     counter = [] if time else find("counter", numeric)
-    observations = find("observations", numeric) or [
+    # An obs_1 that holds no numbers is a fault to report. A state that holds words is a remark.
+    signals = [name for name in free() if name in numeric or re.search(r"\d\]?$", name)]
+    observations = find("observations", signals) or [
         name for name in numeric if not _is_bookkeeping(name, list(cells))
     ]
     if not observations:

@@ -36,6 +36,8 @@ class Pairing:
     def pair(self, table: Table, roles: Roles) -> Log:
         """Make the transitions of one file. There may be none."""
         rows = self._arrange(table, roles)
+        if self.dt is not None and (clocked := roles.delta or roles.time):
+            self._note(f"Where {clocked!r} gives the steps, dt is not used.")
         return (self._transitions if roles.next_observations else self._series)(table, roles, rows)
 
     def _note(self, text: str, count: int | np.integer = 1) -> None:
@@ -51,7 +53,9 @@ class Pairing:
         order = _grouped(ids, np.arange(len(table)))
         stamp = roles.time or roles.counter
         ticks, scale = table.ticks(stamp) if stamp else (np.zeros(len(table)), 1.0)
-        if clock.is_newest_first(np.diff(ticks[order])[np.diff(ids[order]) == 0]):
+        moves = np.diff(ticks[order])[np.diff(ids[order]) == 0]
+        has_clock = roles.time or np.count_nonzero(moves) > len(moves) / 2
+        if has_clock and clock.is_newest_first(moves):
             order = _grouped(ids, np.arange(len(table))[::-1])
             self._note("Reversed {n} file(s) in which the newest row comes first.")
         same = np.diff(ids[order]) == 0
@@ -60,8 +64,7 @@ class Pairing:
         for name in roles.first:
             same &= ~table.flags(name, order[1:])
         steps = np.diff(ticks[order]) / scale
-        counts_rows = roles.counter and np.sum(steps[same] > 0) > same.sum() / 2
-        if not (roles.time or counts_rows):
+        if not has_clock:
             # With no clock, a header or an id that comes back may start another recording.
             same &= ~np.isin(order[1:], table.restarts)
             if np.count_nonzero(np.diff(ids)) < len(ids) / 2:

@@ -38,7 +38,7 @@ class _Layout(NamedTuple):
 
 def read_csv(path: Path, is_known: Callable[[str], bool], notes: Counter[str]) -> Table:
     """Read a table of text. `is_known` recognises column names, to tell a header from a title."""
-    stream = _open(path)
+    stream, ends_line = _open(path)
     sample = list(itertools.islice(stream, SAMPLE_LINES))
     declared = re.fullmatch(r'"?sep=(.)"?[;,\s]*', sample[0], re.IGNORECASE) if sample else None
     separators = declared[1] if declared else SEPARATORS
@@ -56,13 +56,17 @@ def read_csv(path: Path, is_known: Callable[[str], bool], notes: Counter[str]) -
         notes["Skipped {n} line(s) above the header."] += len(titles) - bool(declared)
     reader = _reader(itertools.chain(sample[start:], stream), separator)
     try:
-        return _read_rows(str(path), reader, start, titles, notes)
+        table = _read_rows(str(path), reader, start, titles, notes)
     except csv.Error as error:
         line = start + reader.line_num
         raise InputError(f"{path}, line {line}: {error}. Look for an unclosed quote.") from None
+    if not ends_line:
+        _check_last_cell(table)
+    return table
 
 
-def _open(path: Path) -> io.TextIOWrapper:
+def _open(path: Path) -> tuple[io.TextIOWrapper, bool]:
+    """Return a file's lines, and whether the last of them is ended."""
     raw = path.read_bytes()
     if raw.startswith(b"\x1f\x8b"):
         try:
@@ -84,7 +88,7 @@ def _open(path: Path) -> io.TextIOWrapper:
         except UnicodeDecodeError:
             continue
         if nul < 0:
-            return io.TextIOWrapper(io.BytesIO(raw), encoding)
+            return io.TextIOWrapper(io.BytesIO(raw), encoding), text.endswith(("\n", "\r"))
         if (line := text.count("\n", 0, nul) + 1) > 2:
             raise InputError(
                 f"{path}, line {line}: NUL bytes, as in a binary file or one cut by a crash. "
@@ -166,7 +170,7 @@ def _read_rows(
     width, skipped = len(names), [_trim(title) for title in titles]
     suspect = {"", names[0], *(title[0] for title in skipped)}
     lines, restarts = array.array("q"), []
-    rows: list[list[str]] = []
+    pending: list[str] = []  # Flat: a list of rows keeps the garbage collector busy.
     chunks: list[np.ndarray] = []
     end = start + reader.line_num
     for row in reader:
@@ -181,7 +185,7 @@ def _read_rows(
             if cells == names:
                 restarts.append(len(lines))
                 continue
-            if not cells or cells in skipped:
+            if not cells or cells in skipped or first.startswith("```"):
                 continue
             if first[:1] in ("#", "%") and not (len(row) == width and any(map(is_value, cells))):
                 continue
@@ -192,14 +196,14 @@ def _read_rows(
                 continue
             if len(row) != width:
                 raise InputError(f"{path}, line {line}: {_ragged(len(row), width, reader)}")
-        rows.append(row)
+        pending += row
         lines.append(line)
-        if len(rows) * width >= CHUNK_CELLS:
-            chunks.append(np.array(rows, TEXT))
-            rows = []
+        if len(pending) >= CHUNK_CELLS:
+            chunks.append(np.array(pending, TEXT).reshape(-1, width))
+            pending = []
     if not lines:
         raise InputError(f"{path} has no rows of numbers under its header on line {start + 1}.")
-    chunks.append(np.array(rows, TEXT).reshape(-1, width))
+    chunks.append(np.array(pending, TEXT).reshape(-1, width))
     if _SUMMARY.fullmatch(label := np.concatenate([c[-1:, 0] for c in chunks])[-1].strip()):
         raise InputError(
             f"{path}, line {lines[-1]}: {label!r} is a summary, not a step. Delete it."
@@ -212,6 +216,15 @@ def _read_rows(
         if name
     }
     return Table(path, columns, lambda row: f"line {lines[row]}", restarts=restarts)
+
+
+def _check_last_cell(table: Table) -> None:
+    """Refuse a last number that stops short of the decimals that all those above it have."""
+    name, column = list(table.columns.items())[-1]
+    *above, last = (len(re.sub(r"^[^.,]*", "", cell)) for cell in column[-21:])
+    if len(above) >= 10 and len(set(above)) == 1 and last < above[0] and column[-1]:
+        problem = f"the file seems cut inside {column[-1]!r}. Delete this line, or end it."
+        raise table.error(name, len(column) - 1, problem)
 
 
 def _is_units(cells: list[str]) -> bool:
