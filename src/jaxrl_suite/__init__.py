@@ -8,17 +8,33 @@ from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from jaxrl_suite.errors import InputError, RunError
+    from jaxrl_suite.planning.mppi import MPPI
     from jaxrl_suite.run.machine import setup
+    from jaxrl_suite.workflows.importing import import_run
+    from jaxrl_suite.workflows.planning import plan
     from jaxrl_suite.workflows.runs import Run, load_run
     from jaxrl_suite.workflows.training import train
 
-__all__ = ["InputError", "Run", "RunError", "load_run", "setup", "train"]
+__all__ = [
+    "MPPI",
+    "InputError",
+    "Run",
+    "RunError",
+    "import_run",
+    "load_run",
+    "plan",
+    "setup",
+    "train",
+]
 
 _HOMES = {
     "InputError": "errors",
+    "MPPI": "planning.mppi",
     "Run": "workflows.runs",
     "RunError": "errors",
+    "import_run": "workflows.importing",
     "load_run": "workflows.runs",
+    "plan": "workflows.planning",
     "setup": "run.machine",
     "train": "workflows.training",
 }

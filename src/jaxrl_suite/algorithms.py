@@ -6,7 +6,10 @@ from jaxrl_suite import references
 from jaxrl_suite.errors import InputError, nearest
 from jaxrl_suite.trainer import Score, Trainer
 
-BUILT_IN = {"ppo": "jaxrl_suite.ppo.trainer:PPO"}
+BUILT_IN = {
+    "ppo": "jaxrl_suite.ppo.trainer:PPO",
+    "ensemble": "jaxrl_suite.ensemble.trainer:Ensemble",
+}
 
 
 def find_trainer(value: Any) -> type[Trainer]:

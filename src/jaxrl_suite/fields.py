@@ -4,6 +4,7 @@
 |---|---|---|
 | `static` | decides a shape or a code path | one compilation for each value |
 | `code` | static, and may name or be a user's code | the same |
+| `files` | static; names data, which a restore compares by content, not by path | the same |
 | `hyper` | a number that reaches the trainer as an array | `vmap` |
 | `setting` | does not change what is learned, so a restore may change it | nothing |
 """
@@ -33,6 +34,13 @@ def code(default: Any, help: str) -> Any:
     return _field("code", default, help, {})
 
 
+def files(default: Any, help: str, words: tuple[str, ...] = ()) -> Any:
+    """Declare a field that takes a path or a glob, to be made absolute, or one of `words`."""
+    return pydantic.Field(
+        default, description=help, json_schema_extra={"kind": "files", "words": list(words)}
+    )
+
+
 def hyper(default: Any, help: str, **limits: Any) -> Any:
     """Declare a number that the trainer reads from `hyper`, so that `vmap` can sweep it."""
     return _field("hyper", default, help, limits)
@@ -47,6 +55,12 @@ def kind_of(field: FieldInfo) -> str:
     """Return a field's kind. One declared as a plain default is static."""
     extra = field.json_schema_extra
     return str(extra.get("kind", "static")) if isinstance(extra, dict) else "static"
+
+
+def names_files(field: FieldInfo | None, value: Any) -> bool:
+    """Whether `value` is a path or a glob in a field that takes one."""
+    extra: Any = field and kind_of(field) == "files" and field.json_schema_extra
+    return bool(extra) and isinstance(value, str) and value not in ("", *extra["words"])
 
 
 def about(key: str, field: FieldInfo | None) -> str:

@@ -7,8 +7,11 @@ complete trainer.
 
 import abc
 from collections.abc import Callable, Mapping
+from contextlib import AbstractContextManager
+from types import MappingProxyType
 from typing import Any, ClassVar, Literal, NamedTuple
 
+import jax
 import numpy as np
 from jaxtyping import Array, ArrayLike, Int, PRNGKeyArray, Shaped
 
@@ -105,6 +108,11 @@ class TrainerConfig(Section):
         return hypers
 
 
+def matmul_precision(precision: str) -> AbstractContextManager[Any]:
+    """Apply a config's `precision` to what is traced inside. Convolutions choose their own."""
+    return jax.default_matmul_precision("default" if precision == "low" else "highest")
+
+
 def as_hyper(key: str, value: Any) -> np.ndarray:
     """Convert a config value to the 32-bit array that a trainer sees."""
     array = np.asarray(value)
@@ -130,6 +138,9 @@ class Trainer(abc.ABC):
         units_per_step: How many units one call of `step` advances.
         data: Read-only arrays that all members share. They are hashed, never saved.
         notes: Things to tell the user once, such as an assumption made about their environment.
+        description: What it takes to use the weights without the trainer, such as the names of
+            the data's columns. run.json keeps it, so it holds only what JSON can.
+        results: Columns of the log to report beside the score, as of a member's last row.
     """
 
     Config: ClassVar[type[TrainerConfig]] = TrainerConfig
@@ -139,6 +150,8 @@ class Trainer(abc.ABC):
     units_per_step: int = 1
     data: Any = ()
     notes: tuple[str, ...] = ()
+    description: Mapping[str, Any] = MappingProxyType({})
+    results: tuple[str, ...] = ()
 
     def __init__(self, config: Any) -> None:
         self.config = config

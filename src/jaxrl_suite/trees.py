@@ -64,6 +64,11 @@ def under(prefix: str, arrays: Mapping[str, np.ndarray]) -> dict[str, np.ndarray
     }
 
 
+def strong(tree: Any) -> Any:
+    """Fix the dtype of Python numbers and weakly typed arrays, which would otherwise retrace."""
+    return jax.tree.map(lambda leaf: jax.numpy.asarray(leaf, jax.typeof(leaf).dtype), tree)
+
+
 def byte_count(tree: Any) -> int:
     """Add up the sizes of a tree's arrays, or of their descriptions."""
     return sum(leaf.size * leaf.dtype.itemsize for leaf in jax.tree.leaves(tree))

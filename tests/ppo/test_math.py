@@ -7,10 +7,10 @@ import optax
 import pytest
 from scipy import special, stats
 
+from jaxrl_suite.nets.optimizers import scale_by_adam
 from jaxrl_suite.ppo import losses, normalizers, returns
 from jaxrl_suite.ppo.distributions import Categorical, Gaussian
-from jaxrl_suite.ppo.phases import scale_by_adam
-from jaxrl_suite.ppo.shuffle import permutation
+from jaxrl_suite.shuffle import permutation
 
 
 def test_a_cut_episode_takes_its_final_value_and_nothing_from_the_next():

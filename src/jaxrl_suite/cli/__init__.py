@@ -5,7 +5,7 @@ import sys
 
 import typer
 
-from jaxrl_suite.cli import evaluate, presets, train
+from jaxrl_suite.cli import convert, evaluate, plan, presets, train
 from jaxrl_suite.cli.common import Command
 
 app = typer.Typer(
@@ -19,6 +19,9 @@ app = typer.Typer(
 app.command("presets", cls=Command)(presets.presets)
 app.command("train", cls=Command)(train.train)
 app.command("eval", cls=Command)(evaluate.evaluate)
+app.command("plan", cls=Command)(plan.plan)
+app.command("import", cls=Command)(convert.import_)
+app.command("export", cls=Command)(convert.export)
 
 
 def main() -> None:

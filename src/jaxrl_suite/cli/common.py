@@ -7,7 +7,7 @@ import os
 import signal
 import sys
 from collections.abc import Iterator
-from typing import Annotated, Any
+from typing import Annotated, Any, Literal
 
 import typer
 from typer.core import TyperCommand
@@ -17,6 +17,9 @@ from jaxrl_suite.errors import InputError, RunError
 Json = Annotated[bool, typer.Option("--json", help="Print one JSON object on standard output.")]
 TrustCode = Annotated[
     bool, typer.Option("--trust-code", help="Import the code that the run's folder names.")
+]
+Weights = Annotated[
+    Literal["best", "last"], typer.Option(help="best is last where the trainer keeps no best.")
 ]
 Overrides = Annotated[
     list[str] | None,

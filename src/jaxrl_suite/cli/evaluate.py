@@ -1,32 +1,45 @@
 """`jaxrl eval`."""
 
+import math
 from pathlib import Path
-from typing import Annotated, Literal
+from typing import Annotated, Any
 
 import typer
 
-from jaxrl_suite.cli.common import Json, Overrides, TrustCode, number_option, print_json, working
-from jaxrl_suite.cli.tables import print_scores
+from jaxrl_suite.cli.common import (
+    Json,
+    Overrides,
+    TrustCode,
+    Weights,
+    number_option,
+    print_json,
+    working,
+)
+from jaxrl_suite.cli.tables import print_scores, print_table
 from jaxrl_suite.run.values import parse_assignments
 
 
 def evaluate(
     path: Annotated[Path, typer.Argument(metavar="RUN", help="The run's folder.")],
     overrides: Overrides = None,
-    episodes: Annotated[int, number_option("Episodes for each member.")] = 100,
+    episodes: Annotated[
+        int, number_option("Episodes for each member; for an ensemble, sets of 400 rows.")
+    ] = 100,
     member: Annotated[int | None, number_option("One member.  [default: all]", "I")] = None,
-    weights: Annotated[
-        Literal["best", "last"], typer.Option(help="best is last where the trainer keeps no best.")
-    ] = "best",
+    weights: Weights = "best",
+    data: Annotated[
+        str | None, typer.Option(metavar="FILE|GLOB", help="Logs to try an ensemble on.")
+    ] = None,
     seed: Annotated[int, number_option("The first episode's seed.", "FIRST")] = 0,
     trust_code: TrustCode = False,
     as_json: Json = False,
 ) -> None:
-    """Play new episodes with a run's members. The run is not changed.
+    """Try a run's members on new episodes or data. The run is not changed.
 
     \b
-    Example:
+    Examples:
       jaxrl eval runs/my-run --episodes 200 greedy=true env_params.gravity=12
+      jaxrl eval runs/my-model --data 'logs/*.csv'
     """
     with working(as_json):
         values = parse_assignments(overrides or [])
@@ -38,10 +51,33 @@ def evaluate(
         given = Request.of(values)
         machine.start(given.settings())
         run = Run(path, given, trust_code)
-        members = run.evaluate(episodes, member=member, seed=seed, weights=weights)
+        members = run.evaluate(episodes, member=member, seed=seed, weights=weights, data=data)
 
     if as_json:
         print_json({"run_dir": str(run.path), "episodes": episodes, "members": members})
+    elif run.config["trainer"] == "ensemble":
+        print(f"NLL on {data or 'rows that training did not see'}:\n")
+        print_scores(members, higher_is_better=False)
+        if scored := [member for member in members if member["score"] is not None]:
+            _print_errors(min(scored, key=lambda member: member["score"]))
     else:
         print(f"Mean score of {episodes:,} episodes:\n")
         print_scores(members, run.summary()["higher_is_better"])
+
+
+def _print_errors(member: dict[str, Any]) -> None:
+    def shown(value: float | None, form: str = ".4g") -> str:
+        return "-" if value is None or math.isnan(value) else format(value, form)
+
+    rows = f" on {member['rows']:,} rows" if "rows" in member else ""
+    print(f"\nMember {member['index']}{rows}. Short steps last at most 3 dt.\n")
+    names = ["mse", "nll", "mse_short", "nll_short"]
+    values = [*(shown(member[name]) for name in names), shown(member["coverage"], ".1%")]
+    print_table([[*names, "95% coverage"], values], left=0)
+    if columns := member.get("columns"):
+        table = [["column", *(f"RMSE at {steps}" for steps in columns[0]["rmse"]), "95% coverage"]]
+        for column in columns:
+            errors = map(shown, column["rmse"].values())
+            table.append([column["name"], *errors, shown(column["coverage"], ".1%")])
+        print()
+        print_table(table, left=1)

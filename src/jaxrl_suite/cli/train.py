@@ -1,6 +1,7 @@
 """`jaxrl train`."""
 
 import shlex
+import statistics
 import sys
 from pathlib import Path
 from typing import Annotated, Any, Literal
@@ -90,6 +91,10 @@ def _print_result(result: dict[str, Any]) -> None:
     status = next(name for name in ("stopped", "finished", "diverged") if name in statuses)
     print(f"\n{result['score_name']} after {result['steps']:,} {unit} ({status}):\n")
     print_scores(result["members"], result["higher_is_better"])
+    for name in result["members"][0]["results"]:
+        values = [x for m in result["members"] if (x := m["results"].get(name)) is not None]
+        if values:
+            print(f"{name}: {statistics.median(values):.4g}{' (median)' * (len(values) > 1)}")
     print(
         f"Time: {result['train_seconds']:.1f} s training at {result['steps_per_second']:,.0f} "
         f"{unit}/s, {result['compile_seconds']:.1f} s compiling"

@@ -29,6 +29,10 @@ class EnvConfig(TrainerConfig):
 
     @pydantic.model_validator(mode="after")
     def _check_params(self) -> "EnvConfig":
+        if self.env is None:  # Only where a subclass makes it optional.
+            if self.env_kwargs or self.env_params:
+                raise InputError("env_kwargs and env_params need an env. Set env=NAME.")
+            return self
         _, params = load_env(self.env, self.env_kwargs)
         for name, value in self.env_params.items():
             self.env_params[name] = _read_param(params, name, value, references.label(self.env))

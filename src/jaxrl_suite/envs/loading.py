@@ -1,10 +1,11 @@
-"""Finding an environment: a gymnax name, a reference to a user's code, or an object."""
+"""Finding an environment: a name, a reference to a user's code, or an object."""
 
 import inspect
 from collections.abc import Mapping
 from typing import Any
 
 from jaxrl_suite import references
+from jaxrl_suite.envs.control import TASKS
 from jaxrl_suite.errors import InputError, as_input_error, nearest
 
 _NEEDED = ("reset", "step", "default_params", "action_space")
@@ -36,9 +37,13 @@ def _is_factory(found: Any) -> bool:
 def _make(name: str, kwargs: Mapping[str, Any]) -> Any:
     import gymnax  # Slow, and it starts JAX's backend.
 
+    from jaxrl_suite.envs.control_env import ControlEnv
+
+    if name in TASKS:
+        return ControlEnv(TASKS[name], **kwargs)
     if name not in gymnax.registered_envs:
         raise InputError(
-            f"Unknown environment {name!r}.{nearest(name, gymnax.registered_envs)} "
+            f"Unknown environment {name!r}.{nearest(name, [*gymnax.registered_envs, *TASKS])} "
             "Give a gymnax name, or FILE.py:NAME for your own."
         )
     return gymnax.make(name, **kwargs)

@@ -100,7 +100,7 @@ class Task:
     def reset(self, key: PRNGKeyArray, params: Any) -> Position:
         """Start an episode."""
         obs, state = self._reset(key, params)
-        return Position(self.encode(obs), _strong(state))
+        return Position(self.encode(obs), trees.strong(state))
 
     def draw(self, key: PRNGKeyArray, shape: tuple[int, int], params: Any) -> Chance:
         """Draw the randomness of a whole rollout, with [time, envs] as its leading axes."""
@@ -137,7 +137,7 @@ class Task:
             self._scalar("truncated flag", truncated, bool),
             self.encode(final),
         )
-        return Position(self.encode(obs), _strong(state)), outcome
+        return Position(self.encode(obs), trees.strong(state)), outcome
 
     def _reset(self, key: PRNGKeyArray, params: Any) -> tuple[Any, Any]:
         return (self.env.reset_env if self._is_plain else self.env.reset)(key, params)
@@ -259,8 +259,3 @@ def _has_limit(params: Any) -> bool:
 
 def _replace(params: Any, values: dict[str, Any]) -> Any:
     return dataclasses.replace(params, **values) if values else params
-
-
-def _strong(tree: Any) -> Any:
-    """Fix the dtype of Python numbers and weakly typed arrays, which would otherwise retrace."""
-    return jax.tree.map(lambda leaf: jnp.asarray(leaf, jax.typeof(leaf).dtype), tree)

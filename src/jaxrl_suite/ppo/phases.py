@@ -12,9 +12,10 @@ import jax.numpy as jnp
 import optax
 from jaxtyping import Array, Float, PRNGKeyArray
 
+from jaxrl_suite.nets.optimizers import clip_to_norm, scale_by_adam
 from jaxrl_suite.ppo.agent import Params
 from jaxrl_suite.ppo.config import PPOConfig
-from jaxrl_suite.ppo.shuffle import permutation
+from jaxrl_suite.shuffle import permutation
 from jaxrl_suite.trainer import Hyper
 
 Stats = dict[str, Array]
@@ -68,10 +69,8 @@ class Phase:
             own, state = carry
             grads, stats = self._gradient(loss, own, samples, indices)
             norm = optax.tree.norm(grads)
-            if "max_grad_norm" in hyper:  # As torch's clip_grad_norm_, 1e-6 included.
-                grads = optax.tree.scale(
-                    jnp.minimum(1, hyper["max_grad_norm"] / (norm + 1e-6)), grads
-                )
+            if "max_grad_norm" in hyper:
+                grads = clip_to_norm(grads, norm, hyper["max_grad_norm"])
             steps, state = direction.update(grads, state)
             return (optax.tree.add_scale(own, -rate, steps), state), {**stats, "gradNorm": norm}
 
@@ -107,21 +106,3 @@ class Phase:
         if self._kind == "sgd":
             return optax.identity()
         return scale_by_adam(hyper["adam_beta1"], hyper["adam_beta2"], hyper["adam_epsilon"])
-
-
-def scale_by_adam(beta1: Array, beta2: Array, epsilon: Array) -> optax.GradientTransformation:
-    """Optax's `scale_by_adam`, with one division for each weight in place of three.
-
-    The bias corrections move into two scalars, as in section 2 of Kingma and Ba (2015).
-    """
-
-    def update(grads: Any, state: optax.ScaleByAdamState, params: Any = None) -> Any:
-        count = optax.safe_increment(state.count)
-        mu = optax.tree.update_moment(grads, state.mu, beta1, 1)
-        nu = optax.tree.update_moment(grads, state.nu, beta2, 2)
-        root = jnp.sqrt(1 - beta2**count)
-        gain, floor = root / (1 - beta1**count), root * epsilon
-        steps = jax.tree.map(lambda m, v: gain * m / (jnp.sqrt(v) + floor), mu, nu)
-        return steps, optax.ScaleByAdamState(count, mu, nu)
-
-    return optax.GradientTransformation(optax.scale_by_adam().init, update)

@@ -11,6 +11,7 @@ from jax._src.xla_bridge import backends_are_initialized  # JAX has no public wa
 from jax.experimental.compilation_cache import compilation_cache
 
 from jaxrl_suite.errors import InputError
+from jaxrl_suite.files import cache_folder
 from jaxrl_suite.run.settings import Settings
 
 
@@ -75,9 +76,9 @@ def start(settings: Settings) -> None:
 @contextlib.contextmanager
 def cached_compilation(enabled: bool) -> Iterator[None]:
     """Keep what is compiled inside on disk: in JAX's cache folder if one is set, else in ours."""
-    folder = jax.config.values["jax_compilation_cache_dir"] or _own_cache()
-    changes = {
-        "jax_compilation_cache_dir": folder if enabled else None,
+    folder = jax.config.values["jax_compilation_cache_dir"] or cache_folder()
+    changes: dict[str, object] = {
+        "jax_compilation_cache_dir": str(folder) if enabled and folder else None,
         "jax_persistent_cache_min_compile_time_secs": 0.2,
     }
 
@@ -92,12 +93,3 @@ def cached_compilation(enabled: bool) -> Iterator[None]:
         yield
     finally:
         apply(before)
-
-
-def _own_cache() -> str | None:
-    try:
-        folder = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "jaxrl-suite"
-        folder.mkdir(parents=True, exist_ok=True)
-    except (OSError, RuntimeError):  # A read-only or unknown home only costs time.
-        return None
-    return str(folder) if os.access(folder, os.W_OK) else None

@@ -38,6 +38,7 @@ class ActivePart:
         self.pending = Pending(program.traced.metrics, self._trainer.units_per_step)
         self.alive = np.ones(len(indices), bool)
         self.scores = np.full(len(indices), np.nan)
+        self._results = dict.fromkeys(self._trainer.results, self.scores)
         self._members: Members
         self._saved_at: int | None = None
 
@@ -54,6 +55,7 @@ class ActivePart:
             state = trees.from_arrays(like, trees.under("trainer", saved), source)
             self._checkpoints.set_aside_after(step)
             self.alive, self.scores = saved["alive"], saved["scores"]
+            self._results = trees.under("results", saved)
             members = Members(hyper, state, saved["alive"], saved["iterations"])  # type: ignore[arg-type]
             self._members = self._program.placement.scatter(members)
             self.pending.restore(trees.under("pending", saved))
@@ -106,23 +108,30 @@ class ActivePart:
         self._folder.table.sync()
         if self._saved_at != self.pending.iteration:
             own = {"alive": self.alive, "iterations": iterations, "scores": self.scores}
-            rest = trees.to_arrays({**own, "pending": self.pending.to_arrays()})
+            rest = trees.to_arrays(
+                {**own, "results": self._results, "pending": self.pending.to_arrays()}
+            )
             items = {"weights": weights, "state": on_host({"trainer": state}) | rest}
             self._checkpoints.save(self.pending.iteration * units, items, keep)
             self._saved_at = self.pending.iteration
 
         last = trees.under("last", weights)
         for at, index in enumerate(self._indices):
-            member, score = members[index], float(self.scores[at])
+            member = members[index]
             member.steps = int(iterations[at]) * units
             member.params_sha256 = trees.sha256({name: array[at] for name, array in last.items()})
-            member.score = score if self.alive[at] and math.isfinite(score) else None
+            member.score = self._reported(self.scores, at)
+            member.results = {k: self._reported(values, at) for k, values in self._results.items()}
             member.status = "running" if self.alive[at] else "diverged"
 
     def _summarize(self) -> dict[str, np.ndarray]:
         row = self.pending.row(len(self._indices))
         self.scores = row[self._trainer.score.column].astype(np.float64)
+        self._results = {name: row[name].astype(np.float64) for name in self._trainer.results}
         return row
+
+    def _reported(self, values: np.ndarray, at: int) -> float | None:
+        return float(values[at]) if self.alive[at] and math.isfinite(values[at]) else None
 
     def _gather(self, tree: Any) -> Any:
         return self._program.placement.gather(tree, len(self._indices))

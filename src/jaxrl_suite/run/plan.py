@@ -92,7 +92,10 @@ class Plan:
         sweep, members, parts = self.sweep, self.sweep.members(), []
         for group in self.groups:
             count = -(-len(group.members) // (sweep.settings.part_size or sweep.size))
-            parts += [Part(members=cut.tolist()) for cut in np.array_split(group.members, count)]
+            parts += [
+                Part(members=cut.tolist(), description=dict(group.traced.trainer.description))
+                for cut in np.array_split(group.members, count)
+            ]
             for index in group.members:
                 members[index].parameter_count = group.traced.parameter_count
         return Record(

@@ -16,8 +16,8 @@ import jax
 import numpy as np
 
 from jaxrl_suite.run.devices import name_of
-from jaxrl_suite.run.traced import matmul_precision
 from jaxrl_suite.store.record import Launch
+from jaxrl_suite.trainer import matmul_precision
 
 _PACKAGES = ("jaxrl-suite", "jax", "jaxlib", "flax", "optax", "gymnax", "orbax-checkpoint", "numpy")
 _SOURCES = Path(__file__).parents[1]

@@ -1,6 +1,7 @@
 """What a user asked for, before any trainer has looked at it: values and sweeps by dotted key."""
 
 import dataclasses
+import glob
 import os
 from collections.abc import Iterable, Mapping
 from pathlib import Path
@@ -21,10 +22,13 @@ class Request:
     Attributes:
         values: Each key's value, `trainer` and the runner's settings included.
         sweep: Each swept key's values. No key is in both.
+        folders: For each key, the folders in which to look for the files that it names, before
+            the working directory.
     """
 
     values: dict[str, Any]
     sweep: dict[str, list[Any]]
+    folders: dict[str, tuple[Path, ...]] = dataclasses.field(default_factory=dict)
 
     @classmethod
     def of(cls, config: Mapping[str, Any], *folders: Path) -> "Request":
@@ -43,7 +47,8 @@ class Request:
             sweep[key] = [read(item) for item in items] if is_list else []
             if not sweep[key]:
                 raise InputError(f"The sweep of {key} should be a list of values, not {items!r}.")
-        return cls({key: read(value) for key, value in values.items() if key not in sweep}, sweep)
+        values = {key: read(value) for key, value in values.items() if key not in sweep}
+        return cls(values, sweep, dict.fromkeys([*values, *sweep], folders))
 
     def changed_by(self, other: "Request") -> "Request":
         """Let another request's values and sweeps take the place of these."""
@@ -52,7 +57,19 @@ class Request:
             {key: value for key, value in self.values.items() if key not in replaced}
             | other.values,
             {key: items for key, items in self.sweep.items() if key not in replaced} | other.sweep,
+            self.folders | other.folders,
         )
+
+    def absolute(self, key: str, pattern: str) -> str:
+        """Anchor a path or glob that `key` gives, in the first of its folders that has a match."""
+        path = Path(pattern).expanduser()
+        for folder in (*self.folders.get(key, ()), Path.cwd()):
+            if os.path.exists(folder / path):  # noqa: PTH110  Unlike Path's, it never raises.
+                return str((folder / path).resolve())
+            anchored = str(Path(glob.escape(str(folder.resolve()))) / path)
+            if next(glob.iglob(anchored, recursive=True), None):  # noqa: PTH207
+                break
+        return anchored
 
     def settings(self) -> Settings:
         """Validate the keys that belong to the runner."""

@@ -10,7 +10,7 @@ import numpy as np
 
 from jaxrl_suite import references
 from jaxrl_suite.errors import InputError, nearest
-from jaxrl_suite.fields import kind_of, nest
+from jaxrl_suite.fields import kind_of, names_files, nest
 from jaxrl_suite.run.request import Request
 from jaxrl_suite.run.settings import Settings
 from jaxrl_suite.store.record import Code, Member
@@ -40,6 +40,7 @@ class Sweep:
         self.settings = request.settings()
         self.keys = list(request.sweep)
         self._check_keys()
+        self._file_keys = [key for key in trainer.Config.declared() if self.kind(key) == "files"]
         self.size = self.settings.seeds * math.prod(map(len, request.sweep.values()))
         if self.size > MAX_MEMBERS:
             raise InputError(
@@ -135,12 +136,18 @@ class Sweep:
                     f"Unknown key {key!r}.{nearest(key, known)} "
                     "`jaxrl presets NAME` lists every key."
                 )
-            if self.kind(key) == "code" and isinstance(value, bool | int | float | None):
+            if self.kind(key) != "code" or value is config.declared()[key].default:
+                continue
+            if isinstance(value, bool | int | float | None):
                 raise InputError(f"Bad value {key}={value}: it should be a name or FILE.py:NAME.")
 
     def _point(self, values: tuple[Any, ...]) -> Point:
         swept = dict(zip(self.keys, values, strict=True))
-        config = self.trainer.Config.parse(self.request.trainer_values() | swept)
+        given = self.request.trainer_values() | swept
+        for key in self._file_keys:
+            if names_files(self.trainer.Config.field_of(key), given.get(key)):
+                given[key] = self.request.absolute(key, given[key])
+        config = self.trainer.Config.parse(given)
         resolved = config.flat()
         if whole := [key for key in self.keys if key not in resolved]:
             raise InputError(f"Sweep the keys inside {whole[0]} one by one, as {whole[0]}.KEY=a,b.")

@@ -9,7 +9,6 @@ import hashlib
 import itertools
 import re
 from collections.abc import Callable, Mapping
-from contextlib import AbstractContextManager
 from typing import Any
 
 import jax
@@ -21,12 +20,16 @@ from jax.interpreters.partial_eval import dce_jaxpr
 from jaxrl_suite import trees
 from jaxrl_suite.diagnostics.rows import RUNNER_COLUMNS, columns_of
 from jaxrl_suite.errors import InputError, as_input_error, nearest
-from jaxrl_suite.trainer import Count, Latest, Rate, Total, Trainer, TrainerConfig, Window
-
-
-def matmul_precision(precision: str) -> AbstractContextManager[Any]:
-    """Apply a config's `precision` to what is traced inside. Convolutions choose their own."""
-    return jax.default_matmul_precision("default" if precision == "low" else "highest")
+from jaxrl_suite.trainer import (
+    Count,
+    Latest,
+    Rate,
+    Total,
+    Trainer,
+    TrainerConfig,
+    Window,
+    matmul_precision,
+)
 
 
 def shapes_of(tree: Any) -> Any:
@@ -44,7 +47,7 @@ class Traced:
 
     def __init__(self, function: Callable[..., Any], hyper: Mapping[str, Any], *args: Any) -> None:
         def strong(*args: Any) -> Any:
-            return jax.tree.map(lambda x: jnp.asarray(x, jax.typeof(x).dtype), function(*args))
+            return trees.strong(function(*args))
 
         closed, outputs = jax.make_jaxpr(strong, return_shape=True)(hyper, *args)
         self.outputs = shapes_of(outputs)

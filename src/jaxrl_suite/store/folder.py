@@ -10,8 +10,8 @@ import pydantic
 import yaml
 
 from jaxrl_suite.errors import InputError, RunError
+from jaxrl_suite.files import draft_of, replacing
 from jaxrl_suite.store.checkpoints import Checkpoints
-from jaxrl_suite.store.files import draft_of, replacing
 from jaxrl_suite.store.record import FORMAT_VERSION, Record
 from jaxrl_suite.store.table import Table
 

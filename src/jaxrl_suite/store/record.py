@@ -12,23 +12,25 @@ class Member(pydantic.BaseModel):
 
     Attributes:
         index: Its number in the sweep and in progress.csv.
-        seed: The source of all its randomness.
+        seed: The source of all its randomness; None if it was imported.
         swept: Its value of each swept key.
         status: `running` until a command ends in order, so also after a kill.
         steps: How far it has trained, in the trainer's unit.
         score: The trainer's headline number; None if it diverged or has none yet.
         params_sha256: A hash of its last weights and normalisers.
         parameter_count: How many numbers it trains.
+        results: Further numbers that its trainer reports, such as `total_reward`.
     """
 
     index: int
-    seed: int
+    seed: int | None
     swept: dict[str, Any]
-    status: Literal["running", "stopped", "finished", "diverged"] = "running"
+    status: Literal["running", "stopped", "finished", "diverged", "imported"] = "running"
     steps: int = 0
     score: float | None = None
     params_sha256: str | None = None
     parameter_count: int = 0
+    results: dict[str, float | None] = {}
 
 
 class Part(pydantic.BaseModel):
@@ -37,10 +39,12 @@ class Part(pydantic.BaseModel):
     Attributes:
         members: Their indices, in the order of the checkpoints' first axis.
         iteration: Steps of the trainer done at the newest checkpoint; None before the first.
+        description: The trainer's `description`.
     """
 
     members: list[int]
     iteration: int | None = None
+    description: dict[str, Any] = {}
 
 
 class Launch(pydantic.BaseModel):

@@ -9,7 +9,7 @@ import numpy as np
 
 from jaxrl_suite.diagnostics.rows import ITERATION, MEMBER
 from jaxrl_suite.errors import InputError
-from jaxrl_suite.store.files import replacing
+from jaxrl_suite.files import replacing
 
 
 class Table:

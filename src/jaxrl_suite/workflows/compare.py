@@ -31,7 +31,8 @@ def check_restorable(record: Record, sweep: Sweep) -> list[str]:
     changes = [
         f"{key} was {_show(old, key)} and is now {_show(new, key)}"
         for key in {**old, **new}
-        if sweep.kind(key) != "setting" and _essence(old.get(key)) != _essence(new.get(key))
+        if sweep.kind(key) not in ("setting", "files")  # Data is compared by its hash.
+        and _essence(old.get(key)) != _essence(new.get(key))
     ]
     if not changes and list(record.config.get("sweep", {})) != sweep.keys:
         changes.append(f"the sweeps were in the order {', '.join(record.config['sweep'])}")

@@ -102,6 +102,7 @@ def _anchor_start(request: Request) -> Request:
     return Request(
         {key: anchor(key, value) for key, value in request.values.items()},
         {key: [anchor(key, item) for item in items] for key, items in request.sweep.items()},
+        request.folders,
     )
 
 

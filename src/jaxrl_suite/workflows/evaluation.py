@@ -15,13 +15,21 @@ from jaxrl_suite.run.devices import choose_devices
 from jaxrl_suite.run.machine import cached_compilation
 from jaxrl_suite.run.placement import Placement
 from jaxrl_suite.run.settings import Settings
-from jaxrl_suite.run.traced import Traced, TracedTrainer, matmul_precision, shapes_of
+from jaxrl_suite.run.traced import Traced, TracedTrainer, shapes_of
+from jaxrl_suite.trainer import matmul_precision
 
 _EPISODE_BLOCK = 256
 """Episodes that a member plays at once, so that memory does not grow with their number."""
 
 _STREAM = 0x6576616C
 """Folded into an episode's key, so that episode seed s shares no draws with training seed s."""
+
+
+def episode_seeds(first: int, episodes: int) -> UInt32[np.ndarray, " episodes"]:
+    """List the seeds of an evaluation's episodes."""
+    if episodes < 1 or first < 0 or first + episodes > 2**32:
+        raise InputError("--episodes should be at least 1, and --seed from 0 to 2**32 − episodes.")
+    return np.arange(first, first + episodes, dtype=np.uint32)
 
 
 def evaluate_members(

@@ -11,14 +11,19 @@ import numpy as np
 
 from jaxrl_suite import trees
 from jaxrl_suite.diagnostics.console import Console
+from jaxrl_suite.ensemble.assessment import assess
+from jaxrl_suite.ensemble.model import Model
 from jaxrl_suite.errors import InputError
 from jaxrl_suite.fields import nest
 from jaxrl_suite.run.request import Request
 from jaxrl_suite.run.sweep import Sweep
-from jaxrl_suite.run.traced import TracedTrainer, matmul_precision
+from jaxrl_suite.run.traced import TracedTrainer
 from jaxrl_suite.store.folder import RunFolder
 from jaxrl_suite.store.record import Member
-from jaxrl_suite.workflows.evaluation import evaluate_members
+from jaxrl_suite.trainer import matmul_precision
+from jaxrl_suite.workflows.assessing import held_out, read_for
+from jaxrl_suite.workflows.evaluation import episode_seeds, evaluate_members
+from jaxrl_suite.workflows.exporting import export_original
 from jaxrl_suite.workflows.trust import build_sweep
 from jaxrl_suite.workflows.weights import SavedWeights
 
@@ -32,7 +37,7 @@ class Run:
         path: The folder.
         config: The resolved config, as in config.yaml.
         members: Each member's `index`, `seed`, `swept`, `status`, `steps`, `score`,
-            `params_sha256` and `parameter_count`.
+            `params_sha256`, `parameter_count` and `results`.
     """
 
     def __init__(self, path: Path, overrides: Request, trust_code: bool) -> None:
@@ -48,6 +53,7 @@ class Run:
         for key, items in overrides.sweep.items():
             if len(items) != len(self._saved.sweep.get(key, ())):
                 raise InputError(f"The sweep of {key} should list as many values as the run swept.")
+        self._seeds = self._saved.settings().seeds
         self._settings: dict[int, Sweep] = {}
         self._trainers: dict[int, TracedTrainer] = {}
         self.path: Path = self._folder.path
@@ -101,6 +107,47 @@ class Run:
 
         return policy
 
+    def model(self, member: int = 0, weights: str = "best") -> Model:
+        """Return an ensemble's dynamics model: `model(obs, action) -> next_obs`.
+
+        It needs neither the run's data nor its environment. `jaxrl_suite.MPPI` plans with it.
+        """
+        description = self._record.parts[self._weights.part_of(member)].description
+        if description.get("kind") != "ensemble":
+            raise InputError(
+                f"{self.path} holds no dynamics model: its trainer is {self.config['trainer']}, "
+                "not ensemble."
+            )
+        if self.members[member].status == "diverged":
+            Console().warn(f"Member {member} diverged. These are weights from before that.")
+        return Model.of(self.weights(member, weights), description)
+
+    def member_config(self, member: int = 0) -> dict[str, Any]:
+        """Return a member's saved config by dotted key, with its own value of each swept key."""
+        return self._saved.values | self.members[self._weights.check(member)].swept
+
+    def export(
+        self,
+        out: str | os.PathLike[str],
+        *,
+        to: str,
+        member: int = 0,
+        weights: str = "best",
+        overwrite: bool = False,
+    ) -> Path:
+        """Write a member for another program, and return the file.
+
+        `to="original"` writes an ensemble for the Active Observing code. If `out` is a folder, the
+        file gets the name that the original looks for.
+        """
+        if to != "original":
+            raise InputError(f"to should be 'original', not {to!r}.")
+        model, values = self.model(member, weights), self.member_config(member)
+        seed = self.members[member].seed
+        return export_original(
+            model, values, values["seed"] if seed is None else seed, out, overwrite
+        )
+
     def evaluate(
         self,
         episodes: int = 100,
@@ -108,20 +155,21 @@ class Run:
         member: int | None = None,
         seed: int = 0,
         weights: str = "best",
+        data: str | os.PathLike[str] | None = None,
     ) -> list[dict[str, Any]]:
         """Play new episodes with one member or with all.
 
-        Every member meets the same episodes, drawn from seeds `seed` to `seed + episodes - 1`.
+        Every member meets the same episodes, drawn from seeds `seed` to `seed + episodes - 1`. For
+        an ensemble of synthetic data an episode is 400 new rows. Other ensembles are tried on the
+        rows that they held out, and any ensemble on the files that `data` names.
 
         Returns:
             For each member its `index`, `seed`, `swept` and `status`, and the mean of each of the
-            trainer's metrics. `score_std` is the deviation of `score` over the episodes. A member
-            that diverged, or has no checkpoint yet, has a `score` of None.
+            trainer's metrics. `score_std` is the deviation of `score` over the episodes. Recorded
+            rows give `columns` in its place: each one's `name`, `rmse` by steps, and `coverage`. A
+            member that diverged, or has no checkpoint yet, has a `score` of None.
         """
-        if episodes < 1 or seed < 0 or seed + episodes > 2**32:
-            raise InputError(
-                "--episodes should be at least 1, and --seed from 0 to 2**32 − episodes."
-            )
+        seeds = episode_seeds(seed, episodes)
         chosen = self.members if member is None else [self.members[self._weights.check(member)]]
         results = {
             m.index: m.model_dump(include={"index", "seed", "swept", "status"}) | {"score": None}
@@ -130,22 +178,35 @@ class Run:
         self._setting_of(chosen[0].index)  # Bad overrides are refused even if no member can play.
         for indices in self._weights.readable(results):
             if indices := [i for i in indices if self.members[i].status != "diverged"]:
-                found = evaluate_members(
-                    self._trainer_of(indices[0]),
-                    [self._setting_of(index).points[0].hyper for index in indices],
-                    [self._weights.of(index, weights) for index in indices],
-                    np.arange(seed, seed + episodes, dtype=np.uint32),
-                    self._overrides.settings(),
-                    str(self.path),
-                    self._overrides.values,
-                )
+                found = self._evaluate_part(indices, seeds, weights, data)
                 for index, metrics in zip(indices, found, strict=True):
                     results[index] |= metrics
         return list(results.values())
 
+    def _evaluate_part(
+        self, indices: list[int], seeds: np.ndarray, weights: str, data: Any
+    ) -> list[dict[str, Any]]:
+        first, given = indices[0], self._overrides
+        if data is None:
+            log = held_out(self._trainer_of(first), self._record.data_sha256)
+        else:
+            model, config = self.model(first, weights), self._setting_of(first).points[0].config
+            log = read_for(model, config, given.absolute("data", os.fspath(data)), given.values)
+        if log is not None:
+            return [assess(self.model(index, weights), log) for index in indices]
+        return evaluate_members(
+            self._trainer_of(first),
+            [self._setting_of(index).points[0].hyper for index in indices],
+            [self._weights.of(index, weights) for index in indices],
+            seeds,
+            given.settings(),
+            str(self.path),
+            given.values,
+        )
+
     def _setting_of(self, member: int) -> Sweep:
         """Return a member's own config, with the overrides, as a sweep of one."""
-        number = member // self._saved.settings().seeds
+        number = member // self._seeds
         if number not in self._settings:
             given = self._overrides
             request = self._saved.changed_by(given)

@@ -137,6 +137,11 @@ def _find_saved(job: Job, sweep: Sweep) -> tuple[Record | None, list[str]]:
             "--restore auto to go on with it."
         )
     saved = folder.read_record()
+    if saved.members[0].status == "imported":
+        raise InputError(
+            f"{folder.path} was imported, so it has no optimiser to restore. To train on from it: "
+            f"jaxrl train {folder.path / 'config.yaml'} init_from={folder.path} total_steps=N"
+        )
     return saved, check_restorable(saved, sweep)
 
 

@@ -1,4 +1,4 @@
-"""A random permutation without a sort, which is slow on CPU."""
+"""Random permutations without a sort, which is slow on CPU."""
 
 import math
 
@@ -21,16 +21,33 @@ def permutation(key: PRNGKeyArray, size: int) -> Int[Array, " size"]:
     columns = size // rows
     if rows < _SMALLEST_SIDE or columns > 2**16:
         return jax.random.permutation(key, size)
+    return _feistel(key, jnp.arange(size, dtype=jnp.uint32), rows, columns).astype(jnp.int32)
 
+
+def permuted(key: PRNGKeyArray, places: Int[Array, " count"], size: int) -> Int[Array, " count"]:
+    """Return what a shuffle of `arange(size)` holds at `places`, without making all of it.
+
+    The grid is the smallest square that is large enough. An index that lands on one of its spare
+    cells is shuffled on until it does not.
+    """
+    side = max(math.isqrt(size - 1) + 1, _SMALLEST_SIDE)
+    return jax.lax.while_loop(
+        lambda cells: (cells >= size).any(),
+        lambda cells: jnp.where(cells >= size, _feistel(key, cells, side, side), cells),
+        _feistel(key, places.astype(jnp.uint32), side, side),
+    ).astype(jnp.int32)
+
+
+def _feistel(key: PRNGKeyArray, indices: Array, rows: int, columns: int) -> UInt32[Array, " size"]:
     def shift(cell: tuple[Array, Array], salts: Array) -> tuple[tuple[Array, Array], None]:
         row, column = cell
         row = _rotate(row, _mix(column ^ salts[0]), rows)
         return (row, _rotate(column, _mix(row ^ salts[1]), columns)), None
 
-    cells = jnp.divmod(jnp.arange(size, dtype=jnp.uint32), jnp.uint32(columns))
+    cells = jnp.divmod(indices, jnp.uint32(columns))
     salts = jax.random.bits(key, (_ROUNDS // 2, 2), jnp.uint32)
     (row, column), _ = jax.lax.scan(shift, cells, salts)
-    return (row * columns + column).astype(jnp.int32)
+    return row * columns + column
 
 
 def _rotate(index: Array, bits: UInt32[Array, " size"], side: int) -> Array:

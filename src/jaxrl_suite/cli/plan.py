@@ -1,0 +1,102 @@
+"""`jaxrl plan`."""
+
+import contextlib
+import math
+from pathlib import Path
+from typing import Annotated, Any
+
+import typer
+
+from jaxrl_suite.cli.common import Json, Overrides, Weights, number_option, print_json, working
+from jaxrl_suite.cli.tables import print_table
+from jaxrl_suite.errors import InputError
+from jaxrl_suite.run.values import parse_assignments
+
+_COLUMNS = ("reward", "observations", "utility", "normalized_reward", "normalized_utility")
+
+
+def plan(
+    source: Annotated[
+        str, typer.Argument(metavar="RUN|FILE.pt|oracle", help="The model to plan with.")
+    ],
+    policy: Annotated[
+        list[str],
+        typer.Option(
+            metavar="NAME",
+            help="random, discrete_planning, discrete_monitoring, continuous_planning, "
+            "active_observing_control; several, with commas; or all.",
+        ),
+    ],
+    overrides: Overrides = None,
+    episodes: Annotated[int, number_option("Episodes for each policy.")] = 10,
+    threshold: Annotated[
+        str | None,
+        typer.Option(
+            metavar="X|tune",
+            help="Deviation of the predicted reward at which to observe.  [default: the published "
+            "one for the original's files, else tune]",
+        ),
+    ] = None,
+    discrete: Annotated[
+        str | None,
+        typer.Option(metavar="RUN|FILE.pt", help="A pe-discrete model for the discrete policies."),
+    ] = None,
+    plot: Annotated[
+        Path | None, typer.Option(metavar="FILE.png", help="Draw each policy's first episode.")
+    ] = None,
+    member: Annotated[int, number_option("The run's member.", "I")] = 0,
+    weights: Weights = "best",
+    seed: Annotated[int, number_option("The first episode's seed.", "FIRST")] = 0,
+    as_json: Json = False,
+) -> None:
+    """Control a continuous-time task by MPPI, and compare policies that choose when to observe.
+
+    \b
+    Examples:
+      jaxrl plan oracle env=oderl-acrobot --policy continuous_planning
+      jaxrl plan runs/pendulum --policy all horizon=15 --plot episode.png
+    """
+    with working(as_json):
+        values = parse_assignments(overrides or [])
+        flags: dict[str, Any] = {
+            "policy": policy,
+            "episodes": episodes,
+            "threshold": threshold,
+            "discrete": discrete,
+            "plot": plot,
+            "member": member,
+            "weights": weights,
+            "seed": seed,
+        }
+        if both := sorted(set(values) & set(flags)):
+            raise InputError(f"{both[0]} is an option here. Write --{both[0]} {values[both[0]]}.")
+        with contextlib.suppress(ValueError):  # Any other text is checked below.
+            flags["threshold"] = threshold and float(threshold)
+
+        from jaxrl_suite.run import machine
+        from jaxrl_suite.run.request import Request
+        from jaxrl_suite.workflows import planning
+
+        machine.start(Request.of(values).settings())
+        result = planning.plan(source, **flags, **values)
+
+    if as_json:
+        print_json(result)
+        return
+    rows = result["policies"]
+    columns = [name for name in _COLUMNS if name in rows[0]]
+    print(f"\n{result['env']}: means of {episodes:,} episodes, with 95% intervals\n")
+    cells = [[row["policy"], *(_with_interval(row, name) for name in columns)] for row in rows]
+    print_table([["policy", *(name.replace("_", " ") for name in columns)], *cells], left=1)
+    if "normalized_reward" in columns:
+        print("\nNormalized: random is 0, and continuous_planning is 100.")
+    if plot is not None:
+        print(f"Plot: {plot}")
+
+
+def _with_interval(row: dict[str, Any], name: str) -> str:
+    mean, digits = row[name], 2 if name in ("reward", "utility") else 1
+    half = row[f"{name}_interval"][1] - mean
+    if not math.isfinite(mean):
+        return "-"
+    return f"{mean:z.{digits}f}" + (f" ± {half:.{digits}f}" if math.isfinite(half) else "")

@@ -1,0 +1,1 @@
+"""Probabilistic ensembles of dynamics models: the model, its data and its training."""

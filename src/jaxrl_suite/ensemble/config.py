@@ -1,0 +1,166 @@
+"""The ensemble trainer's fields."""
+
+from typing import Any, Literal
+
+import numpy as np
+import pydantic
+
+from jaxrl_suite import references
+from jaxrl_suite.ensemble.files import Columns
+from jaxrl_suite.ensemble.network import Network
+from jaxrl_suite.envs.config import EnvConfig
+from jaxrl_suite.envs.control import TASKS, ControlTask
+from jaxrl_suite.errors import InputError, nearest
+from jaxrl_suite.fields import REQUIRED, code, files, hyper, static
+from jaxrl_suite.nets.layers import ACTIVATIONS
+from jaxrl_suite.planning.config import ControlConfig, PlannerConfig
+from jaxrl_suite.trainer import TrainerConfig
+
+SYNTHETIC, EXPERT, COLLECT, FILES = "synthetic", "expert", "collect", "files"
+EXPERT_DT = 0.05
+
+
+class ExpertConfig(PlannerConfig):
+    """The oracle's planner, for `data=expert`."""
+
+    horizon: int = static(40, "Steps in the expert's plan.", ge=1, le=10_000)
+    action_noise: float = static(
+        1.0, "Uniform noise on the expert's actions, as a share of their limit.", ge=0
+    )
+
+
+class FinalControlConfig(ControlConfig):
+    """Episodes under MPPI with the best weights, at the end of training."""
+
+    episodes: int = static(
+        0, "Episodes that end training. Their mean reward is total_reward.", ge=0
+    )
+
+
+class EnsembleConfig(EnvConfig):
+    """A probabilistic ensemble, its data and its training."""
+
+    total_steps: int = static(REQUIRED, "Updates for each member.", ge=1, lt=2**30)
+    env: Any = code(None, f"{', '.join(TASKS)}, or any gymnax task. Logs need none.")
+    data: str | None = files(
+        None,
+        "synthetic, expert, collect (random actions in env), or your logs as FILE or GLOB. None "
+        "is synthetic for the oderl tasks, and collect for others.",
+        (SYNTHETIC, EXPERT, COLLECT),
+    )
+    columns: Columns = Columns()
+    max_gap: float | None = static(
+        None, "In logs, a longer step is a gap, not a pair; none infers it.", gt=0
+    )
+    dt: float | None = static(
+        None,
+        "Typical duration of a step, and a plan's step. None takes the task's (0.1; cancer 0.4; "
+        "expert data 0.05) or the logs' median.",
+        gt=0,
+        le=1e30,
+    )
+
+    model: Literal["pe", "pe-discrete"] = static("pe", "pe-discrete is not told a step's duration.")
+    ensemble_size: int = static(5, "Networks in the ensemble.", ge=1)
+    widths: tuple[pydantic.PositiveInt, ...] = static((256, 256, 256), "Hidden layers' sizes.")
+    activation: str = static("tanh", f"One of {', '.join(ACTIVATIONS)}.")
+    initialization: Literal["xavier", "normal"] = static("xavier", "normal has a deviation of 0.5.")
+    normalize: bool = static(True, "Standardise the inputs.")
+    normalize_time: bool = static(True, "With normalize, scale the duration too.")
+
+    batch_size: int = static(16, "Rows in an update.", ge=1, le=2**20)
+    learning_rate: float = hyper(1e-4, "Adam's step size.", ge=0)
+    schedule: Literal["constant", "step", "cosine"] = static(
+        "constant", "step decays the rate every few epochs; cosine takes it to 0 at total_steps."
+    )
+    decay_epochs: int = hyper(20, "Epochs between two decays of schedule=step.", ge=1)
+    decay_factor: float = hyper(0.1, "What each decay of schedule=step multiplies by.", ge=0)
+    weight_decay: float | None = hyper(None, "L2 weight added to the gradient, before Adam.", ge=0)
+    max_grad_norm: float | None = hyper(None, "Bound on the norm of the whole gradient.", gt=0)
+    bootstrap: bool = static(False, "Train each network on its own resample of the rows.")
+    max_samples: int | None = static(
+        None, "Train on one random subset of this many rows, in a fixed order.", ge=1, le=2**30
+    )
+
+    validation_interval: int = static(
+        100, "Updates in an iteration, which ends with a validation.", ge=1, le=100_000
+    )
+    validation_size: int = static(
+        2048, "Most rows in a validation. With 0, the training loss picks the best.", ge=0, le=2**20
+    )
+    validation_fraction: float = static(
+        0.1, "Share of logged or collected rows to hold out, as whole episodes.", gt=0, lt=1
+    )
+    data_seed: int = static(
+        0, "Seed of the validation set and of collection, shared by all members.", ge=0, lt=2**32
+    )
+
+    time_grid: Literal["exp", "uniform", "random", "fixed"] = static(
+        "exp", "Distribution of synthetic and expert durations. random is uniform."
+    )
+    dt_multiple: float = static(1.0, "Their mean, as a multiple of dt.", gt=0)
+    substeps: bool = static(
+        True, "Make their targets in steps of at most 0.01. The original took one Euler step."
+    )
+    samples_per_dim: int = static(
+        10, "p: a synthetic epoch is 10p rounds of p actions in each of p^d states.", ge=2, le=1000
+    )
+    random_samples: bool = static(True, "Draw synthetic rows anywhere, not from p points an axis.")
+    reuse_samples: bool = static(False, "Keep one set of states and actions for a whole epoch.")
+    collect_rows: int | None = static(
+        None, "Rows to gather; none is 1e6 for expert and 1e5 for collect.", ge=2, le=10**8
+    )
+    expert: ExpertConfig = ExpertConfig()
+    control: FinalControlConfig = FinalControlConfig()
+
+    @pydantic.field_validator("activation")
+    @classmethod
+    def _known_activation(cls, name: str) -> str:
+        if name not in ACTIVATIONS:
+            raise ValueError(
+                f"there is no such activation.{nearest(name, ACTIVATIONS)}".rstrip(".")
+            )
+        return name
+
+    @pydantic.model_validator(mode="after")
+    def _check_data(self) -> "EnsembleConfig":
+        if self.env is None and self.origin != FILES:
+            raise InputError(
+                "The ensemble needs something to learn from: data=FILE for your logs, or env=NAME."
+            )
+        needs = f"data={self.origin}" if self.origin in (SYNTHETIC, EXPERT) else None
+        if self.task is None and (needs or self.control.episodes):
+            raise InputError(
+                f"{needs or 'control.episodes'} needs one of {', '.join(TASKS)} as env, not "
+                f"{self.env and references.label(self.env)}."
+            )
+        if self.origin in (SYNTHETIC, EXPERT) and self.step_length * self.dt_multiple > 100:
+            raise InputError("dt × dt_multiple should be at most 100. An episode lasts 5.")
+        return self
+
+    @property
+    def task(self) -> ControlTask | None:
+        """The environment, if it is one of the control tasks."""
+        return TASKS.get(self.env) if isinstance(self.env, str) else None
+
+    @property
+    def origin(self) -> str:
+        """Where the data comes from: synthetic, expert, collect or files."""
+        if self.data is None:
+            return SYNTHETIC if self.task else COLLECT
+        return self.data if self.data in (SYNTHETIC, EXPERT, COLLECT) else FILES
+
+    @property
+    def step_length(self) -> float:
+        """`dt`, for synthetic and expert data."""
+        assert self.task is not None
+        return self.dt or (EXPERT_DT if self.origin == EXPERT else self.task.dt)
+
+    @property
+    def network(self) -> Network:
+        """The function that the weights compute."""
+        return Network(self.model == "pe", self.activation, self.normalize, self.normalize_time)
+
+    def hypers(self) -> dict[str, np.ndarray]:
+        """Leave the environment's parameters static where they shape data that is made once."""
+        return super().hypers() if self.origin == SYNTHETIC else TrainerConfig.hypers(self)

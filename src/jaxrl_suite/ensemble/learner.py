@@ -1,0 +1,80 @@
+"""One update of the ensemble."""
+
+from typing import NamedTuple
+
+import jax
+import jax.numpy as jnp
+import optax
+from jaxtyping import Array, Float, Int
+
+from jaxrl_suite.ensemble import losses
+from jaxrl_suite.ensemble.config import EnsembleConfig
+from jaxrl_suite.ensemble.network import Params, Weights
+from jaxrl_suite.ensemble.source import Batch
+from jaxrl_suite.nets.layers import affine
+from jaxrl_suite.nets.optimizers import clip_to_norm, scale_by_adam
+from jaxrl_suite.trainer import Hyper
+
+_ADAM = scale_by_adam(0.9, 0.999, 1e-8)
+
+
+class LearnerState(NamedTuple):
+    """The weights and Adam's moments."""
+
+    weights: Weights
+    optimizer: optax.OptState
+
+
+class Fit(NamedTuple):
+    """How well the weights fitted a batch, before they learned from it."""
+
+    losses: Float[Array, " members"]
+    mse: Float[Array, ""]
+
+
+class Learner:
+    """Adam on the sum of the members' losses, after clipping and then weight decay."""
+
+    def __init__(self, config: EnsembleConfig, updates_per_epoch: int) -> None:
+        self._config, self._per_epoch = config, updates_per_epoch
+
+    def init(self, weights: Weights) -> LearnerState:
+        """Give weights a new optimiser."""
+        return LearnerState(weights, _ADAM.init(weights.params))
+
+    def learning_rate(self, hyper: Hyper, update: Int[Array, ""]) -> Float[Array, ""]:
+        """Return the rate of an update, counted from 0."""
+        rate, config = hyper["learning_rate"], self._config
+        if config.schedule == "step":
+            decays = update // self._per_epoch // hyper["decay_epochs"]
+            return rate * hyper["decay_factor"] ** decays.astype(jnp.float32)
+        if config.schedule == "cosine":
+            return rate * jnp.cos(jnp.pi / 2 * jnp.minimum(update / config.total_steps, 1)) ** 2
+        return rate
+
+    def gradient(self, hyper: Hyper, weights: Weights, batch: Batch) -> tuple[Params, Fit]:
+        """Return the gradient, clipped if that is asked."""
+
+        def loss(params: Params) -> tuple[Array, Fit]:
+            own = Weights(params, weights.scales)
+            predicted = self._config.network.apply(own, *batch[:3], affine)
+            nll = losses.nll(batch.change, predicted, weights.scales.varies)
+            each = nll.mean(1) + losses.bound_penalty(params)
+            return each.sum(), Fit(each, ((predicted.means - batch.change) ** 2).mean())
+
+        grads, fit = jax.grad(loss, has_aux=True)(weights.params)
+        if "max_grad_norm" in hyper:
+            grads = clip_to_norm(grads, optax.tree.norm(grads), hyper["max_grad_norm"])
+        return grads, fit
+
+    def update(
+        self, hyper: Hyper, state: LearnerState, batch: Batch, update: Int[Array, ""]
+    ) -> tuple[LearnerState, Fit]:
+        """Learn from one batch."""
+        params, scales = state.weights
+        grads, fit = self.gradient(hyper, state.weights, batch)
+        if "weight_decay" in hyper:
+            grads = optax.tree.add_scale(grads, hyper["weight_decay"], params)
+        steps, optimizer = _ADAM.update(grads, state.optimizer)
+        params = optax.tree.add_scale(params, -self.learning_rate(hyper, update), steps)
+        return LearnerState(Weights(params, scales), optimizer), fit

@@ -1,0 +1,66 @@
+"""How well Gaussians predict observed changes."""
+
+from typing import NamedTuple
+
+import jax.numpy as jnp
+from jaxtyping import Array, ArrayLike, Bool, Float
+
+from jaxrl_suite.ensemble.network import Gaussians, Params
+
+BOUND_PENALTY = 0.01
+_Z_95 = 1.959964
+
+
+class RowErrors(NamedTuple):
+    """Each row's errors. `nll` and `mse` are means over the members.
+
+    Attributes:
+        error: Of the members' mean.
+        covered: Whether the 95% interval of their combined Gaussian holds the truth.
+    """
+
+    nll: Float[Array, " rows"]
+    mse: Float[Array, " rows"]
+    error: Float[Array, "rows n"]
+    covered: Bool[Array, "rows n"]
+
+
+def nll(
+    change: Float[Array, "*members rows n"], predicted: Gaussians, counted: ArrayLike = True
+) -> Float[Array, "members rows"]:
+    """Σ ℓ + (y − μ)² e^−ℓ over the `counted` columns: twice the usual NLL, less n·ln 2π."""
+    means, log_variances = predicted
+    residuals = jnp.where(counted, change - means, 0) * jnp.exp(-log_variances / 2)
+    return (jnp.where(counted, log_variances, 0) + residuals**2).sum(-1)
+
+
+def bound_penalty(params: Params) -> Float[Array, ""]:
+    """Return what each member's loss adds to pull the log-variance's bounds together."""
+    return BOUND_PENALTY * (params["max_logvar"] - params["min_logvar"]).sum()
+
+
+def row_errors(
+    change: Float[Array, "rows n"], predicted: Gaussians, counted: ArrayLike = True
+) -> RowErrors:
+    """Compare predictions with what happened."""
+    mean, variance = predicted.combined()
+    return RowErrors(
+        nll(change, predicted, counted).mean(0),
+        ((predicted.means - change) ** 2).mean((0, 2)),
+        mean - change,
+        jnp.abs(mean - change) <= _Z_95 * jnp.sqrt(variance),
+    )
+
+
+def summarize(
+    errors: RowErrors, delta: Float[Array, " rows"], dt: float, counted: Bool[Array, " n"]
+) -> dict[str, Float[Array, ""]]:
+    """Average over all the rows, and over the short ones: those that last at most 3 `dt`."""
+    is_short = delta <= 3 * dt
+    return {
+        "nll": errors.nll.mean(),
+        "mse": errors.mse.mean(),
+        "nll_short": errors.nll.mean(where=is_short),
+        "mse_short": errors.mse.mean(where=is_short),
+        "coverage": errors.covered.mean(0).mean(where=counted),
+    }

@@ -1,0 +1,104 @@
+"""A trained ensemble, to predict and plan with. It needs neither its data nor a simulator."""
+
+import dataclasses
+from collections.abc import Mapping
+from typing import Any, Self
+
+import jax
+import jax.numpy as jnp
+from flax import struct
+from jaxtyping import Array, ArrayLike, Float
+
+from jaxrl_suite.ensemble.network import Gaussians, Network, Scales, Weights
+from jaxrl_suite.errors import InputError
+from jaxrl_suite.planning.mppi import Prediction
+from jaxrl_suite.trainer import matmul_precision
+
+
+@struct.dataclass
+class Model:
+    """A dynamics model in the system's own units. It is a pytree, and works under `jit` and `vmap`.
+
+    Its methods take one observation [n] and action [m], or batches of them. `delta` is how long
+    the action is held, `dt` by default; a `pe-discrete` model ignores it.
+
+    Attributes:
+        obs_names: The observation's columns, in order.
+        action_names: The action's columns.
+        dt: The typical duration of a step in the training data.
+    """
+
+    weights: Weights
+    network: Network = struct.field(pytree_node=False)
+    obs_names: tuple[str, ...] = struct.field(pytree_node=False)
+    action_names: tuple[str, ...] = struct.field(pytree_node=False)
+    dt: float = struct.field(pytree_node=False)
+    precision: str = struct.field(pytree_node=False)
+
+    @classmethod
+    def of(cls, weights: Weights | Mapping[str, Any], description: Mapping[str, Any]) -> Self:
+        """Join weights, as trained or as saved, with their trainer's description."""
+        if isinstance(weights, Mapping):
+            weights = Weights(weights["params"], Scales(**weights["scales"]))
+        return cls(
+            jax.tree.map(jnp.asarray, weights),
+            Network(*(description[field.name] for field in dataclasses.fields(Network))),
+            tuple(description["obs_names"]),
+            tuple(description["action_names"]),
+            description["dt"],
+            description["precision"],
+        )
+
+    def __repr__(self) -> str:
+        inputs = ", ".join((*self.obs_names, *self.action_names))
+        return f"<Model of {inputs}; dt={self.dt:g}>"
+
+    def __call__(
+        self, obs: ArrayLike, action: ArrayLike, delta: ArrayLike | None = None
+    ) -> Float[Array, "*batch n"]:
+        """Return the expected next observation."""
+        return self.predict(obs, action, delta).mean
+
+    def predict(
+        self, obs: ArrayLike, action: ArrayLike, delta: ArrayLike | None = None
+    ) -> Prediction:
+        """Return the next observation's `mean` and `variance`, and the members' `disagreement`."""
+        return self._predict(*self._rows(obs, action, delta))
+
+    def members(
+        self, obs: ArrayLike, action: ArrayLike, delta: ArrayLike | None = None
+    ) -> Gaussians:
+        """Return each member's `means` and `log_variances` of the change: [members, *batch, n]."""
+        return self._members(*self._rows(obs, action, delta))
+
+    def _rows(self, obs: Any, action: Any, delta: Any) -> list[Array]:
+        given = (obs, action, self.dt if delta is None else delta)
+        obs, action, delta = (jnp.asarray(x, jnp.float32) for x in given)
+        obs, action = jnp.atleast_1d(obs, action)
+        for what, x, names in (("obs", obs, self.obs_names), ("action", action, self.action_names)):
+            if x.shape[-1] != len(names):
+                raise InputError(
+                    f"This model's {what} is [..., {len(names)}] ({', '.join(names)}), not "
+                    f"{list(x.shape)}."
+                )
+        return [obs, action, delta]
+
+    @jax.jit
+    def _members(self, obs: Array, action: Array, delta: Array) -> Gaussians:
+        batch = jnp.broadcast_shapes(obs.shape[:-1], action.shape[:-1], delta.shape)
+        obs, action = (
+            jnp.broadcast_to(x, (*batch, x.shape[-1])).reshape(-1, x.shape[-1])
+            for x in (obs, action)
+        )
+        with matmul_precision(self.precision):
+            found = self.network.apply(
+                self.weights, obs, action, jnp.broadcast_to(delta, batch).ravel()
+            )
+        return Gaussians(*(x.reshape(len(x), *batch, x.shape[-1]) for x in found))
+
+    @jax.jit
+    def _predict(self, obs: Array, action: Array, delta: Array) -> Prediction:
+        members = self._members(obs, action, delta)
+        change, variance = members.combined()
+        spread = (members.means / self.weights.scales.change_std).var(0)
+        return Prediction(obs + change, variance, jnp.sqrt(spread.mean(-1)))

@@ -1,0 +1,201 @@
+"""The files of the Active Observing code: their names, their tensors and their thresholds."""
+
+import re
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+
+from jaxrl_suite.ensemble.network import Network, Params, Scales, Weights, layers_of
+from jaxrl_suite.envs.control import TASKS
+from jaxrl_suite.errors import InputError
+
+StateDict = dict[str, np.ndarray]
+
+SWITCHES = {
+    "noisy_observations": False,
+    "scale_particle_actions": False,
+    "stop_at_threshold": False,
+}
+"""How the original plans. Its thresholds were tuned this way."""
+
+THRESHOLDS = {
+    "pendulum": {
+        0.05: (0.025, 0.25),
+        0.1: (0.012269268, 0.061973028),
+        0.2: (0.04570341, 0.4898505),
+        0.4: (0.046161246, 1.2940274),
+    },
+    "cartpole": {
+        0.05: (0.025, 0.25),
+        0.1: (0.029934801, 0.5),
+        0.2: (0.06576242, 0.8842558),
+        0.4: (0.19495021, 72.789734),
+    },
+    "acrobot": {
+        0.05: (0.025, 0.25),
+        0.1: (0.08927406, 0.28180087),
+        0.2: (0.27656594, 1.6966783),
+        0.4: (0.82613117, 3.5674138),
+    },
+    "cancer": {
+        0.05: (1.0, 1.5),
+        0.1: (2.9376497, 2.5688453),
+        0.2: (3.657069, 4.8863864),
+        0.4: (6.760299902695876, 14.775529274573692),
+    },
+}
+"""By task and dt, the published threshold of the `pe` file and that of the `pe-discrete` file."""
+
+_NUMBER = r"\d+(?:\.\d+)?(?:e[-+]?\d+)?"
+_NAME = re.compile(
+    rf"(?P<model>pe|pe-discrete)_(?P<env>oderl-[a-z]+)_ts-grid-(?P<grid>[a-z]+)-(?P<dt>{_NUMBER})"
+    r"_(?P<seed>\d+)_train-with-expert-trajectories-(?P<expert>True|False)"
+    rf"_observation-noise-(?P<noise>{_NUMBER})_friction-(?P<friction>True|False)"
+    r"_model-(?P<members>\d+)-(?P<width>\d+)-log-var-True"
+    r"(?:_training_for_epochs-\d+)?(?:_samples_used-(?P<samples>\d+))?"
+)
+_LAYERS = 4
+_TIME_PER_DT = 8
+"""The original divides a duration by this many times its `dt` buffer."""
+
+
+def config_of(name: str, state: Any, source: str) -> dict[str, Any]:
+    """Return the config that a file's name gives. A renamed file's tensors tell most of it."""
+    first = _tensor(state, "models.0.stack.0.weight", None, source)
+    if found := _NAME.search(name):
+        return {
+            "model": found["model"],
+            "env": found["env"],
+            "time_grid": found["grid"],
+            "dt": float(found["dt"]),
+            "seed": int(found["seed"]),
+            "env_params.observation_noise": float(found["noise"]),
+            "env_params.friction": found["friction"] == "True",
+            "ensemble_size": int(found["members"]),
+            "widths": [int(found["width"])] * (_LAYERS - 1),
+            "max_samples": found["samples"] and int(found["samples"]),
+        }
+    std, actions = (_tensor(state, key, None, source) for key in ("state_std", "action_mean"))
+    config: dict[str, Any] = {
+        "model": "pe" if first.size > len(first) * (std.size + actions.size) else "pe-discrete",
+        "ensemble_size": sum(str(key).endswith(".stack.0.weight") for key in state),
+        "widths": [len(first)] * (_LAYERS - 1),
+    }
+    for env, task in TASKS.items():
+        if std.shape == (len(task.obs_std),) and np.allclose(std, task.obs_std):
+            config["env"] = env
+    return config
+
+
+def name_of(values: Mapping[str, Any], seed: int, dt: float) -> str:
+    """Return the name under which the original looks for a model of this flat config."""
+    samples = f"_samples_used-{values['max_samples']}" if values["max_samples"] else ""
+    return (
+        f"{values['model']}_{values['env']}_ts-grid-{values['time_grid']}-{dt}_{seed}"
+        f"_train-with-expert-trajectories-{values['data'] == 'expert'}"
+        f"_observation-noise-{values.get('env_params.observation_noise', 0.01)}"
+        f"_friction-{values.get('env_params.friction', False)}"
+        f"_model-{values['ensemble_size']}-{values['widths'][0]}-log-var-True{samples}.pt"
+    )
+
+
+def from_state_dict(state: Any, like: Weights, source: str) -> Weights:
+    """Read a state dict as weights with the shapes of `like`."""
+    taken = set()
+
+    def take(key: str, *shape: int) -> Any:
+        taken.add(key)
+        return _tensor(state, key, shape, source)
+
+    (n,), (m,) = like.scales.obs_mean.shape, like.scales.action_mean.shape
+    params: Params = {key: take(key, 1, n)[0] for key in ("max_logvar", "min_logvar")}
+    for at, layer in enumerate(layers_of(like.params)):
+        members, inputs, outputs = layer["kernel"].shape
+        stacks = [f"models.{member}.stack.{2 * at}" for member in range(members)]
+        params[f"layer{at}"] = {
+            "kernel": np.stack([take(f"{stack}.weight", outputs, inputs).T for stack in stacks]),
+            "bias": np.stack([take(f"{stack}.bias", outputs) for stack in stacks]),
+        }
+    std, action_std, dt = take("state_std", n), take("action_std", 1), take("dt")
+    if any((take(f"models.{member}.state_std", n) != std).any() for member in range(members)):
+        raise InputError(f"{source} is damaged: its members disagree on state_std.")
+    if min(std.min(), action_std.min(), dt) <= 0:
+        raise InputError(f"{source} is damaged: state_std, action_std and dt should be above 0.")
+    scales: dict[str, Any] = {
+        "obs_mean": take("state_mean", n),
+        "obs_std": std,
+        "action_mean": take("action_mean", m),
+        "action_std": action_std.repeat(m),
+        "time": np.asarray(_TIME_PER_DT * dt, np.float32),
+        "change_mean": np.zeros_like(std),
+        "change_std": std,
+        "bound_unit": np.ones_like(std),
+        "varies": np.ones(n, bool),
+    }
+    if extra := [key for key in state if key not in taken]:
+        raise InputError(f"{source} holds {extra[0]}, which its config has no place for. {_REMEDY}")
+    return Weights(params, Scales(**scales))
+
+
+def to_state_dict(weights: Weights, network: Network) -> StateDict:
+    """Write weights as the original's tensors.
+
+    The scales that it lacks are folded into the first and last layers and the bounds. For a model
+    of synthetic or expert data that changes no number.
+    """
+    scales = Scales(*map(np.asarray, weights.scales))  # type: ignore[arg-type]
+    layers = [{k: np.array(x) for k, x in layer.items()} for layer in layers_of(weights.params)]
+    n, m, last = len(scales.obs_std), len(scales.action_std), layers[-1]
+    if network.normalize:
+        layers[0]["kernel"][:, n : n + m] *= (scales.action_std[0] / scales.action_std)[:, None]
+    ratio = scales.change_std / scales.obs_std
+    for name in ("kernel", "bias"):
+        last[name][..., :n] *= scales.varies * ratio
+    last["bias"] += np.concatenate([scales.change_mean / scales.obs_std, 2 * np.log(ratio)])
+
+    def bound(key: str, fixed: float) -> np.ndarray:
+        own = np.where(scales.varies, weights.params[key], fixed)
+        return (own + 2 * np.log(scales.bound_unit))[None]
+
+    state = {
+        "max_logvar": bound("max_logvar", -100),  # Far below the other, which then decides.
+        "min_logvar": bound("min_logvar", 0),
+        "state_mean": scales.obs_mean,
+        "state_std": scales.obs_std,
+        "action_mean": scales.action_mean,
+        "action_std": scales.action_std[:1],
+        "dt": scales.time / _TIME_PER_DT,
+    }
+    for member in range(len(last["bias"])):
+        state[f"models.{member}.state_std"] = scales.obs_std
+        for at, layer in enumerate(layers):
+            state[f"models.{member}.stack.{2 * at}.weight"] = layer["kernel"][member].T
+            state[f"models.{member}.stack.{2 * at}.bias"] = layer["bias"][member]
+    return {key: np.asarray(value, np.float32) for key, value in state.items()}
+
+
+_REMEDY = "If the file's name is wrong, set env, model, ensemble_size or widths as KEY=VALUE."
+
+
+def _tensor(state: Any, key: str, shape: tuple[int, ...] | None, source: str) -> np.ndarray:
+    found = state.get(key) if isinstance(state, Mapping) else None
+    if not isinstance(found, np.ndarray) or (shape is None and not (found.ndim and found.size)):
+        raise InputError(
+            f"{source} has no tensor {key}. "
+            + (
+                _REMEDY
+                if shape
+                else "Give an ensemble's state dict from the Active Observing code."
+            )
+        )
+    if shape is not None and found.shape != shape:
+        raise InputError(
+            f"{source} holds {key} with the shape {list(found.shape)}, but its config needs "
+            f"{list(shape)}. {_REMEDY}"
+        )
+    if not np.isfinite(found := found.astype(np.float32)).all():
+        raise InputError(
+            f"{source} holds NaN or infinity in {key}. Give a model that did not diverge."
+        )
+    return found

@@ -1,0 +1,46 @@
+"""What the trainer needs of its data."""
+
+import abc
+from typing import Any, NamedTuple
+
+from jaxtyping import Array, Float, Int, PRNGKeyArray
+
+from jaxrl_suite.trainer import Hyper
+
+
+class Batch(NamedTuple):
+    """Transitions. The target is the `change` of observation."""
+
+    obs: Float[Array, "*rows n"]
+    action: Float[Array, "*rows m"]
+    delta: Float[Array, "*rows"]
+    change: Float[Array, "*rows n"]
+
+
+class Source(abc.ABC):
+    """Rows to train and validate on.
+
+    Attributes:
+        size: Rows in an epoch.
+        dt: The typical duration of a step.
+        data: The arrays that the methods read, with the model's `scales` among them.
+    """
+
+    size: int
+    dt: float
+    obs_names: tuple[str, ...]
+    action_names: tuple[str, ...]
+    data: dict[str, Any]
+    notes: tuple[str, ...] = ()
+
+    @abc.abstractmethod
+    def rows(self, hyper: Hyper, data: Any, key: PRNGKeyArray, ids: Int[Array, " rows"]) -> Batch:
+        """Return training rows, by their numbers below `size`, of the epoch that has this key."""
+
+    @abc.abstractmethod
+    def validation(self, hyper: Hyper, data: Any) -> Batch:
+        """Return the validation rows, which are the same for every seed and at every call."""
+
+    @abc.abstractmethod
+    def unseen(self, hyper: Hyper, data: Any, key: PRNGKeyArray) -> Batch:
+        """Return rows to evaluate on."""

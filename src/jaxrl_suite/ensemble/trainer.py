@@ -1,0 +1,159 @@
+"""The ensemble on the trainer contract: an iteration is a block of updates and a validation."""
+
+import dataclasses
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+from jaxtyping import Array, Float, Int, PRNGKeyArray
+
+from jaxrl_suite.ensemble import losses
+from jaxrl_suite.ensemble.batches import Batches
+from jaxrl_suite.ensemble.config import EnsembleConfig
+from jaxrl_suite.ensemble.learner import Fit, Learner, LearnerState
+from jaxrl_suite.ensemble.model import Model
+from jaxrl_suite.ensemble.network import Params, Weights
+from jaxrl_suite.ensemble.origins import open_source, unread_keys
+from jaxrl_suite.ensemble.source import Batch
+from jaxrl_suite.ensemble.synthetic import task_params
+from jaxrl_suite.planning.config import ObservingConfig
+from jaxrl_suite.planning.episodes import CONTINUOUS, Controller
+from jaxrl_suite.planning.task_model import TaskModel
+from jaxrl_suite.trainer import Hyper, Latest, Metrics, Score, Trainer
+
+_ROWS_AT_ONCE = 16_384
+"""Rows are drawn for several updates together, which is faster, up to this many."""
+
+
+class EnsembleState(NamedTuple):
+    """Everything that the next iteration needs. `key` is fixed: epochs fold their number in."""
+
+    learner: LearnerState
+    best: Weights
+    best_nll: Float[Array, ""]
+    key: PRNGKeyArray
+
+
+class Ensemble(Trainer):
+    """A probabilistic ensemble. Its score is the validation NLL of its best weights."""
+
+    Config = EnsembleConfig
+    score = Score("BestValidationNLL", higher_is_better=False)
+    unit = "updates"
+    log_interval = 500
+
+    def __init__(self, config: EnsembleConfig) -> None:
+        super().__init__(config)
+        self.source = source = open_source(config)
+        self.batches = Batches(config, source)
+        self.learner = Learner(config, self.batches.per_epoch)
+        self.data, self.units_per_step = source.data, config.validation_interval
+        self.results = ("total_reward",) if config.control.episodes else ()
+        self.notes = source.notes + tuple(
+            f"{key} has no effect with {config.origin} as the data." for key in unread_keys(config)
+        )
+        self.description = {
+            "kind": "ensemble",
+            **dataclasses.asdict(config.network),
+            "obs_names": list(source.obs_names),
+            "action_names": list(source.action_names),
+            "dt": source.dt,
+            "precision": config.precision,
+        }
+
+    def init(self, hyper: Hyper, data: Any, key: PRNGKeyArray) -> EnsembleState:
+        config, (weights_key, key) = self.config, jax.random.split(key)
+        weights = config.network.init(
+            weights_key, data["scales"], config.ensemble_size, config.widths, config.initialization
+        )
+        return EnsembleState(self.learner.init(weights), weights, jnp.float32(jnp.inf), key)
+
+    def step(
+        self, hyper: Hyper, data: Any, state: EnsembleState, i: Int[Array, ""]
+    ) -> tuple[EnsembleState, Metrics]:
+        updates = i * self.units_per_step + jnp.arange(self.units_per_step)
+        data_key, control_key = jax.random.split(state.key)
+        learner, fit = self._train(hyper, data, state.learner, data_key, updates)
+        metrics: dict[str, Any] = {
+            "Epoch": Latest((updates[-1] + 1) / self.batches.per_epoch),
+            "LearningRate": Latest(self.learner.learning_rate(hyper, updates[-1])),
+            "Loss": fit.losses.mean(1),
+            "MSE": fit.mse,
+            "LastLoss": Latest(fit.losses[-1].mean()),
+        }
+        nll = fit.losses.mean()
+        if self.config.validation_size:
+            found = self._errors(learner.weights, self.source.validation(hyper, data))
+            nll = found["nll"]
+            metrics |= {
+                "ValidationNLL": Latest(nll),
+                "ValidationMSE": Latest(found["mse"]),
+                "ValidationNLLShort": Latest(found["nll_short"]),
+                "ValidationMSEShort": Latest(found["mse_short"]),
+                "ValidationCoverage": Latest(found["coverage"]),
+            }
+        best, best_nll = jax.tree.map(
+            lambda new, old: jnp.where(nll < state.best_nll, new, old),
+            (learner.weights, nll),
+            (state.best, state.best_nll),
+        )
+        metrics["BestValidationNLL"] = Latest(best_nll)
+        if self.config.control.episodes:
+            is_last = updates[-1] + 1 >= self.config.total_steps
+            metrics["total_reward"] = Latest(
+                jax.lax.cond(
+                    is_last, lambda: self._control(hyper, best, control_key), lambda: jnp.nan
+                )
+            )
+        return EnsembleState(learner, best, best_nll, state.key), metrics
+
+    def weights(self, state: EnsembleState) -> dict[str, Weights]:
+        return {"last": state.learner.weights, "best": state.best}
+
+    def evaluate(
+        self, hyper: Hyper, data: Any, weights: Weights, key: PRNGKeyArray
+    ) -> dict[str, Array]:
+        found = self._errors(weights, self.source.unseen(hyper, data, key))
+        return {"score": found["nll"], **found}
+
+    def learned(self, state: EnsembleState) -> LearnerState:
+        return state.learner
+
+    def parameters(self, weights: Weights) -> Params:
+        return weights.params
+
+    def adopt(self, state: EnsembleState, weights: Weights) -> EnsembleState:
+        return state._replace(learner=self.learner.init(weights), best=weights)
+
+    def _train(
+        self, hyper: Hyper, data: Any, state: LearnerState, key: PRNGKeyArray, updates: Array
+    ) -> tuple[LearnerState, Fit]:
+        def update(state: LearnerState, given: tuple[Batch, Array]) -> tuple[LearnerState, Fit]:
+            return self.learner.update(hyper, state, *given)
+
+        def draw_and_update(state: LearnerState, updates: Array) -> tuple[LearnerState, Fit]:
+            batches = jax.vmap(lambda update: self.batches.draw(hyper, data, key, update))(updates)
+            return jax.lax.scan(update, state, (batches, updates))
+
+        most = max(_ROWS_AT_ONCE // self.config.batch_size, 1)
+        together = next(count for count in range(most, 0, -1) if len(updates) % count == 0)
+        state, fit = jax.lax.scan(draw_and_update, state, updates.reshape(-1, together))
+        return state, jax.tree.map(lambda x: jax.lax.collapse(x, 0, 2), fit)
+
+    def _errors(self, weights: Weights, batch: Batch) -> dict[str, Array]:
+        predicted, counted = self.config.network.apply(weights, *batch[:3]), weights.scales.varies
+        errors = losses.row_errors(batch.change, predicted, counted)
+        return losses.summarize(errors, batch.delta, self.source.dt, counted)
+
+    def _control(self, hyper: Hyper, weights: Weights, key: PRNGKeyArray) -> Float[Array, ""]:
+        """Return the mean reward of a simulator step, planning again after every `dt`."""
+        control, params = self.config.control, task_params(self.config, hyper)
+        model = Model.of(weights, self.description)
+        controller = Controller(
+            CONTINUOUS,
+            TaskModel(self.config.task, model.dt, model, params.friction),
+            ObservingConfig(**control.model_dump(exclude={"episodes"})),
+            params.observation_noise,
+        )
+        keys = jax.random.split(key, control.episodes)
+        return jax.lax.map(lambda key: controller.play(key).rewards.mean(), keys).mean()

@@ -1,0 +1,57 @@
+"""Files that a reader, or a crash, finds whole; and the folder for those that are only a cache."""
+
+import contextlib
+import os
+from collections.abc import Iterator
+from pathlib import Path
+from typing import IO, Any
+
+from jaxrl_suite.errors import InputError
+
+
+def draft_of(path: Path) -> Path:
+    """Return where `path` is written before it takes its name."""
+    return path.with_name(f".{path.name}.tmp")
+
+
+@contextlib.contextmanager
+def replacing(path: Path, *, binary: bool = False) -> Iterator[IO[Any]]:
+    """Open a file that replaces `path` once it is complete and on disk."""
+    draft = draft_of(path)
+    try:
+        with draft.open("wb") if binary else draft.open("w", encoding="utf-8", newline="") as file:
+            yield file
+            file.flush()
+            os.fsync(file.fileno())
+        draft.replace(path)
+    finally:
+        draft.unlink(missing_ok=True)
+
+
+def cache_folder() -> Path | None:
+    """Return where to keep what can be made again, or None if there is no such place."""
+    try:
+        folder = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "jaxrl-suite"
+        folder.mkdir(parents=True, exist_ok=True)
+    except (OSError, RuntimeError):  # A read-only or unknown home only costs time.
+        return None
+    return folder if os.access(folder, os.W_OK) else None
+
+
+def check_writable(path: Path) -> None:
+    """Refuse, before any work is done, a file that could not be written after it."""
+    above = next(folder for folder in path.absolute().parents if os.path.exists(folder))  # noqa: PTH110
+    if os.path.isdir(path) or not (above.is_dir() and os.access(above, os.W_OK)):  # noqa: PTH112
+        raise InputError(f"Cannot write {path}. Give a file in a folder that you may write to.")
+
+
+def write_output(path: Path, data: bytes, overwrite: bool) -> None:
+    """Write a file that the user named, and the folders above it."""
+    try:
+        if path.exists() and not overwrite:
+            raise InputError(f"{path} exists. Give another path, or --overwrite.")
+        path.parent.mkdir(parents=True, exist_ok=True)
+        with replacing(path, binary=True) as file:
+            file.write(data)
+    except OSError as error:
+        raise InputError(f"Cannot write {path}: {error.strerror}. Give another path.") from error

@@ -1,0 +1,1 @@
+"""Control with a model: MPPI, and policies that choose when to observe."""

@@ -1,0 +1,63 @@
+"""Evaluating an ensemble on recorded transitions: a user's files, or those held out in training."""
+
+from collections.abc import Collection
+from typing import Any
+
+import numpy as np
+
+from jaxrl_suite.diagnostics.console import Console
+from jaxrl_suite.ensemble import files
+from jaxrl_suite.ensemble.config import FILES
+from jaxrl_suite.ensemble.log import Log
+from jaxrl_suite.ensemble.model import Model
+from jaxrl_suite.ensemble.recorded import Recorded
+from jaxrl_suite.ensemble.trainer import Ensemble
+from jaxrl_suite.errors import InputError
+from jaxrl_suite.run.traced import TracedTrainer
+
+
+def read_for(model: Model, config: Any, pattern: str, given: Collection[str]) -> Log:
+    """Read files by the model's column names, unless the keys `given` name other columns."""
+    own = {"observations": model.obs_names, "actions": model.action_names}
+    names = {role: each for role, each in own.items() if f"columns.{role}" not in given}
+
+    def read(columns: files.Columns) -> Log:
+        return files.read_log(pattern, columns, max_gap=config.max_gap, dt=model.dt)
+
+    try:
+        log = read(config.columns.model_copy(update=names))
+    except InputError as error:
+        if config.origin == FILES:
+            raise
+        try:  # The model's names are ours, not the user's, so the conventional ones will do.
+            log = read(config.columns)
+        except InputError as other:
+            raise InputError(f"{other} By the model's own names: {error}") from error
+    if (len(log.obs_names), len(log.action_names)) != tuple(map(len, own.values())):
+        raise InputError(
+            f"{pattern} has {', '.join(log.obs_names)} and {', '.join(log.action_names)}, but the "
+            f"model takes {', '.join(model.obs_names)} and {', '.join(model.action_names)}. Set "
+            "columns.observations and columns.actions."
+        )
+    for note in log.notes:
+        Console().info(note)
+    if not 1 / 3 < (step := np.median(log.delta)) / model.dt < 3:
+        Console().warn(
+            f"A typical step lasts {step:g} here, and {model.dt:g} in training. Check the unit."
+        )
+    return log
+
+
+def held_out(traced: TracedTrainer, recorded_hashes: Collection[str]) -> Log | None:
+    """Return the rows that an ensemble's training left out, if its data is a fixed set."""
+    trainer = traced.trainer
+    if not (isinstance(trainer, Ensemble) and isinstance(trainer.source, Recorded)):
+        return None
+    if not trainer.config.validation_size:
+        raise InputError("This run held out no rows (validation_size=0). Give --data FILE.")
+    if traced.data_sha256() not in recorded_hashes:
+        Console().warn(
+            "The data is not what the run trained on, and only the part that its split holds out "
+            "is used. To evaluate on whole files, give them as --data."
+        )
+    return trainer.source.held_out

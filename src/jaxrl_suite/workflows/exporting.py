@@ -1,0 +1,48 @@
+"""Writing a member's weights as another program's file."""
+
+import os
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+from jaxrl_suite import torch_io
+from jaxrl_suite.diagnostics.console import Console
+from jaxrl_suite.ensemble import original
+from jaxrl_suite.ensemble.model import Model
+from jaxrl_suite.envs.control import TASKS
+from jaxrl_suite.errors import InputError
+from jaxrl_suite.files import write_output
+
+_NOT_IN_THE_FILE = {
+    "activation": ("model_pe_activation", "tanh"),
+    "normalize": ("normalize", True),
+    "normalize_time": ("normalize_time", True),
+}
+"""Our keys that the original must be told: its name for each, and its default."""
+
+
+def export_original(
+    model: Model, values: Mapping[str, Any], seed: int, out: str | os.PathLike[str], overwrite: bool
+) -> Path:
+    """Write an ensemble for the Active Observing code. In a folder it gets the original's name."""
+    widths = values["widths"]
+    if len(widths) != 3 or len(set(widths)) > 1 or values["activation"] not in ("tanh", "silu"):
+        raise InputError(
+            "The original loads only three hidden layers of one width, with tanh or silu. This "
+            f"run has widths={widths} and activation={values['activation']}."
+        )
+    path = Path(out).expanduser()
+    if path.is_dir() or os.fspath(out).endswith(("/", os.sep)):
+        if values["env"] not in list(TASKS):
+            raise InputError("The original has names only for its own tasks. Give --out FILE.pt.")
+        path /= original.name_of(values, seed, model.dt)
+    write_output(
+        path, torch_io.dumps(original.to_state_dict(model.weights, model.network)), overwrite
+    )
+    for key, (theirs, default) in _NOT_IN_THE_FILE.items():
+        if values[key] != default:
+            Console().warn(
+                f"The file cannot record {key}={values[key]}. Set {theirs} in the original, and "
+                f"{key} again when you import or plan with it."
+            )
+    return path
