@@ -1,8 +1,10 @@
 # Dynamics of the continuous-time pendulum, from synthetic transitions
 trainer: ensemble
 env: oderl-pendulum
-total_steps: 30_000
+total_steps: 60_000
+widths: [128, 128, 128]
+activation: silu
 batch_size: 64
-learning_rate: 1e-3
+learning_rate: 3e-3
 schedule: cosine
-validation_interval: 250
+validation_interval: 500

@@ -31,11 +31,14 @@ def permuted(key: PRNGKeyArray, places: Int[Array, " count"], size: int) -> Int[
     cells is shuffled on until it does not.
     """
     side = max(math.isqrt(size - 1) + 1, _SMALLEST_SIDE)
-    return jax.lax.while_loop(
-        lambda cells: (cells >= size).any(),
-        lambda cells: jnp.where(cells >= size, _feistel(key, cells, side, side), cells),
-        _feistel(key, places.astype(jnp.uint32), side, side),
-    ).astype(jnp.int32)
+
+    def move(carry: tuple[Array, Array]) -> tuple[Array, Array]:
+        cells, is_due = carry
+        cells = jnp.where(is_due, _feistel(key, cells, side, side), cells)
+        return cells, cells >= size
+
+    start = (places.astype(jnp.uint32), jnp.ones(places.shape, bool))
+    return jax.lax.while_loop(lambda carry: carry[1].any(), move, start)[0].astype(jnp.int32)
 
 
 def _feistel(key: PRNGKeyArray, indices: Array, rows: int, columns: int) -> UInt32[Array, " size"]:

@@ -37,8 +37,9 @@ class Batches:
         epoch, batch = jnp.divmod(update, self.per_epoch)
         slots = batch * config.batch_size + jnp.arange(config.batch_size)
         if config.max_samples is None:
-            slots = permuted(jax.random.fold_in(order_key, epoch), slots, self._size)
             rows_key = jax.random.fold_in(rows_key, epoch)
+            if self._source.is_ordered:
+                slots = permuted(jax.random.fold_in(order_key, epoch), slots, self._size)
 
         def rows(slots: Array) -> Batch:
             ids = permuted(subset_key, slots, self._source.size) if config.max_samples else slots

@@ -16,7 +16,7 @@ from jaxrl_suite.diagnostics.console import Console
 from jaxrl_suite.ensemble.config import EnsembleConfig
 from jaxrl_suite.ensemble.log import Log
 from jaxrl_suite.ensemble.recorded import select
-from jaxrl_suite.ensemble.synthetic import advance, draw_duration, task_params
+from jaxrl_suite.ensemble.synthetic import advance, duration_at, task_params
 from jaxrl_suite.envs.task import Chance, Position, Task
 from jaxrl_suite.errors import InputError
 from jaxrl_suite.files import cache_folder, replacing
@@ -84,7 +84,10 @@ def collect_expert(config: EnsembleConfig) -> Log:
         obs = task.observe(state)
         plan = planner.update(obs, plan if expert.warm_start else None, planner.noise(keys[0])).plan
         jitter = expert.action_noise * jax.random.uniform(keys[1], plan.shape[1:], minval=-1)
-        action, delta = planner.actions(plan[0] + jitter), draw_duration(config, keys[2])
+        action, delta = (
+            planner.actions(plan[0] + jitter),
+            duration_at(config, jax.random.uniform(keys[2])),
+        )
         state = advance(config, params, state, action, delta)
         seen = task.observe(state) + params.observation_noise * jax.random.normal(
             keys[3], obs.shape

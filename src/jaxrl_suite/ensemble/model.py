@@ -14,6 +14,9 @@ from jaxrl_suite.errors import InputError
 from jaxrl_suite.planning.mppi import Prediction
 from jaxrl_suite.trainer import matmul_precision
 
+_CPU_ROWS = 512
+"""Rows that a CPU predicts at once. The activations of many more would leave its cache."""
+
 
 @struct.dataclass
 class Model:
@@ -26,6 +29,7 @@ class Model:
         obs_names: The observation's columns, in order.
         action_names: The action's columns.
         dt: The typical duration of a step in the training data.
+        is_original: Whether the Active Observing code trained it.
     """
 
     weights: Weights
@@ -34,6 +38,7 @@ class Model:
     action_names: tuple[str, ...] = struct.field(pytree_node=False)
     dt: float = struct.field(pytree_node=False)
     precision: str = struct.field(pytree_node=False)
+    is_original: bool = struct.field(pytree_node=False)
 
     @classmethod
     def of(cls, weights: Weights | Mapping[str, Any], description: Mapping[str, Any]) -> Self:
@@ -47,6 +52,7 @@ class Model:
             tuple(description["action_names"]),
             description["dt"],
             description["precision"],
+            description.get("is_original", False),
         )
 
     def __repr__(self) -> str:
@@ -90,10 +96,9 @@ class Model:
             jnp.broadcast_to(x, (*batch, x.shape[-1])).reshape(-1, x.shape[-1])
             for x in (obs, action)
         )
+        rows = (obs, action, jnp.broadcast_to(delta, batch).ravel())
         with matmul_precision(self.precision):
-            found = self.network.apply(
-                self.weights, obs, action, jnp.broadcast_to(delta, batch).ravel()
-            )
+            found = jax.lax.platform_dependent(rows, cpu=self._in_blocks, default=self._at_once)
         return Gaussians(*(x.reshape(len(x), *batch, x.shape[-1]) for x in found))
 
     @jax.jit
@@ -102,3 +107,16 @@ class Model:
         change, variance = members.combined()
         spread = (members.means / self.weights.scales.change_std).var(0)
         return Prediction(obs + change, variance, jnp.sqrt(spread.mean(-1)))
+
+    def _at_once(self, rows: tuple[Array, Array, Array]) -> Gaussians:
+        return self.network.apply(self.weights, *rows)
+
+    def _in_blocks(self, rows: tuple[Array, Array, Array]) -> Gaussians:
+        size = len(rows[0])
+        if (count := -(-size // _CPU_ROWS)) <= 1:
+            return self._at_once(rows)
+        blocks = jax.tree.map(
+            lambda x: jnp.resize(x, (count, -(-size // count), *x.shape[1:])), rows
+        )
+        found = jax.lax.map(self._at_once, blocks)
+        return Gaussians(*(jax.lax.collapse(x.swapaxes(0, 1), 1, 3)[:, :size] for x in found))

@@ -1,5 +1,6 @@
 """The files of the Active Observing code: their names, their tensors and their thresholds."""
 
+import json
 import re
 from collections.abc import Mapping
 from typing import Any
@@ -47,6 +48,12 @@ THRESHOLDS = {
 }
 """By task and dt, the published threshold of the `pe` file and that of the `pe-discrete` file."""
 
+_NOTED = (
+    *("activation", "normalize", "normalize_time", "substeps"),
+    *("env", "dt", "time_grid", "env_params.observation_noise", "env_params.friction"),
+)
+"""Keys that the tensors do not give. The name does not give the first four either."""
+
 _NUMBER = r"\d+(?:\.\d+)?(?:e[-+]?\d+)?"
 _NAME = re.compile(
     rf"(?P<model>pe|pe-discrete)_(?P<env>oderl-[a-z]+)_ts-grid-(?P<grid>[a-z]+)-(?P<dt>{_NUMBER})"
@@ -86,6 +93,27 @@ def config_of(name: str, state: Any, source: str) -> dict[str, Any]:
         if std.shape == (len(task.obs_std),) and np.allclose(std, task.obs_std):
             config["env"] = env
     return config
+
+
+def note_of(values: Mapping[str, Any], is_original: bool) -> str:
+    """Write what it takes to read a file of this flat config back, under any name."""
+    config = {key: values[key] for key in _NOTED if key in values}
+    return json.dumps({"is_original": is_original, "config": config})
+
+
+def read_note(note: str | None, source: str) -> tuple[dict[str, Any], bool]:
+    """Return a note's config, and whether the original trained the weights."""
+    if note is None:
+        return {}, True
+    try:
+        found = json.loads(note)
+        return {key: x for key, x in found["config"].items() if key in _NOTED}, bool(
+            found["is_original"]
+        )
+    except (ValueError, KeyError, TypeError, AttributeError) as error:
+        raise InputError(
+            f"{source} is damaged: its note cannot be read. Export it again."
+        ) from error
 
 
 def name_of(values: Mapping[str, Any], seed: int, dt: float) -> str:

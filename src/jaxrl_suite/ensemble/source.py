@@ -22,11 +22,13 @@ class Source(abc.ABC):
 
     Attributes:
         size: Rows in an epoch.
+        is_ordered: Whether rows with near numbers are alike, so that epochs need a shuffle.
         dt: The typical duration of a step.
         data: The arrays that the methods read, with the model's `scales` among them.
     """
 
     size: int
+    is_ordered: bool = True
     dt: float
     obs_names: tuple[str, ...]
     action_names: tuple[str, ...]

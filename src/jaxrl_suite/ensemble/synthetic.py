@@ -36,13 +36,12 @@ def task_params(config: EnsembleConfig, hyper: Hyper) -> Any:
     return dataclasses.replace(load_env(config.env, config.env_kwargs)[1], **own)
 
 
-def draw_duration(config: EnsembleConfig, key: PRNGKeyArray) -> Float[Array, ""]:
-    """Draw how long one step takes."""
+def duration_at(config: EnsembleConfig, share: Float[Array, "*rows"]) -> Float[Array, "*rows"]:
+    """Turn uniform numbers into the durations of steps."""
     mean = config.step_length * config.dt_multiple
     if config.time_grid == "fixed":
-        return jnp.float32(mean)
-    is_exp = config.time_grid == "exp"
-    return mean * (jax.random.exponential(key) if is_exp else 2 * jax.random.uniform(key))
+        return jnp.full_like(share, mean)
+    return mean * (-jnp.log1p(-share) if config.time_grid == "exp" else 2 * share)
 
 
 def advance(
@@ -60,47 +59,61 @@ class Synthetic(Source):
     def __init__(self, config: EnsembleConfig) -> None:
         assert config.task is not None
         self._config, self._task = config, config.task
-        self._states = min(config.samples_per_dim ** len(self._task.state_box[0]), 2**30)
+        self._state_size = len(self._task.state_box[0])
+        self._box_size = self._state_size + len(self._task.action_names)
+        self._draws = self._box_size + 1 + len(self._task.obs_names)
+        self._states = min(config.samples_per_dim**self._state_size, 2**30)
+        self.is_ordered = config.reuse_samples
         self.size = min(10 * config.samples_per_dim**2 * self._states, 2**30)
         self.dt = config.step_length
         self.obs_names, self.action_names = self._task.obs_names, self._task.action_names
         self.data = {"scales": task_scales(self._task)}
 
     def rows(self, hyper: Hyper, data: Any, key: PRNGKeyArray, ids: Int[Array, " rows"]) -> Batch:
-        config = self._config
-        shared = (ids % self._states, ids // self._states % config.samples_per_dim)
-        numbers = (*(shared if config.reuse_samples else (ids, ids)), ids, ids)
-        return self._draw(hyper, key, numbers, on_grid=not config.random_samples)
+        config, points, d = self._config, self._config.samples_per_dim, self._state_size
+        if config.reuse_samples:
+            state_ids, action_ids = ids % self._states, ids // self._states % points
+            of_states, of_actions, shares = self._shares(
+                key, jnp.stack([state_ids, action_ids, ids])
+            )
+            box = jnp.hstack([of_states[:, :d], of_actions[:, d : self._box_size]])
+        else:
+            shares = self._shares(key, ids)
+            box = shares[:, : self._box_size]
+        if not config.random_samples:
+            box = jnp.floor(box * points) / (points - 1)
+        return self._make(hyper, shares.at[:, : self._box_size].set(box))
 
     def validation(self, hyper: Hyper, data: Any) -> Batch:
         key = jax.random.fold_in(jax.random.key(self._config.data_seed), _VALIDATION_STREAM)
-        return self._draw(hyper, key, (jnp.arange(self._config.validation_size),) * 4)
+        return self._make(hyper, self._shares(key, jnp.arange(self._config.validation_size)))
 
     def unseen(self, hyper: Hyper, data: Any, key: PRNGKeyArray) -> Batch:
-        return self._draw(hyper, key, (jnp.arange(EVALUATION_ROWS),) * 4)
+        return self._make(hyper, self._shares(key, jnp.arange(EVALUATION_ROWS)))
 
-    def _draw(
-        self, hyper: Hyper, key: PRNGKeyArray, numbers: tuple[Array, ...], on_grid: bool = False
-    ) -> Batch:
-        """Make rows from the numbers of their states, actions, durations and noises."""
+    def _shares(self, key: PRNGKeyArray, ids: Int[Array, "*rows"]) -> Float[Array, "*rows draws"]:
+        def draw(key: PRNGKeyArray, number: Array) -> Array:
+            return jax.random.uniform(jax.random.fold_in(key, number))
+
+        # The rows are the inner axis, since XLA takes seconds to compile draws along a short one.
+        of_column = jax.vmap(draw, (None, 0))
+        columns = jax.vmap(of_column, (0, None))(jax.random.split(key, self._draws), ids.ravel())
+        return columns.T.reshape(*ids.shape, self._draws)
+
+    def _make(self, hyper: Hyper, shares: Float[Array, "rows draws"]) -> Batch:
+        """Turn uniform numbers into each row's state, action, duration and noise."""
         config, task, params = self._config, self._task, task_params(self._config, hyper)
-        states, actions, deltas, noises = (
-            jax.vmap(jax.random.fold_in, (None, 0))(stream, each)
-            for stream, each in zip(jax.random.split(key, 4), numbers, strict=True)
+        box, duration, noise = jnp.split(shares, [self._box_size, self._box_size + 1], 1)
+        low, high = (
+            jnp.array([[*corner, *[end] * len(self.action_names)]])
+            for corner, end in zip(task.state_box, task.action_box, strict=True)
         )
-
-        def in_box(keys: PRNGKeyArray, low: Any, high: Any) -> Array:
-            share = jax.vmap(lambda key: jax.random.uniform(key, (len(low),)))(keys)
-            if on_grid:
-                share = jnp.floor(share * config.samples_per_dim) / (config.samples_per_dim - 1)
-            return jnp.array([low]) + share * (jnp.array([high]) - jnp.array([low]))
-
-        state = in_box(states, *task.state_box)
-        action = in_box(actions, *([end] * len(self.action_names) for end in task.action_box))
-        delta = jax.vmap(lambda key: draw_duration(config, key))(deltas)
+        state, action = jnp.split(low + box * (high - low), [self._state_size], 1)
+        delta = duration_at(config, duration[:, 0])
         obs, after = (
             task.observe(state),
             task.observe(advance(config, params, state, action, delta)),
         )
-        noise = jax.vmap(lambda key: jax.random.normal(key, obs.shape[1:]))(noises)
-        return Batch(obs, action, delta, after - obs + params.observation_noise * noise)
+        # Half of a uniform's spacing keeps it off 0, where the normal's quantile is infinite.
+        normal = 2**0.5 * jax.lax.erf_inv(2 * noise - 1 + 2**-23)
+        return Batch(obs, action, delta, after - obs + params.observation_noise * normal)

@@ -1,7 +1,7 @@
 """Reading and writing the files of `torch.save`, without torch."""
 
-from jaxrl_suite.torch_io.reader import load, loads
+from jaxrl_suite.torch_io.reader import load, load_note, loads
 from jaxrl_suite.torch_io.unpickler import StandIn
 from jaxrl_suite.torch_io.writer import dumps
 
-__all__ = ["StandIn", "dumps", "load", "loads"]
+__all__ = ["StandIn", "dumps", "load", "load_note", "loads"]

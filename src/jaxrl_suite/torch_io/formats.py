@@ -15,6 +15,7 @@ from jaxrl_suite.torch_io.unpickler import Unpickler
 
 # The number in a legacy file's first pickle.
 LEGACY_MAGIC = (0x1950A86A20F9469CFC6C).to_bytes(10, "little")
+NOTE = "extra/jaxrl-suite"
 _WHOLE_MODULE = f"holds a whole pickled nn.Module, which needs its code to load. {RESAVE}"
 
 # From a storage's key, its number of elements and their width, to its bytes.
@@ -44,6 +45,17 @@ def read_zip(data: bytes, stand_ins: bool) -> Any:
     storages = _storages(lambda key, *size: record(f"data/{key}"), order.decode())
     unpickler = Unpickler(storages, Allowance(len(data)), stand_ins)
     return _tree(io.BytesIO(record("data.pkl")), unpickler)
+
+
+def read_note(data: bytes) -> str | None:
+    """Read the record that `dumps` keeps a note in. A legacy file has none."""
+    if not data.startswith(b"PK"):
+        return None
+    archive = zipfile.ZipFile(io.BytesIO(data))
+    if (name := f"{_root(set(archive.namelist()))}/{NOTE}") not in archive.namelist():
+        return None
+    with archive.open(name) as file:
+        return file.read(2**20).decode()
 
 
 def _root(names: set[str]) -> str:

@@ -3,11 +3,12 @@
 import gzip
 import io
 import zipfile
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
 from jaxrl_suite.errors import InputError
-from jaxrl_suite.torch_io.formats import LEGACY_MAGIC, read_legacy, read_zip
+from jaxrl_suite.torch_io.formats import LEGACY_MAGIC, read_legacy, read_note, read_zip
 from jaxrl_suite.torch_io.limits import RESAVE, Allowance, Refusal, require
 
 _AGAIN = "Download or copy it again."
@@ -15,8 +16,17 @@ _AGAIN = "Download or copy it again."
 
 def load(path: Path, *, stand_ins: bool = False) -> Any:
     """Read a file of `torch.save`, zip or legacy, gzipped or not. See `loads`."""
+    return loads(_bytes_of(path), str(path), stand_ins=stand_ins)
+
+
+def load_note(path: Path) -> str | None:
+    """Return the note that `dumps` put in a file, if it did."""
+    return _explained(read_note, _bytes_of(path), str(path))
+
+
+def _bytes_of(path: Path) -> bytes:
     try:
-        data = Path(path).read_bytes()
+        return Path(path).read_bytes()
     except FileNotFoundError:
         raise _error(f"{path} does not exist. Check the path.") from None
     except IsADirectoryError:
@@ -25,7 +35,6 @@ def load(path: Path, *, stand_ins: bool = False) -> Any:
         raise _error(
             f"{path} cannot be read: {error.strerror}. Check the path and its permissions."
         ) from None
-    return loads(data, str(path), stand_ins=stand_ins)
 
 
 def loads(data: bytes, source: str, *, stand_ins: bool = False) -> Any:
@@ -35,8 +44,12 @@ def loads(data: bytes, source: str, *, stand_ins: bool = False) -> Any:
     An object of a class outside the allow-list is an `InputError`, or with `stand_ins` becomes
     a `StandIn`. No code that the file names is run either way.
     """
+    return _explained(lambda plain: _read(plain, stand_ins), data, source)
+
+
+def _explained(read: Callable[[bytes], Any], data: bytes, source: str) -> Any:
     try:
-        return _read(_gunzip(data) if data[:2] == b"\x1f\x8b" else bytes(data), stand_ins)
+        return read(_gunzip(data) if data[:2] == b"\x1f\x8b" else bytes(data))
     except Refusal as refusal:
         raise _error(f"{source} {refusal}") from None
     except MemoryError:

@@ -13,15 +13,16 @@ from typing import Any
 import numpy as np
 
 from jaxrl_suite.torch_io.dtypes import DTYPES, STORAGE_CLASSES
+from jaxrl_suite.torch_io.formats import NOTE
 
 _ALIGNMENT = 64  # As in torch, so that storages can be memory-mapped.
 
 
-def dumps(tree: Any) -> bytes:
+def dumps(tree: Any, note: str | None = None) -> bytes:
     """Return the torch file of nested dicts, lists, tuples, scalars, strings and arrays.
 
     NumPy and JAX arrays become CPU tensors, and NumPy scalars Python numbers. Dicts keep their
-    order. Equal trees give equal bytes.
+    order. Equal trees give equal bytes. `note` is text for `load_note`, which torch ignores.
     """
     storages: list[bytes] = []
     records = {
@@ -29,6 +30,7 @@ def dumps(tree: Any) -> bytes:
         "byteorder": sys.byteorder.encode(),
         **{f"data/{key}": data for key, data in enumerate(storages)},
         "version": b"3\n",
+        **({} if note is None else {NOTE: note.encode()}),
     }
     file = io.BytesIO()
     with zipfile.ZipFile(file, "w") as archive:

@@ -36,13 +36,12 @@ def export_original(
         if values["env"] not in list(TASKS):
             raise InputError("The original has names only for its own tasks. Give --out FILE.pt.")
         path /= original.name_of(values, seed, model.dt)
-    write_output(
-        path, torch_io.dumps(original.to_state_dict(model.weights, model.network)), overwrite
-    )
+    note = original.note_of({**values, "dt": model.dt}, model.is_original)
+    state = original.to_state_dict(model.weights, model.network)
+    write_output(path, torch_io.dumps(state, note), overwrite)
     for key, (theirs, default) in _NOT_IN_THE_FILE.items():
         if values[key] != default:
             Console().warn(
-                f"The file cannot record {key}={values[key]}. Set {theirs} in the original, and "
-                f"{key} again when you import or plan with it."
+                f"Run the original with {theirs}={values[key]}: it cannot tell from the file."
             )
     return path

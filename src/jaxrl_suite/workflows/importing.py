@@ -24,16 +24,18 @@ _AS_THE_ORIGINAL = {"trainer": "ensemble", "total_steps": 10_000, "substeps": Fa
 
 
 class Imported(NamedTuple):
-    """A file's weights, and the run of one member that they belong to."""
+    """A file's weights, a run of one member to hold them, and whether the original made them."""
 
     plan: Plan
     weights: Weights
+    is_original: bool
 
 
 def read_original(file: Path, given: Request) -> Imported:
     """Read an ensemble of the Active Observing code. `given` overrides what its name says."""
     state = torch_io.load(file)
-    found = original.config_of(file.name, state, str(file))
+    noted, is_original = original.read_note(torch_io.load_note(file), str(file))
+    found = original.config_of(file.name, state, str(file)) | noted
     request = Request.of(_AS_THE_ORIGINAL | found).changed_by(given)
     if request.sweep or request.settings().seeds > 1 or "trainer" in given.values:
         raise InputError("A file holds one ensemble, so sweep, seeds and trainer cannot be set.")
@@ -50,7 +52,7 @@ def read_original(file: Path, given: Request) -> Imported:
             f"{file.name} is not named as the original names its files. Its tensors show a "
             f"{config['model']} model of {config['env']}; dt and the noise are the defaults."
         )
-    return Imported(plan, weights)
+    return Imported(plan, weights, is_original)
 
 
 def import_run(file: str | os.PathLike[str], out: str | os.PathLike[str], **overrides: Any) -> Run:
@@ -65,8 +67,9 @@ def import_run(file: str | os.PathLike[str], out: str | os.PathLike[str], **over
     """
     folder = RunFolder(Path(out))
     _check_free(folder)
-    plan, weights = read_original(Path(file).expanduser(), Request.of(overrides))
+    plan, weights, is_original = read_original(Path(file).expanduser(), Request.of(overrides))
     record = plan.new_record(provenance.this_launch(jax.local_devices()[:1]))
+    record.parts[0].description["is_original"] = is_original
     [member] = record.members
     member.seed, member.status = None, "imported"
     member.params_sha256 = trees.sha256(trees.to_arrays(weights))

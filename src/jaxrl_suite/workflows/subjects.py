@@ -30,13 +30,16 @@ class Subject:
     Attributes:
         model: None for the oracle.
         params: The simulator's `observation_noise` and `friction`.
-        is_original: Whether the weights come from the original's code.
     """
 
     task: ControlTask
     model: Model | None
     params: Any
-    is_original: bool = False
+
+    @property
+    def is_original(self) -> bool:
+        """Whether the original's code trained the weights."""
+        return self.model is not None and self.model.is_original
 
     @property
     def dt(self) -> float:
@@ -60,14 +63,14 @@ def open_subject(source: Source, member: int, weights: str, given: Mapping[str, 
         raise InputError(f"{own[0]} is for a torch file, which does not record it. Drop it.")
     if run is not None:
         model, values = run.model(member, weights), run.member_config(member)
-        return _subject(model, values | dict(given), run.members[member].status == "imported")
+        return _subject(model, values | dict(given))
     if member:
         raise InputError(f"{source} is one model, so it has no member {member}.")
     if not is_file:
-        return _subject(None, given, False)
-    plan, found = read_original(Path(str(source)).expanduser(), Request.of(given))
-    model = Model.of(found, plan.groups[0].traced.trainer.description)
-    return _subject(model, plan.sweep.saved_values(), True)
+        return _subject(None, given)
+    plan, found, is_original = read_original(Path(str(source)).expanduser(), Request.of(given))
+    description = {**plan.groups[0].traced.trainer.description, "is_original": is_original}
+    return _subject(Model.of(found, description), plan.sweep.saved_values())
 
 
 def as_run(source: Source) -> Run | None:
@@ -92,7 +95,7 @@ def twin_of(run: Run, member: int, model: str) -> int | None:
     return next((other.index for other in run.members if (other.seed, other.swept) == wanted), None)
 
 
-def _subject(model: Model | None, values: Mapping[str, Any], is_original: bool) -> Subject:
+def _subject(model: Model | None, values: Mapping[str, Any]) -> Subject:
     env = values.get("env")
     if env not in list(TASKS):
         raise InputError(
@@ -108,4 +111,4 @@ def _subject(model: Model | None, values: Mapping[str, Any], is_original: bool) 
         raise InputError(f"{model!r} does not fit env={env}: their sizes differ. Drop env.")
     own = {key: value for key, value in values.items() if key.startswith("env_params.")}
     config = EnsembleConfig.parse({"env": env, "total_steps": 1, **own})
-    return Subject(task, model, task_params(config, {}), is_original)
+    return Subject(task, model, task_params(config, {}))
