@@ -3,7 +3,7 @@ TORCH_SPEC ?= torch==2.13.0
 BIN := .venv/bin
 INSTALLED := .venv/.installed
 
-.PHONY: install demo test test-presets test-torch lint format bench
+.PHONY: install demo test test-presets test-torch lint format bench bench-ppo bench-ensemble
 
 install: $(INSTALLED)
 
@@ -48,5 +48,13 @@ format: $(INSTALLED)
 	$(@D)/bin/pip install --quiet $(if $(filter sb3,$*),'$(TORCH_SPEC)') --requirement $<
 	touch $@
 
-bench: $(INSTALLED) .venvs/rejax/.installed .venvs/sb3/.installed
-	$(BIN)/python scripts/bench/compare.py $(ARGS)
+# One after the other, even under -j: each needs the machine to itself.
+bench:
+	$(MAKE) bench-ppo
+	$(MAKE) bench-ensemble
+
+bench-ppo: $(INSTALLED) .venvs/rejax/.installed .venvs/sb3/.installed
+	$(BIN)/python scripts/bench/compare_ppo.py $(ARGS)
+
+bench-ensemble: $(INSTALLED) .venvs/torch/.installed
+	$(BIN)/python scripts/bench/compare_ensemble.py $(ARGS)

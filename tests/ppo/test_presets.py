@@ -19,7 +19,7 @@ TARGETS = {
 
 
 def test_every_preset_but_the_benchmark_has_a_target():
-    assert set(presets()) == {*TARGETS, "ppo/benchmark"}
+    assert {name for name in presets() if name.startswith("ppo/")} == {*TARGETS, "ppo/benchmark"}
 
 
 @pytest.mark.presets

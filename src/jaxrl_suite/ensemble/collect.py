@@ -86,7 +86,7 @@ def collect_expert(config: EnsembleConfig) -> Log:
         jitter = expert.action_noise * jax.random.uniform(keys[1], plan.shape[1:], minval=-1)
         action, delta = (
             planner.actions(plan[0] + jitter),
-            duration_at(config, jax.random.uniform(keys[2])),
+            duration_at(config, 1 - jax.random.uniform(keys[2])),
         )
         state = advance(config, params, state, action, delta)
         seen = task.observe(state) + params.observation_noise * jax.random.normal(

@@ -62,14 +62,22 @@ def row_errors(
 
 
 def summarize(
-    errors: RowErrors, delta: Float[Array, " rows"], dt: float, counted: Bool[Array, " n"]
+    errors: RowErrors,
+    delta: Float[Array, " rows"],
+    dt: float,
+    counted: Bool[Array, " n"],
+    weights: ArrayLike = 1.0,
 ) -> dict[str, Float[Array, ""]]:
     """Average over all the rows, and over the short ones: those that last at most 3 `dt`."""
-    is_short = delta <= 3 * dt
+    weights, is_short = jnp.broadcast_to(weights, delta.shape), delta <= 3 * dt
+
+    def mean(values: Array, where: Array | None = None) -> Array:
+        return (weights * values).sum(where=where) / weights.sum(where=where)
+
     return {
-        "nll": errors.nll.mean(),
-        "mse": errors.mse.mean(),
-        "nll_short": errors.nll.mean(where=is_short),
-        "mse_short": errors.mse.mean(where=is_short),
-        "coverage": errors.covered.mean(0).mean(where=counted),
+        "nll": mean(errors.nll),
+        "mse": mean(errors.mse),
+        "nll_short": mean(errors.nll, is_short),
+        "mse_short": mean(errors.mse, is_short),
+        "coverage": mean(jnp.mean(errors.covered, 1, where=counted[None])),
     }

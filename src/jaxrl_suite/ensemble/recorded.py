@@ -10,7 +10,7 @@ from jaxtyping import Array, Bool, Float, Int, PRNGKeyArray
 from jaxrl_suite.ensemble.config import EnsembleConfig
 from jaxrl_suite.ensemble.log import Log
 from jaxrl_suite.ensemble.network import Scales
-from jaxrl_suite.ensemble.source import Batch, Source
+from jaxrl_suite.ensemble.source import Batch, Sample, Source
 from jaxrl_suite.errors import InputError
 from jaxrl_suite.trainer import Hyper
 
@@ -59,11 +59,11 @@ class Recorded(Source):
     def rows(self, hyper: Hyper, data: Any, key: PRNGKeyArray, ids: Int[Array, " rows"]) -> Batch:
         return jax.tree.map(lambda x: x[ids], data["train"])
 
-    def validation(self, hyper: Hyper, data: Any) -> Batch:
-        return data["validation"]
+    def validation(self, hyper: Hyper, data: Any) -> Sample:
+        return Sample(data["validation"])
 
-    def unseen(self, hyper: Hyper, data: Any, key: PRNGKeyArray) -> Batch:
-        return data["validation"]
+    def unseen(self, hyper: Hyper, data: Any, key: PRNGKeyArray) -> Sample:
+        return Sample(data["validation"])
 
 
 def hold_out(

@@ -17,6 +17,13 @@ class Batch(NamedTuple):
     change: Float[Array, "*rows n"]
 
 
+class Sample(NamedTuple):
+    """Rows to measure errors on, and how much each counts."""
+
+    batch: Batch
+    weights: Float[Array, " rows"] | float = 1.0
+
+
 class Source(abc.ABC):
     """Rows to train and validate on.
 
@@ -40,9 +47,9 @@ class Source(abc.ABC):
         """Return training rows, by their numbers below `size`, of the epoch that has this key."""
 
     @abc.abstractmethod
-    def validation(self, hyper: Hyper, data: Any) -> Batch:
+    def validation(self, hyper: Hyper, data: Any) -> Sample:
         """Return the validation rows, which are the same for every seed and at every call."""
 
     @abc.abstractmethod
-    def unseen(self, hyper: Hyper, data: Any, key: PRNGKeyArray) -> Batch:
+    def unseen(self, hyper: Hyper, data: Any, key: PRNGKeyArray) -> Sample:
         """Return rows to evaluate on."""

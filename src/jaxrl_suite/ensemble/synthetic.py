@@ -10,7 +10,7 @@ from jaxtyping import Array, Float, Int, PRNGKeyArray
 
 from jaxrl_suite.ensemble.config import EnsembleConfig
 from jaxrl_suite.ensemble.network import Scales
-from jaxrl_suite.ensemble.source import Batch, Source
+from jaxrl_suite.ensemble.source import Batch, Sample, Source
 from jaxrl_suite.envs.config import PREFIX
 from jaxrl_suite.envs.control import Action, ControlTask, State
 from jaxrl_suite.envs.loading import load_env
@@ -36,12 +36,12 @@ def task_params(config: EnsembleConfig, hyper: Hyper) -> Any:
     return dataclasses.replace(load_env(config.env, config.env_kwargs)[1], **own)
 
 
-def duration_at(config: EnsembleConfig, share: Float[Array, "*rows"]) -> Float[Array, "*rows"]:
-    """Turn uniform numbers into the durations of steps."""
+def duration_at(config: EnsembleConfig, above: Float[Array, "*rows"]) -> Float[Array, "*rows"]:
+    """Return the duration that the share `above`, in (0, 1], of all steps outlasts."""
     mean = config.step_length * config.dt_multiple
     if config.time_grid == "fixed":
-        return jnp.full_like(share, mean)
-    return mean * (-jnp.log1p(-share) if config.time_grid == "exp" else 2 * share)
+        return jnp.full_like(above, mean)
+    return mean * (-jnp.log(above) if config.time_grid == "exp" else 2 * (1 - above))
 
 
 def advance(
@@ -82,14 +82,30 @@ class Synthetic(Source):
             box = shares[:, : self._box_size]
         if not config.random_samples:
             box = jnp.floor(box * points) / (points - 1)
-        return self._make(hyper, shares.at[:, : self._box_size].set(box))
+        delta = duration_at(config, 1 - shares[:, self._box_size])
+        return self._make(hyper, shares.at[:, : self._box_size].set(box), delta)
 
-    def validation(self, hyper: Hyper, data: Any) -> Batch:
+    def validation(self, hyper: Hyper, data: Any) -> Sample:
         key = jax.random.fold_in(jax.random.key(self._config.data_seed), _VALIDATION_STREAM)
-        return self._make(hyper, self._shares(key, jnp.arange(self._config.validation_size)))
+        return self._sample(hyper, key, self._config.validation_size)
 
-    def unseen(self, hyper: Hyper, data: Any, key: PRNGKeyArray) -> Batch:
-        return self._make(hyper, self._shares(key, jnp.arange(EVALUATION_ROWS)))
+    def unseen(self, hyper: Hyper, data: Any, key: PRNGKeyArray) -> Sample:
+        return self._sample(hyper, key, EVALUATION_ROWS)
+
+    def _sample(self, hyper: Hyper, key: PRNGKeyArray, rows: int) -> Sample:
+        """Draw rows whose weighted means estimate those over the training distribution.
+
+        Errors grow so fast with the duration that one rare row could double a plain mean. So each
+        row takes its own slice of the durations' range, and exponential ones are drawn twice as
+        long and weighted by the ratio of the densities.
+        """
+        shares = self._shares(key, jnp.arange(rows))
+        above = (jnp.arange(rows) + (1 - shares[:, self._box_size])) / rows
+        if self._config.time_grid != "exp":
+            return Sample(
+                self._make(hyper, shares, duration_at(self._config, above)), jnp.ones(rows)
+            )
+        return Sample(self._make(hyper, shares, 2 * duration_at(self._config, above)), 2 * above)
 
     def _shares(self, key: PRNGKeyArray, ids: Int[Array, "*rows"]) -> Float[Array, "*rows draws"]:
         def draw(key: PRNGKeyArray, number: Array) -> Array:
@@ -100,16 +116,15 @@ class Synthetic(Source):
         columns = jax.vmap(of_column, (0, None))(jax.random.split(key, self._draws), ids.ravel())
         return columns.T.reshape(*ids.shape, self._draws)
 
-    def _make(self, hyper: Hyper, shares: Float[Array, "rows draws"]) -> Batch:
-        """Turn uniform numbers into each row's state, action, duration and noise."""
+    def _make(self, hyper: Hyper, shares: Float[Array, "rows draws"], delta: Array) -> Batch:
+        """Turn uniform numbers into each row's state, action and noise."""
         config, task, params = self._config, self._task, task_params(self._config, hyper)
-        box, duration, noise = jnp.split(shares, [self._box_size, self._box_size + 1], 1)
+        box, _, noise = jnp.split(shares, [self._box_size, self._box_size + 1], 1)
         low, high = (
             jnp.array([[*corner, *[end] * len(self.action_names)]])
             for corner, end in zip(task.state_box, task.action_box, strict=True)
         )
         state, action = jnp.split(low + box * (high - low), [self._state_size], 1)
-        delta = duration_at(config, duration[:, 0])
         obs, after = (
             task.observe(state),
             task.observe(advance(config, params, state, action, delta)),

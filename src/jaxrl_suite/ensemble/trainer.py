@@ -14,7 +14,7 @@ from jaxrl_suite.ensemble.learner import Fit, Learner, LearnerState
 from jaxrl_suite.ensemble.model import Model
 from jaxrl_suite.ensemble.network import Params, Weights
 from jaxrl_suite.ensemble.origins import open_source, unread_keys
-from jaxrl_suite.ensemble.source import Batch
+from jaxrl_suite.ensemble.source import Batch, Sample
 from jaxrl_suite.ensemble.synthetic import task_params
 from jaxrl_suite.planning.config import ObservingConfig
 from jaxrl_suite.planning.episodes import CONTINUOUS, Controller
@@ -140,10 +140,11 @@ class Ensemble(Trainer):
         state, fit = jax.lax.scan(draw_and_update, state, updates.reshape(-1, together))
         return state, jax.tree.map(lambda x: jax.lax.collapse(x, 0, 2), fit)
 
-    def _errors(self, weights: Weights, batch: Batch) -> dict[str, Array]:
+    def _errors(self, weights: Weights, sample: Sample) -> dict[str, Array]:
+        batch = sample.batch
         predicted, counted = self.config.network.apply(weights, *batch[:3]), weights.scales.varies
         errors = losses.row_errors(batch.change, predicted, counted)
-        return losses.summarize(errors, batch.delta, self.source.dt, counted)
+        return losses.summarize(errors, batch.delta, self.source.dt, counted, sample.weights)
 
     def _control(self, hyper: Hyper, weights: Weights, key: PRNGKeyArray) -> Float[Array, ""]:
         """Return the mean reward of a simulator step, planning again after every `dt`."""

@@ -1,4 +1,4 @@
-"""`make bench`: the standard workload beside Rejax and Stable-Baselines3, on this machine's CPU.
+"""`make bench-ppo`: the standard workload beside Rejax and Stable-Baselines3, on this CPU.
 
 Each round runs every contender once, in a fresh process and on fresh seeds, so that a slow spell
 of the machine falls on all of them. docs/performance.md gives the method.
@@ -6,22 +6,18 @@ of the machine falls on all of them. docs/performance.md gives the method.
 
 import argparse
 import json
-import os
-import platform
-import re
 import statistics
-import subprocess
 import sys
 import tempfile
 from pathlib import Path
 
+from processes import JAXRL, processor, run_together
 from scipy import stats
 
 from jaxrl_suite.cli.tables import print_table
 from jaxrl_suite.run.machine import usable_cores
 
 HERE = Path(__file__).parent
-JAXRL = [sys.executable, "-m", "jaxrl_suite"]
 OURS = "jaxrl-suite"
 LABELS = {
     OURS: OURS,
@@ -29,27 +25,6 @@ LABELS = {
     "pmap": "Rejax, pmap over all cores",
     "sb3": "Stable-Baselines3, a process a core",
 }
-
-
-def run_together(commands: list[list]) -> list[dict]:
-    """Run commands at once. Return the JSON object that each printed, with its peak memory."""
-    environment = {**os.environ, "JAX_PLATFORMS": "cpu", "JAX_ENABLE_COMPILATION_CACHE": "false"}
-    processes = [
-        subprocess.Popen(list(map(str, command)), stdout=subprocess.PIPE, env=environment)
-        for command in commands
-    ]
-    results = []
-    for process in processes:
-        output = process.stdout.read()
-        _, status, usage = os.wait4(process.pid, 0)
-        process.returncode = os.waitstatus_to_exitcode(status)
-        if process.returncode:
-            for other in processes:
-                other.kill()
-            sys.exit(f"{' '.join(process.args[:2])} failed with exit code {process.returncode}.")
-        peak = usage.ru_maxrss * (1 if sys.platform == "darwin" else 1024)
-        results.append({**json.loads(output.splitlines()[-1]), "peak_mb": peak / 1e6})
-    return results
 
 
 def measure(name: str, workload: dict, venvs: Path) -> dict:
@@ -117,13 +92,6 @@ def report(rounds: dict[str, list[dict]]) -> None:
         ]
         rows.append(row + (["", "", ""] if name == OURS else compared))
     print_table(rows, left=1)
-
-
-def processor() -> str:
-    """Name the CPU."""
-    info = Path("/proc/cpuinfo")
-    found = re.search(r"model name\s*: (.*)", info.read_text()) if info.exists() else None
-    return found[1] if found else platform.processor()
 
 
 def main() -> None:
