@@ -3,7 +3,6 @@ trainer: ensemble
 env: oderl-pendulum
 total_steps: 60_000
 widths: [128, 128, 128]
-activation: silu
 batch_size: 64
 learning_rate: 3e-3
 schedule: cosine

@@ -186,6 +186,10 @@ class Trainer(abc.ABC):
         """Return a first state that holds another run's `weights`, for `init_from`."""
         raise InputError(f"init_from needs {type(self).__name__} to define adopt(state, weights).")
 
+    def check_start(self, weights: Any, description: Mapping[str, Any]) -> tuple[str, ...]:
+        """Refuse `init_from`'s weights, which have the right shapes, or return notes about them."""
+        return ()
+
     def policy(self, hyper: Hyper, weights: Any) -> Callable[..., Array]:
         """Return the function behind `Run.policy`."""
         raise InputError(f"{type(self).__name__} trains no policy. Use run.weights(member).")

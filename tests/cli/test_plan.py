@@ -95,6 +95,10 @@ def test_a_published_file_gets_the_original_s_switches_and_threshold(monkeypatch
     assert result["observations"] < 7
     assert result["reward"] > -60, "random gets -123"
 
+    finer = plan(file, "active_observing_control", episodes=1, rollouts=5, horizon=2, dt=0.2)
+    assert seen[1].measures, "the published threshold is for another step"
+    assert finer["threshold"] != result["threshold"]
+
 
 BAD = {
     "nowhere --policy random": "no run or file",
@@ -107,7 +111,7 @@ BAD = {
     "RUN --policy random horizon=0": "horizon=0",
     "RUN --policy random episodes=3": "--episodes 3",
     "RUN --policy random activation=relu": "for a torch file",
-    "RUN --policy random env=oderl-acrobot": "sizes differ",
+    "RUN --policy random env=oderl-acrobot": "The model has volume, drug",
     "RUN --policy random env_params.noise=1": "Did you mean 'observation_noise'",
     "RUN --policy random dt=0.015": "whole simulator steps",
     "RUN --policy random --episodes 0": "at least 1",

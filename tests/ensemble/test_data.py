@@ -86,6 +86,11 @@ def test_substeps_are_the_simulator_s_steps_and_friction_reaches_them():
     assert error(True) < 5e-6 < 2e-5 < error(False)
 
 
+def test_a_discrete_model_s_step_is_the_one_that_it_learned():
+    steps = [open_source(configure(model=x, dt_multiple=4)).dt for x in ("pe", "pe-discrete")]
+    assert steps == [0.1, 0.4]
+
+
 def test_a_grid_has_p_points_on_each_axis_with_the_ends():
     _, rows = synthetic(
         500, env="oderl-cancer", random_samples=False, samples_per_dim=3, time_grid="random"

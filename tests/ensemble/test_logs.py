@@ -78,6 +78,27 @@ def test_eval_gives_each_column_s_errors_and_coverage(learned, capfd):
 
 
 @tanks
+def test_eval_honours_its_overrides(learned):
+    run, log = learned
+    rows = [line.split(",") for line in log.read_text().splitlines()[:200]]
+    Path("untimed.csv").write_text("\n".join(",".join(row[:1] + row[2:]) for row in rows))
+    plain, slower, other = (
+        load_run(run.path, **values).evaluate(data="untimed.csv")[0]["mse"]
+        for values in ({}, {"dt": 50}, {"activation": "tanh"})
+    )
+    assert 10 * plain < min(slower, other)
+
+
+@tanks
+def test_init_from_refuses_columns_in_another_order(learned):
+    columns = {"observations": ["lower", "upper"], "actions": ["pump"]}
+    with pytest.raises(InputError, match="has lower, upper and pump, but init_from"):
+        train(
+            "ensemble/logs", data=learned[1], columns=columns, widths=[32] * 2, init_from=learned[0]
+        )
+
+
+@tanks
 def test_longer_predictions_follow_the_model_and_stop_at_gaps(learned):
     model, lines = learned[0].model(), learned[1].read_text().splitlines()
     Path("gap.csv").write_text("\n".join(lines[:7] + lines[9:14]))  # Five steps, then four.
@@ -131,6 +152,17 @@ def test_constant_columns_train_and_export(capfd):
     )
     assert model(obs, action)[0, 1] == np.float32(7.3)
 
+    with np.load("log.npz") as saved:
+        np.savez(
+            "unstuck.npz",
+            obs=saved["obs"] + saved["action"][..., :1] * [0, 1, 0],
+            action=saved["action"],
+        )
+    run.evaluate(data="unstuck.npz")
+    assert "Warning: obs_1 varies here" in capfd.readouterr().err
+    with pytest.raises(InputError, match="obs_1 varies in this data"):
+        train("ensemble/logs", data="unstuck.npz", widths=[8] * 3, init_from=run)
+
     state = torch_io.load(run.export("model.pt", to="original"))
     folded = model.replace(weights=original.from_state_dict(state, model.weights, "model.pt"))
     for ours, theirs in zip(model.members(obs, action), folded.members(obs, action), strict=True):
@@ -163,6 +195,8 @@ def test_a_restore_follows_the_data_s_content_not_its_path(capfd):
         ("x,u\n1,0\n1,1\n1,0\n1,1\n", "", "nothing to learn"),
         ("x,u\n1,0\n2,1\n5,0\n3,1\n", "", "more than the 2 training rows"),
         ("x,u\n1,0\n2,1\n5,0\n3,1\n", "env=oderl-cancer", "volume, drug"),
+        ("drug,volume,u0,u1\n1,0,1,1\n2,1,0,0\n", "env=oderl-cancer", "in that order"),
+        ("t,x,u\n0,1,0\n1,2,1\n2,5,0\n3,3,1\n", "dt=10", "Drop dt"),
     ],
 )
 def test_bad_logs_exit_2(text, options, cause, capfd, monkeypatch):

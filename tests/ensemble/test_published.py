@@ -18,8 +18,8 @@ from tests.support.helpers import TOY, call, contents, reference_cases
 from tests.support.samples import sample
 
 NAME = (
-    "pe_oderl-acrobot_ts-grid-uniform-0.2_7_train-with-expert-trajectories-False_"
-    "observation-noise-1e-05_friction-True_model-2-4-log-var-True_samples_used-64.pt"
+    "pe_oderl-acrobot_ts-grid-uniform-0.2_7_train-with-expert-trajectories-True_"
+    "observation-noise-1e-05_friction-True_model-2-4-log-var-True_training_for_epochs-50_samples_used-64.pt"
 )
 
 
@@ -68,6 +68,14 @@ def test_the_name_supplies_the_config_and_comes_back(state):
     assert exported.name == NAME
     for source in (run, NAME, exported):
         assert open_subject(source, 0, "best", {}).published_threshold == 0.27656594
+
+
+def test_weights_start_a_run_only_as_the_function_that_they_were(state, capfd):
+    import_run(write(state), "run")
+    options = "init_from=run ensemble_size=2 widths=4,4,4"
+    code, _, err = call(capfd, "train", "ensemble/acrobot", *options.split())
+    assert code == 2
+    assert "was trained with activation=tanh" in err
 
 
 def test_a_renamed_file_is_known_by_its_tensors(state, capfd):

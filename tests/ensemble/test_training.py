@@ -19,7 +19,13 @@ from jaxrl_suite.run.traced import TracedTrainer
 from jaxrl_suite.workflows.subjects import open_subject
 from tests.support.helpers import call, outcome
 
-SMALL = {"widths": [24] * 3, "ensemble_size": 3, "total_steps": 3000, "validation_size": 256}
+SMALL = {
+    "activation": "silu",
+    "widths": [24] * 3,
+    "ensemble_size": 3,
+    "total_steps": 3000,
+    "validation_size": 256,
+}
 SWEEP = {"learning_rate": [0.01, 1e30], "env_params.observation_noise": [0.01, 0.3]}
 swept = pytest.mark.xdist_group("ensemble sweep")
 
@@ -60,15 +66,16 @@ def test_an_exported_model_comes_back_as_itself_under_any_name(run):
 
 @swept
 def test_best_and_last_are_kept_apart_and_training_can_end_with_control(run, capfd):
-    options = {"schedule": "step", "decay_epochs": 1, "decay_factor": 1e3}
-    options |= {"learning_rate": 1e-5, "max_samples": 3200, "validation_interval": 50}
+    options = {"schedule": "step", "decay_epochs": 1, "decay_factor": 30}
+    options |= {"learning_rate": 3e-3, "max_samples": 3200, "validation_interval": 50}
     control = {"episodes": 2, "rollouts": 200, "horizon": 15}
     values = SMALL | options | {"total_steps": 150, "log_interval": 50}
     after = train("ensemble/pendulum", init_from=run.path, control=control, **values)
     log, [member] = after.progress(), after.members
-    np.testing.assert_allclose(log["LearningRate"], [1e-5, 1e-2, 10], rtol=1e-5)
-    assert member.score == log["ValidationNLL"].min() < log["ValidationNLL"][-1] - 1
-    assert member.score == pytest.approx(run.members[0].score, abs=0.5)
+    np.testing.assert_allclose(log["LearningRate"], [3e-3, 0.09, 2.7], rtol=1e-5)
+    nlls = [run.members[0].score, *log["ValidationNLL"]]
+    np.testing.assert_allclose(log["BestValidationNLL"], np.minimum.accumulate(nlls)[1:], 1e-5)
+    assert member.score < nlls[-1] - 1
     best, last = (after.evaluate(2, weights=which)[0]["nll"] for which in ("best", "last"))
     assert best < last - 1
     assert np.isnan(log["total_reward"][:-1]).all()
@@ -138,6 +145,7 @@ BAD = {
     "logs env=CartPole-v1 data=synthetic": "needs one of oderl-pendulum",
     "logs env=CartPole-v1 control.episodes=1": "control.episodes needs",
     "pendulum env=oderl-pendulm": "Did you mean 'oderl-pendulum'",
+    "pendulum data=collect collect_rows=99 dt=0.1": "steps are of about 0.01",
     "pendulum model=gp": "'pe' or 'pe-discrete'",
     "pendulum activation=sillu": "Did you mean 'silu'",
     "pendulum max_samples=10": "more than the 10 training rows",

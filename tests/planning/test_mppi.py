@@ -3,7 +3,7 @@ import jax.numpy as jnp
 import numpy as np
 import pytest
 
-from jaxrl_suite import MPPI, InputError
+from jaxrl_suite import MPPI, InputError, RunError
 
 KEY = jax.random.key(0)
 
@@ -29,8 +29,12 @@ def test_the_noise_has_the_stated_covariance():
 def test_rollouts_that_are_not_finite_never_win():
     half = planner(lambda obs, action: jnp.where(action > 0, jnp.nan, action), target=1)
     assert -0.05 < half.act(KEY, [0])[0][0] <= 0
-    none = planner(lambda obs, action: action * jnp.inf, low=0, high=3)
-    assert none.act(KEY, [0])[0] == 1.5
+    none = planner(lambda obs, action: action * jnp.inf)
+    for act, obs in ((none.act, 0), (half.act, np.nan)):
+        with pytest.raises(RunError, match="finite"):
+            act(KEY, [obs])
+    assert np.isnan(jax.jit(none.act)(KEY, [0])[0])
+    assert none.update(jnp.zeros(1), jnp.full((1, 1), 0.5), none.noise(KEY)).plan == 0.5
 
 
 def test_a_warm_start_goes_on_from_the_plan_before():

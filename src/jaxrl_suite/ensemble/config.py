@@ -157,6 +157,11 @@ class EnsembleConfig(EnvConfig):
         return self.dt or (EXPERT_DT if self.origin == EXPERT else self.task.dt)
 
     @property
+    def model_step(self) -> float:
+        """The default step of a model of such data. A discrete one knows only the mean step."""
+        return self.step_length * (1 if self.model == "pe" else self.dt_multiple)
+
+    @property
     def network(self) -> Network:
         """The function that the weights compute."""
         return Network(self.model == "pe", self.activation, self.normalize, self.normalize_time)

@@ -57,7 +57,7 @@ _NOTED = (
 _NUMBER = r"\d+(?:\.\d+)?(?:e[-+]?\d+)?"
 _NAME = re.compile(
     rf"(?P<model>pe|pe-discrete)_(?P<env>oderl-[a-z]+)_ts-grid-(?P<grid>[a-z]+)-(?P<dt>{_NUMBER})"
-    r"_(?P<seed>\d+)_train-with-expert-trajectories-(?P<expert>True|False)"
+    r"_(?P<seed>\d+)_train-with-expert-trajectories-(?:True|False)"
     rf"_observation-noise-(?P<noise>{_NUMBER})_friction-(?P<friction>True|False)"
     r"_model-(?P<members>\d+)-(?P<width>\d+)-log-var-True"
     r"(?:_training_for_epochs-\d+)?(?:_samples_used-(?P<samples>\d+))?"
@@ -116,11 +116,16 @@ def read_note(note: str | None, source: str) -> tuple[dict[str, Any], bool]:
         ) from error
 
 
-def name_of(values: Mapping[str, Any], seed: int, dt: float) -> str:
+def name_in(name: str) -> str | None:
+    """Return the original's name within a file's, which may have gained a prefix or a suffix."""
+    return f"{found[0]}.pt" if (found := _NAME.search(name)) else None
+
+
+def name_of(values: Mapping[str, Any], dt: float) -> str:
     """Return the name under which the original looks for a model of this flat config."""
     samples = f"_samples_used-{values['max_samples']}" if values["max_samples"] else ""
     return (
-        f"{values['model']}_{values['env']}_ts-grid-{values['time_grid']}-{dt}_{seed}"
+        f"{values['model']}_{values['env']}_ts-grid-{values['time_grid']}-{dt}_{values['seed']}"
         f"_train-with-expert-trajectories-{values['data'] == 'expert'}"
         f"_observation-noise-{values.get('env_params.observation_noise', 0.01)}"
         f"_friction-{values.get('env_params.friction', False)}"

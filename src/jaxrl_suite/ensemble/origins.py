@@ -1,12 +1,14 @@
 """From a config to its data."""
 
+import dataclasses
+
 from jaxrl_suite.ensemble import files
 from jaxrl_suite.ensemble.collect import collect_expert, collect_random
 from jaxrl_suite.ensemble.config import COLLECT, EXPERT, FILES, SYNTHETIC, EnsembleConfig
+from jaxrl_suite.ensemble.matching import match_columns
 from jaxrl_suite.ensemble.recorded import Recorded
 from jaxrl_suite.ensemble.source import Source
 from jaxrl_suite.ensemble.synthetic import Synthetic, task_scales
-from jaxrl_suite.errors import InputError
 
 _READ_WITH = {
     ("columns", "max_gap"): {FILES},
@@ -26,17 +28,10 @@ def open_source(config: EnsembleConfig) -> Source:
     if config.origin == COLLECT:
         return Recorded(config, collect_random(config))
     if task and config.origin == EXPERT:
-        timed = config.model_copy(update={"dt": config.step_length})
-        return Recorded(timed, collect_expert(config), task_scales(task))
+        return Recorded(config, collect_expert(config), task_scales(task), config.model_step)
     log = files.read_log(str(config.data), config.columns, max_gap=config.max_gap, dt=config.dt)
-    sizes = len(log.obs_names), len(log.action_names)
-    if task and sizes != (len(task.obs_names), len(task.action_names)):
-        raise InputError(
-            f"The data has {sizes[0]} observations and {sizes[1]} actions, but env={config.env} "
-            f"has {', '.join(task.obs_names)} and {', '.join(task.action_names)}. If the logs are "
-            "of another system, use the preset ensemble/logs."
-        )
-    return Recorded(config, log)
+    notes = match_columns(log, task, "The data", f"env={config.env}") if task else ()
+    return Recorded(config, dataclasses.replace(log, notes=log.notes + notes))
 
 
 def unread_keys(config: EnsembleConfig) -> list[str]:

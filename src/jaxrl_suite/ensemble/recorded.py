@@ -19,13 +19,19 @@ _RESOLUTION = 1e-6
 
 
 class Recorded(Source):
-    """A log, split. Its scales are those given, or else measured.
+    """A log, split. Its `scales` and `dt` are those given, or else measured.
 
     Attributes:
         held_out: Every row that training never sees.
     """
 
-    def __init__(self, config: EnsembleConfig, log: Log, scales: Scales | None = None) -> None:
+    def __init__(
+        self,
+        config: EnsembleConfig,
+        log: Log,
+        scales: Scales | None = None,
+        dt: float | None = None,
+    ) -> None:
         self.obs_names, self.action_names, self.notes = log.obs_names, log.action_names, log.notes
         is_held = np.zeros(len(log.obs), bool)
         if config.validation_size:
@@ -39,7 +45,7 @@ class Recorded(Source):
                 )
         train, self.held_out = select(log, ~is_held), select(log, is_held)
         self.size = len(train.obs)
-        self.dt = config.dt or float(f"{np.median(train.delta):.6g}")
+        self.dt = dt or _model_step(config, train.delta)
         scales = scales or measure_scales(train)
         if fixed := [name for name, x in zip(log.obs_names, scales.varies, strict=True) if not x]:
             if len(fixed) == len(log.obs_names):
@@ -64,6 +70,18 @@ class Recorded(Source):
 
     def unseen(self, hyper: Hyper, data: Any, key: PRNGKeyArray) -> Sample:
         return Sample(data["validation"])
+
+
+def _model_step(config: EnsembleConfig, delta: Float[np.ndarray, " rows"]) -> float:
+    """Return the config's `dt`, if the data teaches steps of that length, or else the median."""
+    median = float(f"{np.median(delta):.6g}")
+    taught = delta if config.model == "pe" else np.array([median, delta.mean()])
+    if config.dt and not 0.95 * taught.min() <= config.dt <= 1.05 * taught.max():
+        raise InputError(
+            f"dt={config.dt:g} would be the model's step, but the data's steps are of about "
+            f"{median:g} ({delta.min():.3g} to {delta.max():.3g}). Drop dt."
+        )
+    return config.dt or median
 
 
 def hold_out(

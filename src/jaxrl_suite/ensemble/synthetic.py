@@ -65,7 +65,7 @@ class Synthetic(Source):
         self._states = min(config.samples_per_dim**self._state_size, 2**30)
         self.is_ordered = config.reuse_samples
         self.size = min(10 * config.samples_per_dim**2 * self._states, 2**30)
-        self.dt = config.step_length
+        self.dt = config.model_step
         self.obs_names, self.action_names = self._task.obs_names, self._task.action_names
         self.data = {"scales": task_scales(self._task)}
 

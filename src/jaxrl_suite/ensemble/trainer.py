@@ -1,6 +1,8 @@
 """The ensemble on the trainer contract: an iteration is a block of updates and a validation."""
 
 import dataclasses
+import itertools
+from collections.abc import Mapping
 from typing import Any, NamedTuple
 
 import jax
@@ -11,11 +13,13 @@ from jaxrl_suite.ensemble import losses
 from jaxrl_suite.ensemble.batches import Batches
 from jaxrl_suite.ensemble.config import EnsembleConfig
 from jaxrl_suite.ensemble.learner import Fit, Learner, LearnerState
+from jaxrl_suite.ensemble.matching import match_columns, match_network
 from jaxrl_suite.ensemble.model import Model
 from jaxrl_suite.ensemble.network import Params, Weights
 from jaxrl_suite.ensemble.origins import open_source, unread_keys
 from jaxrl_suite.ensemble.source import Batch, Sample
 from jaxrl_suite.ensemble.synthetic import task_params
+from jaxrl_suite.errors import InputError
 from jaxrl_suite.planning.config import ObservingConfig
 from jaxrl_suite.planning.episodes import CONTINUOUS, Controller
 from jaxrl_suite.planning.task_model import TaskModel
@@ -83,7 +87,13 @@ class Ensemble(Trainer):
         }
         nll = fit.losses.mean()
         if self.config.validation_size:
-            found = self._errors(learner.weights, self.source.validation(hyper, data))
+            rows = self.source.validation(hyper, data)
+            if self.config.init_from:  # The weights that it starts from may stay the best.
+                first = jax.lax.cond(
+                    i == 0, lambda: self._errors(state.best, rows)["nll"], lambda: jnp.inf
+                )
+                state = state._replace(best_nll=jnp.fmin(first, state.best_nll))
+            found = self._errors(learner.weights, rows)
             nll = found["nll"]
             metrics |= {
                 "ValidationNLL": Latest(nll),
@@ -121,6 +131,18 @@ class Ensemble(Trainer):
 
     def parameters(self, weights: Weights) -> Params:
         return weights.params
+
+    def check_start(self, weights: Weights, description: Mapping[str, Any]) -> tuple[str, ...]:
+        model, source = Model.of(weights, description), f"init_from={self.config.init_from}"
+        match_network(self.config.network, model.network, source)
+        notes = match_columns(self.source, model, "The data", source)
+        is_new = self.data["scales"].varies & ~weights.scales.varies
+        if names := list(itertools.compress(self.source.obs_names, is_new)):
+            raise InputError(
+                f"{', '.join(names)} varies in this data, but did not for {source}, which "
+                "therefore cannot learn it. Train without init_from."
+            )
+        return notes
 
     def adopt(self, state: EnsembleState, weights: Weights) -> EnsembleState:
         return state._replace(learner=self.learner.init(weights), best=weights)

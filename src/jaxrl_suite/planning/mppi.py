@@ -10,7 +10,7 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, ArrayLike, Float, PRNGKeyArray
 
-from jaxrl_suite.errors import InputError, as_input_error
+from jaxrl_suite.errors import InputError, RunError, as_input_error
 
 Plan = Float[Array, "horizon m"]
 """A row of actions for each step ahead, scaled so that the bounds are −1 and 1."""
@@ -99,8 +99,19 @@ class MPPI:
 
         Planning starts from the middle of the bounds. For a warm start, pass the plan that the
         call before returned.
+
+        Raises:
+            RunError: If the observation is not finite, or no rollout is. Under your own `jit` or
+                `vmap`, which cannot raise, the action is NaN instead.
         """
-        return self._act(key, jnp.asarray(obs, float), plan)
+        obs = jnp.asarray(obs, float)
+        action, plan = self._act(key, obs, plan)
+        if not isinstance(action, jax.core.Tracer) and np.isnan(action).any():
+            raise RunError(
+                f"No plan from the observation {np.asarray(obs)} has a finite reward. Look for NaN "
+                "or infinity in it, in the dynamics and in the reward."
+            )
+        return action, plan
 
     def actions(self, plan: Float[Array, "*steps m"]) -> Float[Array, "*steps m"]:
         """Return a plan's actions in the system's units."""
@@ -147,8 +158,9 @@ class MPPI:
             raise InputError(f"act takes one observation [n], not {list(obs.shape)}. Use jax.vmap.")
         if plan is not None and plan.shape != self._shape[1:]:
             raise InputError(f"The plan should be {list(self._shape[1:])}, not {list(plan.shape)}.")
-        plan = self.update(obs, plan if plan is None else shifted(plan, 1), self.noise(key)).plan
-        return self.actions(plan[0]), plan
+        found = self.update(obs, plan if plan is None else shifted(plan, 1), self.noise(key))
+        is_sound = jnp.isfinite(obs).all() & jnp.isfinite(found.costs).any()
+        return jnp.where(is_sound, self.actions(found.plan[0]), jnp.nan), found.plan
 
     def _predict(self, obs: Array, action: Array) -> tuple[Array, Array]:
         if isinstance(self._dynamics, Predictor):

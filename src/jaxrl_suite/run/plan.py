@@ -40,6 +40,7 @@ class Plan:
             )
         check_effects(sweep, [(group.members, group.traced) for group in self.groups])
         self._group_of = {member: group for group in self.groups for member in group.members}
+        self._start_notes: list[str] = []
         self.trace_seconds = time.perf_counter() - start
 
     def notes(self) -> list[str]:
@@ -50,7 +51,7 @@ class Plan:
             field = self.sweep.trainer.Config.field_of(key)
             if field and any(value != field.default for value in self.sweep.request.every(key)):
                 notes.append(f"{key} has no effect on this training.{about(key, field)}")
-        return list(dict.fromkeys(notes))
+        return list(dict.fromkeys(notes + self._start_notes))
 
     def group_of(self, part: Part) -> Group:
         """Return the group that a part belongs to."""
@@ -62,16 +63,16 @@ class Plan:
         return {key: np.stack([hyper[key] for hyper in hypers]) for key in hypers[0]}
 
     def load_start_weights(
-        self, parts: Sequence[Part], read: Callable[[str], Mapping[str, np.ndarray]]
+        self, parts: Sequence[Part], read: Callable[[str], tuple[Mapping[str, np.ndarray], Any]]
     ) -> None:
         """Fetch, through `read`, what `init_from` names for these parts, and check that it fits."""
         for group in map(self.group_of, parts):
             traced, source = group.traced, group.traced.config.init_from
             if source is not None and group.start_weights is None:
-                weights = trees.from_arrays(
-                    traced.weights["last"], read(source), f"init_from={source}"
-                )
+                arrays, description = read(source)
+                weights = trees.from_arrays(traced.weights["last"], arrays, f"init_from={source}")
                 with as_input_error(f"{traced.name}.adopt"):
+                    self._start_notes += traced.trainer.check_start(weights, description)
                     jax.eval_shape(traced.trainer.adopt, traced.state, weights)
                 group.start_weights = weights
 

@@ -1,5 +1,6 @@
 """Evaluating an ensemble on recorded transitions: a user's files, or those held out in training."""
 
+import itertools
 from collections.abc import Collection
 from typing import Any
 
@@ -9,6 +10,7 @@ from jaxrl_suite.diagnostics.console import Console
 from jaxrl_suite.ensemble import files
 from jaxrl_suite.ensemble.config import FILES
 from jaxrl_suite.ensemble.log import Log
+from jaxrl_suite.ensemble.matching import match_columns
 from jaxrl_suite.ensemble.model import Model
 from jaxrl_suite.ensemble.recorded import Recorded
 from jaxrl_suite.ensemble.trainer import Ensemble
@@ -22,7 +24,9 @@ def read_for(model: Model, config: Any, pattern: str, given: Collection[str]) ->
     names = {role: each for role, each in own.items() if f"columns.{role}" not in given}
 
     def read(columns: files.Columns) -> Log:
-        return files.read_log(pattern, columns, max_gap=config.max_gap, dt=model.dt)
+        return files.read_log(
+            pattern, columns, max_gap=config.max_gap, dt=config.dt if "dt" in given else model.dt
+        )
 
     try:
         log = read(config.columns.model_copy(update=names))
@@ -33,14 +37,15 @@ def read_for(model: Model, config: Any, pattern: str, given: Collection[str]) ->
             log = read(config.columns)
         except InputError as other:
             raise InputError(f"{other} By the model's own names: {error}") from error
-    if (len(log.obs_names), len(log.action_names)) != tuple(map(len, own.values())):
-        raise InputError(
-            f"{pattern} has {', '.join(log.obs_names)} and {', '.join(log.action_names)}, but the "
-            f"model takes {', '.join(model.obs_names)} and {', '.join(model.action_names)}. Set "
-            "columns.observations and columns.actions."
-        )
-    for note in log.notes:
+    for note in (*log.notes, *match_columns(log, model, pattern, "the model")):
         Console().info(note)
+    scales = model.weights.scales
+    is_moved = abs(log.next_obs - log.obs - scales.change_mean).max(0) > 10 * scales.change_std
+    if missed := list(itertools.compress(model.obs_names, is_moved & ~scales.varies)):
+        Console().warn(
+            f"{', '.join(missed)} varies here, but did not in training. The model does not predict "
+            "it, and the NLL and the overall coverage leave it out."
+        )
     if not 1 / 3 < (step := np.median(log.delta)) / model.dt < 3:
         Console().warn(
             f"A typical step lasts {step:g} here, and {model.dt:g} in training. Check the unit."

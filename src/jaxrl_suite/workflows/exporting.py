@@ -22,9 +22,16 @@ _NOT_IN_THE_FILE = {
 
 
 def export_original(
-    model: Model, values: Mapping[str, Any], seed: int, out: str | os.PathLike[str], overwrite: bool
+    model: Model,
+    values: Mapping[str, Any],
+    name: str | None,
+    out: str | os.PathLike[str],
+    overwrite: bool,
 ) -> Path:
-    """Write an ensemble for the Active Observing code. In a folder it gets the original's name."""
+    """Write an ensemble for the Active Observing code.
+
+    In a folder it gets the `name` that it was imported under, or else the one for its config.
+    """
     widths = values["widths"]
     if len(widths) != 3 or len(set(widths)) > 1 or values["activation"] not in ("tanh", "silu"):
         raise InputError(
@@ -35,7 +42,7 @@ def export_original(
     if path.is_dir() or os.fspath(out).endswith(("/", os.sep)):
         if values["env"] not in list(TASKS):
             raise InputError("The original has names only for its own tasks. Give --out FILE.pt.")
-        path /= original.name_of(values, seed, model.dt)
+        path /= name or original.name_of(values, model.dt)
     note = original.note_of({**values, "dt": model.dt}, model.is_original)
     state = original.to_state_dict(model.weights, model.network)
     write_output(path, torch_io.dumps(state, note), overwrite)

@@ -24,19 +24,19 @@ _AS_THE_ORIGINAL = {"trainer": "ensemble", "total_steps": 10_000, "substeps": Fa
 
 
 class Imported(NamedTuple):
-    """A file's weights, a run of one member to hold them, and whether the original made them."""
+    """A file's weights, a run of one member to hold them, and what to add to its description."""
 
     plan: Plan
     weights: Weights
-    is_original: bool
+    facts: dict[str, Any]
 
 
 def read_original(file: Path, given: Request) -> Imported:
     """Read an ensemble of the Active Observing code. `given` overrides what its name says."""
     state = torch_io.load(file)
     noted, is_original = original.read_note(torch_io.load_note(file), str(file))
-    found = original.config_of(file.name, state, str(file)) | noted
-    request = Request.of(_AS_THE_ORIGINAL | found).changed_by(given)
+    named = original.config_of(file.name, state, str(file))
+    request = Request.of(_AS_THE_ORIGINAL | named | noted).changed_by(given)
     if request.sweep or request.settings().seeds > 1 or "trainer" in given.values:
         raise InputError("A file holds one ensemble, so sweep, seeds and trainer cannot be set.")
     if request.values.get("env") not in list(TASKS):
@@ -52,7 +52,9 @@ def read_original(file: Path, given: Request) -> Imported:
             f"{file.name} is not named as the original names its files. Its tensors show a "
             f"{config['model']} model of {config['env']}; dt and the noise are the defaults."
         )
-    return Imported(plan, weights, is_original)
+    is_as_named = all(given.values.get(key, x) == x for key, x in named.items())
+    name = original.name_in(file.name) if is_as_named else None
+    return Imported(plan, weights, {"is_original": is_original, "original_name": name})
 
 
 def import_run(file: str | os.PathLike[str], out: str | os.PathLike[str], **overrides: Any) -> Run:
@@ -67,9 +69,9 @@ def import_run(file: str | os.PathLike[str], out: str | os.PathLike[str], **over
     """
     folder = RunFolder(Path(out))
     _check_free(folder)
-    plan, weights, is_original = read_original(Path(file).expanduser(), Request.of(overrides))
+    plan, weights, facts = read_original(Path(file).expanduser(), Request.of(overrides))
     record = plan.new_record(provenance.this_launch(jax.local_devices()[:1]))
-    record.parts[0].description["is_original"] = is_original
+    record.parts[0].description |= facts
     [member] = record.members
     member.seed, member.status = None, "imported"
     member.params_sha256 = trees.sha256(trees.to_arrays(weights))

@@ -104,7 +104,7 @@ def plan(
 
     def threshold_of(controller: Controller, subject: Subject) -> float:
         name, published = controller.policy, subject.published_threshold
-        if threshold is None and published is not None:
+        if threshold is None and published is not None and controller.model.dt == subject.dt:
             found, origin = published, "published for the original's own weights"
         elif threshold is None or threshold == TUNE:
             tuning = np.arange(config.tuning_episodes, dtype=np.uint32)

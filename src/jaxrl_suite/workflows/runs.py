@@ -1,5 +1,6 @@
 """A saved run, from Python."""
 
+import dataclasses
 import functools
 import os
 from collections.abc import Callable
@@ -112,7 +113,7 @@ class Run:
 
         It needs neither the run's data nor its environment. `jaxrl_suite.MPPI` plans with it.
         """
-        description = self._record.parts[self._weights.part_of(member)].description
+        description = self._weights.description_of(member)
         if description.get("kind") != "ensemble":
             raise InputError(
                 f"{self.path} holds no dynamics model: its trainer is {self.config['trainer']}, "
@@ -143,10 +144,10 @@ class Run:
         if to != "original":
             raise InputError(f"to should be 'original', not {to!r}.")
         model, values = self.model(member, weights), self.member_config(member)
-        seed = self.members[member].seed
-        return export_original(
-            model, values, values["seed"] if seed is None else seed, out, overwrite
-        )
+        if (seed := self.members[member].seed) is not None:
+            values["seed"] = seed
+        name = self._weights.description_of(member).get("original_name")
+        return export_original(model, values, name, out, overwrite)
 
     def evaluate(
         self,
@@ -187,13 +188,15 @@ class Run:
         self, indices: list[int], seeds: np.ndarray, weights: str, data: Any
     ) -> list[dict[str, Any]]:
         first, given = indices[0], self._overrides
+        config: Any = self._setting_of(first).points[0].config
         if data is None:
             log = held_out(self._trainer_of(first), self._record.data_sha256)
         else:
-            model, config = self.model(first, weights), self._setting_of(first).points[0].config
-            log = read_for(model, config, given.absolute("data", os.fspath(data)), given.values)
+            pattern = given.absolute("data", os.fspath(data))
+            log = read_for(self.model(first, weights), config, pattern, given.values)
         if log is not None:
-            return [assess(self.model(index, weights), log) for index in indices]
+            models = (self.model(index, weights) for index in indices)
+            return [assess(_with_overrides(model, config), log) for model in models]
         return evaluate_members(
             self._trainer_of(first),
             [self._setting_of(index).points[0].hyper for index in indices],
@@ -232,6 +235,12 @@ class Run:
             point = sweep.points[0]
             self._trainers[part] = TracedTrainer(sweep.trainer, point.config, point.hyper)
         return self._trainers[part]
+
+
+def _with_overrides(model: Model, config: Any) -> Model:
+    if model.network.timed != config.network.timed:
+        raise InputError(f"The run's weights do not fit model={config.model}. Drop it.")
+    return dataclasses.replace(model, network=config.network, precision=config.precision)
 
 
 def load_run(path: str | os.PathLike[str], *, trust_code: bool = False, **overrides: Any) -> Run:

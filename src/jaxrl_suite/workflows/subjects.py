@@ -6,8 +6,10 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
+from jaxrl_suite.diagnostics.console import Console
 from jaxrl_suite.ensemble import original
 from jaxrl_suite.ensemble.config import EnsembleConfig
+from jaxrl_suite.ensemble.matching import match_columns
 from jaxrl_suite.ensemble.model import Model
 from jaxrl_suite.ensemble.synthetic import task_params
 from jaxrl_suite.envs.control import TASKS, ControlTask
@@ -68,8 +70,8 @@ def open_subject(source: Source, member: int, weights: str, given: Mapping[str, 
         raise InputError(f"{source} is one model, so it has no member {member}.")
     if not is_file:
         return _subject(None, given)
-    plan, found, is_original = read_original(Path(str(source)).expanduser(), Request.of(given))
-    description = {**plan.groups[0].traced.trainer.description, "is_original": is_original}
+    plan, found, facts = read_original(Path(str(source)).expanduser(), Request.of(given))
+    description = {**plan.groups[0].traced.trainer.description, **facts}
     return _subject(Model.of(found, description), plan.sweep.saved_values())
 
 
@@ -104,11 +106,8 @@ def _subject(model: Model | None, values: Mapping[str, Any]) -> Subject:
             "from Python with jaxrl_suite.MPPI and run.model()."
         )
     task = TASKS[env]
-    if model and (len(model.obs_names), len(model.action_names)) != (
-        len(task.obs_names),
-        len(task.action_names),
-    ):
-        raise InputError(f"{model!r} does not fit env={env}: their sizes differ. Drop env.")
+    for note in match_columns(model, task, "The model", f"env={env}") if model else ():
+        Console().warn(note)
     own = {key: value for key, value in values.items() if key.startswith("env_params.")}
     config = EnsembleConfig.parse({"env": env, "total_steps": 1, **own})
     return Subject(task, model, task_params(config, {}))

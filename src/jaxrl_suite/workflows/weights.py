@@ -3,6 +3,7 @@
 import numbers
 from collections.abc import Collection
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
@@ -37,6 +38,10 @@ class SavedWeights:
     def part_of(self, member: int) -> int:
         """Return the number of a member's part."""
         return self._places[self.check(member)][0]
+
+    def description_of(self, member: int) -> dict[str, Any]:
+        """Return what a member's trainer recorded about its weights."""
+        return self._parts[self.part_of(member)].description
 
     def readable(self, members: Collection[int]) -> list[list[int]]:
         """Gather, part by part, those of `members` that have a checkpoint."""
@@ -77,8 +82,9 @@ def split_source(source: str) -> tuple[Path, str]:
     return Path(path).expanduser().resolve(), f":{member}"
 
 
-def read_start_weights(source: str) -> dict[str, np.ndarray]:
-    """Read the weights that `init_from` names. Without a member, that is member 0."""
+def read_start_weights(source: str) -> tuple[dict[str, np.ndarray], dict[str, Any]]:
+    """Read the weights that `init_from` names, member 0's by default, and their description."""
     path, suffix = split_source(source)
     folder = RunFolder(path)
-    return SavedWeights(folder, folder.read_record()).of(int(suffix[1:] or 0))
+    saved, member = SavedWeights(folder, folder.read_record()), int(suffix[1:] or 0)
+    return saved.of(member), saved.description_of(member)

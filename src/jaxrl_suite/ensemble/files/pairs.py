@@ -36,8 +36,6 @@ class Pairing:
     def pair(self, table: Table, roles: Roles) -> Log:
         """Make the transitions of one file. There may be none."""
         rows = self._arrange(table, roles)
-        if self.dt is not None and (clocked := roles.delta or roles.time):
-            self._note(f"Where {clocked!r} gives the steps, dt is not used.")
         return (self._transitions if roles.next_observations else self._series)(table, roles, rows)
 
     def _note(self, text: str, count: int | np.integer = 1) -> None:

@@ -1,0 +1,45 @@
+"""Whether a model's columns, and its way of reading them, are those of something else."""
+
+import dataclasses
+from collections.abc import Sequence
+from typing import Protocol
+
+from jaxrl_suite.ensemble.network import Network
+from jaxrl_suite.errors import InputError
+
+
+class Named(Protocol):
+    """A log, a model or a task."""
+
+    @property
+    def obs_names(self) -> Sequence[str]: ...
+
+    @property
+    def action_names(self) -> Sequence[str]: ...
+
+
+def match_columns(own: Named, other: Named, who: str, whom: str) -> tuple[str, ...]:
+    """Refuse columns that cannot be `other`'s. If only their names differ, return a note."""
+    ours, theirs = ((list(x.obs_names), list(x.action_names)) for x in (own, other))
+    if ours == theirs:
+        return ()
+    has, needs = (f"{', '.join(obs)} and {', '.join(action)}" for obs, action in (ours, theirs))
+    for names, wanted in zip(ours, theirs, strict=True):
+        places = {name.casefold(): at for at, name in enumerate(wanted)}
+        is_moved = any(places.get(name.casefold(), at) != at for at, name in enumerate(names))
+        if is_moved or len(names) != len(wanted):
+            raise InputError(
+                f"{who} has {has}, but {whom} has {needs}. If they are of one system, list the "
+                "data's columns in that order, as columns.observations and columns.actions."
+            )
+    return (f"{who}'s {has} are taken, in order, as {needs} of {whom}.",)
+
+
+def match_network(own: Network, other: Network, source: str) -> None:
+    """Refuse weights that were trained as another function."""
+    theirs = dataclasses.asdict(other)
+    if changes := [f"{k}={str(x).lower()}" for k, x in theirs.items() if x != getattr(own, k)]:
+        raise InputError(
+            f"{source} was trained with {' '.join(changes)}, and its weights mean nothing "
+            "otherwise. Set the same."
+        )
