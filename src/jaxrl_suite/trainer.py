@@ -140,6 +140,7 @@ class Trainer(abc.ABC):
         notes: Things to tell the user once, such as an assumption made about their environment.
         description: What it takes to use the weights without the trainer, such as the names of
             the data's columns. run.json keeps it, so it holds only what JSON can.
+        is_concurrent: Whether a step has large independent parts, for a CPU's spare cores.
         results: Columns of the log to report beside the score, as of a member's last row.
     """
 
@@ -151,6 +152,7 @@ class Trainer(abc.ABC):
     data: Any = ()
     notes: tuple[str, ...] = ()
     description: Mapping[str, Any] = MappingProxyType({})
+    is_concurrent: bool = False
     results: tuple[str, ...] = ()
 
     def __init__(self, config: Any) -> None:

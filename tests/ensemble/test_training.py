@@ -94,6 +94,19 @@ def test_a_discrete_model_of_any_gymnax_task_stops_at_its_time_budget(capfd):
     assert right[1] - left[1] == pytest.approx(0.002, rel=0.2)
 
 
+@pytest.mark.parametrize("bootstrap", [False, True])
+def test_networks_train_alike_in_arrays_of_their_own(bootstrap):
+    values = {"env": "oderl-cancer", "widths": 8, "ensemble_size": 2, "bootstrap": bootstrap}
+    values |= {"total_steps": 3, "validation_interval": 3, "validation_size": 0, "substeps": False}
+    config = EnsembleConfig.parse(values | {"max_grad_norm": 0.1, "learning_rate": 0.01})
+    trainer, hyper, found = Ensemble(config), config.hypers(), []
+    start = jax.jit(trainer.init)(hyper, trainer.data, jax.random.key(0))
+    for is_concurrent in (False, True):
+        trainer.is_concurrent = is_concurrent
+        found.append(jax.jit(lambda: trainer.step(hyper, trainer.data, start, 0)[0].learner)())
+    jax.tree.map(lambda a, b: np.testing.assert_allclose(a, b, 1e-4, 1e-6), *found)
+
+
 def test_the_cosine_schedule_ends_at_zero():
     config = EnsembleConfig.parse({"env": "oderl-cancer", "total_steps": 60, "schedule": "cosine"})
     rates = [Learner(config, 1).learning_rate(config.hypers(), at) for at in (0, 20, 30, 60, 99)]
@@ -129,7 +142,7 @@ def test_the_networks_inputs(values, inputs):
 
 @pytest.mark.parametrize("platform", ["cuda", "tpu"])
 def test_the_chunk_lowers_for_accelerators_without_callbacks(platform):
-    values = {"env": "oderl-acrobot", "bootstrap": True, "control.episodes": 1, **SMALL}
+    values = {"env": "oderl-acrobot", "bootstrap": True, "control.episodes": 1, "total_steps": 1}
     config = EnsembleConfig.parse(values)
     traced = TracedTrainer(Ensemble, config, config.hypers())
     program = Program(traced, config.hypers(), Placement(jax.devices(), 8), chunk_length=4)

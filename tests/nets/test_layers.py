@@ -23,7 +23,9 @@ def assert_same_function(ours, standard, *shapes):
 
 
 @pytest.mark.parametrize("batch", [4, 32])
-@pytest.mark.parametrize(("inputs", "outputs"), [(4, 16), (16, 16), (16, 1), (16, 2), (3, 5)])
+@pytest.mark.parametrize(
+    ("inputs", "outputs"), [(4, 16), (16, 16), (16, 1), (16, 2), (3, 5), (40, 32)]
+)
 def test_affine(batch, inputs, outputs):
     shapes = (batch, inputs), (inputs, outputs), (outputs,)
     assert_same_function(layers.affine, lambda x, w, b: x @ w + b, *shapes)

@@ -14,7 +14,8 @@ from jaxrl_suite.nets.layers import ACTIVATIONS
 
 Params = dict[str, Any]
 """`layer0`, `layer1`, ...: a `kernel` [members, in, out] and a `bias` [members, out] each; and the
-bounds `max_logvar` and `min_logvar` [n], which the members share."""
+bounds `max_logvar` and `min_logvar` [n], which the members share. Within an iteration, a tuple
+may take the place of the members' axis."""
 
 
 class Scales(NamedTuple):
@@ -111,9 +112,17 @@ class Network:
             return x
 
         inputs = self._inputs(scales, obs, action, delta)
-        outputs = jax.vmap(of_member, (0, 0 if inputs.ndim == 3 else None))(
-            layers_of(params), inputs
-        )
+        layers, is_own = layers_of(params), inputs.ndim == 3
+        if isinstance(biases := layers[0]["bias"], tuple):
+            apart = (
+                [{k: x[at] for k, x in layer.items()} for layer in layers]
+                for at in range(len(biases))
+            )
+            outputs = jnp.stack(
+                [of_member(own, inputs[at] if is_own else inputs) for at, own in enumerate(apart)]
+            )
+        else:
+            outputs = jax.vmap(of_member, (0, 0 if is_own else None))(layers, inputs)
         raw_mean, raw = jnp.split(outputs, 2, -1)
         # Either bound may pass the other in training, so they are applied in this order.
         upper, lower = params["max_logvar"], params["min_logvar"]

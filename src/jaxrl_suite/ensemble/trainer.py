@@ -28,6 +28,10 @@ from jaxrl_suite.trainer import Hyper, Latest, Metrics, Score, Trainer
 _ROWS_AT_ONCE = 16_384
 """Rows are drawn for several updates together, which is faster, up to this many."""
 
+_APART_WEIGHTS, _APART_NETWORKS = 2**15, 8
+"""A CPU trains networks with this many hidden weights in arrays of their own, so that spare cores
+take a network each. Smaller networks gain nothing, and more of them compile for too long."""
+
 
 class EnsembleState(NamedTuple):
     """Everything that the next iteration needs. `key` is fixed: epochs fold their number in."""
@@ -52,6 +56,8 @@ class Ensemble(Trainer):
         self.batches = Batches(config, source)
         self.learner = Learner(config, self.batches.per_epoch)
         self.data, self.units_per_step = source.data, config.validation_interval
+        each = sum(a * b for a, b in itertools.pairwise(config.widths))
+        self.is_concurrent = each >= _APART_WEIGHTS and 1 < config.ensemble_size <= _APART_NETWORKS
         self.results = ("total_reward",) if config.control.episodes else ()
         self.notes = source.notes + tuple(
             f"{key} has no effect with {config.origin} as the data." for key in unread_keys(config)
@@ -157,10 +163,19 @@ class Ensemble(Trainer):
             batches = jax.vmap(lambda update: self.batches.draw(hyper, data, key, update))(updates)
             return jax.lax.scan(update, state, (batches, updates))
 
-        most = max(_ROWS_AT_ONCE // self.config.batch_size, 1)
-        together = next(count for count in range(most, 0, -1) if len(updates) % count == 0)
-        state, fit = jax.lax.scan(draw_and_update, state, updates.reshape(-1, together))
-        return state, jax.tree.map(lambda x: jax.lax.collapse(x, 0, 2), fit)
+        def stacked(state: LearnerState) -> tuple[LearnerState, Fit]:
+            most = max(_ROWS_AT_ONCE // self.config.batch_size, 1)
+            together = next(count for count in range(most, 0, -1) if len(updates) % count == 0)
+            state, fit = jax.lax.scan(draw_and_update, state, updates.reshape(-1, together))
+            return state, jax.tree.map(lambda x: jax.lax.collapse(x, 0, 2), fit)
+
+        def apart(state: LearnerState) -> tuple[LearnerState, Fit]:
+            after, fit = stacked(jax.tree.map(lambda x: tuple(x) if x.ndim > 1 else x, state))
+            return jax.tree.map(lambda x, y: jnp.stack(y) if x.ndim > 1 else y, state, after), fit
+
+        if self.is_concurrent:
+            return jax.lax.platform_dependent(state, cpu=apart, default=stacked)
+        return stacked(state)
 
     def _errors(self, weights: Weights, sample: Sample) -> dict[str, Array]:
         batch = sample.batch

@@ -69,6 +69,8 @@ def _cpu_gradients(x: Array, kernel: Array, g: Array) -> tuple[Array, Array, Arr
     if inputs < NARROW:  # A row of ones makes the bias gradient part of the same product.
         both = keep(jnp.vstack([x.T, jnp.ones(len(x), x.dtype)])) @ g
         return g @ kernel.T, both[:-1], both[-1]
+    if 8 * len(x) <= min(inputs, outputs):  # Transposing the few rows is cheaper than the kernel.
+        return keep(kernel @ keep(g.T)).T, keep(x.T) @ g, g.sum(0)
     return _gradients(x, kernel, g)
 
 

@@ -33,9 +33,10 @@ class Placement:
         self._sharded = NamedSharding(self._mesh, _MEMBERS)
         self._shared = NamedSharding(self._mesh, PartitionSpec())
 
-    def compiler_options(self) -> dict[str, str]:
+    def compiler_options(self, is_concurrent: bool = False) -> dict[str, str]:
         """Keep XLA from spreading one device's work over cores that other devices are using."""
-        if not self._is_cpu or 2 * len(self.devices) < usable_cores():
+        spare = usable_cores() - len(self.devices)
+        if not self._is_cpu or spare > (0 if is_concurrent else len(self.devices)):
             return {}
         return {
             "xla_cpu_scheduler_type": "CPU_SCHEDULER_TYPE_MEMORY_OPTIMIZED",

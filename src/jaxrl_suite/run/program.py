@@ -59,7 +59,8 @@ class Program:
     def compile_chunk(self) -> None:
         """Compile the chunk, if that is still to do."""
         if self._chunk is None:
-            self._chunk = self.trace_chunk().lower().compile(self.placement.compiler_options())
+            options = self.placement.compiler_options(self.traced.trainer.is_concurrent)
+            self._chunk = self.trace_chunk().lower().compile(options)
 
     def compile_start(self, weights: Any) -> None:
         """Compile the start, if that is still to do. `weights` are another run's, or None."""
@@ -110,8 +111,14 @@ class Program:
             state = jax.tree.map(lambda new, old: jnp.where(alive, new, old), state, member.state)
             return Members(member.hyper, state, alive, member.iterations + alive), metrics
 
+        def step_all(block: Members, i: Array) -> tuple[Members, Any]:
+            if len(block.alive) > 1:
+                return jax.vmap(step, in_axes=(0, None))(block, i)
+            # An axis of one member would cost a copy of every kernel at every product.
+            return jax.tree.map(lambda x: x[None], step(jax.tree.map(lambda x: x[0], block), i))
+
         def iterate(k: Array, carry: tuple[Members, Any]) -> tuple[Members, Any]:
-            block, metrics = jax.vmap(step, in_axes=(0, None))(carry[0], first + k)
+            block, metrics = step_all(carry[0], first + k)
             return block, {
                 name: metric
                 if is_snapshot(metric)
