@@ -16,3 +16,13 @@ def _own_compilation_cache(tmp_path_factory):
 @pytest.fixture(autouse=True)
 def _own_working_directory(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
+
+
+@pytest.fixture(autouse=True)
+def _unoptimized(request):
+    """Reference values are always compared with what users run."""
+    marks = {mark.name for mark in request.node.iter_markers()}
+    is_unoptimized = "unoptimized" in marks and "reference" not in marks
+    jax.config.update("jax_disable_most_optimizations", is_unoptimized)
+    yield
+    jax.config.update("jax_disable_most_optimizations", False)

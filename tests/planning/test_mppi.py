@@ -5,6 +5,7 @@ import pytest
 
 from jaxrl_suite import MPPI, InputError, RunError
 
+pytestmark = pytest.mark.unoptimized
 KEY = jax.random.key(0)
 
 
