@@ -124,10 +124,6 @@ class EnsembleConfig(EnvConfig):
 
     @pydantic.model_validator(mode="after")
     def _check_data(self) -> "EnsembleConfig":
-        if self.env is None and self.origin != FILES:
-            raise InputError(
-                "The ensemble needs something to learn from: data=FILE for your logs, or env=NAME."
-            )
         needs = f"data={self.origin}" if self.origin in (SYNTHETIC, EXPERT) else None
         if self.task is None and (needs or self.control.episodes):
             raise InputError(

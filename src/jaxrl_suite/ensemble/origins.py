@@ -9,6 +9,7 @@ from jaxrl_suite.ensemble.matching import match_columns
 from jaxrl_suite.ensemble.recorded import Recorded
 from jaxrl_suite.ensemble.source import Source
 from jaxrl_suite.ensemble.synthetic import Synthetic, task_scales
+from jaxrl_suite.errors import InputError
 
 _READ_WITH = {
     ("columns", "max_gap"): {FILES},
@@ -23,6 +24,10 @@ _READ_WITH = {
 def open_source(config: EnsembleConfig) -> Source:
     """Read, collect or prepare to draw the data."""
     task = config.task
+    if config.env is None and config.origin != FILES:
+        raise InputError(
+            "The ensemble needs something to learn from: data=FILE for your logs, or env=NAME."
+        )
     if config.origin == SYNTHETIC:
         return Synthetic(config)
     if config.origin == COLLECT:
