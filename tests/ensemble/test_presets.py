@@ -1,23 +1,20 @@
 """The presets reach their stated errors on a new seed, and the published pendulum swings up."""
 
-import json
 import os
 import secrets
 
 import pytest
 
 from jaxrl_suite.run.presets import presets
-from tests.support.helpers import spawn
+from tests.support.helpers import result_of, spawn
 from tests.support.samples import sample
 
 # The published weights' mse_short. For the pendulum the noise alone is 1e-4.
 TARGETS = {"pendulum": 1.5e-4, "cartpole": 0.00199, "acrobot": 0.0256, "cancer": 567}
 
 
-def result_of(*args):
-    out, err = (process := spawn(*args, "--json")).communicate()
-    assert process.returncode == 0, err
-    return json.loads(out)
+def run_command(*args):
+    return result_of(spawn(*args, "--json"), timeout=1800)
 
 
 def test_every_preset_of_a_task_has_a_target():
@@ -30,8 +27,8 @@ def test_every_preset_of_a_task_has_a_target():
 @pytest.mark.parametrize("task", TARGETS)
 def test_one_euler_step_is_learned_better_than_by_the_published_weights(task):
     seed = os.environ.get("JAXRL_FIRST_SEED", secrets.randbelow(10**6))
-    run = result_of("train", f"ensemble/{task}", "substeps=false", "--seed", seed)
-    [member] = result_of("eval", run["run_dir"])["members"]
+    run = run_command("train", f"ensemble/{task}", "substeps=false", "--seed", seed)
+    [member] = run_command("eval", run["run_dir"])["members"]
     print(f"JAXRL_FIRST_SEED={seed}: {run['train_seconds']:.0f} + {run['compile_seconds']:.0f} s")
     print(member)
     assert member["mse_short"] < TARGETS[task]
@@ -41,6 +38,6 @@ def test_one_euler_step_is_learned_better_than_by_the_published_weights(task):
 @pytest.mark.timeout(1800)
 def test_the_published_pendulum_swings_up():
     [file] = sample("ensemble/pe_oderl-pendulum*")
-    result = result_of("plan", file, "--policy", "continuous_planning")
+    result = run_command("plan", file, "--policy", "continuous_planning")
     print(result)
     assert result["reward"] > -2.8

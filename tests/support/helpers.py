@@ -46,8 +46,8 @@ def spawn(*args):
     return subprocess.Popen(command, stdout=subprocess.PIPE, stderr=subprocess.PIPE, text=True)
 
 
-def result_of(process, code=0):
-    out, err = process.communicate(timeout=200)
+def result_of(process, code=0, timeout=200):
+    out, err = process.communicate(timeout=timeout)
     assert process.returncode == code, err
     return json.loads(out)
 

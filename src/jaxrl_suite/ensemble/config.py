@@ -10,9 +10,9 @@ from jaxrl_suite.ensemble.files import Columns
 from jaxrl_suite.ensemble.network import Network
 from jaxrl_suite.envs.config import EnvConfig
 from jaxrl_suite.envs.control import TASKS, ControlTask
-from jaxrl_suite.errors import InputError, nearest
+from jaxrl_suite.errors import InputError
 from jaxrl_suite.fields import REQUIRED, code, files, hyper, static
-from jaxrl_suite.nets.layers import ACTIVATIONS
+from jaxrl_suite.nets.layers import ACTIVATIONS, Activation
 from jaxrl_suite.planning.config import ControlConfig, PlannerConfig
 from jaxrl_suite.trainer import TrainerConfig
 
@@ -63,7 +63,7 @@ class EnsembleConfig(EnvConfig):
     model: Literal["pe", "pe-discrete"] = static("pe", "pe-discrete is not told a step's duration.")
     ensemble_size: int = static(5, "Networks in the ensemble.", ge=1)
     widths: tuple[pydantic.PositiveInt, ...] = static((256, 256, 256), "Hidden layers' sizes.")
-    activation: str = static("tanh", f"One of {', '.join(ACTIVATIONS)}.")
+    activation: Activation = static("tanh", f"One of {', '.join(ACTIVATIONS)}.")
     initialization: Literal["xavier", "normal"] = static("xavier", "normal has a deviation of 0.5.")
     normalize: bool = static(True, "Standardise the inputs.")
     normalize_time: bool = static(True, "With normalize, scale the duration too.")
@@ -112,15 +112,6 @@ class EnsembleConfig(EnvConfig):
     )
     expert: ExpertConfig = ExpertConfig()
     control: FinalControlConfig = FinalControlConfig()
-
-    @pydantic.field_validator("activation")
-    @classmethod
-    def _known_activation(cls, name: str) -> str:
-        if name not in ACTIVATIONS:
-            raise ValueError(
-                f"there is no such activation.{nearest(name, ACTIVATIONS)}".rstrip(".")
-            )
-        return name
 
     @pydantic.model_validator(mode="after")
     def _check_data(self) -> "EnsembleConfig":

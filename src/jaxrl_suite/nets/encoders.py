@@ -11,7 +11,7 @@ from jaxtyping import Array, Float
 from jaxrl_suite import references
 from jaxrl_suite.errors import InputError, as_input_error, nearest
 from jaxrl_suite.fields import code, static
-from jaxrl_suite.nets.layers import ACTIVATIONS, Conv, Dense
+from jaxrl_suite.nets.layers import ACTIVATIONS, Activation, Conv, Dense
 from jaxrl_suite.trainer import TrainerConfig
 
 Sizes = tuple[Annotated[int, pydantic.Field(ge=1)], ...]
@@ -68,17 +68,12 @@ class EncoderConfig(TrainerConfig):
 
     network: Any = code("mlp", "The encoder: mlp, conv, or your Flax module as FILE.py:NAME.")
     widths: Sizes = static((64, 64), "Widths of the dense layers of mlp and conv.")
-    activation: str = static("tanh", f"Activation of mlp and conv: {', '.join(ACTIVATIONS)}.")
+    activation: Activation = static(
+        "tanh", f"Activation of mlp and conv: {', '.join(ACTIVATIONS)}."
+    )
     channels: Sizes = static((16,), "Output channels of each convolution, with network=conv.")
     kernel_size: int = static(3, "Side of each convolution's kernel, with network=conv.", ge=1)
     stride: int = static(1, "Stride of each convolution, with network=conv.", ge=1)
-
-    @pydantic.field_validator("activation")
-    @classmethod
-    def _known_activation(cls, name: str) -> str:
-        if name not in ACTIVATIONS:
-            raise ValueError(f"it is unknown.{nearest(name, ACTIVATIONS)}".rstrip("."))
-        return name
 
 
 def build_encoder(config: EncoderConfig) -> nn.Module:

@@ -6,12 +6,16 @@ A CPU form computes the same function as the standard one, to rounding, with the
 
 import functools
 from collections.abc import Callable
+from typing import Annotated
 
 import jax
 import jax.numpy as jnp
+import pydantic
 from flax import linen as nn
 from jax import lax
 from jaxtyping import Array, Float
+
+from jaxrl_suite.errors import nearest
 
 NARROW = 8
 """XLA's CPU kernels work on eight or more columns at once; thinner products need help."""
@@ -173,3 +177,13 @@ ACTIVATIONS: dict[str, Callable[[Array], Array]] = {
     "sigmoid": nn.sigmoid,
     "identity": lambda x: x,
 }
+
+
+def _known_activation(name: str) -> str:
+    if name not in ACTIVATIONS:
+        raise ValueError(f"it is unknown.{nearest(name, ACTIVATIONS)}".rstrip("."))
+    return name
+
+
+Activation = Annotated[str, pydantic.AfterValidator(_known_activation)]
+"""The type of a config field that names one of `ACTIVATIONS`."""

@@ -16,10 +16,8 @@ class PlannerConfig(Section):
 
     def mppi_options(self) -> dict[str, Any]:
         """Return the keyword arguments of `MPPI`."""
-        return self.model_dump(include={"disagreement_penalty", *_SHARED})
-
-
-_SHARED = ("horizon", "rollouts", "temperature", "sigma")
+        names = {"horizon", "rollouts", "temperature", "sigma", "disagreement_penalty"}
+        return self.model_dump(include=names)
 
 
 class ControlConfig(PlannerConfig):
