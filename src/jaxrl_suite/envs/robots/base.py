@@ -1,0 +1,64 @@
+"""What a trainer may ask of a robot task."""
+
+import abc
+from collections.abc import Callable
+from typing import Any, ClassVar
+
+import numpy as np
+from flax import linen as nn
+from jaxtyping import Array, Float, Int
+
+from jaxrl_suite.errors import InputError
+from jaxrl_suite.fields import Section
+
+Policy = Callable[[Any], Float[Array, " outputs"]]
+"""Maps one observation, with no batch axis, to the robot's `outputs` numbers."""
+
+LAST_SEED = 2**32 - 1
+
+
+class Robot(Section):
+    """A task and its settings."""
+
+    name: ClassVar[str]
+    is_stand_in: ClassVar[bool]
+    """Whether the dynamics are invented, so that costs cannot be compared with the paper's."""
+    label: ClassVar[str]
+    """The name to show to people."""
+    cpu_block: ClassVar[int]
+    """How many rollouts to `vmap` at once on a CPU core."""
+
+    @property
+    @abc.abstractmethod
+    def outputs(self) -> int:
+        """How many numbers a policy returns."""
+
+    @abc.abstractmethod
+    def worlds(self, seeds: Int[np.ndarray, " worlds"]) -> Any:
+        """Build each seed's world on the host, as a named tuple of arrays with a row a seed."""
+
+    @abc.abstractmethod
+    def observation(self) -> Any:
+        """The `jax.ShapeDtypeStruct` of one observation, or a dict of them."""
+
+    @abc.abstractmethod
+    def network(self) -> nn.Module:
+        """The published policy network, sized for these settings."""
+
+    @abc.abstractmethod
+    def rollout(self, policy: Policy, world: Any) -> tuple[Float[Array, ""], Any]:
+        """Play one episode in one world. Return its cost and a trace of what happened.
+
+        The cost lies in [0, 1], or is NaN if the robot acted on an output that is not finite.
+        """
+
+
+def checked_seeds(seeds: Int[np.ndarray, " worlds"]) -> list[int]:
+    """Return the seeds as Python integers, or raise `InputError`."""
+    seeds = np.asarray(seeds)
+    if seeds.ndim != 1 or (seeds.size and seeds.dtype.kind not in "iu"):
+        raise InputError(f"Seeds must be a list of integers, not {seeds.dtype}{list(seeds.shape)}.")
+    for seed in (seeds.min(), seeds.max()) if seeds.size else ():
+        if not 0 <= int(seed) <= LAST_SEED:
+            raise InputError(f"A world's seed must lie in 0 to {LAST_SEED}, but one is {seed}.")
+    return seeds.tolist()
