@@ -10,6 +10,7 @@ if TYPE_CHECKING:
     from jaxrl_suite.errors import InputError, RunError
     from jaxrl_suite.planning.mppi import MPPI
     from jaxrl_suite.run.machine import setup
+    from jaxrl_suite.workflows.certificates import certify_costs
     from jaxrl_suite.workflows.importing import import_run
     from jaxrl_suite.workflows.planning import plan
     from jaxrl_suite.workflows.runs import Run, load_run
@@ -20,6 +21,7 @@ __all__ = [
     "InputError",
     "Run",
     "RunError",
+    "certify_costs",
     "import_run",
     "load_run",
     "plan",
@@ -32,6 +34,7 @@ _HOMES = {
     "MPPI": "planning.mppi",
     "Run": "workflows.runs",
     "RunError": "errors",
+    "certify_costs": "workflows.certificates",
     "import_run": "workflows.importing",
     "load_run": "workflows.runs",
     "plan": "workflows.planning",

@@ -9,6 +9,7 @@ from jaxrl_suite.trainer import Score, Trainer
 BUILT_IN = {
     "ppo": "jaxrl_suite.ppo.trainer:PPO",
     "ensemble": "jaxrl_suite.ensemble.trainer:Ensemble",
+    "evolution": "jaxrl_suite.evolution.trainer:Evolution",
 }
 
 

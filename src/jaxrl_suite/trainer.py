@@ -13,7 +13,7 @@ from typing import Any, ClassVar, Literal, NamedTuple
 
 import jax
 import numpy as np
-from jaxtyping import Array, ArrayLike, Int, PRNGKeyArray, Shaped
+from jaxtyping import Array, ArrayLike, Int, PRNGKeyArray, Shaped, UInt32
 
 from jaxrl_suite.errors import InputError
 from jaxrl_suite.fields import REQUIRED, Section, hyper, kind_of, setting, static
@@ -124,6 +124,15 @@ def as_hyper(key: str, value: Any) -> np.ndarray:
     return array.astype(np.float32 if is_float else np.int32)
 
 
+_EPISODE_STREAM = 0x6576616C
+"""Folded into an episode's key, so that episode seed s shares no draws with member seed s."""
+
+
+def episode_keys(seeds: UInt32[np.ndarray, " episodes"]) -> PRNGKeyArray:
+    """Return the key of each episode's seed."""
+    return jax.vmap(lambda seed: jax.random.fold_in(jax.random.key(seed), _EPISODE_STREAM))(seeds)
+
+
 class Trainer(abc.ABC):
     """One run of an algorithm, as pure functions.
 
@@ -142,6 +151,7 @@ class Trainer(abc.ABC):
             the data's columns. run.json keeps it, so it holds only what JSON can.
         is_concurrent: Whether a step has large independent parts, for a CPU's spare cores.
         results: Columns of the log to report beside the score, as of a member's last row.
+        episode_block: Episodes that a member plays at once in an evaluation.
     """
 
     Config: ClassVar[type[TrainerConfig]] = TrainerConfig
@@ -154,6 +164,7 @@ class Trainer(abc.ABC):
     description: Mapping[str, Any] = MappingProxyType({})
     is_concurrent: bool = False
     results: tuple[str, ...] = ()
+    episode_block: int = 256
 
     def __init__(self, config: Any) -> None:
         self.config = config
@@ -175,6 +186,10 @@ class Trainer(abc.ABC):
         self, hyper: Hyper, data: Any, weights: Any, key: PRNGKeyArray
     ) -> Mapping[str, ArrayLike]:
         """Return the scalar metrics of one episode, `score` among them."""
+
+    def episodes(self, seeds: UInt32[np.ndarray, " episodes"]) -> Any:
+        """Return what `evaluate` takes as its `key` for each seed, along the first axis."""
+        return episode_keys(seeds)
 
     def learned(self, state: Any) -> Any:
         """Return the arrays that must stay finite. A member has diverged once one does not."""

@@ -5,7 +5,7 @@ import sys
 
 import typer
 
-from jaxrl_suite.cli import convert, evaluate, plan, presets, train
+from jaxrl_suite.cli import certify, convert, draw, evaluate, plan, presets, train
 from jaxrl_suite.cli.common import Command
 
 app = typer.Typer(
@@ -20,6 +20,8 @@ app.command("presets", cls=Command)(presets.presets)
 app.command("train", cls=Command)(train.train)
 app.command("eval", cls=Command)(evaluate.evaluate)
 app.command("plan", cls=Command)(plan.plan)
+app.command("certify", cls=Command)(certify.certify)
+app.command("draw", cls=Command)(draw.draw)
 app.command("import", cls=Command)(convert.import_)
 app.command("export", cls=Command)(convert.export)
 

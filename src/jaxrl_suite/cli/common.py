@@ -7,12 +7,17 @@ import os
 import signal
 import sys
 from collections.abc import Iterator
-from typing import Annotated, Any, Literal
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any, Literal
 
 import typer
 from typer.core import TyperCommand
 
 from jaxrl_suite.errors import InputError, RunError
+from jaxrl_suite.run.values import parse_assignments
+
+if TYPE_CHECKING:
+    from jaxrl_suite.workflows.runs import Run
 
 Json = Annotated[bool, typer.Option("--json", help="Print one JSON object on standard output.")]
 TrustCode = Annotated[
@@ -51,6 +56,19 @@ def whole_number(text: str | int) -> int:
 def number_option(help: str, metavar: str = "N") -> Any:
     """Declare an option that takes a whole number."""
     return typer.Option(help=help, metavar=metavar, parser=whole_number)
+
+
+def open_run(path: Path, overrides: list[str] | None, trust_code: bool) -> "Run":
+    """Start JAX as the typed settings ask, and open a run to play its members."""
+    values = parse_assignments(overrides or [])
+
+    from jaxrl_suite.run import machine
+    from jaxrl_suite.run.request import Request
+    from jaxrl_suite.workflows.runs import Run
+
+    given = Request.of(values)
+    machine.start(given.settings())
+    return Run(path, given, trust_code)
 
 
 @contextlib.contextmanager

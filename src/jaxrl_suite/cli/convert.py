@@ -16,9 +16,14 @@ def import_(
     overrides: Overrides = None,
     as_json: Json = False,
 ) -> None:
-    """Make a run of an ensemble saved by the Active Observing code.
+    """Make a run of another program's weights.
 
-    The file's name supplies its config. This needs no torch, and runs no code from the file.
+    FILE is an ensemble of the Active Observing code, or mu_X.pt of the PAC-Vision-Planning code
+    with logvar_X.pt beside it. This needs no torch, and runs no code from the file.
+
+    \b
+    Example:
+      jaxrl import mu_quadrotor_best.pt task=quadrotor --out runs/published
     """
     with working(as_json):
         values = parse_assignments(overrides or [])
@@ -34,7 +39,12 @@ def import_(
         print_json(run.summary())
     else:
         config, count = run.config, run.members[0].parameter_count
-        print(f"Imported a {config['model']} model of {config['env']} with {count:,} parameters.")
+        if subject := run.summary()["subject"]:
+            print(f"Imported a distribution over {count:,} weights for the {subject}.")
+        else:
+            print(
+                f"Imported a {config['model']} model of {config['env']} with {count:,} parameters."
+            )
         print(f"Next: jaxrl eval {shlex.quote(str(out))}")
 
 
@@ -49,14 +59,21 @@ def export(
     overwrite: Annotated[bool, typer.Option("--overwrite", help="Replace the file.")] = False,
     as_json: Json = False,
 ) -> None:
-    """Write an ensemble as a torch file that the Active Observing code loads."""
+    """Write a member as the torch files that its source system loads.
+
+    An ensemble becomes one file for the Active Observing code. An evolved robot becomes mu_X.pt
+    and logvar_X.pt for the PAC-Vision-Planning code.
+    """
     with working(as_json):
+        from jaxrl_suite.evolution.original import pair_of
         from jaxrl_suite.workflows.runs import load_run
 
         run = load_run(path)
         file = run.export(out, to=to, member=member, weights=weights, overwrite=overwrite)
+        files = list(pair_of(file)) if run.config["trainer"] == "evolution" else [file]
 
     if as_json:
-        print_json({"run_dir": str(run.path), "member": member, "file": str(file.absolute())})
+        paths = [str(each.absolute()) for each in files]
+        print_json({"run_dir": str(run.path), "member": member, "file": paths[0], "files": paths})
     else:
-        print(f"Wrote {file}")
+        print(f"Wrote {' and '.join(map(str, files))}")

@@ -12,11 +12,11 @@ from jaxrl_suite.cli.common import (
     TrustCode,
     Weights,
     number_option,
+    open_run,
     print_json,
     working,
 )
 from jaxrl_suite.cli.tables import print_scores, print_table
-from jaxrl_suite.run.values import parse_assignments
 
 
 def evaluate(
@@ -42,27 +42,22 @@ def evaluate(
       jaxrl eval runs/my-model --data 'logs/*.csv'
     """
     with working(as_json):
-        values = parse_assignments(overrides or [])
-
-        from jaxrl_suite.run import machine
-        from jaxrl_suite.run.request import Request
-        from jaxrl_suite.workflows.runs import Run
-
-        given = Request.of(values)
-        machine.start(given.settings())
-        run = Run(path, given, trust_code)
+        run = open_run(path, overrides, trust_code)
         members = run.evaluate(episodes, member=member, seed=seed, weights=weights, data=data)
+        summary = run.summary()
 
     if as_json:
-        print_json({"run_dir": str(run.path), "episodes": episodes, "members": members})
+        about = {key: summary[key] for key in ("run_dir", "subject")}
+        print_json(about | {"episodes": episodes, "members": members})
     elif run.config["trainer"] == "ensemble":
         print(f"NLL on {data or 'rows that training did not see'}:\n")
         print_scores(members, higher_is_better=False)
         if scored := [member for member in members if member["score"] is not None]:
             _print_errors(min(scored, key=lambda member: member["score"]))
     else:
-        print(f"Mean score of {episodes:,} episodes:\n")
-        print_scores(members, run.summary()["higher_is_better"])
+        subject = f"cost on {summary['subject']} in" if summary["subject"] else "score of"
+        print(f"Mean {subject} {episodes:,} episodes:\n")
+        print_scores(members, summary["higher_is_better"])
 
 
 def _print_errors(member: dict[str, Any]) -> None:

@@ -9,7 +9,6 @@ import typer
 from jaxrl_suite.cli.common import Json, print_json, working
 from jaxrl_suite.cli.tables import print_table
 from jaxrl_suite.run import presets as files
-from jaxrl_suite.run.values import read_yaml
 
 
 def presets(
@@ -45,9 +44,10 @@ def _keys_of(name: str) -> tuple[str, list[dict[str, Any]]]:
     from jaxrl_suite.fields import kind_of, nest
     from jaxrl_suite.run.request import Request
     from jaxrl_suite.run.settings import Settings
+    from jaxrl_suite.workflows.configs import read_config
     from jaxrl_suite.workflows.trust import build_sweep
 
-    sweep = build_sweep(Request.of(read_yaml(file), file.parent))
+    sweep = build_sweep(read_config(file, Request({}, {}))[0])
     values = sweep.saved_values()
     nested, declared = nest(values), {**sweep.trainer.Config.declared(), **Settings.declared()}
     keys = [

@@ -18,7 +18,7 @@ def train(
     config: Annotated[
         str,
         typer.Argument(
-            metavar="PRESET|FILE|RUN", help="A preset, a YAML file, or a run to go on with."
+            metavar="PRESET|FILE|RUN", help="A preset, a YAML or JSON file, or a run to go on with."
         ),
     ],
     overrides: Overrides = None,
@@ -89,7 +89,8 @@ def train(
 def _print_result(result: dict[str, Any]) -> None:
     unit, statuses = result["unit"], {member["status"] for member in result["members"]}
     status = next(name for name in ("stopped", "finished", "diverged") if name in statuses)
-    print(f"\n{result['score_name']} after {result['steps']:,} {unit} ({status}):\n")
+    subject = f" on {result['subject']}" if result["subject"] else ""
+    print(f"\n{result['score_name']}{subject} after {result['steps']:,} {unit} ({status}):\n")
     print_scores(result["members"], result["higher_is_better"])
     for name in result["members"][0]["results"]:
         values = [x for m in result["members"] if (x := m["results"].get(name)) is not None]

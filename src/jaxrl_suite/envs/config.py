@@ -29,14 +29,17 @@ class EnvConfig(TrainerConfig):
 
     @pydantic.model_validator(mode="after")
     def _check_params(self) -> "EnvConfig":
+        self._check_env_params()
+        return self
+
+    def _check_env_params(self) -> None:
         if self.env is None:  # Only where a subclass makes it optional.
             if self.env_kwargs or self.env_params:
                 raise InputError("env_kwargs and env_params need an env. Set env=NAME.")
-            return self
+            return
         _, params = load_env(self.env, self.env_kwargs)
         for name, value in self.env_params.items():
             self.env_params[name] = _read_param(params, name, value, references.label(self.env))
-        return self
 
     def hypers(self) -> dict[str, np.ndarray]:
         """Add the environment parameters that are numbers and decide no shape."""

@@ -5,13 +5,13 @@ import dataclasses
 import functools
 import inspect
 import math
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
 from jax.interpreters.partial_eval import dce_jaxpr
-from jaxtyping import Array, Bool, Float, PRNGKeyArray, Shaped
+from jaxtyping import Array, ArrayLike, Bool, Float, Int, PRNGKeyArray, Shaped
 
 from jaxrl_suite import references, trees
 from jaxrl_suite.envs import spaces
@@ -138,6 +138,33 @@ class Task:
             self.encode(final),
         )
         return Position(self.encode(obs), trees.strong(state)), outcome
+
+    def play(
+        self,
+        act: Callable[[Array, PRNGKeyArray], tuple[Array, ArrayLike]],
+        key: PRNGKeyArray,
+        params: Any,
+        limit: int,
+    ) -> tuple[Float[Array, ""], Int[Array, ""]]:
+        """Play one episode of at most `limit` steps, and return its return and its length.
+
+        `act(obs, key)` gives an action and whether it is sound. If not, the return is NaN.
+        """
+        reset_key, key = jax.random.split(key)
+
+        def step(carry: Any) -> Any:
+            position, total, length, _ = carry
+            act_key, env_key = jax.random.split(jax.random.fold_in(key, length))
+            action, is_sound = act(position.obs, act_key)
+            position, outcome = self.advance(env_key, position, action, params)
+            total = jnp.where(is_sound, total + outcome.reward, jnp.nan)
+            return position, total, length + 1, outcome.terminated | outcome.truncated
+
+        start = (self.reset(reset_key, params), jnp.float32(0), jnp.int32(0), jnp.bool(False))
+        _, total, length, _ = jax.lax.while_loop(
+            lambda carry: ~carry[3] & (carry[2] < limit), step, start
+        )
+        return total, length
 
     def _reset(self, key: PRNGKeyArray, params: Any) -> tuple[Any, Any]:
         return (self.env.reset_env if self._is_plain else self.env.reset)(key, params)

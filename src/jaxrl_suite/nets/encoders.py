@@ -16,6 +16,8 @@ from jaxrl_suite.trainer import TrainerConfig
 
 Sizes = tuple[Annotated[int, pydantic.Field(ge=1)], ...]
 
+BUILT_IN = ("mlp", "conv")
+
 
 class MLP(nn.Module):
     """Dense layers over the flattened input, each followed by the activation."""
@@ -76,6 +78,13 @@ class EncoderConfig(TrainerConfig):
     stride: int = static(1, "Stride of each convolution, with network=conv.", ge=1)
 
 
+def unread_keys(config: EncoderConfig, network: Any) -> list[str]:
+    """List the keys that differ from their defaults although `network` does not read them."""
+    keys = [] if network == "conv" else ["channels", "kernel_size", "stride"]
+    keys += [] if network in BUILT_IN else ["widths", "activation"]
+    return [key for key in keys if getattr(config, key) != type(config).model_fields[key].default]
+
+
 def build_encoder(config: EncoderConfig) -> nn.Module:
     """Build the encoder that a config asks for."""
     activation = ACTIVATIONS[config.activation]
@@ -89,7 +98,7 @@ def build_encoder(config: EncoderConfig) -> nn.Module:
     found = references.resolve(config.network)
     if isinstance(found, str):
         raise InputError(
-            f"Unknown network {found!r}.{nearest(found, ['mlp', 'conv'])} "
+            f"Unknown network {found!r}.{nearest(found, BUILT_IN)} "
             "Use mlp, conv, or FILE.py:NAME for your own Flax module."
         )
     name = references.label(config.network)
@@ -98,7 +107,7 @@ def build_encoder(config: EncoderConfig) -> nn.Module:
             found = found()
     if not isinstance(found, nn.Module):
         raise InputError(
-            f"network={name} should be a flax.linen.Module that maps a batch of observations to "
-            "features, or a class or function that returns one."
+            f"network={name} should be a flax.linen.Module that takes a batch of observations, "
+            "or a class or function that returns one."
         )
     return found

@@ -3,7 +3,6 @@
 from typing import Any, NamedTuple
 
 import jax
-import jax.numpy as jnp
 from jaxtyping import Array, Bool, Float, PRNGKeyArray, Shaped
 
 from jaxrl_suite.envs.task import Chance, Position, Task
@@ -68,19 +67,11 @@ def play(
 ) -> dict[str, Array]:
     """Play one episode with frozen normalisers, and return its raw return and its length."""
     params = task.params(hyper)
-    reset_key, key = jax.random.split(key)
 
-    def step(carry: Any) -> Any:
-        position, total, length, _ = carry
-        noise_key, env_key = jax.random.split(jax.random.fold_in(key, length))
-        noise = agent.noise(noise_key, (1,)) * (not config.greedy)
-        actions, _ = agent.act(hyper, weights, position.obs[None], noise)
-        action = task.env_action(actions[0], params, config.clip_actions)
-        position, outcome = task.advance(env_key, position, action, params)
-        return position, total + outcome.reward, length + 1, outcome.terminated | outcome.truncated
+    def act(obs: Array, key: PRNGKeyArray) -> tuple[Array, bool]:
+        noise = agent.noise(key, (1,)) * (not config.greedy)
+        actions, _ = agent.act(hyper, weights, obs[None], noise)
+        return task.env_action(actions[0], params, config.clip_actions), True
 
-    start = (task.reset(reset_key, params), jnp.float32(0), jnp.int32(0), jnp.bool(False))
-    _, total, length, _ = jax.lax.while_loop(
-        lambda carry: ~carry[3] & (carry[2] < config.max_eval_steps), step, start
-    )
+    total, length = task.play(act, key, params, config.max_eval_steps)
     return {"score": total, "length": length}

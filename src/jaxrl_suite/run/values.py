@@ -1,6 +1,8 @@
 """Reading YAML, and the values typed on a command line, as their writer meant them."""
 
 import codecs
+import contextlib
+import json
 import re
 from collections.abc import Iterable
 from pathlib import Path
@@ -41,7 +43,7 @@ _Loader.add_constructor(
 
 
 def read_yaml(path: Path) -> dict[Any, Any]:
-    """Read a config file, in UTF-8 or, with its byte-order mark, UTF-16."""
+    """Read a YAML or JSON config, in UTF-8 or, with its byte-order mark, UTF-16."""
     try:
         with path.open("rb") as file:
             raw = file.read(MAX_BYTES + 1)
@@ -55,6 +57,9 @@ def read_yaml(path: Path) -> dict[Any, Any]:
     except UnicodeDecodeError as error:
         line = raw.count(b"\n", 0, error.start) + 1
         raise InputError(f"{path}, line {line}: this is not UTF-8. Save it as UTF-8.") from None
+    with contextlib.suppress(ValueError, RecursionError):
+        json.loads(text)  # JSON is YAML but for tabs, which in JSON can only be indentation.
+        text = text.replace("\t", " ")
     values = _load(text, str(path), with_lines=True)
     if not isinstance(values, dict):
         raise InputError(f"{path} should hold `key: value` lines. `jaxrl presets NAME` shows some.")

@@ -1,13 +1,16 @@
 """Evaluating an ensemble on recorded transitions: a user's files, or those held out in training."""
 
+import dataclasses
 import itertools
-from collections.abc import Collection
+import os
+from collections.abc import Callable, Collection, Sequence
 from typing import Any
 
 import numpy as np
 
 from jaxrl_suite.diagnostics.console import Console
 from jaxrl_suite.ensemble import files
+from jaxrl_suite.ensemble.assessment import assess
 from jaxrl_suite.ensemble.config import FILES
 from jaxrl_suite.ensemble.log import Log
 from jaxrl_suite.ensemble.matching import match_columns
@@ -16,6 +19,32 @@ from jaxrl_suite.ensemble.recorded import Recorded
 from jaxrl_suite.ensemble.trainer import Ensemble
 from jaxrl_suite.errors import InputError
 from jaxrl_suite.run.traced import TracedTrainer
+from jaxrl_suite.workflows.opened import OpenedRun
+
+
+def assess_members(
+    run: OpenedRun,
+    members: Sequence[int],
+    model_of: Callable[[int], Model],
+    data: str | os.PathLike[str] | None,
+) -> list[dict[str, Any]] | None:
+    """Try one part's members on the files `data`, or else on rows held out, if there are any."""
+    first, given = members[0], run.overrides
+    config = run.point_of(first).config
+    if data is None:
+        log = held_out(run.trainer_of(first), run.record.data_sha256)
+    else:
+        pattern = given.absolute("data", os.fspath(data))
+        log = read_for(model_of(first), config, pattern, given.values)
+    if log is None:
+        return None
+    return [assess(_with_overrides(model_of(member), config), log) for member in members]
+
+
+def _with_overrides(model: Model, config: Any) -> Model:
+    if model.network.timed != config.network.timed:
+        raise InputError(f"The run's weights do not fit model={config.model}. Drop it.")
+    return dataclasses.replace(model, network=config.network, precision=config.precision)
 
 
 def read_for(model: Model, config: Any, pattern: str, given: Collection[str]) -> Log:

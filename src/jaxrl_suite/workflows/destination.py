@@ -16,8 +16,8 @@ from jaxrl_suite.fields import flatten
 from jaxrl_suite.run.presets import find_config, presets
 from jaxrl_suite.run.request import Request
 from jaxrl_suite.run.settings import FORGOTTEN
-from jaxrl_suite.run.values import read_yaml
 from jaxrl_suite.store.folder import RunFolder
+from jaxrl_suite.workflows.configs import read_config
 from jaxrl_suite.workflows.weights import split_source
 
 RUNS = Path("runs")
@@ -35,6 +35,7 @@ class Job:
         folder: Where to train.
         restore: auto, always or never.
         stop_after: The step at which to save and stop.
+        notes: What to tell the user about the config file.
     """
 
     request: Request
@@ -42,6 +43,7 @@ class Job:
     folder: RunFolder
     restore: str
     stop_after: int | None
+    notes: list[str]
 
 
 def resolve_job(
@@ -70,24 +72,29 @@ def resolve_job(
         raise InputError(f"{both[0]} is both set and swept. Keep one of the two.")
 
     trusted: set[str] | None = None
+    notes: list[str] = []
     if isinstance(source, Mapping):
-        base, name = Request.of(source), "run"
+        request, name = Request.of(source).changed_by(given), "run"
     elif not isinstance(source, str | os.PathLike):
-        base, name = Request.of({"trainer": source}), references.label(source).strip("<>").lower()
+        request = Request.of({"trainer": source}).changed_by(given)
+        name = references.label(source).strip("<>").lower()
     elif (text := os.fspath(source)) not in presets() and Path(text).expanduser().is_dir():
         saved = RunFolder(Path(text))
-        config = saved.read_record().config
-        base = Request.of({key: value for key, value in config.items() if key not in FORGOTTEN})
-        name, out = saved.path.name, out or saved.path
+        config = {k: v for k, v in saved.read_record().config.items() if k not in FORGOTTEN}
+        request, name, out = (
+            Request.of(config).changed_by(given),
+            saved.path.name,
+            out or saved.path,
+        )
         trusted = None if trust_code else {*given.values, *given.sweep}
     else:
         file = find_config(text)
-        base = Request.of(read_yaml(file), file.parent)
+        request, notes = read_config(file, given)
         name = text.replace("/", "-") if text in presets() else file.stem
 
-    request = _anchor_start(base.changed_by(given))
+    request = _anchor_start(request)
     path = Path(out) if out is not None else _under_runs(request.settings().name or name, restore)
-    return Job(request, trusted, RunFolder(path), restore, stop_after)
+    return Job(request, trusted, RunFolder(path), restore, stop_after, notes)
 
 
 def _anchor_start(request: Request) -> Request:

@@ -5,13 +5,16 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
+import numpy as np
+
 from jaxrl_suite import torch_io
 from jaxrl_suite.diagnostics.console import Console
 from jaxrl_suite.ensemble import original
 from jaxrl_suite.ensemble.model import Model
 from jaxrl_suite.envs.control import TASKS
 from jaxrl_suite.errors import InputError
-from jaxrl_suite.files import write_output
+from jaxrl_suite.evolution import original as vectors
+from jaxrl_suite.files import check_writable, write_output
 
 _NOT_IN_THE_FILE = {
     "activation": ("model_pe_activation", "tanh"),
@@ -21,7 +24,7 @@ _NOT_IN_THE_FILE = {
 """Our keys that the original must be told: its name for each, and its default."""
 
 
-def export_original(
+def export_ensemble(
     model: Model,
     values: Mapping[str, Any],
     name: str | None,
@@ -39,7 +42,7 @@ def export_original(
             f"run has widths={widths} and activation={values['activation']}."
         )
     path = Path(out).expanduser()
-    if path.is_dir() or os.fspath(out).endswith(("/", os.sep)):
+    if _is_folder(out):
         if values["env"] not in list(TASKS):
             raise InputError("The original has names only for its own tasks. Give --out FILE.pt.")
         path /= name or original.name_of(values, model.dt)
@@ -52,3 +55,40 @@ def export_original(
                 f"Run the original with {theirs}={values[key]}: it cannot tell from the file."
             )
     return path
+
+
+def export_distribution(
+    weights: Mapping[str, np.ndarray],
+    values: Mapping[str, Any],
+    name: str | None,
+    which: str,
+    out: str | os.PathLike[str],
+    overwrite: bool,
+) -> Path:
+    """Write μ and the log variance for the PAC-Vision-Planning code, and return μ's file.
+
+    In a folder they get the `name` that they were imported under, or else the run's or the task's.
+    """
+    if values["task"] is None or values["network"] is not None:
+        raise InputError(
+            "The original loads only its three robots' own policies. Take these weights from "
+            "Python, with run.weights(member)."
+        )
+    path = Path(out).expanduser()
+    if _is_folder(out) or not path.suffix:
+        path /= vectors.name_of(name or Path(values["name"] or values["task"]).name, which)
+    pair = vectors.pair_of(path)
+    for file in pair:  # Before either is written: half of a new pair would pass for a whole one.
+        check_writable(file)
+        if file.exists() and not overwrite:
+            raise InputError(f"{file} exists. Give another path, or --overwrite.")
+    first, last = weights["trained_on"].tolist()
+    noted = {key: value for key, value in values.items() if vectors.is_noted(key)}
+    noted |= {"start_seed": first, "num_trials": last - first + 1}
+    for half, file in pair._asdict().items():
+        write_output(file, vectors.dumps(weights[half], noted), overwrite)
+    return pair.mu
+
+
+def _is_folder(out: str | os.PathLike[str]) -> bool:
+    return Path(out).expanduser().is_dir() or os.fspath(out).endswith(("/", os.sep))

@@ -5,13 +5,15 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 import jax
+import numpy as np
 
 from jaxrl_suite import torch_io, trees
 from jaxrl_suite.diagnostics.console import Console
 from jaxrl_suite.ensemble import original
-from jaxrl_suite.ensemble.network import Weights
 from jaxrl_suite.envs.control import TASKS
 from jaxrl_suite.errors import InputError
+from jaxrl_suite.evolution import original as vectors
+from jaxrl_suite.evolution.trainer import Weights
 from jaxrl_suite.run import provenance
 from jaxrl_suite.run.plan import Plan
 from jaxrl_suite.run.request import Request
@@ -27,18 +29,17 @@ class Imported(NamedTuple):
     """A file's weights, a run of one member to hold them, and what to add to its description."""
 
     plan: Plan
-    weights: Weights
+    weights: Any
     facts: dict[str, Any]
 
 
-def read_original(file: Path, given: Request) -> Imported:
+def read_ensemble(file: Path, given: Request) -> Imported:
     """Read an ensemble of the Active Observing code. `given` overrides what its name says."""
     state = torch_io.load(file)
     noted, is_original = original.read_note(torch_io.load_note(file), str(file))
     named = original.config_of(file.name, state, str(file))
     request = Request.of(_AS_THE_ORIGINAL | named | noted).changed_by(given)
-    if request.sweep or request.settings().seeds > 1 or "trainer" in given.values:
-        raise InputError("A file holds one ensemble, so sweep, seeds and trainer cannot be set.")
+    _check_single(given, "ensemble")
     if request.values.get("env") not in list(TASKS):
         raise InputError(
             f"Neither the name nor the tensors of {file} show one of the original's tasks. Add "
@@ -57,19 +58,60 @@ def read_original(file: Path, given: Request) -> Imported:
     return Imported(plan, weights, {"is_original": is_original, "original_name": name})
 
 
-def import_run(file: str | os.PathLike[str], out: str | os.PathLike[str], **overrides: Any) -> Run:
-    """Make a run of a `.pt` file from the Active Observing code. This needs no torch.
+def read_distribution(file: Path, given: Request) -> Imported:
+    """Read μ and the log variance of the PAC-Vision-Planning code, given either file."""
+    _check_single(given, "distribution")
+    mu, logvar = vectors.read_pair(file)
+    noted = vectors.read_note(vectors.pair_of(file).mu)
+    by_length = next((task for task, size in vectors.SIZES.items() if size == len(mu)), None)
+    task = given.values.get("task", noted.get("task", by_length))
+    if not isinstance(task, str):
+        sizes = ", ".join(f"{size:,} for the {task}" for task, size in vectors.SIZES.items())
+        raise InputError(
+            f"{file} holds a vector of length {len(mu):,}, and the published policies have "
+            f"{sizes}. If yours had other settings, add task=NAME and its env_params."
+        )
+    if noted.get("task") != task:
+        noted = {}
+    known = {"trainer": "evolution", "task": task, "total_steps": 5000}
+    plan = Plan(
+        build_sweep(Request.of(known | vectors.PUBLISHED.get(task, {}) | noted).changed_by(given))
+    )
+    if (size := plan.groups[0].traced.parameter_count) != len(mu):
+        raise InputError(
+            f"{file} holds a vector of length {len(mu):,}, but the policy of task={task} has "
+            f"{size:,} weights."
+            + (f" It fits task={by_length}." if by_length not in (None, task) else "")
+            + " Check the file, the task and its env_params."
+        )
+    config = plan.sweep.points[0].config.flat()
+    first, last = config["start_seed"], config["start_seed"] + config["num_trials"] - 1
+    if not {"start_seed", "num_trials"} <= {*noted, *given.values}:
+        Console().warn(
+            f"The files do not record their training seeds. Taking {first} to {last}, which "
+            "`jaxrl certify` will avoid. If they were others, import with start_seed= and "
+            "num_trials=."
+        )
+    weights = Weights(mu, logvar, np.array([first, last], np.uint32))  # type: ignore[arg-type]
+    return Imported(plan, weights, {"original_name": vectors.stem_of(file)})
 
-    The run can be evaluated, planned with, exported and started from, but not restored.
+
+def import_run(file: str | os.PathLike[str], out: str | os.PathLike[str], **overrides: Any) -> Run:
+    """Make a run of another program's `.pt` file. This needs no torch.
+
+    The run can be used as any other, but it has no optimiser to restore.
 
     Args:
-        file: The file. Its name supplies its config.
+        file: An ensemble of the Active Observing code, whose name supplies its config; or mu_X.pt
+            of the PAC-Vision-Planning code, with logvar_X.pt beside it.
         out: A new folder for the run.
-        **overrides: Config values that the name lacks or has wrong, such as `activation="silu"`.
+        **overrides: Config values that the file lacks, such as `task="quadrotor"`.
     """
-    folder = RunFolder(Path(out))
+    folder, path = RunFolder(Path(out)), Path(file).expanduser()
     _check_free(folder)
-    plan, weights, facts = read_original(Path(file).expanduser(), Request.of(overrides))
+    is_vector = "task" in overrides or vectors.holds_vector(torch_io.load(path))
+    read = read_distribution if is_vector else read_ensemble
+    plan, weights, facts = read(path, Request.of(overrides))
     record = plan.new_record(provenance.this_launch(jax.local_devices()[:1]))
     record.parts[0].description |= facts
     [member] = record.members
@@ -83,6 +125,11 @@ def import_run(file: str | os.PathLike[str], out: str | os.PathLike[str], **over
         Console(folder.log_file).record(f"Imported from {Path(file).absolute()}", "INFO")
         folder.write_record(record)
     return load_run(folder.path)
+
+
+def _check_single(given: Request, what: str) -> None:
+    if given.sweep or given.settings().seeds > 1 or "trainer" in given.values:
+        raise InputError(f"A file holds one {what}, so sweep, seeds and trainer cannot be set.")
 
 
 def _check_free(folder: RunFolder) -> None:

@@ -1,7 +1,6 @@
 """Comparing policies that plan with a model on one of the control tasks."""
 
 import dataclasses
-import io
 import math
 import numbers
 import os
@@ -15,7 +14,6 @@ from jaxrl_suite.diagnostics.console import Console
 from jaxrl_suite.ensemble import original
 from jaxrl_suite.errors import InputError, RunError, nearest
 from jaxrl_suite.fields import flatten, static
-from jaxrl_suite.files import check_writable, write_output
 from jaxrl_suite.planning import episodes as policies
 from jaxrl_suite.planning.config import ObservingConfig
 from jaxrl_suite.planning.episodes import FIXED_PERIOD, POLICIES, Controller, Episode
@@ -23,6 +21,7 @@ from jaxrl_suite.planning.scores import score_policies
 from jaxrl_suite.planning.task_model import TaskModel
 from jaxrl_suite.run.settings import Settings
 from jaxrl_suite.workflows.evaluation import episode_seeds
+from jaxrl_suite.workflows.figures import check_figure, save_figure
 from jaxrl_suite.workflows.playing import play
 from jaxrl_suite.workflows.subjects import (
     MODEL_KEYS,
@@ -79,7 +78,7 @@ def plan(
     own, of_model, settings = _split(values)
     config = PlanConfig.parse(own)
     if plot is not None:
-        _check_plot(Path(plot).expanduser())
+        check_figure(Path(plot).expanduser(), "--plot")
     console = Console(quiet=settings.quiet)
     timed, untimed = _open(source, discrete, member, weights, of_model)
     chosen = _choose(policy, timed, untimed, console)
@@ -229,17 +228,7 @@ def _check_threshold(threshold: Any, chosen: Mapping[str, Subject]) -> None:
         )
 
 
-def _check_plot(path: Path) -> None:
-    if path.suffix.lower() not in (".png", ".pdf", ".svg"):
-        raise InputError(f"--plot should name a .png, .pdf or .svg file, not {path}.")
-    check_writable(path)
-
-
 def _save_plot(path: Path, subject: Subject, played: Mapping[str, Episode], seed: int) -> None:
     from jaxrl_suite.planning.plot import plot_episodes  # Matplotlib is slow to import.
 
-    image = io.BytesIO()
-    plot_episodes(subject.task, played, seed).savefig(
-        image, format=path.suffix[1:].lower(), dpi=120
-    )
-    write_output(path, image.getvalue(), overwrite=True)
+    save_figure(plot_episodes(subject.task, played, seed), path)

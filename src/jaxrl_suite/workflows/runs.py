@@ -1,38 +1,35 @@
 """A saved run, from Python."""
 
-import dataclasses
 import functools
 import os
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any
 
 import jax
 import numpy as np
 
-from jaxrl_suite import trees
 from jaxrl_suite.diagnostics.console import Console
-from jaxrl_suite.ensemble.assessment import assess
 from jaxrl_suite.ensemble.model import Model
 from jaxrl_suite.errors import InputError
+from jaxrl_suite.evolution.trainer import KIND as EVOLUTION
 from jaxrl_suite.fields import nest
 from jaxrl_suite.run.request import Request
-from jaxrl_suite.run.sweep import Sweep
-from jaxrl_suite.run.traced import TracedTrainer
-from jaxrl_suite.store.folder import RunFolder
 from jaxrl_suite.store.record import Member
 from jaxrl_suite.trainer import matmul_precision
-from jaxrl_suite.workflows.assessing import held_out, read_for
+from jaxrl_suite.workflows import drawing
+from jaxrl_suite.workflows.assessing import assess_members
+from jaxrl_suite.workflows.certificates import SavedCertificate
+from jaxrl_suite.workflows.certifying import certified_policy, certify_run
 from jaxrl_suite.workflows.evaluation import episode_seeds, evaluate_members
-from jaxrl_suite.workflows.exporting import export_original
-from jaxrl_suite.workflows.trust import build_sweep
-from jaxrl_suite.workflows.weights import SavedWeights
+from jaxrl_suite.workflows.exporting import export_distribution, export_ensemble
+from jaxrl_suite.workflows.opened import OpenedRun
 
 
 class Run:
     """A sweep's folder, as `train` and `load_run` return it.
 
-    Only `policy` and `evaluate` need the run's environment and network. The rest reads files.
+    Only the methods that act need the run's environment and network. The rest read files.
 
     Attributes:
         path: The folder.
@@ -42,22 +39,9 @@ class Run:
     """
 
     def __init__(self, path: Path, overrides: Request, trust_code: bool) -> None:
-        self._folder = RunFolder(path)
-        self._record = self._folder.read_record()
-        self._overrides, self._trust_code = overrides, trust_code
-        self._weights = SavedWeights(self._folder, self._record)
-        self._saved = Request.of(self._record.config)
-        if {"seed", "seeds"} & set(overrides.values):
-            raise InputError(
-                "A run's seeds cannot change. --seed chooses an evaluation's episodes."
-            )
-        for key, items in overrides.sweep.items():
-            if len(items) != len(self._saved.sweep.get(key, ())):
-                raise InputError(f"The sweep of {key} should list as many values as the run swept.")
-        self._seeds = self._saved.settings().seeds
-        self._settings: dict[int, Sweep] = {}
-        self._trainers: dict[int, TracedTrainer] = {}
-        self.path: Path = self._folder.path
+        self._opened = opened = OpenedRun(path, overrides, trust_code)
+        self._record, self._weights = opened.record, opened.weights
+        self.path: Path = opened.folder.path
         self.config: dict[str, Any] = self._record.config
         self.members: list[Member] = self._record.members
 
@@ -69,6 +53,7 @@ class Run:
         record, steps = self._record, [member.steps for member in self.members]
         return {
             "run_dir": str(self.path),
+            "subject": self._opened.subject(),
             "steps": max(steps),
             "unit": record.unit,
             "score_name": record.score_name,
@@ -82,23 +67,36 @@ class Run:
 
     def progress(self, member: int | None = None) -> dict[str, np.ndarray]:
         """Return the columns of progress.csv, for one member or for all."""
-        return self._folder.table.read(member if member is None else self._weights.check(member))
+        return self._opened.folder.table.read(
+            member if member is None else self._weights.check(member)
+        )
 
     def weights(self, member: int = 0, weights: str = "best") -> Any:
         """Return a member's `best` (where kept) or `last` weights, as nested NumPy arrays."""
         arrays = self._weights.of(member, weights)
         return arrays[""] if "" in arrays else nest(arrays, "/")
 
-    def policy(self, member: int = 0, weights: str = "best") -> Callable[..., jax.Array]:
+    def policy(
+        self,
+        member: int = 0,
+        weights: str = "best",
+        *,
+        certificate: str | os.PathLike[str] | None = None,
+    ) -> Callable[..., jax.Array]:
         """Return `policy(obs, key=None) -> action`, with its normalisers frozen inside.
 
         It takes one raw observation or a batch, and works under `jit` and `vmap`. Without a key
-        it gives the likeliest action; with one it samples.
+        it gives the likeliest action. With one it samples: PPO an action, evolution the weights.
+
+        With a `certificate`'s folder, `member` is the number of one of the policies saved there.
         """
-        arrays = self._weights.of(member, weights)
-        traced = self._trainer_of(member)
-        tree = trees.from_arrays(traced.weights["last"], arrays, str(self.path))
-        hyper = self._setting_of(member).points[0].hyper
+        opened = self._opened
+        if certificate is None:
+            arrays: Any = self._weights.of(member, weights)
+        else:
+            member, arrays = certified_policy(opened, SavedCertificate.read(certificate), member)
+        traced, tree = opened.trainer_of(member), opened.tree_of(member, arrays)
+        hyper = opened.point_of(member).hyper
         act = traced.trainer.policy(*jax.tree.map(jax.numpy.asarray, (hyper, tree)))
 
         @functools.wraps(act)
@@ -125,7 +123,7 @@ class Run:
 
     def member_config(self, member: int = 0) -> dict[str, Any]:
         """Return a member's saved config by dotted key, with its own value of each swept key."""
-        return self._saved.values | self.members[self._weights.check(member)].swept
+        return self._opened.saved.values | self.members[self._weights.check(member)].swept
 
     def export(
         self,
@@ -138,16 +136,20 @@ class Run:
     ) -> Path:
         """Write a member for another program, and return the file.
 
-        `to="original"` writes an ensemble for the Active Observing code. If `out` is a folder, the
-        file gets the name that the original looks for.
+        `to="original"` writes an ensemble for the Active Observing code. For an evolved robot it
+        writes mu_X.pt for the PAC-Vision-Planning code, and logvar_X.pt beside it. If `out` is a
+        folder, files get the names that the original looks for.
         """
         if to != "original":
             raise InputError(f"to should be 'original', not {to!r}.")
-        model, values = self.model(member, weights), self.member_config(member)
+        values = self.member_config(member)
+        name = self._weights.description_of(member).get("original_name")
+        if self._opened.kind(member) == EVOLUTION:
+            arrays = self._weights.of(member, weights)
+            return export_distribution(arrays, values, name, weights, out, overwrite)
         if (seed := self.members[member].seed) is not None:
             values["seed"] = seed
-        name = self._weights.description_of(member).get("original_name")
-        return export_original(model, values, name, out, overwrite)
+        return export_ensemble(self.model(member, weights), values, name, out, overwrite)
 
     def evaluate(
         self,
@@ -176,71 +178,80 @@ class Run:
             m.index: m.model_dump(include={"index", "seed", "swept", "status"}) | {"score": None}
             for m in chosen
         }
-        self._setting_of(chosen[0].index)  # Bad overrides are refused even if no member can play.
+        opened = self._opened
+        opened.point_of(chosen[0].index)  # Bad overrides are refused even if no member can play.
         for indices in self._weights.readable(results):
             if indices := [i for i in indices if self.members[i].status != "diverged"]:
-                found = self._evaluate_part(indices, seeds, weights, data)
+                found = assess_members(opened, indices, lambda i: self.model(i, weights), data)
+                found = found or evaluate_members(opened, indices, weights, seeds)
                 for index, metrics in zip(indices, found, strict=True):
                     results[index] |= metrics
         return list(results.values())
 
-    def _evaluate_part(
-        self, indices: list[int], seeds: np.ndarray, weights: str, data: Any
-    ) -> list[dict[str, Any]]:
-        first, given = indices[0], self._overrides
-        config: Any = self._setting_of(first).points[0].config
-        if data is None:
-            log = held_out(self._trainer_of(first), self._record.data_sha256)
-        else:
-            pattern = given.absolute("data", os.fspath(data))
-            log = read_for(self.model(first, weights), config, pattern, given.values)
-        if log is not None:
-            models = (self.model(index, weights) for index in indices)
-            return [assess(_with_overrides(model, config), log) for model in models]
-        return evaluate_members(
-            self._trainer_of(first),
-            [self._setting_of(index).points[0].hyper for index in indices],
-            [self._weights.of(index, weights) for index in indices],
-            seeds,
-            given.settings(),
-            str(self.path),
-            given.values,
+    def certify(
+        self,
+        environments: int = 100,
+        *,
+        test_environments: int | None = None,
+        policies: int | None = None,
+        delta: float | None = None,
+        return_range: Sequence[float] | None = None,
+        member: int | None = None,
+        weights: str = "best",
+        seed: int | None = None,
+        out: str | os.PathLike[str] | None = None,
+    ) -> dict[str, Any]:
+        """Bound the expected cost in unseen environments, and save the certificate.
+
+        The policies are draws from an evolved member's distribution, or a PPO sweep's members.
+        docs/certificates.md says what the bound assumes.
+
+        Args:
+            environments: How many new environments the bound rests on.
+            test_environments: How many more give `test_cost`. By default, as many.
+            policies: How many to draw, by default 50; or how many of a sweep's first members.
+            delta: The chance that the bound is wrong. By default the run's own, or 0.01.
+            return_range: The returns that cost 1 and 0, for a task that has returns.
+            member: The member to draw from, by default 0; or the only one of a sweep to certify.
+            weights: `best` or `last`.
+            seed: The first environment's seed. By default, one past those of training.
+            out: A new folder. By default, one under the run's `certificates/`.
+
+        Returns:
+            What `jaxrl certify --json` prints.
+        """
+        return certify_run(
+            self._opened,
+            environments=environments,
+            test_environments=test_environments,
+            policies=policies,
+            delta=delta,
+            return_range=return_range,
+            member=member,
+            weights=weights,
+            seed=seed,
+            out=out,
         )
 
-    def _setting_of(self, member: int) -> Sweep:
-        """Return a member's own config, with the overrides, as a sweep of one."""
-        number = member // self._seeds
-        if number not in self._settings:
-            given = self._overrides
-            request = self._saved.changed_by(given)
-            # Points are counted as in the saved sweep, even where an override fixes a swept key.
-            places = np.unravel_index(number, [len(items) for items in self._saved.sweep.values()])
-            own = {
-                key: request.sweep[key][place]
-                for key, place in zip(self._saved.sweep, places, strict=True)
-                if key in request.sweep
-            }
-            trusted = None if self._trust_code else {*given.values, *given.sweep}
-            self._settings[number] = build_sweep(Request(request.values | own, {}), trusted)
-        return self._settings[number]
+    def draw(
+        self,
+        out: str | os.PathLike[str],
+        *,
+        show: str = "rollout",
+        member: int | None = None,
+        weights: str = "best",
+        seed: int = 10_000,
+        certificate: str | os.PathLike[str] | None = None,
+    ) -> Path:
+        """Draw an evolved member, by default 0, in a .png, .pdf or .svg file, and return the file.
 
-    def _trainer_of(self, member: int) -> TracedTrainer:
-        part = self._weights.part_of(member)
-        if part not in self._trainers:
-            sweep = self._setting_of(member)
-            recorded = {code.sha256 for code in self._record.user_code}
-            for code in sweep.user_code:
-                if code.sha256 not in recorded and not self._overrides.every(code.key):
-                    Console().warn(f"{code.reference} has changed since the run was saved.")
-            point = sweep.points[0]
-            self._trainers[part] = TracedTrainer(sweep.trainer, point.config, point.hyper)
-        return self._trainers[part]
-
-
-def _with_overrides(model: Model, config: Any) -> Model:
-    if model.network.timed != config.network.timed:
-        raise InputError(f"The run's weights do not fit model={config.model}. Drop it.")
-    return dataclasses.replace(model, network=config.network, precision=config.precision)
+        `show="rollout"` plays a robot in the environment of `seed`: with the mean weights, or
+        with five draws from the posterior in a `certificate`'s folder. `show="parameters"` plots
+        each weight's mean and deviation.
+        """
+        path = Path(out).expanduser()
+        drawing.draw(self._opened, path, show, member, weights, seed, certificate)
+        return path
 
 
 def load_run(path: str | os.PathLike[str], *, trust_code: bool = False, **overrides: Any) -> Run:

@@ -15,7 +15,7 @@ from jaxrl_suite.ensemble.synthetic import task_params
 from jaxrl_suite.envs.control import TASKS, ControlTask
 from jaxrl_suite.errors import InputError, nearest
 from jaxrl_suite.run.request import Request
-from jaxrl_suite.workflows.importing import read_original
+from jaxrl_suite.workflows.importing import read_ensemble
 from jaxrl_suite.workflows.runs import Run, load_run
 
 ORACLE = "oracle"
@@ -70,7 +70,7 @@ def open_subject(source: Source, member: int, weights: str, given: Mapping[str, 
         raise InputError(f"{source} is one model, so it has no member {member}.")
     if not is_file:
         return _subject(None, given)
-    plan, found, facts = read_original(Path(str(source)).expanduser(), Request.of(given))
+    plan, found, facts = read_ensemble(Path(str(source)).expanduser(), Request.of(given))
     description = {**plan.groups[0].traced.trainer.description, **facts}
     return _subject(Model.of(found, description), plan.sweep.saved_values())
 

@@ -19,6 +19,8 @@ from jaxrl_suite.run.sweep import Sweep
 from jaxrl_suite.store.record import Record
 from jaxrl_suite.workflows.compare import check_restorable
 from jaxrl_suite.workflows.destination import Job, resolve_job
+from jaxrl_suite.workflows.drawing import draw_latest
+from jaxrl_suite.workflows.opened import OpenedRun
 from jaxrl_suite.workflows.runs import Run
 from jaxrl_suite.workflows.trust import build_sweep
 from jaxrl_suite.workflows.weights import read_start_weights
@@ -43,7 +45,8 @@ def train(
     are then delivered again, so Ctrl-C still raises `KeyboardInterrupt`.
 
     Args:
-        config: A preset's name, a YAML file, a run's folder, a mapping, or a `Trainer` subclass.
+        config: A preset's name, a YAML or JSON file, a run's folder, a mapping, or a `Trainer`
+            subclass.
         seeds: How many seeds to run at each setting.
         seed: The first of them.
         sweep: Values to try, by dotted key. Every combination is trained.
@@ -99,9 +102,10 @@ def run_job(job: Job) -> tuple[Run, signal.Signals | None]:
                     folder.write_record(record)
                     folder.write_config(record)
                     _announce(console, plan, record, runner.devices, saved is not None, folder.path)
-                    for note in notes:
+                    for note in (*job.notes, *notes):
                         console.warn(note)
                     runner.run()
+                    draw_latest(OpenedRun(folder.path, Request({}, {}), trust_code=False))
             except Exception as error:
                 console.record(traceback.format_exc(), "ERROR")
                 if isinstance(error, InputError | RunError):

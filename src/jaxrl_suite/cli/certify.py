@@ -1,0 +1,128 @@
+"""`jaxrl certify`."""
+
+import math
+from pathlib import Path
+from typing import Annotated, Any
+
+import typer
+
+from jaxrl_suite.cli.common import (
+    Json,
+    Overrides,
+    TrustCode,
+    Weights,
+    number_option,
+    open_run,
+    print_json,
+    working,
+)
+from jaxrl_suite.cli.tables import print_table
+from jaxrl_suite.errors import InputError
+
+
+def certify(
+    path: Annotated[
+        Path | None, typer.Argument(metavar="[RUN]", help="A run of evolution, or a PPO sweep.")
+    ] = None,
+    overrides: Overrides = None,
+    environments: Annotated[
+        int | None, number_option("New environments that the bound rests on.  [default: 100]")
+    ] = None,
+    test_environments: Annotated[
+        int | None, number_option("Further ones, for the test cost.  [default: as many]")
+    ] = None,
+    policies: Annotated[
+        int | None,
+        number_option("Policies to draw  [default: 50]; for a sweep, its first M members.", "M"),
+    ] = None,
+    delta: Annotated[
+        float | None,
+        typer.Option(metavar="D", help="The chance that the bound is wrong.  [default: 0.01]"),
+    ] = None,
+    return_range: Annotated[
+        tuple[float, float] | None,
+        typer.Option(metavar="LOW HIGH", help="The returns that cost 1 and 0."),
+    ] = None,
+    member: Annotated[
+        int | None, number_option("The member.  [default: 0; for a PPO sweep, all]", "I")
+    ] = None,
+    weights: Weights = "best",
+    seed: Annotated[
+        int | None,
+        number_option("The first environment's seed.  [default: one unused in training]", "FIRST"),
+    ] = None,
+    costs: Annotated[
+        Path | None,
+        typer.Option(metavar="C.npy", help="In place of a run: costs as [environments, policies]."),
+    ] = None,
+    test_costs: Annotated[
+        Path | None, typer.Option(metavar="C.npy", help="With --costs: those on held-out ones.")
+    ] = None,
+    out: Annotated[
+        Path | None,
+        typer.Option(metavar="DIR", help="A new folder.  [default: under RUN/certificates/]"),
+    ] = None,
+    trust_code: TrustCode = False,
+    as_json: Json = False,
+) -> None:
+    """Bound the expected cost of a run's policies in environments that they have never seen.
+
+    \b
+    Examples:
+      jaxrl certify runs/biped --environments 2000
+      jaxrl certify runs/ppo-sweep --return-range 0 500 --environments 1000
+      jaxrl certify --costs C.npy --test-costs C_test.npy
+    """
+    options: dict[str, Any] = {
+        "environments": environments,
+        "test_environments": test_environments,
+        "policies": policies,
+        "return_range": return_range,
+        "member": member,
+        "weights": None if weights == "best" else weights,
+        "seed": seed,
+    }
+    of_run = {name: value for name, value in options.items() if value is not None}
+    of_both: dict[str, Any] = {"out": out} | ({} if delta is None else {"delta": delta})
+    with working(as_json):
+        if path is not None and costs is None and test_costs is None:
+            result = open_run(path, overrides, trust_code).certify(**of_run, **of_both)
+        elif path is not None or costs is None:
+            raise InputError("Give either a RUN, or --costs C.npy and perhaps --test-costs.")
+        elif of_run:
+            option = next(iter(of_run)).replace("_", "-")
+            raise InputError(f"--{option} is for a run. With --costs the whole matrix is used.")
+        else:
+            from jaxrl_suite.workflows.certificates import certify_costs
+
+            result = certify_costs(costs, test_costs, **of_both)
+
+    (print_json if as_json else _print_result)(result)
+
+
+def _print_result(result: dict[str, Any]) -> None:
+    def up(bound: float) -> str:  # Rounding must not lower a bound.
+        return f"{math.ceil(bound * 1e6) / 1e6:.6f}"
+
+    subject = f" on {result['subject']}" if result.get("subject") else ""
+    print(f"{result['policies']:,} policies, {result['environments']:,} environments{subject}:\n")
+    rows = [
+        ["bound (KL inverse)", up(result["bound"])],
+        ["quadratic bound", up(result["quadratic"])],
+        ["McAllester's bound", up(result["mcallester"])],
+        ["empirical cost", f"{result['empirical_cost']:.6f}"],
+    ]
+    if result["test_cost"] is not None:
+        rows.append([f"test cost ({result['test_environments']:,})", f"{result['test_cost']:.6f}"])
+    print_table(rows, left=1)
+    print(
+        f"\nWith {100 * (1 - result['delta']):.10g}% confidence, a policy drawn from the posterior "
+        f"has an expected cost of at most\n{up(result['bound'])} in a new environment of the same "
+        "distribution. Single episodes may cost more."
+    )
+    if limits := result.get("return_range"):
+        low, high = limits
+        least = math.floor((high - result["bound"] * (high - low)) * 1000) / 1000
+        print(f"Its expected return, clipped to [{low:g}, {high:g}], is at least {least}.")
+    if result["certificate_dir"]:
+        print(f"Saved: {result['certificate_dir']}")

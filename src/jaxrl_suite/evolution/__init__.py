@@ -1,0 +1,1 @@
+"""Evolution strategies: a Gaussian over a policy's weights, trained on costs alone."""

@@ -1,0 +1,81 @@
+"""Playing a generation in blocks, so that memory does not grow with the population."""
+
+import dataclasses
+from collections.abc import Callable
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+from jaxtyping import Array, Float, Int
+
+from jaxrl_suite.evolution import gradients
+from jaxrl_suite.evolution.gradients import Gaussian, Method
+
+KEPT_NOISE = 2**23
+"""Up to this many numbers, a generation's noise is kept for the gradient, not drawn again."""
+
+
+@dataclasses.dataclass(frozen=True)
+class Population:
+    """`pairs` antithetic pairs in each of `environments`, played at most `block` rollouts at once.
+
+    Pair p belongs to environment p // pairs. Its noise depends on p alone, so the block size
+    changes only the rounding.
+    """
+
+    environments: int
+    pairs: int
+    block: int
+    method: Method
+
+    @property
+    def rollouts(self) -> int:
+        """The rollouts of one generation."""
+        return 2 * self.environments * self.pairs
+
+    def estimate(
+        self,
+        now: Gaussian,
+        noise_of: Callable[[Int[Array, ""]], Float[Array, " size"]],
+        cost_of: Callable[[Float[Array, " size"], Any], Float[Array, ""]],
+        environments: Any,
+    ) -> tuple[Gaussian, Float[Array, "environments pairs 2"]]:
+        """Return the gradient of the mean cost, and the costs of μ + σε and of μ − σε.
+
+        Args:
+            now: The distribution.
+            noise_of: Gives ε for a pair's number.
+            cost_of: Gives the cost of flat weights in one environment.
+            environments: Arrays whose first axis is the environment.
+        """
+        total = self.environments * self.pairs
+        count = -(-total // max(self.block // 2, 1))
+        size = -(-total // count)
+        # The last block is filled up with pairs that are played, and then given no weight.
+        blocks = jnp.arange(count * size).reshape(count, size)
+        is_kept = count == 1 or blocks.size * now.mu.size <= KEPT_NOISE
+        sigma = jnp.exp(now.logvar / 2)
+
+        def play(numbers: Array) -> tuple[Array, Array | None]:
+            noise = jax.vmap(noise_of)(numbers)
+            places = jnp.tile(jnp.minimum(numbers, total - 1) // self.pairs, 2)
+            costs = jax.vmap(cost_of)(
+                now.mu + sigma * jnp.concatenate([noise, -noise]),
+                jax.tree.map(lambda x: x[places], environments),
+            )
+            return costs.reshape(2, size).T, noise if is_kept else None
+
+        costs, kept = jax.lax.map(play, blocks)
+        costs = costs.reshape(-1, 2)[:total].reshape(self.environments, 2 * self.pairs)
+        weights = jax.vmap(lambda own: gradients.shape_costs(own, self.method))(costs)
+        weights = jnp.pad(weights.reshape(total, 2), ((0, blocks.size - total), (0, 0)))
+
+        def add(sums: Any, block: tuple[Array, Array, Array | None]) -> tuple[Any, None]:
+            numbers, weights, noise = block
+            noise = jax.vmap(noise_of)(numbers) if noise is None else noise
+            return jax.tree.map(jnp.add, sums, gradients.weighted_sums(weights, noise)), None
+
+        zero = jnp.zeros_like(now.mu)
+        sums, _ = jax.lax.scan(add, (zero, zero), (blocks, weights.reshape(count, size, 2), kept))
+        gradient = gradients.gradient_of(sums, self.rollouts, now.logvar)
+        return gradient, costs.reshape(self.environments, self.pairs, 2)

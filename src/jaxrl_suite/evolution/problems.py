@@ -1,0 +1,190 @@
+"""What evolution minimises: the cost of flat weights in an environment that a seed names."""
+
+import abc
+from collections.abc import Callable
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from flax import linen as nn
+from jaxtyping import Array, Float, PRNGKeyArray, UInt32
+
+from jaxrl_suite import references, trees
+from jaxrl_suite.envs import spaces
+from jaxrl_suite.envs.batches import over_batches
+from jaxrl_suite.envs.robots.base import Robot
+from jaxrl_suite.envs.task import Task
+from jaxrl_suite.errors import InputError
+from jaxrl_suite.evolution.config import EvolutionConfig
+from jaxrl_suite.evolution.flat import FlatNetwork
+from jaxrl_suite.nets.encoders import BUILT_IN, build_encoder
+from jaxrl_suite.nets.layers import Dense
+from jaxrl_suite.trainer import Hyper, episode_keys
+
+Flat = Float[Array, " size"]
+WeightsOf = Callable[[PRNGKeyArray | None], Flat]
+"""Gives the mean weights for None, and a draw for a key."""
+
+
+class Problem(abc.ABC):
+    """A family of environments, and a policy to play them.
+
+    Attributes:
+        label: Its name, for people.
+        network: The policy, if there is one.
+        size: The number of weights.
+        cpu_block: Rollouts that a CPU core should play at once.
+        notes: What to tell the user.
+    """
+
+    label: str
+    network: FlatNetwork | None
+    size: int
+    cpu_block: int = 128
+    notes: tuple[str, ...] = ()
+
+    def environments(self, seeds: UInt32[np.ndarray, " count"]) -> Any:
+        """Return what `play` needs to know of each seed, along the first axis."""
+        return episode_keys(seeds)
+
+    @abc.abstractmethod
+    def play(self, hyper: Hyper, flat: Flat, environment: Any) -> dict[str, Array]:
+        """Return one rollout's metrics. Its cost is `score`."""
+
+    def policy(self, hyper: Hyper, weights_of: WeightsOf) -> Callable[..., Array]:
+        """Return the function behind `Run.policy`."""
+        raise InputError("A cost function defines no actions. Use run.weights(member)['mu'].")
+
+
+class RobotProblem(Problem):
+    """One of the three robots."""
+
+    network: FlatNetwork
+
+    def __init__(self, config: EvolutionConfig, robot: Robot) -> None:
+        self.robot, self.label, self.cpu_block = robot, robot.label, robot.cpu_block
+        module = robot.network() if config.network is None else _module(config, robot.outputs)
+        self.network = _checked(module, robot.observation(), robot.outputs)
+        self.size = self.network.size
+        if robot.is_stand_in:
+            self.notes = (
+                f"The {robot.name} runs on stand-in dynamics, so its costs cannot be compared "
+                "with the published ones.",
+            )
+
+    def environments(self, seeds: UInt32[np.ndarray, " count"]) -> Any:
+        return self.robot.worlds(seeds)
+
+    def rollout(self, flat: Flat, world: Any) -> tuple[Float[Array, ""], Any]:
+        """Return a rollout's cost, and its trace for drawing."""
+        variables = self.network.variables(flat)
+        return self.robot.rollout(lambda obs: self.network.apply(variables, obs), world)
+
+    def play(self, hyper: Hyper, flat: Flat, environment: Any) -> dict[str, Array]:
+        return {"score": self.rollout(flat, environment)[0]}
+
+    def policy(self, hyper: Hyper, weights_of: WeightsOf) -> Callable[..., Array]:
+        def act(obs: Any, key: PRNGKeyArray | None) -> Array:
+            variables = self.network.variables(weights_of(key))
+            return jax.vmap(lambda obs: self.network.apply(variables, obs))(obs)
+
+        return over_batches(jax.jit(act), self.robot.observation())
+
+
+class EnvProblem(Problem):
+    """An episode of a gymnax task, under the policy's likeliest actions."""
+
+    network: FlatNetwork
+
+    def __init__(self, config: EvolutionConfig) -> None:
+        self._config, self._task = config, Task(config)
+        self.label, self.notes = self._task.name, self._task.notes
+        obs, outputs = self._task.obs, self._task.actions.size
+        example = jax.ShapeDtypeStruct(obs.shape, jnp.float32)
+        self.network = _checked(_module(config, outputs), example, outputs)
+        self.size = self.network.size
+
+    def play(self, hyper: Hyper, flat: Flat, environment: PRNGKeyArray) -> dict[str, Array]:
+        task, variables = self._task, self.network.variables(flat)
+        params = task.params(hyper)
+
+        def act(obs: Array, _: PRNGKeyArray) -> tuple[Array, Array]:
+            return self._act(variables, obs, params)
+
+        total, length = task.play(act, environment, params, self._config.max_episode_steps)
+        low, high = self._config.return_range or (-1, 0)
+        return {"score": (high - total) / (high - low), "return": total, "length": length}
+
+    def policy(self, hyper: Hyper, weights_of: WeightsOf) -> Callable[..., Array]:
+        task = self._task
+
+        def act(obs: Any, key: PRNGKeyArray | None) -> Array:
+            variables, params = self.network.variables(weights_of(key)), task.params(hyper)
+            return jax.vmap(lambda obs: self._act(variables, task.encode(obs), params)[0])(obs)
+
+        return over_batches(jax.jit(act), task.raw_obs)
+
+    def _act(self, variables: Any, obs: Array, params: Any) -> tuple[Array, Array]:
+        """Return the action, and whether it came from finite outputs."""
+        outputs = self.network.apply(variables, obs / 255 if obs.dtype == jnp.uint8 else obs)
+        action = outputs.argmax() if self._task.actions.discrete else outputs
+        return self._task.env_action(action, params, clip=True), jnp.isfinite(outputs).all()
+
+
+class CostProblem(Problem):
+    """A user's `cost(weights, key)`. The key stands for the environment."""
+
+    def __init__(self, config: EvolutionConfig) -> None:
+        self._cost = references.resolve(config.cost)
+        self.label = references.label(config.cost).rpartition(":")[2].strip("<>")
+        self.network = None
+        if config.num_params is None:
+            example = jax.ShapeDtypeStruct(config.input_shape, jnp.float32)
+            self.network = FlatNetwork(build_encoder(config), example)
+        self.size = self.network.size if self.network else config.num_params or 0
+
+    def play(self, hyper: Hyper, flat: Flat, environment: PRNGKeyArray) -> dict[str, Array]:
+        weights = self.network.variables(flat) if self.network else flat
+        cost = jnp.asarray(self._cost(weights, environment))
+        if cost.size != 1:
+            raise InputError(f"{self.label} returns {trees.describe(cost)}, not one cost.")
+        return {"score": cost.reshape(()).astype(jnp.float32)}
+
+
+def problem_of(config: EvolutionConfig) -> Problem:
+    """Build what a config asks to minimise."""
+    if (robot := config.robot) is not None:
+        return RobotProblem(config, robot)
+    return CostProblem(config) if config.env is None else EnvProblem(config)
+
+
+class _Headed(nn.Module):
+    """A built-in encoder and a linear head."""
+
+    encoder: nn.Module
+    outputs: int
+
+    @nn.compact
+    def __call__(self, obs: Any) -> Float[Array, "batch outputs"]:
+        x = jax.vmap(lambda one: spaces.encode(one, None))(obs)
+        return Dense(self.outputs, 1.0, name="head")(self.encoder(x))
+
+
+def _module(config: EvolutionConfig, outputs: int) -> nn.Module:
+    if config.network is None:
+        config = config.model_copy(update={"network": "mlp"})
+    module = build_encoder(config)
+    return _Headed(module, outputs) if config.network in BUILT_IN else module
+
+
+def _checked(module: nn.Module, example: Any, outputs: int) -> FlatNetwork:
+    network = FlatNetwork(module, example)
+    flat = jax.ShapeDtypeStruct((network.size,), jnp.float32)
+    found = jax.eval_shape(lambda flat, x: network.apply(network.variables(flat), x), flat, example)
+    if found.size != outputs:
+        raise InputError(
+            f"The network returns {found.size} numbers for an observation, but the task takes "
+            f"{outputs}. Here it is the whole policy: end it with nn.Dense({outputs})."
+        )
+    return network

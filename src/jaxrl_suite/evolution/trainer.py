@@ -1,0 +1,160 @@
+"""Evolution strategies on the trainer contract: an iteration is a generation."""
+
+import math
+from collections.abc import Callable, Mapping
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import optax
+from jaxtyping import Array, Float, Int, PRNGKeyArray, UInt32
+
+from jaxrl_suite.evolution import gradients
+from jaxrl_suite.evolution.config import EvolutionConfig
+from jaxrl_suite.evolution.gradients import Gaussian
+from jaxrl_suite.evolution.population import Population
+from jaxrl_suite.evolution.problems import problem_of
+from jaxrl_suite.nets.encoders import unread_keys
+from jaxrl_suite.trainer import Hyper, Latest, Metrics, Score, Total, Trainer
+
+KIND = "evolution"
+
+_ACCELERATOR_BLOCK = 4096
+_BLOCK_WEIGHTS = 2**25
+"""The most weights that a block's policies may have together, unless the user sets its size."""
+
+
+class Weights(NamedTuple):
+    """A distribution over policies, and the lowest and highest seed that it was trained on.
+
+    The seeds travel with the weights, through `init_from` too, since no certificate may use them.
+    """
+
+    mu: Float[Array, " size"]
+    logvar: Float[Array, " size"]
+    trained_on: UInt32[Array, "2"]
+
+
+class EvolutionState(NamedTuple):
+    """Everything that the next generation needs."""
+
+    last: Weights
+    best: Weights
+    best_cost: Float[Array, ""]
+    adam: optax.OptState
+    key: PRNGKeyArray
+
+
+class Evolution(Trainer):
+    """Antithetic ES with Adam on a mean and a log variance.
+
+    Its score is the mean cost of the last generation's rollouts. `best` is the distribution that
+    the cheapest generation was drawn from.
+    """
+
+    Config = EvolutionConfig
+    score = Score("Cost", higher_is_better=False)
+    unit = "generations"
+    log_interval = 10
+    results = ("BestCost", "CumNonFiniteCosts")
+
+    def __init__(self, config: EvolutionConfig) -> None:
+        super().__init__(config)
+        self.problem = problem = problem_of(config)
+        self._seeds = np.arange(config.num_trials, dtype=np.uint32) + np.uint32(config.start_seed)
+        self.data = problem.environments(self._seeds)
+        fitting = problem.cpu_block if jax.default_backend() == "cpu" else _ACCELERATOR_BLOCK
+        block = config.block_size or max(2, min(fitting, _BLOCK_WEIGHTS // problem.size))
+        self.episode_block = min(block, self.episode_block)
+        self.population = Population(
+            config.num_trials, config.num_policy_eval, block, config.grad_method
+        )
+        self.description = {"kind": KIND, "subject": problem.label}
+        self.notes = problem.notes
+        if config.num_policy_eval == 1:
+            self.notes += (
+                "With num_policy_eval=1 the log variance has no gradient, so σ stays as it starts.",
+            )
+        network = "mlp" if config.network is None and config.env is not None else config.network
+        self.notes += tuple(
+            f"{key} has no effect on this network." for key in unread_keys(config, network)
+        )
+
+    def init(self, hyper: Hyper, data: Any, key: PRNGKeyArray) -> EvolutionState:
+        network_key, key = jax.random.split(key)
+        mu, network = jnp.zeros(self.problem.size), self.problem.network
+        if network is not None and self.config.mu_init == "network":
+            mu = network.init(network_key)
+        logvar = jnp.full_like(mu, 2 * jnp.log(hyper["sigma_init"]))
+        first = Weights(mu, logvar, jnp.asarray(self._seeds[[0, -1]]))
+        adam = gradients.ADAM.init(Gaussian(mu, logvar))
+        return EvolutionState(first, first, jnp.float32(math.inf), adam, key)
+
+    def step(
+        self, hyper: Hyper, data: Any, state: EvolutionState, i: Int[Array, ""]
+    ) -> tuple[EvolutionState, Metrics]:
+        now, key = Gaussian(state.last.mu, state.last.logvar), jax.random.fold_in(state.key, i)
+        gradient, costs = self.population.estimate(
+            now,
+            lambda pair: jax.random.normal(jax.random.fold_in(key, pair), now.mu.shape),
+            lambda flat, environment: self.problem.play(hyper, flat, environment)["score"],
+            data,
+        )
+        after, adam = gradients.descend(
+            now, gradient, state.adam, hyper["lr_mu"], hyper["lr_logvar"]
+        )
+        cost = gradients.mean_cost(costs)
+        is_best = cost < state.best_cost
+        best, best_cost = optax.tree.where(
+            is_best, (state.last, cost), (state.best, state.best_cost)
+        )
+        norm = jnp.linalg.norm
+        metrics: Metrics = {
+            "Cost": Latest(cost),
+            "BestCost": Latest(best_cost),
+            "CumNonFiniteCosts": Total((~jnp.isfinite(costs)).sum()),
+            "MuGradNorm": Latest(norm(gradient.mu)),
+            "LogvarGradNorm": Latest(norm(gradient.logvar)),
+            "MuStepNorm": Latest(norm(after.mu - now.mu)),
+            "LogvarStepNorm": Latest(norm(after.logvar - now.logvar)),
+            "Sigma": Latest(jnp.exp(after.logvar / 2).mean()),
+        }
+        last = Weights(*after, state.last.trained_on)
+        return EvolutionState(last, best, best_cost, adam, state.key), metrics
+
+    def weights(self, state: EvolutionState) -> dict[str, Weights]:
+        return {"last": state.last, "best": state.best}
+
+    def episodes(self, seeds: UInt32[np.ndarray, " episodes"]) -> Any:
+        return self.problem.environments(seeds)
+
+    def evaluate(self, hyper: Hyper, data: Any, weights: Weights, key: Any) -> dict[str, Array]:
+        """Play the mean weights in one environment."""
+        return self.problem.play(hyper, weights.mu, key)
+
+    def learned(self, state: EvolutionState) -> Any:
+        return state.last.mu, jnp.exp(state.last.logvar / 2), state.adam
+
+    def parameters(self, weights: Weights) -> Array:
+        return weights.mu
+
+    def adopt(self, state: EvolutionState, weights: Weights) -> EvolutionState:
+        seeds = jnp.concatenate([state.last.trained_on, weights.trained_on])
+        start = weights._replace(trained_on=jnp.stack([seeds.min(), seeds.max()]))
+        return state._replace(last=start, best=start)
+
+    def check_start(self, weights: Weights, description: Mapping[str, Any]) -> tuple[str, ...]:
+        if (before := description.get("subject")) == self.problem.label:
+            return ()
+        return (f"init_from was trained on {before}, and this run is on {self.problem.label}.",)
+
+    def policy(self, hyper: Hyper, weights: Weights) -> Callable[..., Array]:
+        def weights_of(key: PRNGKeyArray | None) -> Array:
+            if key is None:
+                return weights.mu
+            return weights.mu + jnp.exp(weights.logvar / 2) * jax.random.normal(
+                key, weights.mu.shape
+            )
+
+        return self.problem.policy(hyper, weights_of)

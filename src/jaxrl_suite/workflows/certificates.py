@@ -1,0 +1,141 @@
+"""A certificate's folder, and the certificate of bare cost matrices. This imports no JAX."""
+
+import dataclasses
+import io
+import json
+import os
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from jaxtyping import Float
+from numpy.typing import ArrayLike
+
+from jaxrl_suite.errors import InputError
+from jaxrl_suite.files import check_writable, write_output
+from jaxrl_suite.pac_bayes import certificate, matrices
+
+FORMAT_VERSION = 1
+RECORD = "certificate.json"
+POLICIES = "policies.npz"
+
+Matrix = Float[np.ndarray, "environments policies"]
+
+
+def certify_costs(
+    costs: ArrayLike | os.PathLike[str],
+    test_costs: ArrayLike | os.PathLike[str] | None = None,
+    *,
+    delta: float = 0.01,
+    out: str | os.PathLike[str] | None = None,
+) -> dict[str, Any]:
+    """Bound the expected cost of the best mixture of policies, given their costs.
+
+    Args:
+        costs: An array or a .npy file of costs in [0, 1]. Its rows are independent environments
+            that played no part in making the policies, and its columns are the policies.
+        test_costs: The same policies in other environments, for `test_cost`.
+        delta: The chance that the bound is wrong.
+        out: A new folder to save the certificate in.
+
+    Returns:
+        What `jaxrl certify --json` prints.
+    """
+
+    def read(given: Any, name: str) -> Matrix:
+        is_file = isinstance(given, str | os.PathLike)
+        return matrices.read_costs(given) if is_file else matrices.check_costs(given, name)
+
+    folder = None if out is None else check_free(out)
+    test = None if test_costs is None else read(test_costs, "test_costs")
+    return issue(read(costs, "costs"), test, delta, folder, {}, {})
+
+
+def check_free(out: str | os.PathLike[str]) -> Path:
+    """Refuse, before any work is done, a folder that is taken or cannot be written."""
+    folder = Path(out).expanduser().absolute()
+    if os.path.lexists(folder) and not (folder.is_dir() and not any(folder.iterdir())):
+        raise InputError(f"{folder} exists. Give --out a new or an empty folder.")
+    try:
+        check_writable(folder / RECORD)
+    except InputError:
+        raise InputError(f"Cannot write to {folder}. Give another --out.") from None
+    return folder
+
+
+def issue(
+    costs: Matrix,
+    test_costs: Matrix | None,
+    delta: float,
+    folder: Path | None,
+    facts: Mapping[str, Any],
+    policies: Mapping[str, np.ndarray],
+) -> dict[str, Any]:
+    """Compute a certificate, save it if there is a folder, and return it with `facts` added."""
+    found = certificate.certify_costs(costs, test_costs, delta)
+    result = dataclasses.asdict(found) | {"posterior": found.posterior.tolist(), **facts}
+    if folder is not None:
+        arrays = {"costs": costs, "test_costs": test_costs, "posterior": found.posterior}
+        for name, array in arrays.items():
+            if array is not None:
+                np.save(data := io.BytesIO(), array)
+                write_output(folder / f"{name}.npy", data.getvalue(), overwrite=False)
+        if policies:
+            np.savez(data := io.BytesIO(), allow_pickle=False, **policies)
+            write_output(folder / POLICIES, data.getvalue(), overwrite=False)
+        # Last, so that a folder with this file is complete.
+        text = json.dumps({"format_version": FORMAT_VERSION, **result}, indent=1)
+        write_output(folder / RECORD, text.encode(), overwrite=False)
+    return result | {"certificate_dir": None if folder is None else str(folder)}
+
+
+@dataclasses.dataclass(frozen=True)
+class SavedCertificate:
+    """The policies of a run's certificate.
+
+    Attributes:
+        posterior: Each policy's probability.
+        members: The member whose config each policy runs under.
+        run_id: The `run_id` of the run that they came from.
+    """
+
+    folder: Path
+    posterior: Float[np.ndarray, " policies"]
+    members: list[int]
+    run_id: str
+
+    @classmethod
+    def read(cls, path: str | os.PathLike[str]) -> "SavedCertificate":
+        """Open a folder that `Run.certify` wrote."""
+        folder = Path(path).expanduser()
+        try:
+            record = json.loads((folder / RECORD).read_bytes())
+            if record["format_version"] > FORMAT_VERSION:
+                raise InputError(f"A later release wrote {folder}. Upgrade jaxrl-suite.")
+            if "members" not in record:
+                raise InputError(f"{folder} certifies a bare cost matrix: it holds no policies.")
+            posterior = np.array(record["posterior"], np.float64).reshape(len(record["members"]))
+            return cls(folder, posterior / posterior.sum(), record["members"], record["run_id"])
+        except InputError:
+            raise
+        except (OSError, ValueError, KeyError, TypeError) as error:
+            raise InputError(
+                f"{folder} has no readable {RECORD}. Give the folder that `jaxrl certify` wrote."
+            ) from error
+
+    def weights(self, policy: int) -> dict[str, np.ndarray]:
+        """Return one policy's weights, by name."""
+        if policy not in range(len(self.members)):
+            raise InputError(
+                f"{self.folder} has no policy {policy!r}. Its policies are 0 to "
+                f"{len(self.members) - 1}."
+            )
+        try:
+            with np.load(self.folder / POLICIES) as saved:
+                places = (name.partition("/") for name in saved)
+                return {name: saved[f"{at}/{name}"] for at, _, name in places if at == str(policy)}
+        except Exception as error:  # Damage surfaces from zipfile or NumPy as almost any error.
+            raise InputError(
+                f"{self.folder / POLICIES} is missing or damaged. Certify the run again."
+            ) from error

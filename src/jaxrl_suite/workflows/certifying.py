@@ -1,0 +1,223 @@
+"""Certifying a run: a set of its policies, their costs in new environments, and the bound."""
+
+import dataclasses
+import datetime
+import hashlib
+import json
+import math
+import os
+import secrets
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from jaxrl_suite import references
+from jaxrl_suite.diagnostics.console import Console
+from jaxrl_suite.errors import InputError
+from jaxrl_suite.evolution.trainer import KIND as EVOLUTION
+from jaxrl_suite.pac_bayes.bounds import check_problem
+from jaxrl_suite.pac_bayes.matrices import check_costs
+from jaxrl_suite.workflows import certificates
+from jaxrl_suite.workflows.certificates import SavedCertificate
+from jaxrl_suite.workflows.evaluation import episode_seeds, play_episodes, shared_seeds
+from jaxrl_suite.workflows.opened import OpenedRun
+
+DRAWS = 50
+SWEEP_SEED = 1_000_000
+"""A sweep's first seed, far from those with which `jaxrl eval` may have guided the user."""
+
+_MAX_NUMBERS = 2**29
+_WORLD = ("env", "env_params", "env_kwargs")
+
+Player = tuple[int, dict[str, np.ndarray]]
+
+
+@dataclasses.dataclass(frozen=True)
+class PolicySet:
+    """The policies to certify, in the order of the cost matrix's columns.
+
+    Attributes:
+        parts: Each policy's member and weights, gathered by the part that can play them.
+        first_seed: Where environments start, unless the user says.
+        returns: The metric that holds a return, if the task has one.
+        return_range: The run's own mapping from returns to costs.
+    """
+
+    parts: list[list[Player]]
+    first_seed: int
+    returns: str | None
+    return_range: Sequence[float] = ()
+
+
+def certify_run(
+    run: OpenedRun,
+    *,
+    environments: int,
+    test_environments: int | None,
+    policies: int | None,
+    delta: float | None,
+    return_range: Sequence[float] | None,
+    member: int | None,
+    weights: str,
+    seed: int | None,
+    out: str | os.PathLike[str] | None,
+) -> dict[str, Any]:
+    """Do what `Run.certify` describes."""
+    tests = environments if test_environments is None else test_environments
+    if environments < 1 or tests < 0 or (policies is not None and policies < 1):
+        raise InputError(
+            "--environments and --policies should be 1 or more, and --test-environments 0 or more."
+        )
+    if delta is None:
+        delta = getattr(run.point_of(member or 0).config, "delta", 0.01)
+    check_problem([0.0], environments, delta)
+    stamp = f"{datetime.datetime.now():%Y%m%d-%H%M%S}-{secrets.token_hex(2)}"
+    folder = certificates.check_free(out or run.folder.path / "certificates" / stamp)
+
+    if is_drawn := run.kind(member or 0) == EVOLUTION:
+        chosen = _draws(run, member or 0, weights, policies or DRAWS)
+    else:
+        chosen = _members(run, member, weights, policies)
+    limits = _limits(chosen, return_range)
+    players = [player for part in chosen.parts for player in part]
+    _check_size(len(players) * (environments + tests), "costs")
+    first = chosen.first_seed if seed is None else seed
+    seeds = episode_seeds(first, environments + tests, "--environments")
+    if overlap := shared_seeds(players[0][1], seeds):
+        raise InputError(
+            f"{overlap} A certificate needs environments that training never saw: use --seed "
+            f"{chosen.first_seed} or later."
+        )
+
+    metric = chosen.returns or "score"
+    played = np.vstack([play_episodes(run, part, seeds)[metric] for part in chosen.parts]).T
+    costs, clipped = _costs_of(played, limits)
+    costs = check_costs(costs, f"the cost matrix of {run.folder.path}")
+    members = [index for index, _ in players]
+    facts = {
+        "run_dir": str(run.folder.path),
+        "run_id": run_id(run),
+        "subject": run.subject(sorted(set(members))),
+        "members": members,
+        "weights": weights,
+        "first_seed": int(first),
+        "return_range": limits or None,
+        "clipped": clipped,
+        "overrides": {key: _shown(value) for key, value in run.overrides.values.items()},
+    }
+    saved = {
+        f"{at}/{name}": array
+        for at, (_, own) in enumerate(players)
+        for name, array in own.items()
+        if not (is_drawn and name == "logvar")
+    }
+    test_costs = costs[environments:] if tests else None
+    return certificates.issue(costs[:environments], test_costs, delta, folder, facts, saved)
+
+
+def run_id(run: OpenedRun) -> str:
+    """Hash what stays the same when a run is moved or trained further."""
+    members = [(m.seed, m.parameter_count) for m in run.record.members]
+    return hashlib.sha256(json.dumps([run.record.data_sha256, members]).encode()).hexdigest()
+
+
+def certified_policy(run: OpenedRun, saved: SavedCertificate, policy: int) -> Player:
+    """Return the member that one of a certificate's policies came from, and its weights."""
+    if saved.run_id != run_id(run):
+        raise InputError(f"{saved.folder} certifies another run than {run.folder.path}.")
+    weights = saved.weights(policy)
+    if run.kind(saved.members[policy]) == EVOLUTION and "mu" in weights:
+        weights["logvar"] = np.full_like(weights["mu"], -np.inf)  # A key adds no noise to a draw.
+    return saved.members[policy], weights
+
+
+def _draws(run: OpenedRun, member: int, which: str, count: int) -> PolicySet:
+    """Draw from an evolved distribution. The first policies are the same for any `count`."""
+    prior = run.weights.of(member, which)
+    _check_size(count * prior["mu"].size, "weights")
+    noise = np.random.default_rng(0).standard_normal((count, prior["mu"].size), np.float32)
+    drawn = prior["mu"] + np.exp(prior["logvar"] / 2) * noise
+    config: Any = run.point_of(member).config
+    return PolicySet(
+        [[(member, prior | {"mu": vector}) for vector in drawn]],
+        int(prior["trained_on"][1]) + 1,
+        None if config.env is None else "return",
+        config.return_range,
+    )
+
+
+def _members(run: OpenedRun, member: int | None, which: str, count: int | None) -> PolicySet:
+    """Take a sweep's members, but for those that diverged or have no checkpoint yet."""
+    record = run.record
+    if not record.higher_is_better:
+        raise InputError(
+            f"Only policies can be certified, and the score of {run.folder.path} is "
+            f"{record.score_name}, not a return. For costs of your own, use --costs."
+        )
+    wanted = range(len(record.members)) if member is None else [run.weights.check(member)]
+    saved = {index for part in run.weights.readable(wanted) for index in part}
+    usable = sorted(index for index in saved if record.members[index].status != "diverged")
+    if len(usable) < (count or 1):
+        raise InputError(
+            f"{len(usable)} of these members have saved weights and did not diverge, fewer than "
+            f"--policies {count or 1}."
+        )
+    if count is None and len(usable) < len(wanted):
+        Console().warn(f"Leaving out {len(wanted) - len(usable)} diverged or unsaved members.")
+    usable = usable[:count]
+    for key in run.saved.sweep:
+        is_world = key.partition(".")[0] in _WORLD and key not in run.overrides.values
+        if is_world and len({repr(record.members[index].swept[key]) for index in usable}) > 1:
+            raise InputError(
+                f"These members differ in {key}, but a certificate is for one distribution of "
+                f"environments. Choose it by adding {key}=VALUE."
+            )
+    parts = [
+        [(index, run.weights.of(index, which)) for index in part]
+        for part in run.weights.readable(set(usable))
+    ]
+    return PolicySet(parts, SWEEP_SEED, "score")
+
+
+def _limits(chosen: PolicySet, given: Sequence[float] | None) -> list[float]:
+    """Return the returns that cost 1 and 0, or nothing for a task that has costs of its own."""
+    if chosen.returns is None:
+        if given is not None:
+            raise InputError("This task has costs, not returns. Drop --return-range.")
+        return []
+    limits = [float(limit) for limit in (chosen.return_range if given is None else given)]
+    if len(limits) != 2 or not 0 < limits[1] - limits[0] < math.inf:
+        raise InputError(
+            "Give --return-range LOW HIGH, with LOW below HIGH: the lowest and highest return "
+            "that an episode can have. They become the costs 1 and 0."
+        )
+    return limits
+
+
+def _costs_of(played: np.ndarray, limits: Sequence[float]) -> tuple[np.ndarray, int]:
+    """Map returns to costs, and count those that had to be clipped. NaN stays NaN."""
+    if not limits:
+        return played, 0
+    low, high = limits
+    played = np.where(np.isfinite(played), played, np.nan)
+    if clipped := int(np.count_nonzero((played < low) | (played > high))):
+        Console().warn(
+            f"{clipped:,} of {played.size:,} returns lie outside the range {low:g} to {high:g}; "
+            f"they span {np.nanmin(played):g} to {np.nanmax(played):g}. The bound is for returns "
+            "clipped to that range."
+        )
+    return (high - played.clip(low, high)) / (high - low), clipped
+
+
+def _check_size(numbers: int, what: str) -> None:
+    if numbers > _MAX_NUMBERS:
+        raise InputError(
+            f"That would take {numbers:,} {what}, and the limit is {_MAX_NUMBERS:,}. Lower "
+            "--policies or --environments."
+        )
+
+
+def _shown(value: Any) -> Any:
+    is_plain = isinstance(value, bool | int | float | str | list | tuple | None)
+    return value if is_plain else references.label(value)

@@ -1,0 +1,99 @@
+"""Pictures of an evolved member: its rollouts on a robot, and its weights."""
+
+import os
+from pathlib import Path
+from typing import Any
+
+import jax
+import numpy as np
+
+from jaxrl_suite.diagnostics.console import Console
+from jaxrl_suite.errors import InputError
+from jaxrl_suite.evolution.problems import RobotProblem
+from jaxrl_suite.evolution.trainer import KIND as EVOLUTION
+from jaxrl_suite.trainer import matmul_precision
+from jaxrl_suite.workflows.certificates import SavedCertificate
+from jaxrl_suite.workflows.certifying import certified_policy
+from jaxrl_suite.workflows.evaluation import episode_seeds
+from jaxrl_suite.workflows.figures import check_figure, save_figure
+from jaxrl_suite.workflows.opened import OpenedRun
+
+SHOWN = ("rollout", "parameters")
+_DEMONSTRATED = 5
+
+
+def draw(
+    run: OpenedRun,
+    path: Path,
+    show: str,
+    member: int | None,
+    weights: str,
+    seed: int,
+    certificate: str | os.PathLike[str] | None,
+) -> None:
+    """Do what `Run.draw` describes."""
+    if show not in SHOWN:
+        raise InputError(f"show should be {' or '.join(SHOWN)}, not {show!r}.")
+    check_figure(path, "--out")
+    if run.kind(member or 0) != EVOLUTION:
+        raise InputError(
+            f"draw takes a run of evolution, and the trainer of {run.folder.path} is "
+            f"{run.record.config['trainer']}."
+        )
+    if certificate is not None and (show != "rollout" or member is not None):
+        raise InputError(
+            "--certificate chooses the policies of a rollout. Drop --show and --member."
+        )
+    if show == "parameters":
+        _draw_parameters(run, path, member or 0, weights)
+        return
+    seeds = episode_seeds(seed, 1, "The number of environments")
+    if certificate is None:
+        players = {"mean weights": (member or 0, run.weights.of(member or 0, weights))}
+    else:
+        saved = SavedCertificate.read(certificate)
+        rng = np.random.default_rng(seed)
+        drawn = rng.choice(len(saved.posterior), _DEMONSTRATED, p=saved.posterior).tolist()
+        players = {
+            f"policy {at}" + f" (× {drawn.count(at)})" * (drawn.count(at) > 1): certified_policy(
+                run, saved, at
+            )
+            for at in sorted(drawn)
+        }
+    _draw_rollouts(run, path, players, seeds)
+
+
+def draw_latest(run: OpenedRun) -> None:
+    """Keep parameters.png up to date after training. Failing to is no reason to fail a run."""
+    is_wanted = run.kind() == EVOLUTION and run.record.config.get("plot_parameters")
+    if is_wanted and run.folder.checkpoints(run.weights.part_of(0)).steps():
+        try:
+            _draw_parameters(run, run.folder.path / "parameters.png", 0, "last")
+        except InputError as error:
+            Console().warn(str(error))
+
+
+def _draw_parameters(run: OpenedRun, path: Path, member: int, which: str) -> None:
+    from jaxrl_suite.evolution.plot import plot_parameters  # Matplotlib is slow to import.
+
+    weights, steps = run.weights.of(member, which), run.record.members[member].steps
+    title = f"{run.subject([member])}: member {member}, {which} weights"
+    title += f" after {steps:,} generations" if steps else ""
+    save_figure(plot_parameters(weights["mu"], weights["logvar"], title), path)
+
+
+def _draw_rollouts(run: OpenedRun, path: Path, players: dict[str, Any], seeds: np.ndarray) -> None:
+    from jaxrl_suite.envs.robots.drawing import draw_rollouts
+
+    member = next(iter(players.values()))[0]
+    traced = run.trainer_of(member)
+    problem = getattr(traced.trainer, "problem", None)
+    if not isinstance(problem, RobotProblem):
+        raise InputError("Only the robots' rollouts can be drawn. Try --show parameters.")
+    world = jax.tree.map(lambda x: x[0], problem.environments(seeds))
+    rollout = jax.jit(problem.rollout)
+    with matmul_precision(traced.config.precision):
+        played = [rollout(run.tree_of(*player).mu, world) for player in players.values()]
+    costs, traces = zip(*jax.device_get(played), strict=True)
+    title = f"{problem.label}, seed {seeds[0]}"
+    save_figure(draw_rollouts(problem.robot, world, traces, costs, list(players), title), path)

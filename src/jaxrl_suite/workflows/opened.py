@@ -1,0 +1,97 @@
+"""A saved run with its members' configs and trainers built again, under a user's overrides."""
+
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from jaxrl_suite import trees
+from jaxrl_suite.diagnostics.console import Console
+from jaxrl_suite.errors import InputError
+from jaxrl_suite.run.request import Request
+from jaxrl_suite.run.sweep import Point, Sweep
+from jaxrl_suite.run.traced import TracedTrainer
+from jaxrl_suite.store.folder import RunFolder
+from jaxrl_suite.workflows.trust import build_sweep
+from jaxrl_suite.workflows.weights import SavedWeights
+
+
+class OpenedRun:
+    """What the commands that read a run share. Only `point_of` and `trainer_of` import its code.
+
+    Attributes:
+        saved: The config that it was trained with.
+        overrides: What the user has changed in it.
+    """
+
+    def __init__(self, path: Path, overrides: Request, trust_code: bool) -> None:
+        self.folder = RunFolder(path)
+        self.record = self.folder.read_record()
+        self.overrides, self._trust_code = overrides, trust_code
+        self.weights = SavedWeights(self.folder, self.record)
+        self.saved = Request.of(self.record.config)
+        if {"seed", "seeds"} & set(overrides.values):
+            raise InputError(
+                "A run's seeds cannot change. --seed chooses an evaluation's episodes."
+            )
+        for key, items in overrides.sweep.items():
+            if len(items) != len(self.saved.sweep.get(key, ())):
+                raise InputError(f"The sweep of {key} should list as many values as the run swept.")
+        self._seeds = self.saved.settings().seeds
+        self._sweeps: dict[int, Sweep] = {}
+        self._trainers: dict[int, TracedTrainer] = {}
+
+    def kind(self, member: int = 0) -> str | None:
+        """Return the kind of weights that a member has, where its trainer recorded one."""
+        return self.weights.description_of(member).get("kind")
+
+    def subject(self, members: Sequence[int] | None = None) -> str | None:
+        """Name what the members act on, where their trainer recorded that."""
+        if {"task", "env", "cost"} & set(self.overrides.values):
+            found = [self.trainer_of(m).trainer.description for m in members or [0]]
+        elif members is None:
+            found = [part.description for part in self.record.parts]
+        else:
+            found = [self.weights.description_of(member) for member in members]
+        names = dict.fromkeys(each["subject"] for each in found if "subject" in each)
+        return ", ".join(names) or None
+
+    def point_of(self, member: int) -> Point:
+        """Return a member's own config and hyper fields."""
+        return self._sweep_of(member).points[0]
+
+    def trainer_of(self, member: int) -> TracedTrainer:
+        """Return the trainer of a member's part."""
+        part = self.weights.part_of(member)
+        if part not in self._trainers:
+            sweep = self._sweep_of(member)
+            recorded = {code.sha256 for code in self.record.user_code}
+            for code in sweep.user_code:
+                if code.sha256 not in recorded and not self.overrides.every(code.key):
+                    Console().warn(f"{code.reference} has changed since the run was saved.")
+            point = sweep.points[0]
+            self._trainers[part] = TracedTrainer(sweep.trainer, point.config, point.hyper)
+        return self._trainers[part]
+
+    def tree_of(self, member: int, arrays: Mapping[str, np.ndarray]) -> Any:
+        """Shape named arrays as a member's trainer takes its weights."""
+        like = self.trainer_of(member).weights["last"]
+        return trees.from_arrays(like, arrays, str(self.folder.path))
+
+    def _sweep_of(self, member: int) -> Sweep:
+        """Return a member's own config, with the overrides, as a sweep of one."""
+        number = self.weights.check(member) // self._seeds
+        if number not in self._sweeps:
+            given = self.overrides
+            request = self.saved.changed_by(given)
+            # Points are counted as in the saved sweep, even where an override fixes a swept key.
+            places = np.unravel_index(number, [len(items) for items in self.saved.sweep.values()])
+            own = {
+                key: request.sweep[key][place]
+                for key, place in zip(self.saved.sweep, places, strict=True)
+                if key in request.sweep
+            }
+            trusted = None if self._trust_code else {*given.values, *given.sweep}
+            self._sweeps[number] = build_sweep(Request(request.values | own, {}), trusted)
+        return self._sweeps[number]
