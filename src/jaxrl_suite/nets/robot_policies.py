@@ -8,14 +8,21 @@ import functools
 from collections.abc import Iterable, Mapping
 
 import jax.numpy as jnp
+import numpy as np
 from flax import linen as nn
 from jax import lax
 from jaxtyping import Array, Float
 
-from jaxrl_suite.nets.layers import tanh
+from jaxrl_suite.nets.layers import NARROW, tanh
+
+
+EXACT = lax.Precision.HIGHEST
+"""An argmax follows, so rounding the inputs of a product would change what the robot does."""
 
 
 class _TorchLayout(nn.Module):
+    """Layers shaped for a `vmap` over weights inside a loop, where `lax.conv` is slow."""
+
     def weights(self, name: str, *shape: int) -> tuple[Array, Array]:
         """Declare a kernel of shape (out, in, ...) and its bias."""
         initializer = nn.initializers.lecun_normal(in_axis=1, out_axis=0)
@@ -25,29 +32,52 @@ class _TorchLayout(nn.Module):
     def dense(
         self, name: str, x: Float[Array, "batch inputs"], features: int
     ) -> Float[Array, "batch features"]:
+        """An affine layer."""
         kernel, bias = self.weights(name, features, x.shape[1])
-        return jnp.matmul(x, kernel.T, precision=lax.Precision.HIGHEST) + bias[None]
+        if x.shape[1] > 2 * features:
+            return jnp.einsum("bi,oi->bo", x, kernel, precision=EXACT) + bias[None]
+        # Rows this short are quicker to add up as columns, padded to whole vector registers.
+        columns = jnp.pad(kernel.T, ((0, 0), (0, -features % NARROW)))
+        return jnp.matmul(x, columns, precision=EXACT)[:, :features] + bias[None]
 
     def conv(
         self, name: str, x: Float[Array, "batch c h w"], features: int, size: int, stride: int
     ) -> Float[Array, "batch features y x"]:
-        """Cross-correlate without padding. `size` is a multiple of `stride`."""
-        kernel, bias = self.weights(name, features, x.shape[1], size, size)
+        """An unpadded cross-correlation whose `size` is a multiple of its `stride`.
+
+        The image is split into stride² flat ones, so that each weight meets a contiguous slice.
+        """
         batch, channels = x.shape[:2]
+        kernel, bias = self.weights(name, features, channels, size, size)
         height, width = (extent // stride for extent in x.shape[2:])
         cells = x[:, :, : height * stride, : width * stride]
         cells = cells.reshape(batch, channels, height, stride, width, stride)
-        phases = cells.transpose(0, 1, 3, 5, 2, 4)
-        rows, columns = height - size // stride + 1, width - size // stride + 1
-        return bias[None, :, None, None] + _total(
-            kernel[None, :, c, i, j, None, None]
-            * phases[:, None, c, i % stride, j % stride, i // stride :, j // stride :][
-                ..., :rows, :columns
-            ]
-            for c in range(channels)
-            for i in range(size)
-            for j in range(size)
-        )
+        phases = cells.transpose(0, 1, 3, 5, 2, 4).reshape(batch, channels, stride, stride, -1)
+        overhang = size // stride - 1
+        keep = lax.optimization_barrier  # Or XLA moves the reshapes into the sums.
+        phases = keep(jnp.pad(phases, [(0, 0)] * 4 + [(0, overhang)]))
+        length = (height - overhang) * width
+
+        def term(c: int, i: int, j: int) -> Array:
+            shift = i // stride * width + j // stride
+            pixels = phases[:, c, i % stride, j % stride, shift : shift + length]
+            return kernel[None, :, c, i, j, None] * pixels[:, None]
+
+        y = _total(term(*at) for at in np.ndindex(channels, size, size)) + bias[None, :, None]
+        return keep(y).reshape(batch, features, -1, width)[..., : width - overhang]
+
+    def tiles(
+        self, name: str, x: Float[Array, "batch side side"], features: int, size: int
+    ) -> Float[Array, "batch flat"]:
+        """A cross-correlation of one channel whose stride is its `size`, flattened."""
+        kernel, bias = self.weights(name, features, 1, size, size)
+        count = x.shape[1] // size
+        bands = x[:, : count * size, : count * size].reshape(len(x), count, size, -1)
+        repeated = jnp.tile(kernel[:, 0], (1, 1, count))
+        columns = _total(repeated[None, :, None, i] * bands[:, None, :, i] for i in range(size))
+        gather = np.repeat(np.eye(count, dtype=np.float32), size, axis=0)
+        y = jnp.matmul(columns.reshape(-1, count * size), gather, precision=EXACT)
+        return y.reshape(len(x), -1) + jnp.repeat(bias, count**2)[None]
 
 
 def _total(terms: Iterable[Array]) -> Array:
@@ -74,7 +104,7 @@ class MinitaurPolicy(_TorchLayout):
 
     @nn.compact
     def __call__(self, obs: Mapping[str, Float[Array, "batch ..."]]) -> Float[Array, "batch 4"]:
-        x = tanh(self.conv("conv0", obs["depth"][:, None], features=2, size=5, stride=5))
+        x = tanh(self.tiles("conv0", obs["depth"], features=2, size=5))
         x = jnp.concatenate([x.reshape(len(x), -1), obs["state"]], axis=1)
         return nn.sigmoid(self.dense("dense0", x, 4))
 

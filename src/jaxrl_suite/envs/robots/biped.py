@@ -11,6 +11,7 @@ from jax import lax
 from jaxtyping import Array, Bool, Float, Int
 
 from jaxrl_suite.envs.robots.base import Policy, Robot, checked_seeds
+from jaxrl_suite.envs.robots.hoisting import hoisted
 from jaxrl_suite.fields import static
 from jaxrl_suite.nets.robot_policies import BipedPolicy
 
@@ -102,6 +103,7 @@ class Biped(Robot):
         return BipedPolicy(self.outputs)
 
     def rollout(self, policy: Policy, world: World) -> tuple[Float[Array, ""], Trace]:
+        policy = hoisted(policy, self.observation())
         turns = jnp.asarray(TURN_GAIN * np.radians(self.actions), jnp.float32)
 
         def stride(state: _State, now: World) -> tuple[_State, tuple[Array, Array]]:

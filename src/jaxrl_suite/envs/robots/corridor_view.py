@@ -29,15 +29,30 @@ def render(
     for box in boxes:
         nearness = jnp.maximum(nearness, _box(box, eye, rays))
     if len(world.x):
+        is_ahead = _far_end(world) > eye[1]
         table = _cylinder_table(world, eye, cos, sin)
         u, v = (part.ravel().astype(np.float32) for part in np.meshgrid(right, up))
         nearness = lax.fori_loop(
             0,
-            len(table),
+            jnp.where(is_ahead, jnp.arange(1, len(table) + 1), 0).max(),
             lambda k, image: jnp.maximum(image, _cylinder(table[k], u, v)),
             nearness.ravel(),
         ).reshape(size, size)
     return camera.to_depth(nearness)
+
+
+def farthest_first(world: World) -> World:
+    """Put the cylinders in the order in which `render` can skip all that the eye has passed."""
+    order = jnp.argsort(-_far_end(world))
+    return World._make([*(field[order] for field in world[:-1]), world.draws])
+
+
+def _far_end(world: World) -> Float[Array, " cylinders"]:
+    """A bound on y over the part of each cylinder that is above the floor."""
+    _, forward, up = world.axis
+    buried = jnp.minimum(world.radius / jnp.abs(up), HALF_LENGTH)
+    reach = jnp.where(forward * up >= 0, HALF_LENGTH, buried)
+    return world.y + reach * jnp.abs(forward) + world.radius
 
 
 def _box(box: Box, eye: Vector, rays: Vector) -> Float[Array, "size size"]:

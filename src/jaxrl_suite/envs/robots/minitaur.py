@@ -12,6 +12,7 @@ from jaxtyping import Array, Bool, Float, Int
 
 from jaxrl_suite.envs.robots import camera
 from jaxrl_suite.envs.robots.base import Policy, Robot, checked_seeds
+from jaxrl_suite.envs.robots.hoisting import hoisted
 from jaxrl_suite.fields import static
 from jaxrl_suite.nets.robot_policies import MinitaurPolicy
 
@@ -57,7 +58,7 @@ class Minitaur(Robot):
     name: ClassVar[str] = "minitaur"
     is_stand_in: ClassVar[bool] = True
     label: ClassVar[str] = "minitaur (stand-in dynamics)"
-    cpu_block: ClassVar[int] = 32
+    cpu_block: ClassVar[int] = 128
 
     comp_len: int = static(20, "Decisions in an episode.", ge=1, le=10_000)
     prim_horizon: int = static(25, "Steps of 0.01 s after each decision.", ge=2, le=10_000)
@@ -113,6 +114,7 @@ class Minitaur(Robot):
         }
 
     def rollout(self, policy: Policy, world: World) -> tuple[Float[Array, ""], Trace]:
+        policy = hoisted(policy, self.observation())
         world = World(*map(jnp.asarray, world))
 
         def decide(

@@ -12,7 +12,8 @@ from jaxtyping import Array, Bool, Float, Int
 from jaxrl_suite.envs.robots import corridor
 from jaxrl_suite.envs.robots.base import Policy, Robot, checked_seeds
 from jaxrl_suite.envs.robots.corridor import START, Box, World
-from jaxrl_suite.envs.robots.corridor_view import render
+from jaxrl_suite.envs.robots.corridor_view import farthest_first, render
+from jaxrl_suite.envs.robots.hoisting import hoisted
 from jaxrl_suite.envs.robots.primitives import ADVANCE, primitives
 from jaxrl_suite.fields import static
 from jaxrl_suite.nets.robot_policies import QuadrotorPolicy
@@ -101,7 +102,8 @@ class Quadrotor(Robot):
         return render(world, self.boxes, position, self.image_size)
 
     def rollout(self, policy: Policy, world: World) -> tuple[Float[Array, ""], Trace]:
-        world, horizon = World(*map(jnp.asarray, world)), self.prim_horizon
+        policy = hoisted(policy, self.observation())
+        world, horizon = farthest_first(World(*map(jnp.asarray, world))), self.prim_horizon
         library = primitives(horizon)
         offsets = jnp.asarray(library.offsets[:, :horizon].swapaxes(1, 2), jnp.float32)
         normals = jnp.asarray(library.body_axes.swapaxes(1, 2), jnp.float32)

@@ -1,0 +1,42 @@
+"""Doing once, before an episode's loop, the part of a policy that ignores the observation."""
+
+from typing import Any
+
+import jax
+from jax.extend.core import ClosedJaxpr, Var, jaxpr_as_fun
+from jaxtyping import Array, Float
+
+from jaxrl_suite.envs.robots.base import Policy
+
+
+def hoisted(policy: Policy, observation: Any) -> Policy:
+    """Return the same function, with all that it computes from its weights alone done now.
+
+    A policy that cuts its layers out of a flat vector, or transposes them, would otherwise do so at
+    every step, because XLA's CPU compiler leaves such work inside a loop.
+    """
+    traced = jax.make_jaxpr(policy)(observation)
+    whole = traced.jaxpr
+    varying, early, late = set(whole.invars), [], []
+    for equation in whole.eqns:
+        if equation.effects or varying.intersection(_variables(equation.invars)):
+            varying.update(equation.outvars)
+            late.append(equation)
+        else:
+            early.append(equation)
+    read = _variables([*(v for equation in late for v in equation.invars), *whole.outvars])
+    fixed = [v for v in dict.fromkeys(read) if v not in varying]
+
+    before = whole.replace(invars=[], outvars=fixed, eqns=early, effects=frozenset())
+    values = jaxpr_as_fun(ClosedJaxpr(before, traced.consts))()
+    rest = jaxpr_as_fun(ClosedJaxpr(whole.replace(constvars=fixed, eqns=late), values))
+
+    def apply(obs: Any) -> Float[Array, " outputs"]:
+        (outputs,) = rest(*jax.tree.leaves(obs))
+        return outputs
+
+    return apply
+
+
+def _variables(atoms: Any) -> list[Var]:
+    return [atom for atom in atoms if isinstance(atom, Var)]
