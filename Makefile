@@ -3,7 +3,8 @@ TORCH_SPEC ?= torch==2.13.0
 BIN := .venv/bin
 INSTALLED := .venv/.installed
 
-.PHONY: install demo test test-presets test-torch lint format bench bench-ppo bench-ensemble
+.PHONY: install demo test test-presets test-torch lint format
+.PHONY: bench bench-ppo bench-ensemble bench-evolution
 
 install: $(INSTALLED)
 
@@ -52,9 +53,13 @@ format: $(INSTALLED)
 bench:
 	$(MAKE) bench-ppo
 	$(MAKE) bench-ensemble
+	$(MAKE) bench-evolution
 
 bench-ppo: $(INSTALLED) .venvs/rejax/.installed .venvs/sb3/.installed
 	$(BIN)/python scripts/bench/compare_ppo.py $(ARGS)
 
 bench-ensemble: $(INSTALLED) .venvs/torch/.installed
 	$(BIN)/python scripts/bench/compare_ensemble.py $(ARGS)
+
+bench-evolution: $(INSTALLED) .venvs/torch/.installed .venvs/evosax/.installed
+	$(BIN)/python scripts/bench/compare_evolution.py $(ARGS)
