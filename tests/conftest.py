@@ -18,11 +18,9 @@ def _own_working_directory(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
 
 
-@pytest.fixture(autouse=True)
-def _unoptimized(request):
-    """Reference values are always compared with what users run."""
-    marks = {mark.name for mark in request.node.iter_markers()}
+@pytest.hookimpl(tryfirst=True)
+def pytest_runtest_setup(item):
+    """Comes before a module's fixtures too. Reference values are compared with what users run."""
+    marks = {mark.name for mark in item.iter_markers()}
     is_unoptimized = "unoptimized" in marks and "reference" not in marks
     jax.config.update("jax_disable_most_optimizations", is_unoptimized)
-    yield
-    jax.config.update("jax_disable_most_optimizations", False)

@@ -25,6 +25,16 @@ SMALL_PPO = {
     "total_steps": 640,
     "log_interval": 192,
 }
+BOWL = {
+    "trainer": "evolution",
+    "cost": f"{SUPPORT}/costs.py:bowl",
+    "num_params": 3,
+    "num_trials": 4,
+    "total_steps": 60,
+    "lr_mu": 0.1,
+    "lr_logvar": 0.05,
+    "plot_parameters": False,
+}
 
 
 def reference_cases(file, key):

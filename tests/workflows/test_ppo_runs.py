@@ -134,3 +134,15 @@ def test_the_chunk_lowers_for_accelerators_without_callbacks(platform, precision
 
     assert exact("dot_general") == {precision != "low"}
     assert exact("convolution") == {precision == "high"}
+
+
+def test_a_certificate_is_for_one_environment_and_keeps_its_policies(swept):
+    with pytest.raises(InputError, match=r"env_params\.gravity=VALUE"):
+        swept.certify(return_range=(0, 500))
+    run = load_run(swept.path, env_params={"gravity": 9.8})
+    result = run.certify(8, test_environments=0, return_range=(0, 500), seed=0, out="out")
+    returns = [member["score"] for member in run.evaluate(8)[:8]]
+    np.testing.assert_allclose(np.load("out/costs.npy").mean(0), 1 - np.array(returns) / 500)
+    assert result["overrides"] == {"env_params.gravity": 9.8}
+    obs = np.random.default_rng(0).normal(size=(99, 4))
+    np.testing.assert_array_equal(run.policy(5, certificate="out")(obs), run.policy(5)(obs))

@@ -25,9 +25,14 @@ def scale_by_adam(
         count = optax.safe_increment(state.count)
         mu = optax.tree.update_moment(grads, state.mu, beta1, 1)
         nu = optax.tree.update_moment(grads, state.nu, beta2, 2)
-        root = jnp.sqrt(1 - beta2**count)
-        gain, floor = root / (1 - beta1**count), root * epsilon
+        root = jnp.sqrt(_correction(beta2, count))
+        gain, floor = root / _correction(beta1, count), root * epsilon
         steps = jax.tree.map(lambda m, v: gain * m / (jnp.sqrt(v) + floor), mu, nu)
         return steps, optax.ScaleByAdamState(count, mu, nu)
 
     return optax.GradientTransformation(optax.scale_by_adam().init, update)
+
+
+def _correction(beta: ArrayLike, count: Array) -> Array:
+    """1 − βᵗ. Written plainly, it loses half of float32's digits at β = 0.999."""
+    return -jnp.expm1(count * jnp.log1p(beta - 1.0))

@@ -1,0 +1,36 @@
+"""The presets reach their stated costs on new seeds, in environments that they have not seen."""
+
+import os
+import secrets
+import statistics
+
+import pytest
+
+from jaxrl_suite.run.presets import presets
+from tests.support.helpers import result_of, spawn
+
+# For the quadrotor, what all-zero weights cost on the same seeds.
+TARGETS = {"biped": 0.08, "minitaur": 0.15, "cartpole": 0.05, "quadrotor": 0.279}
+
+
+def run_command(*args):
+    return result_of(spawn(*args, "--json"), timeout=3000)
+
+
+def test_every_preset_that_suits_a_cpu_has_a_target():
+    names = {name.removeprefix("evolution/") for name in presets() if name.startswith("evolution/")}
+    assert names == {*TARGETS, "quadrotor-published"}
+
+
+@pytest.mark.presets
+@pytest.mark.timeout(3600)
+@pytest.mark.parametrize("task", TARGETS)
+def test_the_median_seed_reaches_the_target(task):
+    seed = os.environ.get("JAXRL_FIRST_SEED", secrets.randbelow(10**6))
+    run = run_command("train", f"evolution/{task}", "--seeds", 8, "--seed", seed)
+    unseen = ("--seed", 580, "--episodes", 500)
+    scores = [m["score"] for m in run_command("eval", run["run_dir"], *unseen)["members"]]
+    print(f"JAXRL_FIRST_SEED={seed}: {run['train_seconds']:.0f} + {run['compile_seconds']:.0f} s")
+    print("training", sorted(member["score"] for member in run["members"]))
+    print("unseen", sorted(scores))
+    assert statistics.median(scores) < TARGETS[task]
