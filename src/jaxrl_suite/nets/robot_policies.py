@@ -15,7 +15,6 @@ from jaxtyping import Array, Float
 
 from jaxrl_suite.nets.layers import NARROW, tanh
 
-
 EXACT = lax.Precision.HIGHEST
 """An argmax follows, so rounding the inputs of a product would change what the robot does."""
 

@@ -1,7 +1,7 @@
 """A walker that follows a leader by the force between them. Its dynamics are a stand-in."""
 
 import math
-from typing import ClassVar, NamedTuple
+from typing import Any, ClassVar, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -103,10 +103,10 @@ class Biped(Robot):
         return BipedPolicy(self.outputs)
 
     def rollout(self, policy: Policy, world: World) -> tuple[Float[Array, ""], Trace]:
-        policy = hoisted(policy, self.observation())
+        policy = hoisted(policy, self)
         turns = jnp.asarray(TURN_GAIN * np.radians(self.actions), jnp.float32)
 
-        def stride(state: _State, now: World) -> tuple[_State, tuple[Array, Array]]:
+        def stride(state: _State, now: World) -> tuple[_State, Any]:
             scores = policy(_observe(state))
             action = jnp.argmax(scores)
             turn = jnp.where(jnp.isfinite(scores).all(), turns[action], jnp.nan)
@@ -114,7 +114,7 @@ class Biped(Robot):
             state = jax.tree.map(lambda old, new: jnp.where(is_down, old, new), state, moved)
             return state, (jnp.stack([state.x, state.y]), action)
 
-        start = _State(*jnp.zeros(8, jnp.float32), steps=jnp.int32(0))
+        start = _State._make([*jnp.zeros(8, jnp.float32), jnp.int32(0)])
         end, (path, actions) = lax.scan(stride, start, world)
         cost = jnp.sqrt(end.worst / jnp.maximum(end.x**2 + end.y**2, 1e-12))
         path = jnp.pad(path, ((1, 0), (0, 0)))

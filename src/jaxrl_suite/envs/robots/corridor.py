@@ -1,6 +1,7 @@
 """The quadrotor's world, a corridor of leaning cylinders: drawing one, and hitting it."""
 
 import functools
+import itertools
 from typing import Any, NamedTuple
 
 import jax.numpy as jnp
@@ -37,7 +38,7 @@ class World(NamedTuple):
 
     @property
     def axis(self) -> Vector:
-        """Each cylinder's unit axis: the vertical, turned by the quaternion (a, 0, b, 1)."""
+        """Each cylinder's unit axis: the vertical, turned by the quaternion 1 + ai + bk."""
         a, b = self.a, self.b
         scale = 1 / (1 + a * a + b * b)
         return 2 * a * b * scale, -2 * a * scale, (1 + b * b - a * a) * scale
@@ -64,8 +65,9 @@ def draw_worlds(seeds: list[int], cylinders: int, limits: Float[np.ndarray, "3 2
     fields = np.empty((5, len(seeds), cylinders), np.float32)
     draws = np.zeros(len(seeds), np.int32)
     streams = [np.random.RandomState(0) for _ in seeds[:64]]
-    for first in range(0, len(seeds), 64):
-        pending = dict(zip(range(first, len(seeds)), streams, strict=False))
+    # The first seed goes alone, so that hopeless settings are refused quickly.
+    for first, stop in itertools.pairwise([0, *range(1, len(seeds), 64), len(seeds)]):
+        pending = dict(zip(range(first, stop), streams, strict=False))
         for row, stream in pending.items():
             stream.seed(seeds[row])
         while pending:
@@ -79,9 +81,9 @@ def draw_worlds(seeds: list[int], cylinders: int, limits: Float[np.ndarray, "3 2
             drawn = _draw(list(pending.values()), cylinders, limits)
             fields[:, rows] = drawn
             draws[rows] += 1
-            is_blocked = _blocks_start(World(*drawn, draws[rows]))  # type: ignore[call-arg]
+            is_blocked = _blocks_start(World._make([*drawn, draws[rows]]))
             pending = {row: pending[row] for row in np.compress(is_blocked, rows).tolist()}
-    return World(*fields, draws)  # type: ignore[call-arg]
+    return World._make([*fields, draws])
 
 
 def _draw(

@@ -68,7 +68,7 @@ def _box(box: Box, eye: Vector, rays: Vector) -> Float[Array, "size size"]:
 
 def _cylinder_table(
     world: World, eye: Vector, cos: float, sin: float
-) -> Float[Array, "cylinders 14"]:
+) -> Float[Array, "cylinders 13"]:
     """The coefficients of `_cylinder`, which depend on the eye but not on the pixel."""
     offset = (eye[0] - world.x, eye[1] - world.y, eye[2])
     along = dot(offset, world.axis)
@@ -99,7 +99,11 @@ def _cylinder_table(
 def _cylinder(
     row: Float[Array, " 13"], u: Float[np.ndarray, " pixels"], v: Float[np.ndarray, " pixels"]
 ) -> Float[Array, " pixels"]:
-    """The nearness of one capped cylinder."""
+    """The nearness of one capped cylinder, for rays that look `u` right and `v` up.
+
+    `p`, `q` and `axial` are a ray's scaled parts towards the axis, across it and along it. `side`
+    is -1 with the eye inside the endless cylinder, and `near_cap` is negative with it past a cap.
+    """
     p, q, axial = (row[k] * u + row[k + 1] * v + row[k + 2] for k in (0, 3, 6))
     ratio, side, near_cap, far_cap = (row[k] for k in range(9, 13))
     discriminant = p * p - side * q * q

@@ -6,16 +6,23 @@ import jax
 from jax.extend.core import ClosedJaxpr, Var, jaxpr_as_fun
 from jaxtyping import Array, Float
 
-from jaxrl_suite.envs.robots.base import Policy
+from jaxrl_suite.envs.robots.base import Policy, Robot
+from jaxrl_suite.errors import InputError
 
 
-def hoisted(policy: Policy, observation: Any) -> Policy:
+def hoisted(policy: Policy, robot: Robot) -> Policy:
     """Return the same function, with all that it computes from its weights alone done now.
 
     A policy that cuts its layers out of a flat vector, or transposes them, would otherwise do so at
     every step, because XLA's CPU compiler leaves such work inside a loop.
     """
-    traced = jax.make_jaxpr(policy)(observation)
+    traced = jax.make_jaxpr(policy)(robot.observation())
+    shapes = [value.shape for value in traced.out_avals]
+    if shapes != [(robot.outputs,)]:
+        raise InputError(
+            f"A policy for the {robot.label} must return one array of shape ({robot.outputs},), "
+            f"not {', '.join(map(str, shapes)) or 'nothing'}."
+        )
     whole = traced.jaxpr
     varying, early, late = set(whole.invars), [], []
     for equation in whole.eqns:

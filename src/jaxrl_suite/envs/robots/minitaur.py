@@ -114,7 +114,7 @@ class Minitaur(Robot):
         }
 
     def rollout(self, policy: Policy, world: World) -> tuple[Float[Array, ""], Trace]:
-        policy = hoisted(policy, self.observation())
+        policy = hoisted(policy, self)
         world = World(*map(jnp.asarray, world))
 
         def decide(
@@ -127,7 +127,7 @@ class Minitaur(Robot):
             state, (xs, pitches) = self._walk(world, state, command)
             return (state, is_sound), (xs, pitches, command)
 
-        start = _State(*jnp.zeros(3, jnp.float32), steps=jnp.int32(0))
+        start = _State._make([*jnp.zeros(3, jnp.float32), jnp.int32(0)])
         (end, is_sound), (xs, pitches, commands) = lax.scan(
             decide, (start, jnp.bool_(True)), length=self.comp_len
         )
@@ -173,7 +173,7 @@ class Minitaur(Robot):
         return lax.scan(step, state, length=self.prim_horizon)
 
 
-def ground(world: World, x: Float[Array, "*points"]) -> Float[Array, "*points"]:
+def ground(world: World, x: Float[Array | np.ndarray, "*points"]) -> Float[Array, "*points"]:
     """The height of one world's terrain."""
     apex, height, slope = (jnp.expand_dims(field, range(1, x.ndim + 1)) for field in world)
     return jnp.max(height - jnp.abs(x[None] - apex) * slope, axis=0, initial=0)
@@ -182,7 +182,7 @@ def ground(world: World, x: Float[Array, "*points"]) -> Float[Array, "*points"]:
 def _within_reach(world: World, x: Float[Array, ""], travel: float) -> list[tuple[Array, ...]]:
     """The ridges that can lie under the body before it is `travel` metres past `x`."""
     # At any angle allowed, ridge k lies within these distances of SPACING * (k + 1).
-    behind, ahead = 0.56, 0.75
+    behind, ahead = 0.36, 0.75
     count = min(RIDGES, math.ceil((travel + 2 * HALF_LENGTH + behind + ahead) / SPACING))
     first = jnp.floor((x - HALF_LENGTH - ahead) / SPACING).astype(jnp.int32)
     first = jnp.clip(first, 0, RIDGES - count)

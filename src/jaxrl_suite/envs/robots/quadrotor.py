@@ -102,7 +102,7 @@ class Quadrotor(Robot):
         return render(world, self.boxes, position, self.image_size)
 
     def rollout(self, policy: Policy, world: World) -> tuple[Float[Array, ""], Trace]:
-        policy = hoisted(policy, self.observation())
+        policy = hoisted(policy, self)
         world, horizon = farthest_first(World(*map(jnp.asarray, world))), self.prim_horizon
         library = primitives(horizon)
         offsets = jnp.asarray(library.offsets[:, :horizon].swapaxes(1, 2), jnp.float32)
