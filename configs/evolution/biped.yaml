@@ -5,3 +5,4 @@ total_steps: 2000
 num_trials: 12
 num_policy_eval: 2
 start_seed: 300
+log_interval: 50

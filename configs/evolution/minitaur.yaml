@@ -1,6 +1,6 @@
 # A quadruped crosses ridges, on stand-in dynamics
 trainer: evolution
 task: minitaur
-total_steps: 200
-num_trials: 10
-num_policy_eval: 10
+total_steps: 400
+num_trials: 96
+num_policy_eval: 2

@@ -1,9 +1,9 @@
 # A quadrotor flies through cylinders by its depth camera, sized for a CPU
 trainer: evolution
 task: quadrotor
-total_steps: 100
-num_trials: 64
+total_steps: 150
+num_trials: 128
 num_policy_eval: 2
-sigma_init: 0.003
-lr_mu: 0.0003
-log_interval: 1
+sigma_init: 0.05
+lr_mu: 0.015
+log_interval: 5

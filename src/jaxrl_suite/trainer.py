@@ -32,6 +32,8 @@ __all__ = [
     "static",
 ]
 
+CPU_BLOCK = 8
+
 Hyper = Mapping[str, Array]
 """One member's value of every hyper field, by dotted key. Fields set to None are absent."""
 
@@ -151,6 +153,7 @@ class Trainer(abc.ABC):
             the data's columns. run.json keeps it, so it holds only what JSON can.
         is_concurrent: Whether a step has large independent parts, for a CPU's spare cores.
         results: Columns of the log to report beside the score, as of a member's last row.
+        cpu_block: Members that a CPU core takes at once. More would not stay in its cache.
         episode_block: Episodes that a member plays at once in an evaluation.
     """
 
@@ -164,6 +167,7 @@ class Trainer(abc.ABC):
     description: Mapping[str, Any] = MappingProxyType({})
     is_concurrent: bool = False
     results: tuple[str, ...] = ()
+    cpu_block: int = CPU_BLOCK
     episode_block: int = 256
 
     def __init__(self, config: Any) -> None:

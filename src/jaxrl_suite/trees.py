@@ -1,7 +1,7 @@
 """Trees of arrays by the names of their leaves, which is how they are saved and compared."""
 
 import hashlib
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from typing import Any
 
 import jax
@@ -97,3 +97,10 @@ def sha256(arrays: Mapping[str, np.ndarray]) -> str:
             digest.update(f"{name}:{describe(array)}".encode())
             digest.update(array.tobytes())
     return digest.hexdigest()
+
+
+def vmap_unless_alone(function: Callable[..., Any], *trees: Any) -> Any:
+    """Map over the first axis. A `vmap` of one would copy every kernel at every product."""
+    if len(jax.tree.leaves(trees)[0]) > 1:
+        return jax.vmap(function)(*trees)
+    return jax.tree.map(lambda x: x[None], function(*jax.tree.map(lambda x: x[0], trees)))

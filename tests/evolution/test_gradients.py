@@ -99,7 +99,7 @@ def test_a_failure_never_lowers_a_generation_s_cost():
 
 
 @pytest.mark.unoptimized
-@pytest.mark.parametrize(("block", "kept"), [(2, 0), (8, 0), (8, 10**6)])
+@pytest.mark.parametrize(("block", "kept"), [(1, 0), (8, 0), (8, 10**6)])
 def test_blocks_change_only_the_rounding(block, kept, monkeypatch):
     rng = np.random.default_rng(0)
     eps, targets = np.float32(rng.normal(size=(3, 5, 7))), jnp.float32(rng.normal(size=(3, 7)))

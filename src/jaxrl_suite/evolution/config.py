@@ -46,7 +46,7 @@ class EvolutionConfig(EncoderConfig, EnvConfig):
     start_seed: int = static(100, "The first environment's seed. The others follow it.", ge=0)
     num_policy_eval: int = static(8, "Antithetic pairs of policies in each environment.", ge=1)
     block_size: int | None = static(
-        None, "Most rollouts that a member plays at once. None suits the task and device.", ge=2
+        None, "Most rollouts that a member plays at once. None suits the task and device.", ge=1
     )
 
     grad_method: Method = static("ES", "Weigh rollouts by their cost (ES) or its rank (utility).")

@@ -59,10 +59,12 @@ class Population:
         def play(numbers: Array) -> tuple[Array, Array | None]:
             noise = jax.vmap(noise_of)(numbers)
             places = jnp.tile(jnp.minimum(numbers, total - 1) // self.pairs, 2)
-            costs = jax.vmap(cost_of)(
-                now.mu + sigma * jnp.concatenate([noise, -noise]),
-                jax.tree.map(lambda x: x[places], environments),
-            )
+            flats = now.mu + sigma * jnp.concatenate([noise, -noise])
+            theirs = jax.tree.map(lambda x: x[places], environments)
+            if self.block > 1:
+                costs = jax.vmap(cost_of)(flats, theirs)
+            else:  # A rollout that runs alone can end early.
+                costs = jax.lax.map(lambda one: cost_of(*one), (flats, theirs))
             return costs.reshape(2, size).T, noise if is_kept else None
 
         costs, kept = jax.lax.map(play, blocks)

@@ -65,8 +65,10 @@ class Evolution(Trainer):
         self._seeds = np.arange(config.num_trials, dtype=np.uint32) + np.uint32(config.start_seed)
         self.data = problem.environments(self._seeds)
         fitting = problem.cpu_block if jax.default_backend() == "cpu" else _ACCELERATOR_BLOCK
-        block = config.block_size or max(2, min(fitting, _BLOCK_WEIGHTS // problem.size))
-        self.episode_block = min(block, self.episode_block)
+        block = config.block_size or max(1, min(fitting, _BLOCK_WEIGHTS // problem.size))
+        self.episode_block = block
+        rollouts = 2 * config.num_trials * config.num_policy_eval
+        self.cpu_block = max(1, problem.cpu_block // min(block, rollouts))
         self.population = Population(
             config.num_trials, config.num_policy_eval, block, config.grad_method
         )

@@ -9,9 +9,7 @@ import numpy as np
 from jax.sharding import Mesh, NamedSharding, PartitionSpec
 
 from jaxrl_suite.run.machine import usable_cores
-
-CPU_BLOCK = 8
-"""Members that a CPU core trains at once. Many more would not stay in its cache."""
+from jaxrl_suite.trainer import CPU_BLOCK
 
 _MEMBERS = PartitionSpec("members")
 
@@ -23,11 +21,11 @@ class Placement:
     copies of the last member, which `gather` drops again.
     """
 
-    def __init__(self, devices: Sequence[Any], members: int) -> None:
+    def __init__(self, devices: Sequence[Any], members: int, cpu_block: int = CPU_BLOCK) -> None:
         each = -(-members // len(devices))
         self.devices = list(devices[: -(-members // each)])
         self._is_cpu = self.devices[0].platform == "cpu"
-        self._blocks = -(-each // CPU_BLOCK) if self._is_cpu else 1
+        self._blocks = -(-each // cpu_block) if self._is_cpu else 1
         self.size = len(self.devices) * self._blocks * -(-each // self._blocks)
         self._mesh = Mesh(np.array(self.devices), ("members",))
         self._sharded = NamedSharding(self._mesh, _MEMBERS)

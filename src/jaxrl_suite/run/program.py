@@ -111,14 +111,8 @@ class Program:
             state = jax.tree.map(lambda new, old: jnp.where(alive, new, old), state, member.state)
             return Members(member.hyper, state, alive, member.iterations + alive), metrics
 
-        def step_all(block: Members, i: Array) -> tuple[Members, Any]:
-            if len(block.alive) > 1:
-                return jax.vmap(step, in_axes=(0, None))(block, i)
-            # An axis of one member would cost a copy of every kernel at every product.
-            return jax.tree.map(lambda x: x[None], step(jax.tree.map(lambda x: x[0], block), i))
-
         def iterate(k: Array, carry: tuple[Members, Any]) -> tuple[Members, Any]:
-            block, metrics = step_all(carry[0], first + k)
+            block, metrics = trees.vmap_unless_alone(lambda one: step(one, first + k), carry[0])
             return block, {
                 name: metric
                 if is_snapshot(metric)

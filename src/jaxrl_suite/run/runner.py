@@ -170,7 +170,8 @@ class Runner:
         plan, members = self._plan, self._record.parts[number].members
         if self._program is None or self._program.traced is not group.traced:
             parts = [part for part in self._record.parts if plan.group_of(part) is group]
-            placement = Placement(self._devices, max(len(part.members) for part in parts))
+            most = max(len(part.members) for part in parts)
+            placement = Placement(self._devices, most, group.traced.trainer.cpu_block)
             hyper = plan.sweep.point_of(members[0]).hyper
             self._program = Program(group.traced, hyper, placement, self._settings.chunk_length)
         program, hypers = self._program, plan.hyper_of(members)

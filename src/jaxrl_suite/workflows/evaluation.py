@@ -15,7 +15,11 @@ from jaxrl_suite.run.machine import cached_compilation
 from jaxrl_suite.run.placement import Placement
 from jaxrl_suite.run.traced import Traced, shapes_of
 from jaxrl_suite.trainer import matmul_precision
+from jaxrl_suite.trees import vmap_unless_alone
 from jaxrl_suite.workflows.opened import OpenedRun
+
+_CALL_EPISODES = 256
+"""Episodes that a member plays between two looks at signals, whatever their total."""
 
 Played = dict[str, Float[np.ndarray, "players episodes"]]
 """Each of a trainer's metrics, in float64."""
@@ -39,8 +43,9 @@ def play_episodes(
     traced, settings = run.trainer_of(players[0][0]), run.overrides.settings()
     trainer = traced.trainer
     members = [(dict(run.point_of(m).hyper), run.tree_of(m, arrays)) for m, arrays in players]
-    count = -(-len(seeds) // trainer.episode_block)
-    blocks = np.resize(seeds, (count, -(-len(seeds) // count)))
+    count = -(-len(seeds) // _CALL_EPISODES)
+    turns = -(-len(seeds) // (count * trainer.episode_block))
+    blocks = np.resize(seeds, (count, turns * -(-len(seeds) // (count * turns))))
 
     def play(*args: Any) -> Any:
         return dict(trainer.evaluate(*args))
@@ -61,11 +66,17 @@ def play_episodes(
         data, episodes = shared
 
         def of_member(hyper: Any, weights: Any) -> Any:
-            return jax.vmap(lambda own: episode(hyper, data, weights, own))(episodes)
+            def of_turn(turn: Any) -> Any:
+                return vmap_unless_alone(lambda own: episode(hyper, data, weights, own), turn)
 
-        return jax.vmap(of_member)(*block)
+            in_turns = jax.tree.map(
+                lambda x: x.reshape(turns, len(x) // turns, *x.shape[1:]), episodes
+            )
+            return jax.tree.map(lambda x: x.ravel(), jax.lax.map(of_turn, in_turns))
 
-    placement = Placement(choose_devices(settings), len(members))
+        return vmap_unless_alone(of_member, *block)
+
+    placement = Placement(choose_devices(settings), len(members), trainer.cpu_block)
     with cached_compilation(settings.compilation_cache):
         shapes = shapes_of((members[0], (traced.data, first)))
         compiled = placement.trace(of_block, *shapes).lower().compile()

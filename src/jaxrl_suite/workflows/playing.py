@@ -12,9 +12,10 @@ from jaxrl_suite.envs.control import EPISODE_TICKS
 from jaxrl_suite.planning.episodes import Controller, Episode, is_running
 from jaxrl_suite.run.devices import choose_devices
 from jaxrl_suite.run.machine import cached_compilation
-from jaxrl_suite.run.placement import CPU_BLOCK, Placement
+from jaxrl_suite.run.placement import Placement
 from jaxrl_suite.run.settings import Settings
 from jaxrl_suite.run.traced import shapes_of
+from jaxrl_suite.trainer import CPU_BLOCK
 
 _ACCELERATOR_BLOCK = 32
 """Episodes that an accelerator plays at once. Each one's particles take about 100 MB."""
