@@ -26,7 +26,7 @@ class TorchDraws:
             raise ValueError("Cannot draw from an empty range.")
         is_wide = limits >= TWO_WORDS_FROM
         last = np.cumsum(1 + is_wide) - 1
-        words = self._words(count + int(is_wide.sum()))
+        words = self.words(count + int(is_wide.sum()))
         values = words[last]
         values[is_wide] |= words[last[is_wide] - 1] << np.uint64(32)
         return (values % limits.astype(np.uint64)).astype(np.int64)
@@ -34,10 +34,11 @@ class TorchDraws:
     def permutation(self, n: int) -> Int[np.ndarray, " n"]:
         """Draw as `torch.randperm(n)` does."""
         order = list(range(n))
-        for at, word in enumerate(self._words(max(n - 1, 0)).tolist()):
+        for at, word in enumerate(self.words(max(n - 1, 0)).tolist()):
             other = at + word % (n - at)
             order[at], order[other] = order[other], order[at]
         return np.array(order, np.int64)
 
-    def _words(self, count: int) -> UInt[np.ndarray, " count"]:
+    def words(self, count: int) -> UInt[np.ndarray, " count"]:
+        """Draw raw 32-bit words. An integer in a small range is one of them modulo the range."""
         return self._twister.randint(0, 2**32, count, dtype=np.uint32).astype(np.uint64)

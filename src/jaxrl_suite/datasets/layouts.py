@@ -135,12 +135,22 @@ def declared(shapes: str | os.PathLike[str] | Mapping[str, Iterable[int]]) -> La
         except ValueError as error:
             raise InputError(f"{source} is not a JSON file. {FORM}") from error
     try:
-        pairs = json.loads(text, object_pairs_hook=tuple)  # A dict would hide a repeated name.
+        pairs = json.loads(text, object_pairs_hook=_Members)
     except (ValueError, RecursionError) as error:
         raise InputError(f"{source} is not valid JSON: {error}. {FORM}") from error
-    if not isinstance(pairs, tuple):
+    if not isinstance(pairs, _Members):
         raise InputError(f"{source} is not a JSON object of names and shapes. {FORM}")
-    return Layout(DECLARED, _checked(pairs, source))
+    return Layout(DECLARED, _checked(pairs.pairs, source))
+
+
+@dataclasses.dataclass(repr=False)
+class _Members:
+    """A JSON object as it was written. A dict would hide a repeated name."""
+
+    pairs: list[tuple[str, Any]]
+
+    def __repr__(self) -> str:
+        return repr(dict(self.pairs))
 
 
 def _checked(pairs: Iterable[tuple[Any, Any]], source: str) -> dict[str, tuple[int, ...]]:

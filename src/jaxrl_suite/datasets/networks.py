@@ -1,0 +1,166 @@
+"""The published tasks' networks in Flax, and flat vectors as Flax parameters."""
+
+import itertools
+import re
+from collections.abc import Mapping
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from flax import linen as nn
+from flax import traverse_util
+from jaxtyping import Array, Float, Num
+
+from jaxrl_suite.datasets.layouts import LAYOUTS, Layout
+from jaxrl_suite.errors import InputError
+from jaxrl_suite.nets.layers import convolve
+
+Vectors = Float[Array | np.ndarray, "*batch D"]
+
+
+class CartpolePolicy(nn.Module):
+    """Gives the mean and the standard deviation of a Gaussian action."""
+
+    @nn.compact
+    def __call__(
+        self, obs: Float[Array, "*batch 4"]
+    ) -> tuple[Float[Array, "*batch 1"], Float[Array, "*batch 1"]]:
+        log_std = self.param("log_std", nn.initializers.zeros, (1,))
+        x = nn.selu(nn.Dense(32, name="actor_0")(obs))
+        x = nn.selu(nn.Dense(32, name="actor_2")(x))
+        mean = nn.Dense(1, name="actor_4")(x)
+        # The 2 is meant: these policies were trained with a variance in the place of a scale.
+        return mean, jnp.broadcast_to(jnp.exp(2 * log_std), mean.shape)
+
+
+class MnistClassifier(nn.Module):
+    """Gives logits for pixels from 0 to 255."""
+
+    @nn.compact
+    def __call__(self, pixels: Num[Array, "*batch 28 28"]) -> Float[Array, "*batch 10"]:
+        x = _images(pixels, (28, 28)).reshape(*pixels.shape[:-2], 784)
+        x = nn.relu(nn.Dense(10, name="fc1")((x / 255 - 0.1307) / 0.3081))
+        return nn.Dense(10, name="fc2")(x)
+
+
+class Cifar10Classifier(nn.Module):
+    """Gives logits for RGB pixels from 0 to 255, channels last."""
+
+    @nn.compact
+    def __call__(self, pixels: Num[Array, "*batch 32 32 3"]) -> Float[Array, "*batch 10"]:
+        x = _images(pixels, (32, 32, 3)).reshape(-1, 32, 32, 3)
+        x = (x - jnp.array([[[[125.3, 123.0, 113.9]]]])) / jnp.array([[[[63.0, 62.1, 66.7]]]])
+        x = nn.relu(_PaddedConv(16, stride=2, name="conv1")(x))
+        x = nn.relu(_PaddedConv(32, stride=1, name="conv2")(x))
+        return nn.Dense(10, name="fc")(x.mean((1, 2))).reshape(*pixels.shape[:-3], 10)
+
+
+class _PaddedConv(nn.Module):
+    """3 × 3, without a bias, and with one zero on each side, which at stride 2 is not `SAME`."""
+
+    features: int
+    stride: int
+
+    @nn.compact
+    def __call__(self, x: Float[Array, "batch h w c"]) -> Float[Array, "batch y x features"]:
+        shape = (3, 3, x.shape[-1], self.features)
+        kernel = self.param("kernel", nn.initializers.lecun_normal(), shape)
+        padded = jnp.pad(x, ((0, 0), (1, 1), (1, 1), (0, 0)))
+        return convolve(padded, jnp.asarray(kernel, x.dtype), self.stride)
+
+
+def _images(pixels: Num[Array, "..."], shape: tuple[int, ...]) -> Float[Array, "..."]:
+    if pixels.shape[-len(shape) :] != shape:
+        raise InputError(f"Give images whose shape ends in {shape}, not {pixels.shape}.")
+    return jnp.asarray(pixels, jnp.float32)
+
+
+MODULES = {"cartpole": CartpolePolicy, "mnist": MnistClassifier, "cifar10": Cifar10Classifier}
+
+
+def module_of(layout: Layout) -> nn.Module:
+    """Return the network that takes `to_flax(layout, vector)`."""
+    if layout.name not in MODULES:
+        raise InputError(
+            f"Only {', '.join(LAYOUTS)} come with a network, and this dataset is none of them. "
+            "Apply a Flax module of your own to the parameters that to_flax gives."
+        )
+    return MODULES[layout.name]()
+
+
+def to_flax(layout: Layout, vectors: Vectors) -> dict[str, Any]:
+    """Return `{"params": ...}` for `Module.apply`. Leading axes lead in every leaf too."""
+    vectors = vectors if isinstance(vectors, jax.Array) else np.asarray(vectors)
+    if vectors.shape[-1:] != (layout.size,):
+        raise InputError(
+            f"This dataset's vectors have {layout.size:,} numbers, but the array has the shape "
+            f"{vectors.shape}. Give vectors along the last axis."
+        )
+    batch = vectors.shape[:-1]
+    leaves = {
+        leaf.path: _arranged(vectors[..., leaf.span].reshape(batch + leaf.shape), leaf.axes)
+        for leaf in _leaves(layout)
+    }
+    return {"params": traverse_util.unflatten_dict(leaves)}
+
+
+def from_flax(layout: Layout, variables: Mapping[str, Any]) -> Vectors:
+    """Undo `to_flax`. NumPy leaves give a NumPy array."""
+    leaves = _leaves(layout)
+    given = traverse_util.flatten_dict(dict(variables.get("params", variables)))
+    if odd := sorted(set(given) ^ {leaf.path for leaf in leaves}):
+        cause = "have no place for" if odd[0] in given else "need"
+        raise InputError(
+            f"This dataset's vectors {cause} the parameter {'/'.join(odd[0])}. "
+            "Give a tree like the one that to_flax returns."
+        )
+    first = given[leaves[0].path]
+    batch = first.shape[: max(first.ndim - len(leaves[0].shape), 0)]
+    parts = []
+    for leaf in leaves:
+        tensor, shape = given[leaf.path], batch + tuple(leaf.shape[axis] for axis in leaf.axes)
+        if tensor.shape != shape:
+            raise InputError(
+                f"The parameter {'/'.join(leaf.path)} has the shape {tensor.shape}. Give {shape}."
+            )
+        restored = _arranged(tensor, tuple(np.argsort(leaf.axes).tolist()))
+        parts.append(restored.reshape(*batch, leaf.span.stop - leaf.span.start))
+    is_jax = any(isinstance(part, jax.Array) for part in parts)
+    return jnp.concatenate(parts, -1) if is_jax else np.concatenate(parts, -1)
+
+
+class _Leaf(NamedTuple):
+    """A tensor's place in a Flax tree and in a vector. Flax's axis i is torch's `axes[i]`."""
+
+    path: tuple[str, ...]
+    span: slice
+    shape: tuple[int, ...]
+    axes: tuple[int, ...]
+
+
+def _leaves(layout: Layout) -> list[_Leaf]:
+    leaves = []
+    for (name, shape), span in zip(layout.shapes.items(), layout.spans.values(), strict=True):
+        # Flax calls a list's modules actor_0, actor_1, ..., and a Sequential's layers_0, ...
+        *modules, last = re.sub(r"\.(?=\d+(\.|$))", "_", name).split(".")
+        if modules and modules[0][:1].isdigit():
+            modules[0] = f"layers_{modules[0]}"
+        axes = tuple(range(len(shape)))
+        if last == "weight":
+            last, axes = ("kernel", (*axes[2:], 1, 0)) if len(shape) > 1 else ("scale", axes)
+        leaves.append(_Leaf((*modules, last), span, shape, axes))
+    paths = sorted(zip((leaf.path for leaf in leaves), layout.shapes, strict=True))
+    for (path, name), (following, other) in itertools.pairwise(paths):
+        if following[: len(path)] == path:
+            raise InputError(
+                f"The tensors {name!r} and {other!r} both need the name {'/'.join(path)} in a "
+                "Flax tree. Declare one of them under another name."
+            )
+    return leaves
+
+
+def _arranged(tensor: Any, axes: tuple[int, ...]) -> Any:
+    """Transpose the trailing axes."""
+    lead = tensor.ndim - len(axes)
+    return tensor.transpose((*range(lead), *(lead + axis for axis in axes)))
