@@ -1,0 +1,226 @@
+"""The result of a curation, as a file that names its dataset and notices a change to it."""
+
+from __future__ import annotations
+
+import json
+import os
+import zlib
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from jaxrl_suite.datasets import index, reader
+from jaxrl_suite.datasets.database import DamageError
+from jaxrl_suite.datasets.layouts import Layout
+from jaxrl_suite.datasets.scan import Scan, by_folder, file_states
+from jaxrl_suite.datasets.split import AGAIN, Split
+from jaxrl_suite.errors import InputError
+from jaxrl_suite.files import replacing
+
+FORMAT_VERSION = 1
+_REREAD_BYTES = 2**28
+"""Files with new dates are compared in full up to this total, else by each run's last vector."""
+_NUMBER, _MAYBE_NUMBER = (int, float), (int, float, type(None))
+_FIELDS: dict[str, type | tuple[type, ...]] = {
+    **dict.fromkeys(("dataset", "dataset_from_here", "metric", "index"), str),
+    **dict.fromkeys(("train_runs", "test_runs", "checkpoints", "unfinished_runs"), list),
+    **dict.fromkeys(("layout", "folders", "settings"), dict),
+    **dict.fromkeys(("std", "coefficient", "min_parameter_val", "max_parameter_val"), _NUMBER),
+    **dict.fromkeys(("optimal_metric", "prior_kl_bpd"), _MAYBE_NUMBER),
+    "higher_is_better": bool,
+}
+
+
+def write_manifest(
+    path: Path, result: dict[str, Any], runs: Sequence[reader.RunEntry], scan: Scan
+) -> None:
+    """Write a curation's index, and then the manifest that names it."""
+    path.parent.mkdir(parents=True, exist_ok=True)
+    ids = result["train_runs"] + result["test_runs"]
+    folders = {}
+    for folder, members in by_folder(runs).items():
+        data, record = scan.states[members[0]]
+        crc = max(scan.facts[run].record_crc for run in members)
+        folders[folder.name] = [data.size, data.modified, record.size, record.modified, crc]
+    content = {
+        "format_version": FORMAT_VERSION,
+        "dataset_from_here": os.path.relpath(result["dataset"], path.parent.resolve()),
+        "index": index.write_index(path, scan, ids, result["metric"]),
+        **result,
+        "checkpoints": [scan.facts[run].checkpoints for run in ids],
+        "folders": folders,
+    }
+    lines = (f"  {json.dumps(key)}: {json.dumps(value)}" for key, value in content.items())
+    with replacing(path) as file:
+        file.write("{\n" + ",\n".join(lines) + "\n}\n")
+    index.remove_other_indexes(path, content["index"])
+
+
+class Manifest:
+    """A curated dataset. `Manifest.load` makes one.
+
+    Attributes:
+        dataset: The folder in which the dataset was found.
+        layout: The tensors of a vector.
+        metric: The name of the metric in the index.
+        higher_is_better: Its direction.
+        std: The standard deviation of the train split's parameters.
+        coefficient: What scales them to the target standard deviation.
+        prior_kl_bpd: The diffusion prior's KL in bits a dimension, if that stage was run.
+        min_parameter_val: The train split's least raw parameter.
+        max_parameter_val: Its greatest.
+        optimal_metric: Its best metric.
+        train_runs: Ids, in run order.
+        test_runs: Likewise.
+    """
+
+    def __init__(self, path: Path, content: dict[str, Any], dataset: Path) -> None:
+        self.dataset = dataset.absolute()
+        self.layout = Layout.from_json(content["layout"])
+        self.metric: str = content["metric"]
+        self.higher_is_better: bool = content["higher_is_better"]
+        self.std: float = content["std"]
+        self.coefficient: float = content["coefficient"]
+        self.prior_kl_bpd: float | None = content["prior_kl_bpd"]
+        self.min_parameter_val: float = content["min_parameter_val"]
+        self.max_parameter_val: float = content["max_parameter_val"]
+        self.optimal_metric: float | None = content["optimal_metric"]
+        self.train_runs: list[str] = content["train_runs"]
+        self.test_runs: list[str] = content["test_runs"]
+
+        ids, counts = self.train_runs + self.test_runs, content["checkpoints"]
+        entries = index.load_index(path.with_name(content["index"]), ids, counts, self.metric)
+        runs = {run.id: run for run in reader.list_runs(dataset)}
+        try:
+            _compare_runs(content, runs)
+            touched = _compare_files(content["folders"], self.dataset)
+        except DamageError as difference:
+            raise InputError(
+                f"The manifest {path} does not match the dataset {dataset}: {difference}. {AGAIN}"
+            ) from None
+
+        members, counts = [runs[run] for run in ids], np.array(counts, np.int64)
+        cut, size = len(self.train_runs), self.layout.size
+        edge = counts[:cut].sum()
+        self._splits = {
+            "train": Split(members[:cut], counts[:cut], entries[:edge], size),
+            "test": Split(members[cut:], counts[cut:], entries[edge:], size),
+        }
+        try:
+            self._compare_values(runs, touched)
+        except InputError as error:
+            raise InputError(f"The manifest {path} does not match its dataset. {error}") from None
+
+    @classmethod
+    def load(
+        cls, path: str | os.PathLike[str], dataset: str | os.PathLike[str] | None = None
+    ) -> Manifest:
+        """Open a manifest, and refuse it unless its dataset is as it was when curated.
+
+        Without `dataset`, that is looked for relative to the manifest, then at its former path.
+        """
+        content = _parse(Path(path))
+        path = Path(path).resolve()
+        if dataset is not None:
+            return cls(path, content, Path(dataset))
+        near = Path(os.path.normpath(path.parent / content["dataset_from_here"]))
+        errors = []
+        for place in filter(os.path.isdir, dict.fromkeys([near, Path(content["dataset"])])):
+            try:
+                return cls(path, content, place)
+            except InputError as error:
+                errors.append(error)
+        if errors:
+            raise errors[0]
+        raise InputError(
+            f"The dataset of {path} is no longer at {content['dataset']}. "
+            "Give its new folder as `dataset`, or curate it again."
+        )
+
+    def split(self, name: str) -> Split:
+        """Return the `train` or the `test` runs."""
+        if name not in self._splits:
+            raise InputError(f"There is no split {name!r}. Give train or test.")
+        return self._splits[name]
+
+    def _compare_values(self, runs: dict[str, reader.RunEntry], touched: dict[str, int]) -> None:
+        """Tell a copy from an edit. What is not compared here is compared when it is read."""
+        is_small = sum(touched.values()) <= _REREAD_BYTES
+        for split in self._splits.values():
+            for position, run in enumerate(split.ids):
+                if runs[run].folder.name in touched:
+                    split.read(position, np.arange(split.counts[position]) if is_small else -1)
+
+
+def _parse(path: Path) -> dict[str, Any]:
+    remedy = "Give the file that `jaxrl dataset curate` wrote."
+    try:
+        content = json.loads(path.read_bytes())
+    except OSError as error:
+        raise InputError(f"Cannot read the manifest {path}: {error.strerror}. {remedy}") from error
+    except (ValueError, RecursionError) as error:
+        raise InputError(f"The manifest {path} is not valid JSON: {error}. {remedy}") from error
+    if not isinstance(content, dict) or "format_version" not in content:
+        raise InputError(f"{path} is not a dataset's manifest. {remedy}")
+    if content["format_version"] != FORMAT_VERSION:
+        raise InputError(
+            f"The manifest {path} has format version {content['format_version']!r}, and this "
+            f"release reads version {FORMAT_VERSION}. {AGAIN}"
+        )
+    for name, kind in _FIELDS.items():
+        if not isinstance(content.get(name, ...), kind) or not _is_sound(name, content[name]):
+            raise InputError(f"The manifest {path} has no valid {name!r}. {AGAIN}")
+    return content
+
+
+def _is_sound(name: str, value: Any) -> bool:
+    if name == "folders":
+        return all(isinstance(facts, list) and len(facts) == 5 for facts in value.values())
+    if name == "unfinished_runs":
+        return all(isinstance(run, str) for run in value)
+    if name == "index":
+        return value.endswith(".npy") and Path(value).name == value
+    return name not in ("std", "coefficient") or 0 < value < np.inf
+
+
+def _some(names: Sequence[str]) -> str:
+    return names[0] + (f" (and {len(names) - 1:,} more)" if len(names) > 1 else "")
+
+
+def _compare_runs(content: dict[str, Any], runs: dict[str, reader.RunEntry]) -> None:
+    names = {run.folder.name for run in runs.values()}
+    if gone := sorted(content["folders"].keys() - names):
+        raise DamageError(f"the folder {_some(gone)} is missing")
+    if new := sorted(names - content["folders"].keys()):
+        raise DamageError(f"the folder {_some(new)} is new")
+    if gone := [run for run in content["train_runs"] + content["test_runs"] if run not in runs]:
+        raise DamageError(f"run {_some(gone)} is missing")
+    if content["settings"].get("drop_unfinished"):
+        unfinished = {run.id for run in runs.values() if not run.is_done}
+        if changed := sorted(unfinished ^ set(content["unfinished_runs"])):
+            raise DamageError(f"run {_some(changed)} has gained or lost its DONE.txt")
+
+
+def _compare_files(folders: dict[str, list[int]], dataset: Path) -> dict[str, int]:
+    """Compare sizes, dates and runs.json. Return the size of each data.mdb with a new date."""
+    touched = {}
+    for name, (data_size, data_date, record_size, record_date, crc) in folders.items():
+        data, record = file_states(f"{dataset}/{name}")
+        for file, now, then in zip(
+            reader.FILES, (data.size, record.size), (data_size, record_size), strict=True
+        ):
+            if now != then:
+                change = "is missing" if now < 0 else f"has changed from {then} to {now} bytes"
+                raise DamageError(f"{name}/{file} {'is new' if then == -1 else change}")
+        if crc and record.modified != record_date:
+            try:
+                text = reader.read_bytes(dataset / name / "runs.json")
+            except OSError as error:
+                raise DamageError(f"in {name}, {reader.describe(error)}") from error
+            if zlib.crc32(text) != crc:
+                raise DamageError(f"{name}/runs.json has changed")
+        if data.modified != data_date:
+            touched[name] = data.size
+    return touched
