@@ -146,7 +146,8 @@ def test_declared_tensors_take_flaxs_names_and_axes():
         "log_std": (3,),
     }
     for tree in (variables, variables["params"]):
-        assert isinstance(back := from_flax(OWN, tree), np.ndarray)
+        back = from_flax(OWN, tree)
+        assert isinstance(back, np.ndarray)
         np.testing.assert_array_equal(back, vectors)
     sequential = to_flax(declared({"0.weight": [1, 1], "1.weight": [1]}), [2.0, 3.0])
     assert sequential == {"params": {"layers_0": {"kernel": [[2]]}, "layers_1": {"scale": [3]}}}

@@ -1,0 +1,173 @@
+"""Many checkpoints as one .npy file, which NumPy can map into memory."""
+
+import io
+import numbers
+import os
+import shutil
+from collections.abc import Callable, Iterator, Sequence
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import numpy as np
+from jaxtyping import Int
+from numpy.lib import format as npy
+from rich.filesize import decimal
+
+from jaxrl_suite.datasets.manifest import Manifest, Split
+from jaxrl_suite.errors import InputError, RunError
+from jaxrl_suite.files import check_writable, draft_of, replacing
+
+CHUNK_BYTES = 2**24
+"""How much is read before it is written, unless one vector is larger."""
+
+SPLITS = {"train": ("train",), "test": ("test",), "all": ("train", "test")}
+
+
+class _Run(NamedTuple):
+    """A run to write: its place in its split, and the checkpoints wanted of it."""
+
+    id: str
+    split: Split
+    place: int
+    indices: Int[np.ndarray, " n"]
+
+
+def write_array(
+    manifest: Manifest | str | os.PathLike[str],
+    out: str | os.PathLike[str],
+    *,
+    split: str = "train",
+    runs: slice | Sequence[int] | Sequence[str] | None = None,
+    checkpoints: slice | Sequence[int] | None = None,
+    announce: Callable[[str], None],
+) -> dict[str, Any]:
+    """Write raw checkpoints, one a row, and beside them each row's run, index and metric.
+
+    `runs` are ids, or places in the split. `checkpoints` are places in each run. Negative places
+    count from the end. `announce` is told the size before anything is written.
+    """
+    manifest = manifest if isinstance(manifest, Manifest) else Manifest.load(manifest)
+    out = Path(out)
+    if out.suffix != ".npy":
+        raise InputError(f"An array is written as a .npy file. Give a path such as {out}.npy.")
+    rows_file = out.with_suffix(".rows.npy")
+    for path in (out, rows_file):
+        if os.path.lexists(path):
+            raise InputError(f"{path} exists. Give another path, or remove it.")
+        check_writable(path)
+
+    chosen = _choose(manifest, split, runs, checkpoints)
+    shape = (sum(len(run.indices) for run in chosen), manifest.layout.size)
+    longest = max(len(run.id) for run in chosen)
+    row_type = np.dtype([("run", f"<U{longest}"), ("index", "<i4"), ("metric", "<f8")])
+    header, rows_header = _header(np.dtype("<f4"), shape), _header(row_type, shape[:1])
+    size = len(header) + 4 * shape[0] * shape[1]
+    needed = size + len(rows_header) + shape[0] * row_type.itemsize
+    _check_room(out, needed)
+    announce(
+        f"Writing {shape[0]:,} × {shape[1]:,} float32 from {len(chosen):,} "
+        f"run{'s' * (len(chosen) > 1)} to {out}: {decimal(size)}."
+    )
+
+    try:
+        out.parent.mkdir(parents=True, exist_ok=True)
+        # The array takes its name last, so it is never there without its rows.
+        with replacing(out, binary=True) as file, replacing(rows_file, binary=True) as companion:
+            file.write(header)
+            companion.write(rows_header)
+            for run, indices in _chunks(chosen, max(1, CHUNK_BYTES // (4 * shape[1]))):
+                places, rows = np.full(len(indices), run.place), np.empty(len(indices), row_type)
+                rows["run"], rows["index"] = run.id, indices
+                rows["metric"] = run.split.metrics(places, indices)
+                file.write(np.ascontiguousarray(run.split.read(places, indices), "<f4").data)
+                companion.write(rows.tobytes())
+            file.flush()
+            os.fsync(file.fileno())
+    except OSError as error:
+        raise RunError(f"Writing {out} failed: {error.strerror or error}.") from error
+    return {
+        "out": str(out),
+        "rows_file": str(rows_file),
+        "shape": list(shape),
+        "runs": len(chosen),
+        "bytes": size,
+        "metric": manifest.metric,
+    }
+
+
+def _choose(manifest: Manifest, split: str, runs: Any, checkpoints: Any) -> list[_Run]:
+    if split not in SPLITS:
+        raise InputError(f"There is no split {split!r}. Give train, test or all.")
+    where = "the manifest" if split == "all" else f"the {split} split"
+    present = [
+        (str(name), part, place)
+        for part in map(manifest.split, SPLITS[split])
+        for place, name in enumerate(part.ids)
+    ]
+    if not present:
+        raise InputError(f"There are no runs in {where}. Give another split.")
+    if runs is not None and not isinstance(runs, slice):
+        places = {name: at for at, (name, _, _) in enumerate(present)}
+        runs = [_place_of(run, places, where) if isinstance(run, str) else run for run in runs]
+
+    chosen, by_count = [], {}
+    for at in _select(runs, len(present), "run", where):
+        name, part, place = present[at]
+        if (count := int(part.counts[place])) not in by_count:
+            by_count[count] = _select(checkpoints, count, "checkpoint", f"run {name}")
+        if len(by_count[count]):
+            chosen.append(_Run(name, part, place, by_count[count]))
+    if not chosen:
+        raise InputError(f"That choice leaves no checkpoint of {where}. Give a wider range.")
+    return chosen
+
+
+def _place_of(name: str, places: dict[str, int], where: str) -> int:
+    """Find a run by its id, with or without the leading zeros."""
+    place = places.get(name, places.get(name.zfill(6)))
+    if place is None:
+        raise InputError(
+            f"There is no run {name!r} in {where}: it is bad, in another split or absent. "
+            f"Give one of its {len(places):,} ids, from {min(places)} to {max(places)}."
+        )
+    return place
+
+
+def _select(wanted: Any, count: int, noun: str, where: str) -> Int[np.ndarray, " n"]:
+    """Index as into a list of `count` items: a slice is cut to fit, and an index must exist."""
+    if wanted is None or isinstance(wanted, slice):
+        try:
+            return np.arange(count)[slice(None) if wanted is None else wanted]
+        except (TypeError, ValueError) as error:
+            raise InputError(f"Cannot choose {noun}s with {wanted}: {error}.") from error
+    for at in wanted:
+        if not isinstance(at, numbers.Integral) or not -count <= int(at) < count:
+            raise InputError(
+                f"There is no {noun} {at!r} in {where}, which has {count:,}. "
+                f"Give an index from {-count} to {count - 1}, or a range."
+            )
+    return np.array([at % count for at in wanted], np.int64)
+
+
+def _chunks(chosen: list[_Run], rows: int) -> Iterator[tuple[_Run, Int[np.ndarray, " n"]]]:
+    for run in chosen:
+        for start in range(0, len(run.indices), rows):
+            yield run, run.indices[start : start + rows]
+
+
+def _header(dtype: np.dtype, shape: tuple[int, ...]) -> bytes:
+    header = io.BytesIO()
+    fields = {"descr": npy.dtype_to_descr(dtype), "fortran_order": False, "shape": shape}
+    npy.write_array_header_1_0(header, fields)
+    return header.getvalue()
+
+
+def _check_room(out: Path, needed: int) -> None:
+    free = shutil.disk_usage(next(x for x in out.absolute().parents if x.exists())).free
+    if (left_by_a_kill := draft_of(out)).is_file():
+        free += left_by_a_kill.stat().st_size
+    if needed > free:
+        raise InputError(
+            f"{out} needs {decimal(needed)}, and its disk has {decimal(free)} free. "
+            "Choose fewer runs or checkpoints, or another disk."
+        )
