@@ -1,4 +1,4 @@
-"""Small checkpoint datasets, written with LMDB itself and none of the package's code."""
+"""Small checkpoint datasets, written straight from the format with LMDB itself."""
 
 import json
 from pathlib import Path
@@ -75,3 +75,18 @@ def edit_record(folder, change):
     record = json.loads((folder / "runs.json").read_text())
     change(record)
     (folder / "runs.json").write_text(json.dumps(record, indent=2))
+
+
+def scan_here(monkeypatch):
+    """Scan in this process, which saves starting a worker. Return the folders' names as read."""
+    from jaxrl_suite.datasets import measure, workers
+
+    read = []
+
+    def run_tasks(function, tasks, count):
+        for position, task in enumerate(tasks):
+            read.append(Path(task.args[0]).name)
+            yield position, measure.measure_folder(*task.args)
+
+    monkeypatch.setattr(workers, "run_tasks", run_tasks)
+    return read

@@ -14,7 +14,7 @@ import numpy as np
 
 from jaxrl_suite.datasets import reader
 from jaxrl_suite.datasets.database import DamageError, Database
-from jaxrl_suite.datasets.values import checksums, read_rows, row_views
+from jaxrl_suite.datasets.values import MOST_NEIGHBOURS, checksums, read_neighbours, row_views
 
 if TYPE_CHECKING:
     from jaxtyping import Float32, Float64, Int, Shaped
@@ -153,7 +153,7 @@ def _workspace(
     Float64[np.ndarray, " D"],
 ]:
     """Return buffers that a worker keeps, since fresh memory costs more than the arithmetic."""
-    block = np.empty((max(1, _BLOCK_NUMBERS // size), size), np.float32)
+    block = np.empty((min(1 + _BLOCK_NUMBERS // size, MOST_NEIGHBOURS), size), np.float32)
     return block, row_views(block, list(range(len(block)))), np.empty(block.shape), np.ones(size)
 
 
@@ -161,9 +161,10 @@ def _measure_vectors(
     descriptor: int, size: int, rows: Shaped[np.ndarray, " K"], found: Int[np.ndarray, " n"]
 ) -> None:
     block, views, wide_block, ones = _workspace(size)
+    found = found[np.argsort(rows["offset"][found])]
     for start in range(0, len(found), len(block)):
         part = found[start : start + len(block)]
-        if not read_rows(descriptor, rows["offset"][part].tolist(), views):
+        if not read_neighbours(descriptor, rows["offset"][part], views):
             raise DamageError("data.mdb was cut short while it was read")
         vectors, wide = block[: len(part)], wide_block[: len(part)]
         with np.errstate(all="ignore"):
@@ -171,7 +172,7 @@ def _measure_vectors(
             rows["high"][part] = vectors.max(axis=1)
             rows["checksum"][part] = checksums(vectors)
             wide[:] = vectors
-            rows["sum"][part] = np.vecdot(wide, ones)
+            rows["sum"][part] = wide @ ones
             rows["squares"][part] = np.vecdot(wide, wide)
 
 

@@ -27,7 +27,7 @@ if TYPE_CHECKING:
 _VERSION = 1
 """Raise it when `Facts` or `ROW` change, or what goes into them."""
 _MEASURE = "jaxrl_suite.datasets.measure:measure_folder"
-_SAVE_SECONDS = 0.5
+_SAVE_SECONDS = 1.0
 _HANG_SECONDS, _SLOWEST_BYTES_PER_SECOND = 120.0, 1e6
 _BYTES_PER_WORKER = 32e6
 """With less to read, another worker costs more to start than it saves."""
@@ -80,6 +80,7 @@ class Scan:
         self.states: dict[str, list[FileState]] = {}
         """By run: the files as they were just before they were read."""
         self.scanned_folders = 0
+        self._stamps: dict[str, str] = {}
 
     def rows(self, run: str) -> Shaped[np.ndarray, " K"]:
         """Return a `ROW` for each checkpoint of a run."""
@@ -100,10 +101,12 @@ class Scan:
                 self._saved.execute("DELETE FROM runs")
         folders = by_folder(runs)
         for folder, ids in folders.items():
-            self.states |= dict.fromkeys(ids, file_states(folder))
+            states = file_states(folder)
+            self.states |= dict.fromkeys(ids, states)
+            self._stamps |= dict.fromkeys(ids, json.dumps(states))
         for run, stamp, text in self._saved.execute("SELECT id, stamp, facts FROM runs"):
             run = os.fsdecode(run)
-            if stamp == self._stamp(run) and not (facts := Facts(*json.loads(text))).may_pass:
+            if stamp == self._stamps.get(run) and not (facts := Facts(*json.loads(text))).may_pass:
                 self.facts[run] = facts
         due = [(f, ids) for f, ids in folders.items() if not all(i in self.facts for i in ids)]
         if known := len(folders) - len(due):
@@ -112,6 +115,7 @@ class Scan:
             with console.bar():
                 self._measure(due, count, console)
         self.scanned_folders = len(due)
+        self._saved.execute("BEGIN")  # One lock for all the reads that follow, not one for each.
 
     def _measure(
         self, due: list[tuple[Path, list[str]]], count: int | None, console: Console
@@ -145,17 +149,14 @@ class Scan:
             self._saved.executemany(
                 "REPLACE INTO runs VALUES (?, ?, ?, ?, ?)",
                 (
-                    (os.fsencode(run), self._stamp(run), json.dumps(facts), metrics, rows)
+                    (os.fsencode(run), self._stamps[run], json.dumps(facts), metrics, rows)
                     for run, (facts, rows, metrics) in fresh.items()
                 ),
             )
 
-    def _stamp(self, run: str) -> str:
-        return json.dumps(self.states.get(run))
-
     def _fetch(self, column: str, run: str) -> bytes:
         query = f"SELECT {column} FROM runs WHERE id = ? AND stamp = ?"
-        found = self._saved.execute(query, (os.fsencode(run), self._stamp(run))).fetchone()
+        found = self._saved.execute(query, (os.fsencode(run), self._stamps[run])).fetchone()
         if found is None:
             raise RunError(f"Another command is scanning run {run} anew. Try again after it.")
         return found[0]

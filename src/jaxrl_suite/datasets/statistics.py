@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, NamedTuple
 import numpy as np
 
 from jaxrl_suite.datasets.draws import TorchDraws
+from jaxrl_suite.datasets.measure import ROW
 from jaxrl_suite.errors import InputError
 
 if TYPE_CHECKING:
@@ -42,8 +43,8 @@ def sample_moments(scan: Scan, ids: list[str], samples: int, seed: int) -> Momen
     runs, indices = draw_checkpoints(counts, samples, seed)
     present, amounts = np.unique(runs, return_counts=True)
     groups = np.split(indices[np.argsort(runs)], np.cumsum(amounts)[:-1])
-    parts = [scan.rows(ids[run]).take(group) for run, group in zip(present, groups, strict=True)]
-    drawn = np.frombuffer(b"".join(part.tobytes() for part in parts), parts[0].dtype)
+    parts = (scan.rows(ids[run]).take(group) for run, group in zip(present, groups, strict=True))
+    drawn = np.frombuffer(b"".join(part.tobytes() for part in parts), ROW)
 
     count = samples * scan.facts[ids[0]].size
     total, squares = math.fsum(drawn["sum"].tolist()), math.fsum(drawn["squares"].tolist())

@@ -97,7 +97,8 @@ def find_bad_runs(
     max_abs: float,
 ) -> dict[str, list[dict[str, Any]]]:
     """Return every bad checkpoint by run. An unreadable run has one entry, without index or key."""
-    sizes, bad = list(layout.sizes) if layout else [], {}
+    sizes = list(layout.sizes) if layout else []
+    bad: dict[str, list[dict[str, Any]]] = {}
     for run in runs:
         facts = scan.facts[run.id]
         if facts.problem:

@@ -109,13 +109,13 @@ def run_tasks(
                     worker.held.append(waiting.popleft())
                     with contextlib.suppress(OSError):  # Its death is noticed below.
                         worker.line.send(tasks[worker.held[-1]].args)
-            wait([worker.line for worker in workers], timeout=0.2)
+            now = time.monotonic()
+            answered = wait([worker.line for worker in workers], timeout=0.2)
             for worker in list(workers):
                 patience = tasks[worker.held[0]].seconds if worker.held else math.inf
                 patience = patience if worker.is_ready else _START_SECONDS
-                has_hung = time.monotonic() - worker.since > patience
-                if worker.line.poll():
-                    has_hung = False
+                has_hung = worker.line not in answered and now - worker.since > patience
+                if worker.line in answered:
                     try:
                         result = worker.line.recv()
                     except (EOFError, OSError):
