@@ -4,7 +4,7 @@ BIN := .venv/bin
 INSTALLED := .venv/.installed
 
 .PHONY: install demo test test-presets test-torch lint format
-.PHONY: bench bench-ppo bench-ensemble bench-evolution
+.PHONY: bench bench-ppo bench-ensemble bench-evolution bench-datasets
 
 install: $(INSTALLED)
 
@@ -54,6 +54,7 @@ bench:
 	$(MAKE) bench-ppo
 	$(MAKE) bench-ensemble
 	$(MAKE) bench-evolution
+	$(MAKE) bench-datasets
 
 bench-ppo: $(INSTALLED) .venvs/rejax/.installed .venvs/sb3/.installed
 	$(BIN)/python scripts/bench/compare_ppo.py $(ARGS)
@@ -63,3 +64,6 @@ bench-ensemble: $(INSTALLED) .venvs/torch/.installed
 
 bench-evolution: $(INSTALLED) .venvs/torch/.installed .venvs/evosax/.installed
 	$(BIN)/python scripts/bench/compare_evolution.py $(ARGS)
+
+bench-datasets: $(INSTALLED) .venvs/torch/.installed
+	$(BIN)/python scripts/bench/compare_datasets.py $(ARGS)
