@@ -195,6 +195,10 @@ class Trainer(abc.ABC):
         """Return what `evaluate` takes as its `key` for each seed, along the first axis."""
         return episode_keys(seeds)
 
+    def emit(self, hyper: Hyper, data: Any, state: Any, is_first: bool) -> Any:
+        """Return arrays for a sink, such as a dataset: of the first state, or after a step."""
+        raise InputError(f"{type(self).__name__} has nothing to write to a dataset.")
+
     def learned(self, state: Any) -> Any:
         """Return the arrays that must stay finite. A member has diverged once one does not."""
         return self.weights(state)["last"]

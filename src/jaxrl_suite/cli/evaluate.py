@@ -55,8 +55,9 @@ def evaluate(
         if scored := [member for member in members if member["score"] is not None]:
             _print_errors(min(scored, key=lambda member: member["score"]))
     else:
-        subject = f"cost on {summary['subject']} in" if summary["subject"] else "score of"
-        print(f"Mean {subject} {episodes:,} episodes:\n")
+        what = "cost" if summary["score_name"] == "Cost" else "score"
+        subject = f" on {summary['subject']}" if summary["subject"] else ""
+        print(f"Mean {what} of {episodes:,} episodes{subject}:\n")
         print_scores(members, summary["higher_is_better"])
 
 

@@ -39,6 +39,10 @@ def train(
     stop_after: Annotated[
         int | None, number_option("Save and stop at this step of the run.", "STEPS")
     ] = None,
+    dataset: Annotated[
+        Path | None,
+        typer.Option(metavar="DIR", help="Keep PPO's policies there, as a checkpoint dataset."),
+    ] = None,
     quiet: Annotated[
         bool, typer.Option("--quiet", "-q", help="Show only warnings, errors and the result.")
     ] = False,
@@ -57,6 +61,7 @@ def train(
             "seeds": seeds,
             "seed": seed,
             "sweep": parse_sweeps(sweep or []) or None,
+            "dataset": dataset and str(dataset),
             "quiet": quiet or None,
         }
         for key, value in flags.items():
@@ -105,6 +110,8 @@ def _print_result(result: dict[str, Any]) -> None:
         str(path.relative_to(Path.cwd()) if path.is_relative_to(Path.cwd()) else path)
     )
     print(f"Run:  {shown}")
+    if result["dataset"]:
+        print(f"Data: {shlex.quote(result['dataset'])}")
     if status != "diverged":
         trust = " --trust-code" if result["user_code"] else ""
         print(f"Next: jaxrl {'train' if status == 'stopped' else 'eval'} {shown}{trust}")

@@ -13,7 +13,7 @@ FIELDS = ("Length", "Return", "NonzeroRewards", "DiscountedReturn")
 
 
 class Episodes(NamedTuple):
-    """The episodes under way, and the last `WINDOW` finished ones, newest last."""
+    """The episodes under way, and the last finished ones, newest last."""
 
     running: Float[Array, "envs fields"]
     discount: Float[Array, " envs"]
@@ -21,12 +21,12 @@ class Episodes(NamedTuple):
     filled: Int[Array, ""]
 
 
-def init_episodes(num_envs: int) -> Episodes:
+def init_episodes(num_envs: int, window: int = WINDOW) -> Episodes:
     """Return the state before any step."""
     return Episodes(
         running=jnp.zeros((num_envs, len(FIELDS))),
         discount=jnp.ones(num_envs),
-        window=jnp.zeros((WINDOW, len(FIELDS))),
+        window=jnp.zeros((window, len(FIELDS))),
         filled=jnp.zeros((), jnp.int32),
     )
 
@@ -50,15 +50,15 @@ def record_episodes(
     (running, discount), totals = jax.lax.scan(advance, start, (rewards, dones))
 
     # The window slides along the old entries followed by the rollout's finished episodes.
-    ended = dones.ravel()
+    ended, size = dones.ravel(), len(episodes.window)
     new = ended.sum(dtype=jnp.int32)
-    slots = jnp.where(ended, WINDOW - 1 - new + jnp.cumsum(ended), -1)
-    sources = jnp.arange(WINDOW) + new
+    slots = jnp.where(ended, size - 1 - new + jnp.cumsum(ended), -1)
+    sources = jnp.arange(size) + new
     sources = sources.at[slots].set(
-        WINDOW + jnp.arange(ended.size), mode="drop", wrap_negative_indices=False
+        size + jnp.arange(ended.size), mode="drop", wrap_negative_indices=False
     )
     window = jnp.concatenate([episodes.window, totals.reshape(-1, len(FIELDS))])[sources]
-    filled = jnp.minimum(episodes.filled + new, WINDOW)
+    filled = jnp.minimum(episodes.filled + new, size)
 
     metrics: Metrics = {
         "Diagnostics/NewCompletedTrajs": Count(new),
@@ -67,3 +67,8 @@ def record_episodes(
         **{name: Window(window[:, index], filled) for index, name in enumerate(FIELDS)},
     }
     return Episodes(running, discount, window, filled), metrics
+
+
+def recent_return(episodes: Episodes) -> Float[Array, ""]:
+    """The mean return in the window, or 0 while it is empty."""
+    return episodes.window[:, FIELDS.index("Return")].sum() / jnp.maximum(episodes.filled, 1)

@@ -8,6 +8,8 @@ from jaxrl_suite import references
 from jaxrl_suite.envs.control import TASKS
 from jaxrl_suite.errors import InputError, as_input_error, nearest
 
+GPT_CARTPOLE = "gpt-cartpole"
+
 _NEEDED = ("reset", "step", "default_params", "action_space")
 _built: dict[tuple[Any, str], tuple[Any, Any]] = {}
 
@@ -38,12 +40,16 @@ def _make(name: str, kwargs: Mapping[str, Any]) -> Any:
     import gymnax  # Slow, and it starts JAX's backend.
 
     from jaxrl_suite.envs.control_env import ControlEnv
+    from jaxrl_suite.envs.force_cartpole import ForceCartpole
 
     if name in TASKS:
         return ControlEnv(TASKS[name], **kwargs)
+    if name == GPT_CARTPOLE:
+        return ForceCartpole(**kwargs)
     if name not in gymnax.registered_envs:
+        known = [*gymnax.registered_envs, *TASKS, GPT_CARTPOLE]
         raise InputError(
-            f"Unknown environment {name!r}.{nearest(name, [*gymnax.registered_envs, *TASKS])} "
+            f"Unknown environment {name!r}.{nearest(name, known)} "
             "Give a gymnax name, or FILE.py:NAME for your own."
         )
     return gymnax.make(name, **kwargs)

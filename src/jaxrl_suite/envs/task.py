@@ -16,7 +16,7 @@ from jaxtyping import Array, ArrayLike, Bool, Float, Int, PRNGKeyArray, Shaped
 from jaxrl_suite import references, trees
 from jaxrl_suite.envs import spaces
 from jaxrl_suite.envs.config import PREFIX, TIME_LIMIT, EnvConfig, observation_space
-from jaxrl_suite.envs.loading import load_env
+from jaxrl_suite.envs.loading import GPT_CARTPOLE, load_env
 from jaxrl_suite.errors import InputError, as_input_error
 from jaxrl_suite.trainer import Hyper
 
@@ -61,6 +61,13 @@ class Task:
         self._params = _replace(self._params, config.env_params)
         self._has_limit = _has_limit(self._params)
         self.notes: tuple[str, ...] = ()
+        self.is_stand_in = self.name == GPT_CARTPOLE
+        self.label = f"{self.name} (stand-in physics)" if self.is_stand_in else self.name
+        if self.is_stand_in:
+            self.notes += (
+                f"{self.name} runs on stand-in physics, not Isaac Gym, so its returns may differ "
+                "from those of the published dataset.",
+            )
 
         def overrides(method: str) -> bool:
             return getattr(type(self.env), method, None) is not getattr(Environment, method)

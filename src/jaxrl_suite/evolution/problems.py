@@ -99,7 +99,7 @@ class EnvProblem(Problem):
 
     def __init__(self, config: EvolutionConfig) -> None:
         self._config, self._task = config, Task(config)
-        self.label, self.notes = self._task.name, self._task.notes
+        self.label, self.notes = self._task.label, self._task.notes
         obs, outputs = self._task.obs, self._task.actions.size
         example = jax.ShapeDtypeStruct(obs.shape, jnp.float32)
         self.network = _checked(_module(config, outputs), example, outputs)

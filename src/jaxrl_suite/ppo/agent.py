@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 import jax
 import jax.numpy as jnp
 from flax import linen as nn
+from flax import traverse_util
 from jaxtyping import Array, Float, PRNGKeyArray, Shaped
 
 from jaxrl_suite.envs.spaces import Actions
@@ -83,8 +84,11 @@ class Agent:
             params[name] = dict(variables["params"])
             for head, _ in network.heads:
                 params[name][f"{head}_head"]["kernel"] *= hyper[f"{head}_head_scale"]
+        if self._config.bias_init == "uniform":
+            params = _with_uniform_biases(params, jax.random.fold_in(key, len(params)))
         if not self._actions.discrete:
-            params["policy_net"]["log_std"] = jnp.full(self._actions.size, hyper["log_std_init"])
+            start = hyper["log_std_init"] / self._config.log_std_scale
+            params["policy_net"]["log_std"] = jnp.full(self._actions.size, start)
         normalizes = self._config.normalize_observations
         obs_moments = normalizers.init_moments(self._obs.shape) if normalizes else None
         return Weights(params, obs_moments, normalizers.init_moments(()))
@@ -116,7 +120,8 @@ class Agent:
         """Read the policy head's output as a distribution."""
         if self._actions.discrete:
             return Categorical(head)
-        return Gaussian(head, jnp.broadcast_to(params["policy_net"]["log_std"], head.shape))
+        log_std = self._config.log_std_scale * params["policy_net"]["log_std"]
+        return Gaussian(head, jnp.broadcast_to(log_std, head.shape))
 
     def noise(self, key: PRNGKeyArray, batch: tuple[int, ...]) -> Float[Array, "*batch actions"]:
         """Draw the noise that `act` turns into actions. Zero noise gives the likeliest ones."""
@@ -143,3 +148,14 @@ class Agent:
         """Return the critic's estimates."""
         params = {self.value_net: weights.params[self.value_net]}
         return self.heads(params, self.inputs(hyper, weights.obs_moments, obs))["value"][:, 0]
+
+
+def _with_uniform_biases(params: Params, key: PRNGKeyArray) -> Params:
+    """Draw each bias that has a kernel beside it from ±1/√fan_in."""
+    flat = traverse_util.flatten_dict(params)
+    for index, (*layer, name) in enumerate(sorted(flat)):
+        if name == "bias" and (kernel := flat.get((*layer, "kernel"))) is not None:
+            shape, limit = flat[*layer, name].shape, math.prod(kernel.shape[:-1]) ** -0.5
+            drawn = jax.random.uniform(jax.random.fold_in(key, index), shape, minval=-1, maxval=1)
+            flat[*layer, name] = limit * drawn
+    return traverse_util.unflatten_dict(flat)

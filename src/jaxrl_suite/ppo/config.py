@@ -4,6 +4,7 @@ from typing import Literal
 
 import pydantic
 
+from jaxrl_suite.diagnostics.episodes import WINDOW
 from jaxrl_suite.envs.config import EnvConfig
 from jaxrl_suite.errors import InputError
 from jaxrl_suite.fields import Section, hyper, setting, static
@@ -38,6 +39,9 @@ class PPOConfig(EncoderConfig, EnvConfig):
     policy_head_scale: float = hyper(0.01, "Gain of the policy head's initial weights.", ge=0)
     value_head_scale: float = hyper(1.0, "Gain of the value head's initial weights.", ge=0)
     head_bias: bool = static(True, "Whether the heads have a bias.")
+    bias_init: Literal["zeros", "uniform"] = static(
+        "zeros", "uniform draws each layer's biases from ±1/√fan_in, as torch does."
+    )
 
     gamma: float = hyper(0.99, "Discount.", ge=0, le=1)
     lambda_policy: float = hyper(0.95, "GAE λ of the advantages.", ge=0, le=1)
@@ -46,6 +50,9 @@ class PPOConfig(EncoderConfig, EnvConfig):
         True, "Bootstrap through a time limit; false treats it as the episode's true end."
     )
     normalize_advantages: bool = static(True, "Standardise advantages over the whole rollout.")
+    unbiased_advantage_std: bool = static(
+        False, "With normalize_advantages, divide by n − 1 in the deviation, as torch does."
+    )
     advantage_epsilon: float = hyper(
         1e-8, "Added to the advantages' deviation, with normalize_advantages.", gt=0
     )
@@ -58,18 +65,30 @@ class PPOConfig(EncoderConfig, EnvConfig):
     anneal_entropy_bonus: bool = static(False, "Lower entropy_bonus linearly to 0 at total_steps.")
 
     log_std_init: float = hyper(0.0, "Initial log deviation, for continuous actions.")
+    log_std_scale: float = static(
+        1.0,
+        "The log deviation is this times its parameter, so it also learns as much faster.",
+        gt=0,
+    )
     gaussian_ratio: Literal["joint", "per_dimension"] = static(
         "joint", "Clip one ratio, or one for each dimension, for continuous actions."
     )
     clip_actions: bool = static(True, "Clip continuous actions to the environment's bounds.")
 
     learning_rate: float = hyper(2.5e-4, "Rate of every optimiser that has none of its own.", ge=0)
-    anneal_learning_rate: bool = static(False, "Lower the rate linearly to 0 at total_steps.")
+    anneal_learning_rate: bool = static(False, "Lower the rate to 0 at total_steps.")
+    learning_rate_shape: Literal["linear", "cosine"] = static(
+        "linear", "How the rate falls, with anneal_learning_rate."
+    )
+    anneal_each_epoch: bool = static(
+        False, "With anneal_learning_rate, set the rate at each epoch, not once an iteration."
+    )
     optimizer: Optimizer = static("adam", "adam, or plain sgd.")
     epochs: int = static(4, "Passes over each rollout.", ge=1)
     minibatch_size: int = static(
         128, "Samples in an update. It must divide num_envs × rollout_steps.", ge=1
     )
+    shuffle: bool = static(True, "Shuffle each epoch; false takes minibatches in order of time.")
     micro_batch_size: int | None = static(
         None, "Most samples in one pass. A larger minibatch accumulates its gradient.", ge=1
     )
@@ -93,6 +112,10 @@ class PPOConfig(EncoderConfig, EnvConfig):
     normalize_rewards: bool = static(False, "Divide rewards by the deviation of the return.")
     reward_clip: float | None = hyper(
         10.0, "Bound on a scaled reward's size, with normalize_rewards.", gt=0
+    )
+
+    episode_window: int = static(
+        WINDOW, "Finished training episodes that the score and the log cover.", ge=1, le=100_000
     )
 
     greedy: bool = setting(False, "In evaluation, take the likeliest action instead of sampling.")

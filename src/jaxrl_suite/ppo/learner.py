@@ -71,18 +71,18 @@ class Learner:
         params, optimizers = state.weights.params, {}
         stats: dict[str, Any] = {}
         for index, phase in enumerate(self.phases):
-            rate = phase.learning_rate(hyper, remaining)
+            rates = phase.learning_rates(hyper, remaining)
             loss = functools.partial(self._loss, hyper, remaining, state.weights)
             params, optimizers[phase.name], own = phase.run(
                 hyper,
-                rate,
+                rates,
                 loss,
                 params,
                 state.optimizers[phase.name],
                 samples,
                 jax.random.fold_in(key, index),
             )
-            for name, value in {**own, "learningRate": Latest(rate)}.items():
+            for name, value in {**own, "learningRate": Latest(rates[0])}.items():
                 # A later phase's `gradNorm` is logged as `valueGradNorm`, and so on.
                 stats[f"{phase.name}{name[0].upper()}{name[1:]}" if name in stats else name] = value
 
@@ -136,7 +136,8 @@ class Learner:
             hyper["lambda_value"],
         )
         if config.normalize_advantages:
-            advantages = returns.standardize(advantages, hyper["advantage_epsilon"])
+            ddof = int(config.unbiased_advantage_std and advantages.size > 1)
+            advantages = returns.standardize(advantages, hyper["advantage_epsilon"], ddof)
         if "advantage_clip" in hyper:
             advantages = jnp.clip(advantages, -hyper["advantage_clip"], hyper["advantage_clip"])
         metrics["explainedVariance"] = returns.explained_variance(values[:-1], targets)

@@ -1,4 +1,4 @@
-"""An optimisation phase: epochs of shuffled minibatches under one optimiser.
+"""An optimisation phase: epochs of minibatches under one optimiser.
 
 An iteration runs a list of phases. Each names the networks that it trains and is handed its loss,
 so another objective is another phase, not another loop.
@@ -9,6 +9,7 @@ from typing import Any
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 import optax
 from jaxtyping import Array, Float, PRNGKeyArray
 
@@ -27,7 +28,7 @@ class Phase:
     """The phase called `name`, which trains `networks` as `<name>_opt` in the config says."""
 
     def __init__(self, config: PPOConfig, name: str, networks: tuple[str, ...]) -> None:
-        self.name, self.networks = name, networks
+        self.name, self.networks, self._config = name, networks, config
         values = config.flat()
         self.epochs, self._size, self._kind, self._anneals = (
             values[config.phase_key(name, field)]
@@ -43,14 +44,20 @@ class Phase:
         """Return a new optimiser state."""
         return self._direction(hyper).init(self._own(params))
 
-    def learning_rate(self, hyper: Hyper, remaining: Float[Array, ""]) -> Float[Array, ""]:
-        """Return the rate when the share `remaining` of the run is left."""
-        return hyper[self._rate_key] * remaining if self._anneals else hyper[self._rate_key]
+    def learning_rates(self, hyper: Hyper, remaining: Float[Array, ""]) -> Float[Array, " epochs"]:
+        """Return each epoch's rate, when the share `remaining` of the run is left."""
+        config, left = self._config, jnp.full(self.epochs, remaining if self._anneals else 1.0)
+        if self._anneals and config.anneal_each_epoch:
+            passed = np.arange(self.epochs) / self.epochs * self._samples / config.total_steps
+            left = jnp.maximum(0, left - passed)
+        if self._anneals and config.learning_rate_shape == "cosine":
+            left = jnp.sin(jnp.pi / 2 * left) ** 2  # ½(1 + cos π(1 − left)), exact near the end.
+        return hyper[self._rate_key] * left
 
     def run(
         self,
         hyper: Hyper,
-        rate: Float[Array, ""],
+        rates: Float[Array, " epochs"],
         loss: Loss,
         params: Params,
         state: optax.OptState,
@@ -65,8 +72,8 @@ class Phase:
         """
         direction = self._direction(hyper)
 
-        def update(carry: tuple[Params, Any], indices: Array) -> tuple[tuple[Params, Any], Stats]:
-            own, state = carry
+        def update(carry: tuple[Params, Any], now: Any) -> tuple[tuple[Params, Any], Stats]:
+            (own, state), (indices, rate) = carry, now
             grads, stats = self._gradient(loss, own, samples, indices)
             norm = optax.tree.norm(grads)
             if "max_grad_norm" in hyper:
@@ -74,12 +81,12 @@ class Phase:
             steps, state = direction.update(grads, state)
             return (optax.tree.add_scale(own, -rate, steps), state), {**stats, "gradNorm": norm}
 
-        orders = jax.vmap(lambda key: permutation(key, self._samples))(
-            jax.random.split(key, self.epochs)
-        )
-        (own, state), stats = jax.lax.scan(
-            update, (self._own(params), state), orders.reshape(self.updates, self._size)
-        )
+        orders = jnp.tile(jnp.arange(self._samples), self.epochs)
+        if self._config.shuffle:
+            keys = jax.random.split(key, self.epochs)
+            orders = jax.vmap(lambda key: permutation(key, self._samples))(keys)
+        each = orders.reshape(self.updates, self._size), rates.repeat(self.updates // self.epochs)
+        (own, state), stats = jax.lax.scan(update, (self._own(params), state), each)
         return {**params, **own}, state, stats
 
     def _gradient(self, loss: Loss, own: Params, samples: Any, indices: Array) -> Any:

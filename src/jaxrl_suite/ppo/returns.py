@@ -46,10 +46,10 @@ def advantages_and_targets(
 
 
 def standardize(
-    advantages: Float[Array, "*shape"], epsilon: Float[ArrayLike, ""]
+    advantages: Float[Array, "*shape"], epsilon: Float[ArrayLike, ""], ddof: int = 0
 ) -> Float[Array, "*shape"]:
-    """(Â − mean) / (population deviation + ε), over all elements."""
-    return (advantages - advantages.mean()) / (advantages.std() + epsilon)
+    """(Â − mean) / (deviation + ε) over all n elements, with n − `ddof` as the divisor."""
+    return (advantages - advantages.mean()) / (advantages.std(ddof=ddof) + epsilon)
 
 
 def explained_variance(

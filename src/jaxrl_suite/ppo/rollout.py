@@ -3,6 +3,7 @@
 from typing import Any, NamedTuple
 
 import jax
+import jax.numpy as jnp
 from jaxtyping import Array, Bool, Float, PRNGKeyArray, Shaped
 
 from jaxrl_suite.envs.task import Chance, Position, Task
@@ -75,3 +76,32 @@ def play(
 
     total, length = task.play(act, key, params, config.max_eval_steps)
     return {"score": total, "length": length}
+
+
+def first_return(
+    config: PPOConfig, task: Task, agent: Agent, hyper: Hyper, weights: Weights, key: PRNGKeyArray
+) -> Float[Array, ""]:
+    """Act in `num_envs` new environments until more than `episode_window` episodes have ended.
+
+    Returns:
+        The mean return of those episodes, or 0 if none has ended after `max_eval_steps`.
+    """
+    one_step, params = config.model_copy(update={"rollout_steps": 1}), task.params(hyper)
+    reset_key, key = jax.random.split(key)
+
+    def step(carry: Any) -> Any:
+        steps, count, total, running, positions = carry
+        now = jax.random.fold_in(key, steps)
+        _, positions, rollout = collect(one_step, task, agent, hyper, weights, positions, now)
+        running, ended = running + rollout.rewards[0], (rollout.terminated | rollout.truncated)[0]
+        count, total = count + ended.sum(), total + running.sum(where=ended)
+        return steps + 1, count, total, jnp.where(ended, 0, running), positions
+
+    keys = jax.random.split(reset_key, config.num_envs)
+    positions = jax.vmap(lambda key: task.reset(key, params))(keys)
+    _, count, total, _, _ = jax.lax.while_loop(
+        lambda carry: (carry[0] < config.max_eval_steps) & (carry[1] <= config.episode_window),
+        step,
+        (0, 0, 0.0, jnp.zeros(config.num_envs), positions),
+    )
+    return total / jnp.maximum(count, 1)

@@ -6,14 +6,17 @@ from typing import Any, NamedTuple
 import jax
 from jaxtyping import Array, Int, PRNGKeyArray
 
-from jaxrl_suite.diagnostics.episodes import Episodes, init_episodes, record_episodes
+from jaxrl_suite.diagnostics.episodes import Episodes, init_episodes, recent_return, record_episodes
 from jaxrl_suite.envs.task import Position, Task
+from jaxrl_suite.ppo import flat
 from jaxrl_suite.ppo.agent import Agent, Params, Weights
 from jaxrl_suite.ppo.config import PPOConfig
 from jaxrl_suite.ppo.learner import Learner, LearnerState
 from jaxrl_suite.ppo.policy import make_policy
-from jaxrl_suite.ppo.rollout import collect, play
+from jaxrl_suite.ppo.rollout import collect, first_return, play
 from jaxrl_suite.trainer import Hyper, Metrics, Score, Trainer
+
+_FIRST_RETURN_STREAM = 0x66697273
 
 
 class PPOState(NamedTuple):
@@ -26,7 +29,7 @@ class PPOState(NamedTuple):
 
 
 class PPO(Trainer):
-    """PPO with a categorical or Gaussian policy. Its score is the mean of the last 100 returns."""
+    """PPO with a categorical or Gaussian policy. Its score is the mean of its recent returns."""
 
     Config = PPOConfig
     score = Score("ReturnAverage", higher_is_better=True)
@@ -39,6 +42,8 @@ class PPO(Trainer):
         self.learner = Learner(config, self.agent)
         self.units_per_step = config.num_envs * config.rollout_steps
         self.notes = self.task.notes
+        if self.task.is_stand_in:
+            self.description = {"subject": self.task.label}
         own = config.value_opt.model_dump(exclude_none=True, exclude={"learning_rate"})
         if own and "value" not in config.phase_names:  # The runner finds unread numbers itself.
             self.notes += (f"value_opt.{next(iter(own))} has no effect without architecture=dual.",)
@@ -50,7 +55,9 @@ class PPO(Trainer):
             jax.random.split(env_key, num_envs)
         )
         learner = self.learner.init(hyper, self.agent.init(hyper, weights_key))
-        return PPOState(learner, positions, init_episodes(num_envs), key)
+        return PPOState(
+            learner, positions, init_episodes(num_envs, self.config.episode_window), key
+        )
 
     def step(
         self, hyper: Hyper, data: Any, state: PPOState, i: Int[Array, ""]
@@ -80,6 +87,15 @@ class PPO(Trainer):
         self, hyper: Hyper, data: Any, weights: Weights, key: PRNGKeyArray
     ) -> dict[str, Array]:
         return play(self.config, self.task, self.agent, hyper, weights, key)
+
+    def emit(self, hyper: Hyper, data: Any, state: PPOState, is_first: bool) -> dict[str, Array]:
+        """Return the policy as a vector, and the recent return, which the first one has to earn."""
+        weights, found = state.learner.weights, recent_return(state.episodes)
+        if is_first:
+            key = jax.random.fold_in(state.key, _FIRST_RETURN_STREAM)
+            found = first_return(self.config, self.task, self.agent, hyper, weights, key)
+        policy = flat.flatten(weights.params["policy_net"], self.config.log_std_scale)
+        return {"policy": policy, "return": found}
 
     def learned(self, state: PPOState) -> LearnerState:
         return state.learner

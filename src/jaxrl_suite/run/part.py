@@ -1,8 +1,8 @@
 """One part in training: its members, its log rows and its checkpoints.
 
-The checkpoint is what counts. Rows reach the disk before the checkpoint that covers them, and
-run.json follows it. So after a kill at any moment, dropping the rows past the newest checkpoint
-gives a state that an unbroken run also passed through.
+The checkpoint is what counts. Rows and emissions reach the disk before the checkpoint that covers
+them, and run.json follows it. So after a kill at any moment, dropping the rows past the newest
+checkpoint gives a state that an unbroken run also passed through.
 """
 
 import math
@@ -15,7 +15,8 @@ import numpy as np
 from jaxrl_suite import trees
 from jaxrl_suite.diagnostics.console import Console
 from jaxrl_suite.diagnostics.rows import Pending, is_snapshot
-from jaxrl_suite.run.program import Members, Program
+from jaxrl_suite.run.program import EMITTED, Members, Program
+from jaxrl_suite.run.sink import Sink
 from jaxrl_suite.store.folder import RunFolder
 from jaxrl_suite.store.record import Member
 
@@ -30,8 +31,15 @@ class ActivePart:
     """
 
     def __init__(
-        self, folder: RunFolder, number: int, indices: list[int], program: Program, console: Console
+        self,
+        folder: RunFolder,
+        number: int,
+        indices: list[int],
+        program: Program,
+        console: Console,
+        sink: Sink | None,
     ) -> None:
+        self._sink = sink
         self._folder, self._checkpoints = folder, folder.checkpoints(number)
         self._indices, self._program, self._console = indices, program, console
         self._trainer = program.traced.trainer
@@ -60,17 +68,25 @@ class ActivePart:
             self._members = self._program.placement.scatter(members)
             self.pending.restore(trees.under("pending", saved))
             self._saved_at = self.pending.iteration
+        if self._sink:
+            self._sink.open(self._indices, None if found is None else saved["iterations"])
         self._folder.table.trim(self._indices, self.pending.row_iteration)
         return found is not None
 
-    def start(self, members: Members) -> None:
-        """Begin with newly initialised members."""
+    def start(self, members: Members, emitted: Any) -> None:
+        """Begin with newly initialised members, and their first emission."""
         self._members = members
+        if self._sink:
+            first = jax.tree.map(lambda x: x[:, None], self._gather(emitted))
+            self._sink.add(0, first, np.zeros(len(self._indices), int))
 
     def advance(self, count: int) -> dict[str, Any]:
         """Run a chunk of `count` iterations, and return its metrics for `pending.add`."""
         self._members, metrics = self._program.advance(self._members, self.pending.iteration, count)
         alive, metrics = self._gather((self._members.alive, metrics))
+        if self._sink:
+            reached = self._gather(self._members.iterations)
+            self._sink.add(self.pending.iteration + 1, metrics.pop(EMITTED), reached)
         if lost := np.array(self._indices)[self.alive & ~alive].tolist():
             names = ", ".join(map(str, lost[:10])) + (", ..." if len(lost) > 10 else "")
             self._console.warn(
@@ -106,6 +122,8 @@ class ActivePart:
 
         weights = on_host(jax.vmap(self._trainer.weights)(state))
         self._folder.table.sync()
+        if self._sink:
+            self._sink.flush()
         if self._saved_at != self.pending.iteration:
             own = {"alive": self.alive, "iterations": iterations, "scores": self.scores}
             rest = trees.to_arrays(

@@ -16,6 +16,9 @@ from jaxrl_suite.run.traced import TracedTrainer, shapes_of
 _METRIC_BYTES = 64 * 2**20
 """The most that a chunk's metrics may take. This bounds its length."""
 
+EMITTED = "<emitted>"
+"""Where a chunk's metrics hold the trainer's emissions."""
+
 
 class Members(NamedTuple):
     """A part's members on their devices. Every array's first axis is the member."""
@@ -39,10 +42,15 @@ class Program:
         hyper: Mapping[str, np.ndarray],
         placement: Placement,
         chunk_length: int,
+        *,
+        emits: bool = False,
     ) -> None:
         self.traced, self.placement = traced, placement
         self._hyper = shapes_of(dict(hyper))
-        stacked = [metric for metric in traced.metrics.values() if not is_snapshot(metric)]
+        self._emit = traced.trace_emit(is_first=False) if emits else None
+        self._emit_first = traced.trace_emit(is_first=True) if emits else None
+        self._reported = traced.metrics | ({EMITTED: self._emit.outputs} if self._emit else {})
+        stacked = [metric for metric in self._reported.values() if not is_snapshot(metric)]
         each = trees.byte_count(stacked) * placement.size
         self.capacity = max(1, min(chunk_length, _METRIC_BYTES // max(each, 1)))
         self._start: Any = None
@@ -69,8 +77,10 @@ class Program:
             shared = shapes_of((self.traced.data, weights))
             self._start = self.placement.trace(self._start_of_block, own, shared).lower().compile()
 
-    def start(self, hyper: Mapping[str, np.ndarray], seeds: Sequence[int], weights: Any) -> Members:
-        """Initialise members from their seeds."""
+    def start(
+        self, hyper: Mapping[str, np.ndarray], seeds: Sequence[int], weights: Any
+    ) -> tuple[Members, Any]:
+        """Initialise members from their seeds. Return them, and their first emission if any."""
         own = self.placement.scatter((hyper, np.array(seeds, np.uint32)))
         return self._start(own, (self._shared_data(), self.placement.share(weights)))
 
@@ -89,15 +99,16 @@ class Program:
             self._data = self.placement.share(self.traced.data)
         return self._data
 
-    def _start_of_block(self, own: Any, shared: Any) -> Members:
+    def _start_of_block(self, own: Any, shared: Any) -> tuple[Members, Any]:
         data, weights = shared
 
-        def start(own: Any) -> Members:
+        def start(own: Any) -> tuple[Members, Any]:
             hyper, seed = own
             state = self.traced.init(hyper, data, seed)
             if weights is not None:
                 state = self.traced.trainer.adopt(state, weights)
-            return Members(hyper, state, self._is_finite(state), jnp.int32(0))
+            emitted = self._emit_first(hyper, data, state) if self._emit_first else None
+            return Members(hyper, state, self._is_finite(state), jnp.int32(0)), emitted
 
         # One at a time: on CPU, JAX 0.10 deadlocks in an orthogonal initialiser's batched QR.
         return jax.lax.map(start, own)
@@ -107,6 +118,8 @@ class Program:
 
         def step(member: Members, i: Array) -> tuple[Members, Any]:
             state, metrics = self.traced.step(member.hyper, data, member.state, i)
+            if self._emit:
+                metrics[EMITTED] = self._emit(member.hyper, data, state)
             alive = member.alive & self._is_finite(state)
             state = jax.tree.map(lambda new, old: jnp.where(alive, new, old), state, member.state)
             return Members(member.hyper, state, alive, member.iterations + alive), metrics
@@ -125,7 +138,7 @@ class Program:
             return jax.tree.map(lambda x: jnp.zeros(leading + x.shape, x.dtype), metric)
 
         # A scan whose length is an argument, so that chunks of every length share one program.
-        empty = {name: room(metric) for name, metric in self.traced.metrics.items()}
+        empty = {name: room(metric) for name, metric in self._reported.items()}
         return jax.lax.fori_loop(0, count, iterate, (block, empty))
 
     def _is_finite(self, state: Any) -> Bool[Array, ""]:

@@ -16,6 +16,7 @@ from jaxrl_suite.run.part import ActivePart
 from jaxrl_suite.run.placement import Placement
 from jaxrl_suite.run.plan import Group, Plan
 from jaxrl_suite.run.program import Program
+from jaxrl_suite.run.sink import Sink
 from jaxrl_suite.run.stopping import Stopper
 from jaxrl_suite.store.folder import RunFolder
 from jaxrl_suite.store.record import Part, Record
@@ -40,7 +41,9 @@ class Runner:
         devices: Sequence[Any],
         console: Console,
         stop_after: int | None,
+        sink: Sink | None,
     ) -> None:
+        self._sink = sink
         self._plan, self._folder, self._record = plan, folder, record
         self._devices, self._console, self._stop_after = devices, console, stop_after
         self._settings = plan.sweep.settings
@@ -173,14 +176,16 @@ class Runner:
             most = max(len(part.members) for part in parts)
             placement = Placement(self._devices, most, group.traced.trainer.cpu_block)
             hyper = plan.sweep.point_of(members[0]).hyper
-            self._program = Program(group.traced, hyper, placement, self._settings.chunk_length)
+            self._program = Program(
+                group.traced, hyper, placement, self._settings.chunk_length, emits=bool(self._sink)
+            )
         program, hypers = self._program, plan.hyper_of(members)
-        active = ActivePart(self._folder, number, members, program, self._console)
+        active = ActivePart(self._folder, number, members, program, self._console, self._sink)
         if not active.restore(hypers):
             with self._compiling():
                 program.compile_start(group.start_weights)
             seeds = [plan.sweep.seed_of(member) for member in members]
-            active.start(program.start(hypers, seeds, group.start_weights))
+            active.start(*program.start(hypers, seeds, group.start_weights))
         return program, active
 
     def _save(self, part: Part, active: ActivePart) -> None:

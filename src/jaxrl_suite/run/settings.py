@@ -33,6 +33,10 @@ class Settings(Section):
     allow_code_change: bool = setting(
         False, "Restore although the source of your environment, network or trainer has changed."
     )
+    dataset: str | None = setting(None, "A folder in which to keep PPO's policies as a dataset.")
+    dataset_checkpoints: int = setting(
+        200, "Checkpoints of each run in the dataset, the first and the last among them.", ge=2
+    )
 
     device: str = setting("auto", "auto, cpu, cuda, cuda:N, tpu or tpu:N.")
     ignore_devices: tuple[str, ...] = setting((), "Devices not to use, such as cuda:0.")

@@ -5,6 +5,7 @@ each group, and its faults are found before anything is compiled or written.
 """
 
 import collections
+import functools
 import hashlib
 import itertools
 import re
@@ -162,6 +163,12 @@ class TracedTrainer:
             raise InputError(
                 f"{self.name}'s score {score!r} is not a column.{nearest(score, columns)}"
             )
+
+    def trace_emit(self, *, is_first: bool) -> Traced:
+        """Trace `(hyper, data, state) -> emission`."""
+        emit = functools.partial(self.trainer.emit, is_first=is_first)
+        with as_input_error(f"{self.name}.emit"), matmul_precision(self.config.precision):
+            return Traced(emit, *self._given, self.state)
 
     def data_sha256(self) -> str:
         """Hash the arrays that all members share."""

@@ -92,15 +92,17 @@ def resolve_job(
         request, notes = read_config(file, given)
         name = text.replace("/", "-") if text in presets() else file.stem
 
-    request = _anchor_start(request)
+    request = _anchor_paths(request)
     path = Path(out) if out is not None else _under_runs(request.settings().name or name, restore)
     return Job(request, trusted, RunFolder(path), restore, stop_after, notes)
 
 
-def _anchor_start(request: Request) -> Request:
-    """Make `init_from` absolute, so that the saved config means the same from anywhere."""
+def _anchor_paths(request: Request) -> Request:
+    """Make `init_from` and `dataset` absolute, so that the saved config holds from anywhere."""
 
     def anchor(key: str, value: Any) -> Any:
+        if key == "dataset" and type(value) in (str, int) and value != "":
+            return str(Path(str(value)).expanduser().resolve())
         if key != "init_from" or value is None:
             return value
         path, member = split_source(str(getattr(value, "path", value)))

@@ -54,6 +54,7 @@ class Run:
         return {
             "run_dir": str(self.path),
             "subject": self._opened.subject(),
+            "dataset": self.config.get("dataset"),
             "steps": max(steps),
             "unit": record.unit,
             "score_name": record.score_name,

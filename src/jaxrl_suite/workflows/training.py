@@ -21,6 +21,7 @@ from jaxrl_suite.workflows.compare import check_restorable
 from jaxrl_suite.workflows.destination import Job, resolve_job
 from jaxrl_suite.workflows.drawing import draw_latest
 from jaxrl_suite.workflows.opened import OpenedRun
+from jaxrl_suite.workflows.recording import dataset_sink
 from jaxrl_suite.workflows.runs import Run
 from jaxrl_suite.workflows.trust import build_sweep
 from jaxrl_suite.workflows.weights import read_start_weights
@@ -56,7 +57,8 @@ def train(
         stop_after: Save and stop at this step, counted from the run's start.
         trust_code: Allow importing the code that a run folder given as `config` names.
         **overrides: Config values. `env` takes a gymnax environment, and `network` a Flax
-            module. Nested keys are dictionaries: `env_params={"g": 12}`.
+            module. Nested keys are dictionaries: `env_params={"g": 12}`. `dataset` names a folder
+            in which to keep PPO's policies as a checkpoint dataset.
 
     Raises:
         InputError: For bad input, before anything is compiled or written.
@@ -81,6 +83,7 @@ def run_job(job: Job) -> tuple[Run, signal.Signals | None]:
     devices = choose_devices(sweep.settings)
     plan = Plan(sweep)
     record = plan.new_record(provenance.this_launch(devices))
+    sink = dataset_sink(plan, folder.path, saved)
     parts = saved.parts if saved else record.parts
     plan.check_memory(parts, total_memory(devices))
     plan.load_start_weights(
@@ -93,7 +96,7 @@ def run_job(job: Job) -> tuple[Run, signal.Signals | None]:
         if saved is not None:
             notes += _carry_over(saved, record)
         console = Console(folder.log_file, quiet=sweep.settings.quiet)
-        runner = Runner(plan, folder, record, devices, console, job.stop_after)
+        runner = Runner(plan, folder, record, devices, console, job.stop_after, sink)
         if saved is not None and runner.is_done:
             Console(quiet=sweep.settings.quiet).info("The run has come this far already.")
         else:
@@ -102,7 +105,7 @@ def run_job(job: Job) -> tuple[Run, signal.Signals | None]:
                     folder.write_record(record)
                     folder.write_config(record)
                     _announce(console, plan, record, runner.devices, saved is not None, folder.path)
-                    for note in (*job.notes, *notes):
+                    for note in (*job.notes, *notes, *(sink.notes if sink else ())):
                         console.warn(note)
                     runner.run()
                     draw_latest(OpenedRun(folder.path, Request({}, {}), trust_code=False))

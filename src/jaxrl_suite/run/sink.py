@@ -1,0 +1,24 @@
+"""Where the arrays that a trainer emits go."""
+
+from collections.abc import Sequence
+from typing import Any, Protocol
+
+import numpy as np
+from jaxtyping import Int
+
+
+class Sink(Protocol):
+    """Takes one part's emissions at a time. Emission n is that of the state after n iterations.
+
+    After a kill, training goes back to its last checkpoint and emits the same arrays again. So all
+    that a checkpoint covers must be on disk before it, and writing twice must do no harm.
+    """
+
+    def open(self, members: Sequence[int], reached: Int[np.ndarray, " members"] | None) -> None:
+        """Begin a part: anew, or from a checkpoint at which each member had `reached` so far."""
+
+    def add(self, first: int, emitted: Any, reached: Int[np.ndarray, " members"]) -> None:
+        """Take emissions from `first` on, as [members, count, ...]. Any past `reached` is void."""
+
+    def flush(self) -> None:
+        """Put all that was added on disk."""
