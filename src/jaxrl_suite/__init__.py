@@ -7,6 +7,7 @@ import importlib
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
+    from jaxrl_suite.datasets.pairs import load_dataset
     from jaxrl_suite.errors import InputError, RunError
     from jaxrl_suite.planning.mppi import MPPI
     from jaxrl_suite.run.machine import setup
@@ -23,6 +24,7 @@ __all__ = [
     "RunError",
     "certify_costs",
     "import_run",
+    "load_dataset",
     "load_run",
     "plan",
     "setup",
@@ -36,6 +38,7 @@ _HOMES = {
     "RunError": "errors",
     "certify_costs": "workflows.certificates",
     "import_run": "workflows.importing",
+    "load_dataset": "datasets.pairs",
     "load_run": "workflows.runs",
     "plan": "workflows.planning",
     "setup": "run.machine",

@@ -15,6 +15,8 @@ TARGETS = {
     "ppo/acrobot": -90,
     "ppo/pendulum": -200,
     "ppo/mountaincar-continuous": 85,
+    "ppo/gpt-cartpole": 450,
+    "ppo/gpt-cartpole-small": 300,
 }
 
 
@@ -23,10 +25,13 @@ def test_every_preset_but_the_benchmark_has_a_target():
 
 
 @pytest.mark.presets
+@pytest.mark.timeout(1800)
 @pytest.mark.parametrize("preset", TARGETS)
 def test_the_median_of_any_eight_seeds_reaches_the_target(preset):
     first = int(os.environ.get("JAXRL_FIRST_SEED", secrets.randbelow(10**6)))
-    result = result_of(spawn("train", preset, "--seeds", 8, "--seed", first, "--json"))
+    result = result_of(
+        spawn("train", preset, "--seeds", 8, "--seed", first, "--json"), timeout=1800
+    )
     scores = sorted(member["score"] for member in result["members"])
     print(f"JAXRL_FIRST_SEED={first}: {[round(score, 1) for score in scores]}")
     assert statistics.median(scores) >= TARGETS[preset]

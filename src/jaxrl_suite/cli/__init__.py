@@ -5,7 +5,17 @@ import sys
 
 import typer
 
-from jaxrl_suite.cli import certify, convert, dataset, draw, evaluate, plan, presets, train
+from jaxrl_suite.cli import (
+    certify,
+    convert,
+    dataset,
+    dataset_import,
+    draw,
+    evaluate,
+    plan,
+    presets,
+    train,
+)
 from jaxrl_suite.cli.common import Command
 
 app = typer.Typer(
@@ -24,6 +34,7 @@ app.command("certify", cls=Command)(certify.certify)
 app.command("draw", cls=Command)(draw.draw)
 app.command("import", cls=Command)(convert.import_)
 app.command("export", cls=Command)(convert.export)
+dataset.app.command("import", cls=Command)(dataset_import.import_)
 app.add_typer(dataset.app, name="dataset")
 
 

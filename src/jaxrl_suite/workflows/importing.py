@@ -39,7 +39,7 @@ def read_ensemble(file: Path, given: Request) -> Imported:
     noted, is_original = original.read_note(torch_io.load_note(file), str(file))
     named = original.config_of(file.name, state, str(file))
     request = Request.of(_AS_THE_ORIGINAL | named | noted).changed_by(given)
-    _check_single(given, "ensemble")
+    check_single(given, "ensemble")
     if request.values.get("env") not in list(TASKS):
         raise InputError(
             f"Neither the name nor the tensors of {file} show one of the original's tasks. Add "
@@ -60,7 +60,7 @@ def read_ensemble(file: Path, given: Request) -> Imported:
 
 def read_distribution(file: Path, given: Request) -> Imported:
     """Read μ and the log variance of the PAC-Vision-Planning code, given either file."""
-    _check_single(given, "distribution")
+    check_single(given, "distribution")
     mu, logvar = vectors.read_pair(file)
     noted = vectors.read_note(vectors.pair_of(file).mu)
     by_length = next((task for task, size in vectors.SIZES.items() if size == len(mu)), None)
@@ -107,11 +107,15 @@ def import_run(file: str | os.PathLike[str], out: str | os.PathLike[str], **over
         out: A new folder for the run.
         **overrides: Config values that the file lacks, such as `task="quadrotor"`.
     """
-    folder, path = RunFolder(Path(out)), Path(file).expanduser()
-    _check_free(folder)
+    folder, path = free_folder(out), Path(file).expanduser()
     is_vector = "task" in overrides or vectors.holds_vector(torch_io.load(path))
     read = read_distribution if is_vector else read_ensemble
-    plan, weights, facts = read(path, Request.of(overrides))
+    return save_imported(folder, read(path, Request.of(overrides)), path)
+
+
+def save_imported(folder: RunFolder, imported: Imported, source: Path) -> Run:
+    """Write a run of one member that has weights and nothing else."""
+    plan, weights, facts = imported
     record = plan.new_record(provenance.this_launch(jax.local_devices()[:1]))
     record.parts[0].description |= facts
     [member] = record.members
@@ -119,20 +123,24 @@ def import_run(file: str | os.PathLike[str], out: str | os.PathLike[str], **over
     member.params_sha256 = trees.sha256(trees.to_arrays(weights))
     saved = {name: array[None] for name, array in trees.to_arrays({"last": weights}).items()}
     with folder.locked():
-        _check_free(folder)
+        free_folder(folder.path)
         folder.checkpoints(0).save(0, {"weights": saved}, keep=0)
         folder.write_config(record)
-        Console(folder.log_file).record(f"Imported from {Path(file).absolute()}", "INFO")
+        Console(folder.log_file).record(f"Imported from {source.absolute()}", "INFO")
         folder.write_record(record)
     return load_run(folder.path)
 
 
-def _check_single(given: Request, what: str) -> None:
+def check_single(given: Request, what: str) -> None:
+    """Refuse overrides that would make more than the one member."""
     if given.sweep or given.settings().seeds > 1 or "trainer" in given.values:
         raise InputError(f"A file holds one {what}, so sweep, seeds and trainer cannot be set.")
 
 
-def _check_free(folder: RunFolder) -> None:
+def free_folder(out: str | os.PathLike[str]) -> RunFolder:
+    """Return the folder for a new run, unless something is there."""
+    folder = RunFolder(Path(out))
     if folder.holds_run():
         raise InputError(f"{folder.path} holds a run already. Give another --out.")
     folder.check_free()
+    return folder

@@ -1,0 +1,126 @@
+"""`jaxrl dataset import`."""
+
+import re
+import shlex
+import tempfile
+from pathlib import Path
+from typing import Annotated, Any, Literal
+
+import typer
+
+from jaxrl_suite.cli.common import Json, Overrides, TrustCode, print_json, working
+from jaxrl_suite.errors import InputError
+from jaxrl_suite.run.values import parse_assignments
+
+
+def import_(
+    source: Annotated[
+        Path, typer.Argument(metavar="DIR", help="A dataset; for an array, also its manifest.")
+    ],
+    out: Annotated[
+        Path, typer.Option(metavar="RUN|FILE.npy", help="A new folder for a run, or an array.")
+    ],
+    overrides: Overrides = None,
+    run: Annotated[
+        str | None,
+        typer.Option(metavar="ID[,ID...]", help="[default: the first; for an array, all]"),
+    ] = None,
+    checkpoint: Annotated[
+        str | None,
+        typer.Option(
+            metavar="I",
+            help="An index or a key; for an array, indices or START:STOP:STEP.  "
+            "[default: the last; for an array, all]",
+        ),
+    ] = None,
+    split: Annotated[
+        Literal["train", "test", "all"], typer.Option(help="With a manifest, the runs to take.")
+    ] = "all",
+    trust_code: TrustCode = False,
+    as_json: Json = False,
+) -> None:
+    """Make a run of one checkpoint, or a memory-mapped array of many.
+
+    A run can be evaluated and started from. An array has the good runs' checkpoints as rows.
+
+    \b
+    Examples:
+      jaxrl dataset import data/cartpole --run 000042 --checkpoint 100 --out runs/imported
+      jaxrl dataset import cartpole.manifest.json --split train --checkpoint -1 --out final.npy
+    """
+    is_array = out.suffix == ".npy"
+    with working(as_json):
+        values = parse_assignments(overrides or [])
+        if split != "all" and not source.is_file():
+            raise InputError(
+                "--split needs the manifest of `jaxrl dataset curate` in place of DIR."
+            )
+        if not is_array:
+            result = _import_run(source, out, run, checkpoint or "-1", values, trust_code)
+        elif values:
+            raise InputError(f"{next(iter(values))}= is for a run, and an array has no config.")
+        else:
+            result = _import_array(source, out, run, checkpoint, split)
+
+    if as_json:
+        print_json(result)
+    elif is_array:
+        print(
+            f"Wrote {result['out']}, and each row's run, index and metric in {result['rows_file']}"
+        )
+    else:
+        metrics = "".join(f", {name} {value}" for name, value in result["metrics"].items())
+        subject = f" for {result['subject']}" if result["subject"] else ""
+        print(f"Imported {result['checkpoint']}{subject}{metrics}.")
+        trust = " --trust-code" if result["user_code"] else ""
+        print(f"Next: jaxrl eval {shlex.quote(str(out))}{trust}")
+
+
+def _import_run(
+    source: Path, out: Path, run: str | None, chosen: str, values: dict[str, Any], trust_code: bool
+) -> dict[str, Any]:
+    if source.is_file() or set(",:") & set(f"{run}{chosen}"):
+        raise InputError(
+            "A run is made of one checkpoint from a dataset's folder. For several, or with a "
+            "manifest, give --out FILE.npy."
+        )
+
+    from jaxrl_suite.run import machine
+    from jaxrl_suite.run.request import Request
+    from jaxrl_suite.workflows.replaying import import_checkpoint
+
+    given = Request.of(values)
+    machine.start(given.settings())
+    index_or_key = int(chosen) if re.fullmatch(r"-?\d+", chosen) else chosen
+    made, checkpoint = import_checkpoint(source, out, run, index_or_key, given, trust_code)
+    return made.summary() | {"checkpoint": checkpoint.key, "metrics": checkpoint.metrics}
+
+
+def _import_array(
+    source: Path, out: Path, runs: str | None, chosen: str | None, split: str
+) -> dict[str, Any]:
+    from jaxrl_suite.datasets import arrays, curation
+    from jaxrl_suite.diagnostics.console import Console
+
+    console, indices = Console(), None if chosen is None else _indices(chosen)
+    ids = None if runs is None else [run.strip() for run in runs.split(",")]
+    with tempfile.TemporaryDirectory() as scratch:
+        manifest = source if source.is_file() else Path(scratch, "manifest.json")
+        if manifest != source and (
+            bad := curation.curate(source, out=manifest, test_runs=0)["bad_runs"]
+        ):
+            console.warn(f"Leaving out {len(bad):,} bad runs, which `jaxrl dataset curate` lists.")
+        return arrays.write_array(
+            manifest, out, split=split, runs=ids, checkpoints=indices, announce=console.info
+        )
+
+
+def _indices(text: str) -> slice | list[int]:
+    try:
+        if ":" in text:
+            return slice(*(int(end) if end.strip() else None for end in text.split(":")))
+        return [int(index) for index in text.split(",")]
+    except (ValueError, TypeError):
+        raise InputError(
+            f"Cannot read --checkpoint {text}. Write indices as 0,-1, or a range as 0:200:10."
+        ) from None

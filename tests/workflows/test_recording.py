@@ -1,0 +1,196 @@
+"""A sweep written as a dataset, and checkpoints made into runs and arrays again."""
+
+import json
+import shutil
+from pathlib import Path
+
+import lmdb
+import numpy as np
+import pytest
+
+from jaxrl_suite import InputError, RunError, load_run, train
+from jaxrl_suite.datasets import layouts, networks, reader
+from jaxrl_suite.datasets.writer import RunWriter
+from jaxrl_suite.workflows.recording import kept_iterations
+from tests.support.helpers import TOY, call, contents, reference_cases
+from tests.support.samples import sample
+
+pytestmark = [pytest.mark.unoptimized, pytest.mark.xdist_group("recording")]
+SMALL = {
+    "num_envs": 8,
+    "minibatch_size": 64,
+    "epochs": 2,
+    "total_steps": 12 * 128,
+    "episode_window": 10,
+    "log_interval": 128,
+    "dataset_checkpoints": 5,
+    "seed": 40,
+    "seeds": 2,
+    "sweep": {"learning_rate": [3e-3, 1e30]},
+}
+
+
+def sweep(**changes):
+    return train("ppo/gpt-cartpole", **SMALL | changes)
+
+
+def files(folder):
+    return {path.relative_to(folder): data for path, data in contents(folder).items()}
+
+
+@pytest.fixture(scope="module")
+def run(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("recorded")
+    return sweep(out=folder / "run", dataset=folder / "cartpole")
+
+
+@pytest.fixture
+def data(run):
+    return Path(run.config["dataset"])
+
+
+def test_the_first_and_the_last_iteration_are_kept_and_distinct_ones_between():
+    kept = np.array([kept_iterations(seed, 500, 200) for seed in range(50)])
+    assert (np.diff(kept) > 0).all()
+    assert (set(kept[:, 0]), set(kept[:, -1]), set(kept.ravel())) == ({0}, {500}, set(range(501)))
+    assert kept_iterations(0, 3, 200).tolist() == [0, 1, 2, 3]
+
+
+def test_each_member_is_a_run_with_its_weights_returns_and_settings(run, data):
+    assert sorted(path.name for path in data.iterdir()) == ["000040", "000041", "000042", "000043"]
+    folder = data / "000041"
+    assert sorted(path.name for path in folder.iterdir()) == ["DONE.txt", "data.mdb", "runs.json"]
+    record = json.loads((folder / "runs.json").read_text())
+    kept, metadata = kept_iterations(41, 12, 5), record["metadata"]
+    keys = [f"000041/it{iteration:05d}.pt" for iteration in kept]
+    assert list(record["checkpoints"]) == keys
+    logged = np.nan_to_num(run.progress(1)["ReturnAverage"])
+    np.testing.assert_allclose(metadata["train_ret"][1:], logged[kept[1:] - 1], rtol=1e-5)
+    assert (
+        0 < metadata["train_ret"][0] <= metadata["optimal_train_ret"] == max(metadata["train_ret"])
+    )
+    assert (metadata["settings"]["seed"], metadata["settings"]["learning_rate"]) == (41, 3e-3)
+    assert "stand-in" in metadata["environment"]
+
+    with lmdb.open(str(folder), readonly=True, lock=False) as env, env.begin() as txn:
+        stored = {key.decode(): np.frombuffer(value, "<f4") for key, value in txn.cursor()}
+    assert len(stored) == 15
+    assert stored[f"{keys[0]}_arch"].tolist() == [1, 128, 32, 1024, 32, 32, 1]
+    vectors = np.stack([stored[key] for key in keys])
+    extremes = [metadata[f"{end}_parameter_val"] for end in ("min", "max")]
+    assert extremes == [vectors.min(), vectors.max()]
+    obs, layout = np.random.default_rng(0).normal(size=(9, 4)) / 9, layouts.LAYOUTS["cartpole"]
+    mean, _ = networks.module_of(layout).apply(networks.to_flax(layout, vectors[-1]), obs)
+    np.testing.assert_allclose(mean, run.policy(1)(obs), atol=1e-6)
+    assert vectors[0, 0] == 0 != vectors[-1, 0] == run.weights(1)["params"]["policy_net"]["log_std"]
+
+
+def test_a_diverged_run_is_unfinished_and_ends_where_it_diverged(run, data, capfd):
+    assert [member.status for member in run.members] == ["finished"] * 2 + ["diverged"] * 2
+    result = json.loads(call(capfd, "dataset", "curate", data, "--drop-unfinished", "--json")[1])
+    assert result["unfinished_runs"] == ["000042", "000043"]
+    assert (result["train_runs"] + result["test_runs"], result["bad_runs"]) == (
+        ["000040", "000041"],
+        {},
+    )
+    assert reader.read_checkpoint(data, 43, -1).key == "000043/it00000.pt"
+
+
+def test_a_sweep_that_dies_between_its_writes_resumes_to_the_same_bytes(data, monkeypatch):
+    """It dies with one run finished on disk, the other not, and neither covered by a checkpoint."""
+    write = RunWriter.write
+
+    def failing(self, checkpoints, is_done):
+        write(self, checkpoints, is_done=is_done)
+        if is_done:
+            (self.folder / ".data.mdb.tmp").write_bytes(b"half of a file")
+            raise OSError("power cut")
+
+    with monkeypatch.context() as patch:
+        patch.setattr(RunWriter, "write", failing)
+        with pytest.raises(RunError, match="power cut"):
+            sweep(out="run", dataset="first place", checkpoint_every=4 * 128)
+    assert load_run("run").members[0].steps == 8 * 128
+    Path("first place").rename("moved")
+    with pytest.raises(InputError, match="new place with --dataset"):
+        train("run")
+    train("run", dataset="moved")
+    assert files("moved") == files(data)
+
+
+@pytest.mark.parametrize(
+    ("changes", "message"),
+    [
+        ({"out": "new", "seed": 43}, "has run 000043 already.*--seed 44"),
+        ({"dataset": None}, "Add --dataset"),
+        ({"total_steps": 9999}, "cannot change total_steps"),
+        ({"out": "new", "seed": 0, "widths": 3}, "networks of 1,250 weights"),
+        ({"out": "new", "dataset": "set", "normalize_observations": True}, "normaliser"),
+        ({"out": "set/new", "dataset": "set"}, "outside it"),
+    ],
+)
+def test_what_would_spoil_a_dataset_is_refused(changes, message, run, data):
+    before = contents(data.parent)
+    with pytest.raises(InputError, match=message):
+        sweep(**{"out": run.path, "dataset": data} | changes)
+    assert (contents(data.parent), list(Path().iterdir())) == (before, [])
+
+
+def test_only_ppo_writes_a_dataset(capfd):
+    code, _, err = call(capfd, "train", TOY, "--dataset", "set")
+    assert (code, "written by PPO" in err, list(Path().iterdir())) == (2, True, [])
+
+
+def test_our_checkpoint_becomes_a_run_with_its_own_settings(run, data, capfd):
+    code, out, _ = call(capfd, "dataset", "import", data, "--run", 41, "--out", "back")
+    assert (code, "000041/it00012.pt" in out, "stand-in" in out) == (0, True, True)
+    back = load_run("back")
+    assert (back.config["learning_rate"], back.config["dataset"]) == (3e-3, None)
+    np.testing.assert_equal(*(x["params"]["policy_net"] for x in (back.weights(), run.weights(1))))
+    assert back.evaluate(5)[0]["score"] == pytest.approx(run.evaluate(5, member=1)[0]["score"])
+
+
+@pytest.mark.reference
+@pytest.mark.parametrize("case", reference_cases("curation.json", "forward"))
+def test_the_original_s_checkpoint_acts_as_in_torch(case, capfd):
+    [folder] = sample("gpt-cartpole-small")
+    args = ("--run", case["key"][:6], "--checkpoint", case["key"], "--out", "run")
+    assert call(capfd, "dataset", "import", folder, *args)[0] == 0
+    run = load_run("run", clip_actions=False)
+    found = run.policy()(case["observations"])
+    np.testing.assert_allclose(found.ravel(), np.ravel(case["action_mean"]), rtol=0, atol=1e-5)
+    log_std = run.config["log_std_scale"] * run.weights()["params"]["policy_net"]["log_std"]
+    np.testing.assert_allclose(np.exp(log_std), case["action_std"], rtol=1e-6)
+
+
+def test_an_array_holds_the_chosen_checkpoints_and_its_size_comes_first(data, capfd):
+    args = ("--run", "41,40", "--checkpoint", "0,-1", "--out", "ends.npy")
+    code, _, err = call(capfd, "dataset", "import", data, *args)
+    assert (code, "4 × 1,250 float32" in err) == (0, True)
+    wanted = [reader.read_checkpoint(data, run, at).vector for run in (41, 40) for at in (0, -1)]
+    np.testing.assert_array_equal(np.load("ends.npy", mmap_mode="r"), wanted)
+
+
+@pytest.mark.parametrize(
+    ("args", "message"),
+    [
+        ("--run 7 --out run", "no run 7"),
+        ("--checkpoint 5 --out run", "no checkpoint 5"),
+        ("--checkpoint 0:3 --out run", "--out FILE.npy"),
+        ("widths=8 --out run", "has 1,250 weights"),
+        ("--split test --out a.npy", "needs the manifest"),
+        ("--checkpoint last --out a.npy", "Cannot read --checkpoint"),
+        ("gamma=1 --out a.npy", "no config"),
+    ],
+)
+def test_a_bad_import_exits_2_and_writes_nothing(args, message, data, capfd):
+    code, _, err = call(capfd, "dataset", "import", data, *args.split())
+    assert (code, list(Path().iterdir())) == (2, [])
+    assert message in err
+
+
+def test_a_dataset_s_settings_run_no_code_unless_trusted(data, capfd):
+    record = Path(shutil.copytree(data / "000040", "set/000040"), "runs.json")
+    record.write_text(record.read_text().replace('"env": "gpt-cartpole"', '"env": "other:Env"'))
+    code, _, err = call(capfd, "dataset", "import", "set", "--out", "run")
+    assert (code, "--trust-code" in err) == (2, True)
