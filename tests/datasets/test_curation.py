@@ -169,6 +169,17 @@ def test_metrics_and_their_direction(capsys):
         best(metric="margin")
 
 
+def test_keys_out_of_order_earn_a_warning(capsys):
+    write_dataset(DATA, 2)
+    curate(DATA)
+    assert "Warning" not in capsys.readouterr().err
+    edit_record(
+        DATA / "000001", lambda r: r.update(checkpoints=dict(reversed(r["checkpoints"].items())))
+    )
+    assert curate(DATA)["bad_runs"] == {}
+    assert "out of order in the runs.json of 1 of the good runs" in capsys.readouterr().err
+
+
 def test_a_split_reads_what_was_written_with_one_handle_from_many_threads():
     write_dataset(DATA, 40, count=3, sizes=(5, 2))
     curate(DATA, test_runs=0, out="m.json")

@@ -99,7 +99,8 @@ def curate(
         if settings.stage != "scan" and layout and metric:
             train, test = _split(runs, bad, layout, settings, console)
             result |= {"train_runs": train, "test_runs": test}
-            result |= _best(scan, train, test, metric, higher_is_better, console)
+            _warn_of_records(scan, train + test, metric, console)
+            result |= _best(scan, train, metric, higher_is_better)
             result |= _measure(scan, train, settings)
 
         leaving = {run: bad[run] for run in bad if quarantine and not scan.facts[run].may_pass}
@@ -177,13 +178,21 @@ def _split(
     return good[:cut][: settings.max_train_runs], good[cut:]
 
 
+def _warn_of_records(scan: Scan, ids: list[str], metric: str, console: Console) -> None:
+    if odd := [run for run in ids if metric in scan.facts[run].non_finite_metrics]:
+        console.warn(
+            f"{metric} is NaN or infinite in {len(odd):,} of the good runs, such as {odd[0]}. "
+            "Their weights are sound, so they are kept."
+        )
+    if odd := [run for run in ids if not scan.facts[run].is_in_order]:
+        console.warn(
+            f"The keys are out of order in the runs.json of {len(odd):,} of the good runs, such as "
+            f"{odd[0]}. The file's order decides which checkpoint counts as the earlier one."
+        )
+
+
 def _best(
-    scan: Scan,
-    train: list[str],
-    test: list[str],
-    metric: str,
-    higher_is_better: bool | None,
-    console: Console,
+    scan: Scan, train: list[str], metric: str, higher_is_better: bool | None
 ) -> dict[str, Any]:
     """Find the train runs' best metric: in their metadata, or else among their checkpoints."""
     usual = verdicts.direction_of(metric)
@@ -192,11 +201,6 @@ def _best(
         raise InputError(
             f"The name of the metric {metric!r} does not tell which way is better. "
             "Give --higher-is-better or --lower-is-better."
-        )
-    if odd := [run for run in train + test if metric in scan.facts[run].non_finite_metrics]:
-        console.warn(
-            f"{metric} is NaN or infinite in {len(odd):,} of the good runs, such as {odd[0]}. "
-            "Their weights are sound, so they are kept."
         )
     pick, name, bests = max if rises else min, f"optimal_{metric.removeprefix('avg_')}", []
     for run in train:

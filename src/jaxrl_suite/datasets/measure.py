@@ -6,6 +6,7 @@ import collections
 import contextlib
 import functools
 import math
+import re
 import zlib
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, NamedTuple
@@ -56,6 +57,8 @@ class Facts(NamedTuple):
     """The checkpoints that have no number for a metric."""
     non_finite_metrics: list[str] = []  # noqa: RUF012
     metadata: dict[str, float] = {}  # noqa: RUF012
+    is_in_order: bool = True
+    """Whether the numbers in the keys rise with the index."""
 
 
 class Measured(NamedTuple):
@@ -123,6 +126,7 @@ def _measure_run(database: Database, record: reader.Record, crc: int) -> Measure
         high=high,
         metrics=list(metrics),
         gaps=gaps,
+        is_in_order=_is_in_order(list(record.checkpoints)),
         non_finite_metrics=[name for name in metrics if not np.isfinite(metrics[name]).all()],
         metadata={
             name: value
@@ -134,6 +138,13 @@ def _measure_run(database: Database, record: reader.Record, crc: int) -> Measure
 
 
 _parse_sizes = functools.lru_cache(maxsize=8)(reader.parse_sizes)
+
+
+def _is_in_order(keys: list[str]) -> bool:
+    if keys == sorted(keys) and len(set(map(len, keys))) == 1:
+        return True
+    numbers = [[float(digits) for digits in re.findall("[0-9]+", key)] for key in keys]
+    return numbers == sorted(numbers)
 
 
 def _commonest(items: list[Any]) -> Any:
