@@ -22,9 +22,9 @@ import numpy as np
 from processes import JAXRL, processor, run_together
 
 from jaxrl_suite.cli.tables import print_table
+from jaxrl_suite.cores import usable_cores
 from jaxrl_suite.datasets.layouts import LAYOUTS
 from jaxrl_suite.datasets.pairs import load_dataset
-from jaxrl_suite.run.machine import usable_cores
 
 OURS, PEER, TARGET = "ours", "torch", 2
 CARTPOLE, CHECKPOINTS, BATCH_SIZE, SCALE = LAYOUTS["cartpole"], 200, 8192, 10

@@ -15,7 +15,7 @@ from pathlib import Path
 from processes import JAXRL, processor, run_together
 
 from jaxrl_suite.cli.tables import print_table
-from jaxrl_suite.run.machine import usable_cores
+from jaxrl_suite.cores import usable_cores
 
 WORKLOADS = {
     "update, batch 16": {"batch": 16, "updates": 5000},

@@ -16,8 +16,8 @@ import numpy as np
 from processes import JAXRL, processor, run_together
 
 from jaxrl_suite.cli.tables import print_table
+from jaxrl_suite.cores import usable_cores
 from jaxrl_suite.envs.robots.biped import Biped
-from jaxrl_suite.run.machine import usable_cores
 
 PRESET, OURS = "evolution/biped", "ours"
 LABELS = {

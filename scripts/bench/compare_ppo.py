@@ -15,7 +15,7 @@ from processes import JAXRL, processor, run_together
 from scipy import stats
 
 from jaxrl_suite.cli.tables import print_table
-from jaxrl_suite.run.machine import usable_cores
+from jaxrl_suite.cores import usable_cores
 
 HERE = Path(__file__).parent
 OURS = "jaxrl-suite"

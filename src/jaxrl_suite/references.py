@@ -61,6 +61,11 @@ def label(value: Any) -> str:
     return f"<{_definition(value).__name__}>"
 
 
+def short_label(value: Any) -> str:
+    """Name a name, reference or object for people, without its file."""
+    return label(value).rpartition(":")[2].strip("<>")
+
+
 def source_hash(value: Any) -> str | None:
     """Hash the file behind a reference, or an object's definition. Built-in names have none."""
     if is_reference(value):

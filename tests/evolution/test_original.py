@@ -64,7 +64,7 @@ def test_the_published_configs_are_our_defaults(task):
 def test_a_config_trains_afresh_and_its_weights_go_there_and_back(capfd):
     text = json.dumps(CONFIG, indent="\t")
     Path("config.json").write_text(text)
-    code, out, err = call(capfd, "train", "config.json", "num_itr=3", "--json")
+    code, out, err = call(capfd, "train", "config.json", "num_itr=3", "num_cpu=2", "--json")
     result = json.loads(out)
     assert (code, result["steps"], Path("config.json").read_text()) == (0, 3, text)
     assert "Ignoring itr_start, cost_min, load_weights, load_weights_from" in err
@@ -77,10 +77,12 @@ def test_a_config_trains_afresh_and_its_weights_go_there_and_back(capfd):
     args = ("export", run.path, "--to", "original", "--out", "out/", "--weights", "last")
     files = json.loads(call(capfd, *args, "--json")[1])["files"]
     assert [Path(file).name for file in files] == ["mu_mine_current.pt", "logvar_mine_current.pt"]
-    back = import_run(files[1], "back")
+    back = import_run(files[1], "back", num_trials=1)  # That does not unsee the other seeds.
     np.testing.assert_equal(back.weights(), run.weights(0, "last"))
     assert back.config["env_params"] == run.config["env_params"]
     assert "Taking" not in capfd.readouterr().err, "the seeds are in the note"
+    assert back.export("again/", to="original").name == "mu_mine_current.pt"
+    assert "stand-in" in capfd.readouterr().err
 
     Path(files[0]).unlink()
     code, _, err = call(capfd, *args)
@@ -122,7 +124,7 @@ def test_the_published_biped_is_evaluated_certified_and_drawn(capfd):
     run = load_run("run")
     assert run.evaluate(200)[0]["score"] < 0.1
     result = run.certify(60, policies=6, out="certificate")
-    assert (result["first_seed"], result["subject"]) == (312, "biped (stand-in dynamics)")
+    assert (result["first_seed"], result["subject"]) == (1_000_000, "biped (stand-in dynamics)")
     assert run.policy(5, certificate="certificate")(np.zeros((2, 20))).shape == (2, 19)
     assert call(capfd, "draw", "run", "--out", "run.svg", "--certificate", "certificate")[0] == 0
     assert "stand-in" in Path("run.svg").read_text()
@@ -170,3 +172,11 @@ def test_either_file_names_the_other(name, partner):
 def test_a_name_that_tells_neither_half_is_refused():
     with pytest.raises(InputError, match=r"mu_X\.pt and logvar_X\.pt"):
         original.pair_of(Path("multi.pt"))
+
+
+def test_the_halves_of_two_exports_are_refused():
+    for half, first in (("mu", 1), ("logvar", 2)):
+        note = original.Note({"task": "biped"}, [first, 9])
+        Path(f"{half}_x.pt").write_bytes(original.dumps(np.zeros(1239, np.float32), note))
+    with pytest.raises(InputError, match="come from two runs"):
+        import_run("mu_x.pt", "run")

@@ -75,6 +75,14 @@ def test_failed_rollouts_are_counted_and_steered_away_from():
         train(BOWL, cost=f"{SUPPORT}/costs.py:cliff", stop_after=0).certify(10)
 
 
+def test_a_generation_that_mostly_fails_is_not_the_best():
+    run = train(BOWL, cost=f"{SUPPORT}/costs.py:island", total_steps=12, log_interval=1, lr_mu=0)
+    log = run.progress()
+    assert log["NonFiniteShare"].min() > 0.5
+    assert log["BestCost"][-1] == log["Cost"][np.lexsort((log["Cost"], log["NonFiniteShare"]))[0]]
+    assert log["BestCost"][-1] > np.nanmin(log["Cost"])
+
+
 def test_one_pair_warns_and_leaves_the_deviation_alone(capfd):
     run = train(BOWL, num_policy_eval=1)
     assert "σ stays as it starts" in capfd.readouterr().err

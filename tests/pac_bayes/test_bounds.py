@@ -10,7 +10,7 @@ import pytest
 
 from jaxrl_suite.errors import InputError
 from jaxrl_suite.pac_bayes.bounds import FORMULAS, bounds_of, kl_inverse
-from jaxrl_suite.pac_bayes.certificate import certify_costs
+from jaxrl_suite.pac_bayes.certificate import certificate_of
 from jaxrl_suite.pac_bayes.posterior import gibbs_posterior
 
 
@@ -53,7 +53,7 @@ def test_maurer_s_constant_also_holds_below_eight_environments(n):
 @pytest.mark.parametrize("delta", [0, 1, -0.1, 99, math.nan, math.inf])
 def test_delta_must_be_a_probability(delta):
     with pytest.raises(InputError, match="above 0 and below 1"):
-        certify_costs([[0.5]], delta=delta)
+        certificate_of([[0.5]], delta=delta)
 
 
 @pytest.mark.parametrize(
@@ -82,7 +82,7 @@ def test_an_unknown_objective_is_named():
 @pytest.mark.parametrize("shape", [(1, 1), (30, 1), (1, 7), (30, 49)])
 @pytest.mark.parametrize("cost", [0, 0.3, 1])
 def test_equal_policies_keep_the_prior(shape, cost):
-    found = certify_costs(np.full(shape, cost))
+    found = certificate_of(np.full(shape, cost))
     n, m = shape
     assert found.beta == 0
     assert found.posterior.tolist() == [1 / m] * m
@@ -119,7 +119,7 @@ def test_fifty_thousand_policies():
 def test_test_costs_change_only_the_test_cost():
     rng = np.random.default_rng(0)
     costs, test = rng.random((60, 5)) * np.linspace(0.3, 1, 5), rng.random((9, 5))
-    alone, tested = certify_costs(costs), certify_costs(costs, test)
+    alone, tested = certificate_of(costs), certificate_of(costs, test)
     assert (alone.test_cost, alone.test_environments) == (None, 0)
     assert (tested.environments, tested.test_environments, tested.policies) == (60, 9, 5)
     assert tested.test_cost == pytest.approx((test @ alone.posterior).mean())

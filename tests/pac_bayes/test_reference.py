@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 from jaxrl_suite.pac_bayes.bounds import bounds_of, kl_inverse
-from jaxrl_suite.pac_bayes.certificate import certify_costs
+from jaxrl_suite.pac_bayes.certificate import certificate_of
 from jaxrl_suite.pac_bayes.matrices import read_costs
 from jaxrl_suite.pac_bayes.posterior import gibbs_posterior
 from tests.support.helpers import reference_cases
@@ -65,7 +65,7 @@ def test_each_search_finds_the_gibbs_optimum_and_never_exceeds_the_original(case
 
 @pytest.mark.parametrize("case", cases("optimised"))
 def test_certificate(case):
-    found = certify_costs(*matrices_of(case), case["delta"])
+    found = certificate_of(*matrices_of(case), case["delta"])
     best = case["gibbs"]["kl_inverse"]
     assert found.bound == close_to(best["bound"])
     assert found.mcallester == close_to(case["gibbs"]["mcallester"]["bound"])
@@ -78,6 +78,6 @@ def test_certificate(case):
 
 
 def test_the_published_quadrotor_matrix_gives_the_published_bound():
-    found = certify_costs(published("C_quadrotor.npy"), published("C_quadrotor_emp_test.npy"))
+    found = certificate_of(published("C_quadrotor.npy"), published("C_quadrotor_emp_test.npy"))
     assert round(found.bound, 6) == 0.211109
     assert round(found.test_cost, 3) == 0.184

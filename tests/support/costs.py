@@ -16,6 +16,10 @@ def cliff(weights, key):
     return jnp.where(weights[0] < -0.5, failed, bowl(weights, key))
 
 
+def island(weights, key):
+    return jnp.where(abs(weights[0]) > 0.5, jnp.nan, bowl(weights, key))
+
+
 def unbounded(weights, key):
     return 1 + bowl(weights, key)
 

@@ -24,9 +24,9 @@ def evolved(tmp_path_factory):
 
 @pytest.fixture(scope="module")
 def walkers(tmp_path_factory):
-    sweep = {"breaks_at": [0, 99], "drift": [0.1, 0.2]}
+    sweep = {"breaks_at": [0, 98, 99], "size": [3, 2]}
     out = tmp_path_factory.mktemp("walkers")
-    return train(TOY, total_steps=50, seeds=2, sweep=sweep, part_size=3, out=out)
+    return train(TOY, total_steps=50, seeds=2, sweep=sweep, drift=0.2, out=out)
 
 
 def test_a_certificate_saves_all_that_it_rests_on(evolved, capfd):
@@ -37,10 +37,10 @@ def test_a_certificate_saves_all_that_it_rests_on(evolved, capfd):
     assert (code, folder.parent, result["delta"]) == (0, evolved.path / "certificates", 0.05)
     assert json.loads((folder / "certificate.json").read_text()) == result | {"format_version": 1}
 
-    policies = np.stack(list(np.load(folder / "policies.npz").values())[::2])
+    policies = np.stack(list(np.load(folder / "policies.npz").values())[::3])
     prior = evolved.weights()
     assert 0.6 < ((policies - prior["mu"]) / np.exp(prior["logvar"] / 2)).std() < 1.4
-    keys = episode_keys(np.arange(104, 334, dtype=np.uint32))
+    keys = episode_keys(np.arange(230, dtype=np.uint32) + 1_000_000)
     played = jax.vmap(jax.vmap(costs.bowl, (0, None)), (None, 0))(policies, keys)
     np.testing.assert_allclose(np.load(folder / "costs.npy"), played[:200], atol=1e-6)
     np.testing.assert_allclose(np.load(folder / "test_costs.npy"), played[200:], atol=1e-6)
@@ -55,14 +55,15 @@ def test_a_certificate_saves_all_that_it_rests_on(evolved, capfd):
 
 def test_a_sweep_s_members_are_the_policies_and_returns_become_costs(walkers, capfd):
     result = walkers.certify(20, test_environments=0, return_range=(0, 1), out="out")
-    assert (result["members"], result["test_cost"]) == ([4, 5, 6, 7], None)
-    returns = np.array([walkers.weights(member)["position"].mean() for member in range(4, 8)])
+    assert (result["members"], result["test_cost"]) == (list(range(4, 12)), None)
+    assert [own["size"] for own in result["policy_configs"]] == [3, 3, 2, 2] * 2
+    returns = np.array([walkers.weights(member)["position"].mean() for member in range(4, 12)])
     np.testing.assert_allclose(np.load("out/costs.npy")[7], 1 - returns.clip(0, 1), atol=1e-6)
     assert result["clipped"] == 20 * np.count_nonzero(abs(returns - 0.5) > 0.5) > 0
     assert np.argmax(result["posterior"]) == returns.clip(0, 1).argmax()
     err = capfd.readouterr().err
     assert ("Leaving out 4" in err, "returns lie outside the range 0 to 1" in err) == (True, True)
-    assert walkers.certify(20, return_range=(-9, 9), policies=3)["members"] == [4, 5, 6]
+    assert walkers.certify(2e1, return_range=(-9, 9), policies=2)["members"] == [4, 5]
 
 
 def test_the_published_matrix_gives_the_published_bound(capfd):
@@ -91,7 +92,9 @@ BAD = {
     "EVOLVED": "--trust-code",
     "EVOLVED --trust-code --seed 103": "overlap the training seeds, 100 to 103",
     "EVOLVED --trust-code --seed 0 --environments 60": "Seeds 0 to 119 overlap",
-    "EVOLVED --trust-code --seed -1": "--seed from 0",
+    "EVOLVED --trust-code --seed 500 start_seed=600": "training seeds, 100 to 603",
+    "WALKERS --trust-code --return-range 0 1 --member 0": "Member 0 diverged",
+    "EVOLVED --trust-code --seed -1": "--seed should be",
     "EVOLVED --trust-code --environments 0": "1 or more",
     "EVOLVED --trust-code --policies 1e9": "the limit",
     "EVOLVED --trust-code --delta nan": "delta",
@@ -101,7 +104,7 @@ BAD = {
     "WALKERS --trust-code": "Give --return-range",
     "WALKERS --trust-code --return-range 1 0": "LOW below HIGH",
     "WALKERS --trust-code --return-range 0 inf": "LOW below HIGH",
-    "WALKERS --trust-code --return-range 0 1 --policies 5": "fewer than --policies 5",
+    "WALKERS --trust-code --return-range 0 1 --policies 9": "fewer than --policies 9",
 }
 
 
@@ -119,8 +122,10 @@ def test_bad_input_exits_2_and_writes_nothing(line, evolved, walkers, capfd):
 
 def test_a_certificate_s_policies_are_refused_for_another_run_or_if_damaged(evolved, walkers):
     evolved.certify(10, policies=2, out="out")
-    with pytest.raises(InputError, match="another run"):
+    with pytest.raises(InputError, match="trainer was evolution"):
         walkers.policy(certificate="out")
+    with pytest.raises(InputError, match=r"cost was .*bowl and is now <cliff>"):
+        load_run(evolved.path, cost=costs.cliff).policy(certificate="out")
     with pytest.raises(InputError, match="policies are 0 to 1"):
         evolved.policy(2, certificate="out")
     shutil.copy("out/costs.npy", "out/policies.npz")

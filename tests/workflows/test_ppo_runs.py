@@ -143,6 +143,8 @@ def test_a_certificate_is_for_one_environment_and_keeps_its_policies(swept):
     result = run.certify(8, test_environments=0, return_range=(0, 500), seed=0, out="out")
     returns = [member["score"] for member in run.evaluate(8)[:8]]
     np.testing.assert_allclose(np.load("out/costs.npy").mean(0), 1 - np.array(returns) / 500)
-    assert result["overrides"] == {"env_params.gravity": 9.8}
+    assert (result["config"]["env_params.gravity"], result["subject"]) == (9.8, "CartPole-v1")
+    with pytest.raises(InputError, match=r"gravity was 9\.8 and is now 30"):
+        swept.policy(7, certificate="out")
     obs = np.random.default_rng(0).normal(size=(99, 4))
     np.testing.assert_array_equal(run.policy(5, certificate="out")(obs), run.policy(5)(obs))

@@ -49,7 +49,7 @@ def certify(
     weights: Weights = "best",
     seed: Annotated[
         int | None,
-        number_option("The first environment's seed.  [default: one unused in training]", "FIRST"),
+        number_option("The first environment's seed.  [default: 1000000]", "FIRST"),
     ] = None,
     costs: Annotated[
         Path | None,
@@ -105,7 +105,10 @@ def _print_result(result: dict[str, Any]) -> None:
         return f"{math.ceil(bound * 1e6) / 1e6:.6f}"
 
     subject = f" on {result['subject']}" if result.get("subject") else ""
-    print(f"{result['policies']:,} policies, {result['environments']:,} environments{subject}:\n")
+    print(f"{result['policies']:,} policies, {result['environments']:,} environments{subject}.")
+    if "members" in result:
+        _print_policies(result)
+    print()
     rows = [
         ["bound (KL inverse)", up(result["bound"])],
         ["quadratic bound", up(result["quadratic"])],
@@ -126,3 +129,16 @@ def _print_result(result: dict[str, Any]) -> None:
         print(f"Its expected return, clipped to [{low:g}, {high:g}], is at least {least}.")
     if result["certificate_dir"]:
         print(f"Saved: {result['certificate_dir']}")
+
+
+def _print_policies(result: dict[str, Any]) -> None:
+    config, members = result["config"], result["members"]
+    if config.get("trainer") == "evolution":
+        print(f"They are draws from the {result['weights']} distribution of member {members[0]}.")
+    else:
+        likeliest = sorted(zip(result["posterior"], members, strict=True), reverse=True)[:3]
+        print("Likeliest members: " + ", ".join(f"{m} ({p:.1%})" for p, m in likeliest) + ".")
+    if "greedy" in config:
+        print(f"Actions are {'the likeliest ones' if config['greedy'] else 'sampled'}.")
+    if own := [f"{key}={value}" for key, value in config.items() if key.startswith("env_")]:
+        print(f"The environment has {' '.join(own)}.")

@@ -14,6 +14,7 @@ from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 
+from jaxrl_suite.cores import usable_cores
 from jaxrl_suite.datasets import workers
 from jaxrl_suite.datasets.measure import ROW, Facts, Measured
 from jaxrl_suite.datasets.reader import FILES, RunEntry
@@ -126,7 +127,7 @@ class Scan:
             for (folder, ids), size in zip(due, sizes, strict=True)
         ]
         total, done, saved_at = sum(sizes), 0, time.monotonic()
-        count = count or min(workers.usable_cores(), 1 + int(total / _BYTES_PER_WORKER))
+        count = count or min(usable_cores(), 1 + int(total / _BYTES_PER_WORKER))
         fresh: dict[str, Measured] = {}
         try:
             with contextlib.closing(workers.run_tasks(_MEASURE, tasks, count)) as results:

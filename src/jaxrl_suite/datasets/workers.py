@@ -17,7 +17,6 @@ import threading
 import time
 from collections.abc import Generator, Sequence
 from multiprocessing.connection import Connection, wait
-from pathlib import Path
 from typing import Any, NamedTuple
 
 from jaxrl_suite.errors import RunError
@@ -40,19 +39,6 @@ class Failure(NamedTuple):
     """Stands for the result of a call that raised, hung, or took its process with it."""
 
     cause: str
-
-
-def usable_cores(cgroups: Path = Path("/sys/fs/cgroup")) -> int:
-    """Count the cores that this process may use, by its affinity and its container's quota."""
-    cores = (
-        len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
-    )
-    for files in (["cpu.max"], ["cpu/cpu.cfs_quota_us", "cpu/cpu.cfs_period_us"]):
-        with contextlib.suppress(OSError, ValueError):  # No such controller, or "max".
-            quota, period = map(int, " ".join((cgroups / f).read_text() for f in files).split())
-            if quota > 0:
-                cores = min(cores, math.ceil(quota / period))
-    return cores
 
 
 class _Worker:

@@ -61,9 +61,9 @@ class Task:
         self._params = _replace(self._params, config.env_params)
         self._has_limit = _has_limit(self._params)
         self.notes: tuple[str, ...] = ()
-        self.is_stand_in = self.name == GPT_CARTPOLE
-        self.label = f"{self.name} (stand-in physics)" if self.is_stand_in else self.name
-        if self.is_stand_in:
+        self.label = references.short_label(config.env)
+        if self.name == GPT_CARTPOLE:
+            self.label += " (stand-in physics)"
             self.notes += (
                 f"{self.name} runs on stand-in physics, not Isaac Gym, so its returns may differ "
                 "from those of the published dataset.",

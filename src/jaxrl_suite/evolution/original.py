@@ -44,12 +44,6 @@ def pair_of(file: Path) -> Pair:
     return Pair(*(file.with_name(found["start"] + half + found["end"]) for half in Pair._fields))
 
 
-def stem_of(file: Path) -> str | None:
-    """Return the X of mu_X_best.pt, mu_X_current.pt or mu_X.pt."""
-    found = re.fullmatch(r"(?:mu|logvar)_(.+?)(?:_best|_current)?\.pt", file.name)
-    return found[1] if found else None
-
-
 def name_of(stem: str, weights: str) -> str:
     """Return the name under which the original looks for the `best` or `last` mean."""
     return f"mu_{stem}_{'best' if weights == 'best' else 'current'}.pt"
@@ -95,22 +89,36 @@ def _read_vector(path: Path) -> Float[np.ndarray, " size"]:
     return vector
 
 
-def dumps(vector: Float[np.ndarray, " size"], config: Mapping[str, Any]) -> bytes:
-    """Write one file. `config` goes in a note, which torch ignores and `read_note` returns."""
-    state = collections.OrderedDict({_KEY: vector})
-    return torch_io.dumps(state, json.dumps({"config": dict(config)}))
+class Note(NamedTuple):
+    """What our own files record beside the vector: the config, and the seeds trained on."""
+
+    config: dict[str, Any]
+    trained_on: list[int]
 
 
-def is_noted(key: str) -> bool:
-    """Whether a file's note may hold this key. None of these keys can name code."""
-    return key in ("task", "start_seed", "num_trials") or key.startswith("env_params.")
+def dumps(vector: Float[np.ndarray, " size"], note: Note) -> bytes:
+    """Write one file. Torch ignores the note."""
+    config = {key: value for key, value in note.config.items() if _is_noted(key)}
+    text = json.dumps(note._replace(config=config)._asdict())
+    return torch_io.dumps(collections.OrderedDict({_KEY: vector}), text)
 
 
-def read_note(file: Path) -> dict[str, Any]:
-    """Return the task, its settings and the training seeds, if we wrote the file."""
-    if (note := torch_io.load_note(file)) is None:
-        return {}
+def read_note(file: Path) -> Note:
+    """Return the note of a pair of files, which is empty unless we wrote them."""
+    pair = pair_of(file)
+    texts = {text for path in pair if (text := torch_io.load_note(path)) is not None}
+    if len(texts) > 1:
+        raise InputError(f"{pair.mu} and {pair.logvar.name} come from two runs. Export them again.")
+    if not texts:
+        return Note({}, [])
     try:
-        return {key: value for key, value in json.loads(note)["config"].items() if is_noted(key)}
-    except (ValueError, KeyError, TypeError, AttributeError) as error:
+        found = json.loads(texts.pop())
+        config = {key: value for key, value in found["config"].items() if _is_noted(key)}
+        return Note(config, np.array(found["trained_on"], np.uint32).reshape(2).tolist())
+    except (ValueError, KeyError, TypeError, AttributeError, OverflowError) as error:
         raise InputError(f"{file} is damaged: its note cannot be read. Export it again.") from error
+
+
+def _is_noted(key: str) -> bool:
+    """Whether a note may hold this key. None of these keys can name code."""
+    return key in ("task", "start_seed", "num_trials") or key.startswith("env_params.")

@@ -32,7 +32,7 @@ _ANY_SETTING = {key for keys in SETTINGS.values() for key in keys}
 
 def is_original(values: Mapping[Any, Any]) -> bool:
     """Whether a config file is one of the original's."""
-    return "example" in values and "trainer" not in values
+    return "trainer" not in values and not {"example", "num_itr"}.isdisjoint(values)
 
 
 def our_key(key: str) -> str:
@@ -40,15 +40,19 @@ def our_key(key: str) -> str:
     return f"env_params.{key}" if key in _ANY_SETTING else _RENAMED.get(key, key)
 
 
+def is_ignored(key: Any, task: str) -> bool:
+    """Whether one of the original's keys means nothing here, with this task."""
+    return key in (*_IN_PROGRESS, *_UNUSED) or key in _ANY_SETTING - set(SETTINGS[task])
+
+
 def translate(values: Mapping[Any, Any], source: str) -> tuple[dict[str, Any], list[str]]:
     """Return a config in our keys, and what to tell the user about it."""
-    task = values["example"]
+    task = values.get("example")
     if not isinstance(task, str) or task not in SETTINGS:
-        raise InputError(f"{source} has example={task!r}. Use one of {', '.join(SETTINGS)}.")
-    dropped = {*_IN_PROGRESS, *_UNUSED, *(_ANY_SETTING - set(SETTINGS[task]))}
+        raise InputError(f"{source} has example={task!r}. Set it to one of {', '.join(SETTINGS)}.")
     ours: dict[str, Any] = {"trainer": "evolution"}
     for key, value in values.items():
-        if key in dropped:
+        if is_ignored(key, task):
             continue
         if (name := our_key(str(key))) in ours:
             raise InputError(f"{source} sets {name} twice, under two names. Keep one.")

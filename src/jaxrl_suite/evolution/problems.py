@@ -137,7 +137,7 @@ class CostProblem(Problem):
 
     def __init__(self, config: EvolutionConfig) -> None:
         self._cost = references.resolve(config.cost)
-        self.label = references.label(config.cost).rpartition(":")[2].strip("<>")
+        self.label = references.short_label(config.cost)
         self.network = None
         if config.num_params is None:
             example = jax.ShapeDtypeStruct(config.input_shape, jnp.float32)

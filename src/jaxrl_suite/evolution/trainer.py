@@ -36,12 +36,19 @@ class Weights(NamedTuple):
     trained_on: UInt32[Array, "2"]
 
 
+def seed_range(config: EvolutionConfig, *earlier: int) -> UInt32[np.ndarray, "2"]:
+    """Return `trained_on` for a config's own environments, and for any `earlier` seeds."""
+    seeds = (config.start_seed, config.start_seed + config.num_trials - 1, *earlier)
+    return np.array([min(seeds), max(seeds)], np.uint32)
+
+
 class EvolutionState(NamedTuple):
     """Everything that the next generation needs."""
 
     last: Weights
     best: Weights
     best_cost: Float[Array, ""]
+    best_failures: Int[Array, ""]
     adam: optax.OptState
     key: PRNGKeyArray
 
@@ -50,20 +57,20 @@ class Evolution(Trainer):
     """Antithetic ES with Adam on a mean and a log variance.
 
     Its score is the mean cost of the last generation's rollouts. `best` is the distribution that
-    the cheapest generation was drawn from.
+    the cheapest generation was drawn from, among those with the fewest non-finite costs.
     """
 
     Config = EvolutionConfig
     score = Score("Cost", higher_is_better=False)
     unit = "generations"
     log_interval = 10
-    results = ("BestCost", "CumNonFiniteCosts")
+    results = ("BestCost", "CumNonFiniteCosts", "NonFiniteShare")
 
     def __init__(self, config: EvolutionConfig) -> None:
         super().__init__(config)
         self.problem = problem = problem_of(config)
-        self._seeds = np.arange(config.num_trials, dtype=np.uint32) + np.uint32(config.start_seed)
-        self.data = problem.environments(self._seeds)
+        seeds = np.arange(config.num_trials, dtype=np.uint32) + np.uint32(config.start_seed)
+        self.data = problem.environments(seeds)
         fitting = problem.cpu_block if jax.default_backend() == "cpu" else _ACCELERATOR_BLOCK
         block = config.block_size or max(1, min(fitting, _BLOCK_WEIGHTS // problem.size))
         self.episode_block = block
@@ -89,9 +96,10 @@ class Evolution(Trainer):
         if network is not None and self.config.mu_init == "network":
             mu = network.init(network_key)
         logvar = jnp.full_like(mu, 2 * jnp.log(hyper["sigma_init"]))
-        first = Weights(mu, logvar, jnp.asarray(self._seeds[[0, -1]]))
+        first = Weights(mu, logvar, jnp.asarray(seed_range(self.config)))
         adam = gradients.ADAM.init(Gaussian(mu, logvar))
-        return EvolutionState(first, first, jnp.float32(math.inf), adam, key)
+        worst = jnp.float32(math.inf), jnp.int32(self.population.rollouts)
+        return EvolutionState(first, first, *worst, adam, key)
 
     def step(
         self, hyper: Hyper, data: Any, state: EvolutionState, i: Int[Array, ""]
@@ -106,16 +114,20 @@ class Evolution(Trainer):
         after, adam = gradients.descend(
             now, gradient, state.adam, hyper["lr_mu"], hyper["lr_logvar"]
         )
-        cost = gradients.mean_cost(costs)
-        is_best = cost < state.best_cost
-        best, best_cost = optax.tree.where(
-            is_best, (state.last, cost), (state.best, state.best_cost)
+        cost, failures = gradients.mean_cost(costs), (~jnp.isfinite(costs)).sum()
+        is_best = jnp.where(
+            failures == state.best_failures, cost < state.best_cost, failures < state.best_failures
+        )
+        kept = state.best, state.best_cost, state.best_failures
+        best, best_cost, best_failures = optax.tree.where(
+            is_best, (state.last, cost, failures), kept
         )
         norm = jnp.linalg.norm
         metrics: Metrics = {
             "Cost": Latest(cost),
             "BestCost": Latest(best_cost),
-            "CumNonFiniteCosts": Total((~jnp.isfinite(costs)).sum()),
+            "CumNonFiniteCosts": Total(failures),
+            "NonFiniteShare": Latest(failures / costs.size),
             "MuGradNorm": Latest(norm(gradient.mu)),
             "LogvarGradNorm": Latest(norm(gradient.logvar)),
             "MuStepNorm": Latest(norm(after.mu - now.mu)),
@@ -123,7 +135,7 @@ class Evolution(Trainer):
             "Sigma": Latest(jnp.exp(after.logvar / 2).mean()),
         }
         last = Weights(*after, state.last.trained_on)
-        return EvolutionState(last, best, best_cost, adam, state.key), metrics
+        return EvolutionState(last, best, best_cost, best_failures, adam, state.key), metrics
 
     def weights(self, state: EvolutionState) -> dict[str, Weights]:
         return {"last": state.last, "best": state.best}

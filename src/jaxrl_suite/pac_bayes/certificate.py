@@ -35,7 +35,7 @@ class Certificate:
     delta: float
 
 
-def certify_costs(
+def certificate_of(
     costs: ArrayLike, test_costs: ArrayLike | None = None, delta: float = 0.01
 ) -> Certificate:
     """Certify the policies whose costs fill the columns, with a row for each environment.

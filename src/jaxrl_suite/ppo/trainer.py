@@ -42,8 +42,7 @@ class PPO(Trainer):
         self.learner = Learner(config, self.agent)
         self.units_per_step = config.num_envs * config.rollout_steps
         self.notes = self.task.notes
-        if self.task.is_stand_in:
-            self.description = {"subject": self.task.label}
+        self.description = {"subject": self.task.label}
         own = config.value_opt.model_dump(exclude_none=True, exclude={"learning_rate"})
         if own and "value" not in config.phase_names:  # The runner finds unread numbers itself.
             self.notes += (f"value_opt.{next(iter(own))} has no effect without architecture=dual.",)

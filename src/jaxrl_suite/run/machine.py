@@ -1,31 +1,17 @@
 """Preparing JAX for this machine: a device for each CPU core, XLA's flags and the cache."""
 
 import contextlib
-import math
 import os
 from collections.abc import Iterator
-from pathlib import Path
 
 import jax
 from jax._src.xla_bridge import backends_are_initialized  # JAX has no public way to ask.
 from jax.experimental.compilation_cache import compilation_cache
 
+from jaxrl_suite.cores import usable_cores
 from jaxrl_suite.errors import InputError
 from jaxrl_suite.files import cache_folder
 from jaxrl_suite.run.settings import Settings
-
-
-def usable_cores(cgroups: Path = Path("/sys/fs/cgroup")) -> int:
-    """Count the cores that this process may use, by its affinity and its container's quota."""
-    cores = (
-        len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
-    )
-    for files in (["cpu.max"], ["cpu/cpu.cfs_quota_us", "cpu/cpu.cfs_period_us"]):
-        with contextlib.suppress(OSError, ValueError):  # No such controller, or "max".
-            quota, period = map(int, " ".join((cgroups / f).read_text() for f in files).split())
-            if quota > 0:
-                cores = min(cores, math.ceil(quota / period))
-    return cores
 
 
 def device_count_is_chosen() -> bool:

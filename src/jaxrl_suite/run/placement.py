@@ -8,7 +8,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax.sharding import Mesh, NamedSharding, PartitionSpec
 
-from jaxrl_suite.run.machine import usable_cores
+from jaxrl_suite.cores import usable_cores
 from jaxrl_suite.trainer import CPU_BLOCK
 
 _MEMBERS = PartitionSpec("members")

@@ -73,7 +73,7 @@ def issue(
     policies: Mapping[str, np.ndarray],
 ) -> dict[str, Any]:
     """Compute a certificate, save it if there is a folder, and return it with `facts` added."""
-    found = certificate.certify_costs(costs, test_costs, delta)
+    found = certificate.certificate_of(costs, test_costs, delta)
     result = dataclasses.asdict(found) | {"posterior": found.posterior.tolist(), **facts}
     if folder is not None:
         arrays = {"costs": costs, "test_costs": test_costs, "posterior": found.posterior}
@@ -82,7 +82,7 @@ def issue(
                 np.save(data := io.BytesIO(), array)
                 write_output(folder / f"{name}.npy", data.getvalue(), overwrite=False)
         if policies:
-            np.savez(data := io.BytesIO(), allow_pickle=False, **policies)
+            np.savez_compressed(data := io.BytesIO(), allow_pickle=False, **policies)
             write_output(folder / POLICIES, data.getvalue(), overwrite=False)
         # Last, so that a folder with this file is complete.
         text = json.dumps({"format_version": FORMAT_VERSION, **result}, indent=1)
@@ -96,14 +96,14 @@ class SavedCertificate:
 
     Attributes:
         posterior: Each policy's probability.
-        members: The member whose config each policy runs under.
-        run_id: The `run_id` of the run that they came from.
+        members: The member that each policy came from.
+        configs: The config that each was played under.
     """
 
     folder: Path
     posterior: Float[np.ndarray, " policies"]
     members: list[int]
-    run_id: str
+    configs: list[dict[str, Any]]
 
     @classmethod
     def read(cls, path: str | os.PathLike[str]) -> "SavedCertificate":
@@ -116,7 +116,8 @@ class SavedCertificate:
             if "members" not in record:
                 raise InputError(f"{folder} certifies a bare cost matrix: it holds no policies.")
             posterior = np.array(record["posterior"], np.float64).reshape(len(record["members"]))
-            return cls(folder, posterior / posterior.sum(), record["members"], record["run_id"])
+            configs = [record["config"] | own for own in record["policy_configs"]]
+            return cls(folder, posterior / posterior.sum(), record["members"], configs)
         except InputError:
             raise
         except (OSError, ValueError, KeyError, TypeError) as error:

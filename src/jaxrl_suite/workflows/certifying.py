@@ -2,9 +2,8 @@
 
 import dataclasses
 import datetime
-import hashlib
-import json
 import math
+import numbers
 import os
 import secrets
 from collections.abc import Sequence
@@ -12,30 +11,34 @@ from typing import Any
 
 import numpy as np
 
-from jaxrl_suite import references
 from jaxrl_suite.diagnostics.console import Console
 from jaxrl_suite.errors import InputError
 from jaxrl_suite.evolution.trainer import KIND as EVOLUTION
-from jaxrl_suite.pac_bayes.bounds import check_problem
+from jaxrl_suite.evolution.trainer import seed_range
+from jaxrl_suite.pac_bayes.bounds import check_delta
 from jaxrl_suite.pac_bayes.matrices import check_costs
+from jaxrl_suite.run.settings import Settings
 from jaxrl_suite.workflows import certificates
 from jaxrl_suite.workflows.certificates import SavedCertificate
+from jaxrl_suite.workflows.compare import changes_between
 from jaxrl_suite.workflows.evaluation import episode_seeds, play_episodes, shared_seeds
 from jaxrl_suite.workflows.opened import OpenedRun
 
 DRAWS = 50
-SWEEP_SEED = 1_000_000
-"""A sweep's first seed, far from those with which `jaxrl eval` may have guided the user."""
+FIRST_SEED = 1_000_000
+"""Where environments start: far from those with which `jaxrl eval` may have guided the user."""
 
 _MAX_NUMBERS = 2**29
 _WORLD = ("env", "env_params", "env_kwargs")
+_UNCERTIFIED = ("total_steps", "init_from", "delta", "plot_parameters")
+"""Keys that may change without changing a policy or its task."""
 
 Player = tuple[int, dict[str, np.ndarray]]
 
 
 @dataclasses.dataclass(frozen=True)
 class PolicySet:
-    """The policies to certify, in the order of the cost matrix's columns.
+    """The policies to certify.
 
     Attributes:
         parts: Each policy's member and weights, gathered by the part that can play them.
@@ -64,72 +67,87 @@ def certify_run(
     out: str | os.PathLike[str] | None,
 ) -> dict[str, Any]:
     """Do what `Run.certify` describes."""
+    environments = _count("--environments", environments, 1)
     tests = environments if test_environments is None else test_environments
-    if environments < 1 or tests < 0 or (policies is not None and policies < 1):
-        raise InputError(
-            "--environments and --policies should be 1 or more, and --test-environments 0 or more."
-        )
+    tests = _count("--test-environments", tests, 0)
+    policies = None if policies is None else _count("--policies", policies, 1)
     if delta is None:
         delta = getattr(run.point_of(member or 0).config, "delta", 0.01)
-    check_problem([0.0], environments, delta)
+    check_delta(delta)
     stamp = f"{datetime.datetime.now():%Y%m%d-%H%M%S}-{secrets.token_hex(2)}"
     folder = certificates.check_free(out or run.folder.path / "certificates" / stamp)
 
-    if is_drawn := run.kind(member or 0) == EVOLUTION:
+    if run.kind(member or 0) == EVOLUTION:
         chosen = _draws(run, member or 0, weights, policies or DRAWS)
     else:
         chosen = _members(run, member, weights, policies)
     limits = _limits(chosen, return_range)
     players = [player for part in chosen.parts for player in part]
     _check_size(len(players) * (environments + tests), "costs")
-    first = chosen.first_seed if seed is None else seed
+    first = chosen.first_seed if seed is None else _count("--seed", seed, 0)
     seeds = episode_seeds(first, environments + tests, "--environments")
     if overlap := shared_seeds(players[0][1], seeds):
         raise InputError(
-            f"{overlap} A certificate needs environments that training never saw: use --seed "
-            f"{chosen.first_seed} or later."
+            f"{overlap} A certificate needs environments that training never saw: give another "
+            "--seed, or none."
         )
 
     metric = chosen.returns or "score"
     played = np.vstack([play_episodes(run, part, seeds)[metric] for part in chosen.parts]).T
-    costs, clipped = _costs_of(played, limits)
+    order = np.argsort([index for index, _ in players], kind="stable")
+    players = [players[at] for at in order]
+    costs, clipped = _costs_of(played[:, order], limits)
     costs = check_costs(costs, f"the cost matrix of {run.folder.path}")
-    members = [index for index, _ in players]
     facts = {
-        "run_dir": str(run.folder.path),
-        "run_id": run_id(run),
-        "subject": run.subject(sorted(set(members))),
-        "members": members,
+        **_played_under(run, [index for index, _ in players]),
         "weights": weights,
-        "first_seed": int(first),
+        "first_seed": first,
         "return_range": limits or None,
         "clipped": clipped,
-        "overrides": {key: _shown(value) for key, value in run.overrides.values.items()},
     }
-    saved = {
-        f"{at}/{name}": array
-        for at, (_, own) in enumerate(players)
-        for name, array in own.items()
-        if not (is_drawn and name == "logvar")
-    }
+    saved = {f"{at}/{k}": x for at, (_, own) in enumerate(players) for k, x in own.items()}
     test_costs = costs[environments:] if tests else None
     return certificates.issue(costs[:environments], test_costs, delta, folder, facts, saved)
 
 
-def run_id(run: OpenedRun) -> str:
-    """Hash what stays the same when a run is moved or trained further."""
-    members = [(m.seed, m.parameter_count) for m in run.record.members]
-    return hashlib.sha256(json.dumps([run.record.data_sha256, members]).encode()).hexdigest()
-
-
 def certified_policy(run: OpenedRun, saved: SavedCertificate, policy: int) -> Player:
     """Return the member that one of a certificate's policies came from, and its weights."""
-    if saved.run_id != run_id(run):
-        raise InputError(f"{saved.folder} certifies another run than {run.folder.path}.")
     weights = saved.weights(policy)
-    if run.kind(saved.members[policy]) == EVOLUTION and "mu" in weights:
-        weights["logvar"] = np.full_like(weights["mu"], -np.inf)  # A key adds no noise to a draw.
-    return saved.members[policy], weights
+    member, then = saved.members[policy], saved.configs[policy]
+    now = _config_of(run, member)
+    # A key that only one side has is a later release's, unless it is the environment's.
+    keys = [k for k in then | now if k.startswith(_WORLD) or (k in then and k in now)]
+    if changes := changes_between(then, now, keys):
+        raise InputError(
+            f"{saved.folder} certifies another config than this one: {changes[0]}. Open the run "
+            "that it was made of, with the same KEY=VALUE changes."
+        )
+    return member, weights
+
+
+def _config_of(run: OpenedRun, member: int) -> dict[str, Any]:
+    values = run.sweep_of(member).saved_values()
+    return {k: v for k, v in values.items() if k not in (*_UNCERTIFIED, *Settings.model_fields)}
+
+
+def _played_under(run: OpenedRun, members: list[int]) -> dict[str, Any]:
+    """Record all that decides what the policies do and where they act."""
+    configs = {member: _config_of(run, member) for member in members}
+    first, missing = configs[members[0]], object()
+    shared = {
+        k: v for k, v in first.items() if all(c.get(k, missing) == v for c in configs.values())
+    }
+    code = {c.sha256: c.model_dump() for m in configs for c in run.sweep_of(m).user_code}
+    return {
+        "run_dir": str(run.folder.path),
+        "subject": run.trainer_of(members[0]).trainer.description.get("subject"),
+        "members": members,
+        "config": shared,
+        "policy_configs": [
+            {k: v for k, v in configs[m].items() if k not in shared} for m in members
+        ],
+        "user_code": list(code.values()),
+    }
 
 
 def _draws(run: OpenedRun, member: int, which: str, count: int) -> PolicySet:
@@ -138,10 +156,16 @@ def _draws(run: OpenedRun, member: int, which: str, count: int) -> PolicySet:
     _check_size(count * prior["mu"].size, "weights")
     noise = np.random.default_rng(0).standard_normal((count, prior["mu"].size), np.float32)
     drawn = prior["mu"] + np.exp(prior["logvar"] / 2) * noise
+    if run.record.members[member].status == "diverged":
+        Console().warn(f"Member {member} diverged. These are draws from weights before that.")
     config: Any = run.point_of(member).config
+    fixed = {
+        "logvar": np.full_like(prior["mu"], -np.inf),  # A policy is one vector: no key changes it.
+        "trained_on": seed_range(config, *prior["trained_on"]),
+    }
     return PolicySet(
-        [[(member, prior | {"mu": vector}) for vector in drawn]],
-        int(prior["trained_on"][1]) + 1,
+        [[(member, {"mu": vector} | fixed) for vector in drawn]],
+        max(FIRST_SEED, int(fixed["trained_on"][1]) + 1),
         None if config.env is None else "return",
         config.return_range,
     )
@@ -158,10 +182,13 @@ def _members(run: OpenedRun, member: int | None, which: str, count: int | None) 
     wanted = range(len(record.members)) if member is None else [run.weights.check(member)]
     saved = {index for part in run.weights.readable(wanted) for index in part}
     usable = sorted(index for index in saved if record.members[index].status != "diverged")
-    if len(usable) < (count or 1):
+    if not usable:
+        which_ones = "Every member" if member is None else f"Member {member}"
+        raise InputError(f"{which_ones} diverged, so there is no policy to certify.")
+    if count is not None and len(usable) < count:
         raise InputError(
             f"{len(usable)} of these members have saved weights and did not diverge, fewer than "
-            f"--policies {count or 1}."
+            f"--policies {count}."
         )
     if count is None and len(usable) < len(wanted):
         Console().warn(f"Leaving out {len(wanted) - len(usable)} diverged or unsaved members.")
@@ -177,7 +204,7 @@ def _members(run: OpenedRun, member: int | None, which: str, count: int | None) 
         [(index, run.weights.of(index, which)) for index in part]
         for part in run.weights.readable(set(usable))
     ]
-    return PolicySet(parts, SWEEP_SEED, "score")
+    return PolicySet(parts, FIRST_SEED, "score")
 
 
 def _limits(chosen: PolicySet, given: Sequence[float] | None) -> list[float]:
@@ -210,14 +237,15 @@ def _costs_of(played: np.ndarray, limits: Sequence[float]) -> tuple[np.ndarray, 
     return (high - played.clip(low, high)) / (high - low), clipped
 
 
-def _check_size(numbers: int, what: str) -> None:
-    if numbers > _MAX_NUMBERS:
+def _check_size(size: int, what: str) -> None:
+    if size > _MAX_NUMBERS:
         raise InputError(
-            f"That would take {numbers:,} {what}, and the limit is {_MAX_NUMBERS:,}. Lower "
+            f"That would take {size:,} {what}, and the limit is {_MAX_NUMBERS:,}. Lower "
             "--policies or --environments."
         )
 
 
-def _shown(value: Any) -> Any:
-    is_plain = isinstance(value, bool | int | float | str | list | tuple | None)
-    return value if is_plain else references.label(value)
+def _count(option: str, value: Any, least: int) -> int:
+    if isinstance(value, bool) or not isinstance(value, numbers.Real) or value % 1 or value < least:
+        raise InputError(f"{option} should be a whole number, {least} or more, not {value!r}.")
+    return int(float(value))

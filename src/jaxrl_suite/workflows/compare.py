@@ -1,6 +1,7 @@
 """Whether a request continues a saved run, or is another experiment."""
 
 import itertools
+from collections.abc import Iterable, Mapping
 from typing import Any
 
 from jaxrl_suite import references
@@ -28,12 +29,8 @@ def check_restorable(record: Record, sweep: Sweep) -> list[str]:
             f"total_steps rises from {before:,} to {after:,}. Annealed values now follow the "
             "longer run's schedule, so they jump back up; without annealing nothing else changes."
         )
-    changes = [
-        f"{key} was {_show(old, key)} and is now {_show(new, key)}"
-        for key in {**old, **new}
-        if sweep.kind(key) not in ("setting", "files")  # Data is compared by its hash.
-        and _essence(old.get(key)) != _essence(new.get(key))
-    ]
+    keys = [key for key in {**old, **new} if sweep.kind(key) not in ("setting", "files")]
+    changes = changes_between(old, new, keys)  # Data is compared by its hash.
     if not changes and list(record.config.get("sweep", {})) != sweep.keys:
         changes.append(f"the sweeps were in the order {', '.join(record.config['sweep'])}")
     if changes:
@@ -49,6 +46,17 @@ def check_restorable(record: Record, sweep: Sweep) -> list[str]:
     return notes
 
 
+def changes_between(
+    old: Mapping[str, Any], new: Mapping[str, Any], keys: Iterable[str]
+) -> list[str]:
+    """Describe how two saved configs differ in these keys."""
+    return [
+        f"{key} was {_show(old, key)} and is now {_show(new, key)}"
+        for key in keys
+        if _essence(old.get(key)) != _essence(new.get(key))
+    ]
+
+
 def _essence(value: Any) -> Any:
     """A user's code is compared by its name and hash, not its path, so that it can move."""
     if isinstance(value, list):
@@ -58,5 +66,5 @@ def _essence(value: Any) -> Any:
     return ("code", value.rpartition(":")[2]) if references.is_reference(value) else value
 
 
-def _show(values: dict[str, Any], key: str) -> str:
+def _show(values: Mapping[str, Any], key: str) -> str:
     return str(values[key]) if key in values else "not set"

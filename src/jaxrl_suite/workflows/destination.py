@@ -17,7 +17,7 @@ from jaxrl_suite.run.presets import find_config, presets
 from jaxrl_suite.run.request import Request
 from jaxrl_suite.run.settings import FORGOTTEN
 from jaxrl_suite.store.folder import RunFolder
-from jaxrl_suite.workflows.configs import read_config
+from jaxrl_suite.workflows.configs import changed, read_config
 from jaxrl_suite.workflows.weights import split_source
 
 RUNS = Path("runs")
@@ -74,7 +74,7 @@ def resolve_job(
     trusted: set[str] | None = None
     notes: list[str] = []
     if isinstance(source, Mapping):
-        request, name = Request.of(source).changed_by(given), "run"
+        request, name = changed(Request.of(source), given), "run"
     elif not isinstance(source, str | os.PathLike):
         request = Request.of({"trainer": source}).changed_by(given)
         name = references.label(source).strip("<>").lower()
@@ -82,7 +82,7 @@ def resolve_job(
         saved = RunFolder(Path(text))
         config = {k: v for k, v in saved.read_record().config.items() if k not in FORGOTTEN}
         request, name, out = (
-            Request.of(config).changed_by(given),
+            changed(Request.of(config), given),
             saved.path.name,
             out or saved.path,
         )

@@ -12,6 +12,7 @@ from jaxrl_suite.diagnostics.console import Console
 from jaxrl_suite.ensemble import original
 from jaxrl_suite.ensemble.model import Model
 from jaxrl_suite.envs.control import TASKS
+from jaxrl_suite.envs.robots import ROBOTS
 from jaxrl_suite.errors import InputError
 from jaxrl_suite.evolution import original as vectors
 from jaxrl_suite.files import check_writable, write_output
@@ -67,7 +68,8 @@ def export_distribution(
 ) -> Path:
     """Write μ and the log variance for the PAC-Vision-Planning code, and return μ's file.
 
-    In a folder they get the `name` that they were imported under, or else the run's or the task's.
+    In a folder they get the `name` that they were imported under, or else one made of the run's
+    name or the task's.
     """
     if values["task"] is None or values["network"] is not None:
         raise InputError(
@@ -76,17 +78,20 @@ def export_distribution(
         )
     path = Path(out).expanduser()
     if _is_folder(out) or not path.suffix:
-        path /= vectors.name_of(name or Path(values["name"] or values["task"]).name, which)
+        path /= name or vectors.name_of(Path(values["name"] or values["task"]).name, which)
     pair = vectors.pair_of(path)
     for file in pair:  # Before either is written: half of a new pair would pass for a whole one.
         check_writable(file)
         if file.exists() and not overwrite:
             raise InputError(f"{file} exists. Give another path, or --overwrite.")
-    first, last = weights["trained_on"].tolist()
-    noted = {key: value for key, value in values.items() if vectors.is_noted(key)}
-    noted |= {"start_seed": first, "num_trials": last - first + 1}
+    note = vectors.Note(dict(values), weights["trained_on"].tolist())
     for half, file in pair._asdict().items():
-        write_output(file, vectors.dumps(weights[half], noted), overwrite)
+        write_output(file, vectors.dumps(weights[half], note), overwrite)
+    if ROBOTS[values["task"]].is_stand_in:
+        Console().warn(
+            f"The {values['task']} has stand-in dynamics here. Weights trained on them may do "
+            "badly in the original's simulator."
+        )
     return pair.mu
 
 

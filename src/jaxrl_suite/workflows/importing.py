@@ -5,7 +5,6 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 import jax
-import numpy as np
 
 from jaxrl_suite import torch_io, trees
 from jaxrl_suite.diagnostics.console import Console
@@ -13,7 +12,7 @@ from jaxrl_suite.ensemble import original
 from jaxrl_suite.envs.control import TASKS
 from jaxrl_suite.errors import InputError
 from jaxrl_suite.evolution import original as vectors
-from jaxrl_suite.evolution.trainer import Weights
+from jaxrl_suite.evolution.trainer import Weights, seed_range
 from jaxrl_suite.run import provenance
 from jaxrl_suite.run.plan import Plan
 from jaxrl_suite.run.request import Request
@@ -62,7 +61,7 @@ def read_distribution(file: Path, given: Request) -> Imported:
     """Read μ and the log variance of the PAC-Vision-Planning code, given either file."""
     check_single(given, "distribution")
     mu, logvar = vectors.read_pair(file)
-    noted = vectors.read_note(vectors.pair_of(file).mu)
+    noted, trained_on = vectors.read_note(file)
     by_length = next((task for task, size in vectors.SIZES.items() if size == len(mu)), None)
     task = given.values.get("task", noted.get("task", by_length))
     if not isinstance(task, str):
@@ -72,7 +71,7 @@ def read_distribution(file: Path, given: Request) -> Imported:
             f"{sizes}. If yours had other settings, add task=NAME and its env_params."
         )
     if noted.get("task") != task:
-        noted = {}
+        noted = {key: value for key, value in noted.items() if key in ("start_seed", "num_trials")}
     known = {"trainer": "evolution", "task": task, "total_steps": 5000}
     plan = Plan(
         build_sweep(Request.of(known | vectors.PUBLISHED.get(task, {}) | noted).changed_by(given))
@@ -84,16 +83,16 @@ def read_distribution(file: Path, given: Request) -> Imported:
             + (f" It fits task={by_length}." if by_length not in (None, task) else "")
             + " Check the file, the task and its env_params."
         )
-    config = plan.sweep.points[0].config.flat()
-    first, last = config["start_seed"], config["start_seed"] + config["num_trials"] - 1
+    config: Any = plan.sweep.points[0].config
+    seeds = first, last = seed_range(config, *trained_on)
     if not {"start_seed", "num_trials"} <= {*noted, *given.values}:
         Console().warn(
             f"The files do not record their training seeds. Taking {first} to {last}, which "
             "`jaxrl certify` will avoid. If they were others, import with start_seed= and "
             "num_trials=."
         )
-    weights = Weights(mu, logvar, np.array([first, last], np.uint32))  # type: ignore[arg-type]
-    return Imported(plan, weights, {"original_name": vectors.stem_of(file)})
+    weights = Weights(mu, logvar, seeds)  # type: ignore[arg-type]
+    return Imported(plan, weights, {"original_name": vectors.pair_of(file).mu.name})
 
 
 def import_run(file: str | os.PathLike[str], out: str | os.PathLike[str], **overrides: Any) -> Run:

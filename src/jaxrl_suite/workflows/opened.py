@@ -18,7 +18,7 @@ from jaxrl_suite.workflows.weights import SavedWeights
 
 
 class OpenedRun:
-    """What the commands that read a run share. Only `point_of` and `trainer_of` import its code.
+    """What the commands that read a run share. A member's config or trainer imports its code.
 
     Attributes:
         saved: The config that it was trained with.
@@ -59,13 +59,13 @@ class OpenedRun:
 
     def point_of(self, member: int) -> Point:
         """Return a member's own config and hyper fields."""
-        return self._sweep_of(member).points[0]
+        return self.sweep_of(member).points[0]
 
     def trainer_of(self, member: int) -> TracedTrainer:
         """Return the trainer of a member's part."""
         part = self.weights.part_of(member)
         if part not in self._trainers:
-            sweep = self._sweep_of(member)
+            sweep = self.sweep_of(member)
             recorded = {code.sha256 for code in self.record.user_code}
             for code in sweep.user_code:
                 if code.sha256 not in recorded and not self.overrides.every(code.key):
@@ -79,7 +79,7 @@ class OpenedRun:
         like = self.trainer_of(member).weights["last"]
         return trees.from_arrays(like, arrays, str(self.folder.path))
 
-    def _sweep_of(self, member: int) -> Sweep:
+    def sweep_of(self, member: int) -> Sweep:
         """Return a member's own config, with the overrides, as a sweep of one."""
         number = self.weights.check(member) // self._seeds
         if number not in self._sweeps:

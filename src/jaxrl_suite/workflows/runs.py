@@ -215,7 +215,7 @@ class Run:
             return_range: The returns that cost 1 and 0, for a task that has returns.
             member: The member to draw from, by default 0; or the only one of a sweep to certify.
             weights: `best` or `last`.
-            seed: The first environment's seed. By default, one past those of training.
+            seed: The first environment's seed. By default 1,000,000, or past those of training.
             out: A new folder. By default, one under the run's `certificates/`.
 
         Returns:
