@@ -2,8 +2,7 @@
 trainer: ppo
 env: gpt-cartpole
 seeds: 12
-dataset_checkpoints: 50
-total_steps: 307_200
+total_steps: 512_000
 num_envs: 64
 rollout_steps: 16
 epochs: 8
@@ -17,7 +16,7 @@ bootstrap_time_limits: false
 unbiased_advantage_std: true
 entropy_bonus: 0
 value_coef: 2
-learning_rate: 3e-4
+learning_rate: 2e-3
 anneal_learning_rate: true
 learning_rate_shape: cosine
 anneal_each_epoch: true

@@ -6,6 +6,7 @@ num_envs: 512
 rollout_steps: 16
 epochs: 8
 minibatch_size: 4096
+micro_batch_size: 512  # The same gradient, in pieces that fit a CPU's cache.
 shuffle: false
 widths: [32, 32]
 activation: selu

@@ -234,9 +234,8 @@ def report(rounds: dict[str, list[dict]]) -> None:
         for label, key in views.items():
             middle, text = ratio(runs, PEER, OURS, key)
             times = [f"{median(runs, who, key):.3f}" for who in (OURS, PEER)]
-            rows.append(
-                [label, *times, text, f"{TARGET}×, {'met' if middle >= TARGET else 'missed'}"]
-            )
+            verdict = f"{TARGET}×, {'met' if middle >= TARGET else 'missed'}"
+            rows.append([label, *times, text, "" if SCANS.get(name) else verdict])
     print_table(rows, left=1)
     workers = rounds[PAIRS][0][PEER]["workers"]
     print(f"A batch is {BATCH_SIZE:,} augmented pairs. Torch was fastest with {workers} workers.")

@@ -62,3 +62,11 @@ def test_dense_starts_orthogonal_with_its_gain():
     params = layers.Dense(8, gain=2.0).init(jax.random.key(0), jnp.ones((1, 16)))["params"]
     np.testing.assert_allclose(params["kernel"].T @ params["kernel"], 4 * np.eye(8), atol=1e-5)
     assert not params["bias"].any()
+
+
+def test_selu_and_its_gradient_are_the_standard_ones():
+    x = jnp.concatenate([jnp.linspace(-20, 20, 4001), jnp.array([0, -1e-6, 1e-6, -1e30, 1e30])])
+    ours, standard = (
+        jax.jit(jax.vmap(jax.value_and_grad(f)))(x) for f in (layers.selu, jax.nn.selu)
+    )
+    np.testing.assert_allclose(ours, standard, rtol=2e-7, atol=3e-7)

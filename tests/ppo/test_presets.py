@@ -16,7 +16,7 @@ TARGETS = {
     "ppo/pendulum": -200,
     "ppo/mountaincar-continuous": 85,
     "ppo/gpt-cartpole": 450,
-    "ppo/gpt-cartpole-small": 300,
+    "ppo/gpt-cartpole-small": 450,
 }
 
 

@@ -69,7 +69,9 @@ def import_(
             f"Wrote {result['out']}, and each row's run, index and metric in {result['rows_file']}"
         )
     else:
-        metrics = "".join(f", {name} {value}" for name, value in result["metrics"].items())
+        metrics = "".join(
+            f", {k} {x:.6g}" for k, x in result["metrics"].items() if type(x) is float
+        )
         subject = f" for {result['subject']}" if result["subject"] else ""
         print(f"Imported {result['checkpoint']}{subject}{metrics}.")
         trust = " --trust-code" if result["user_code"] else ""

@@ -162,12 +162,27 @@ def _rational_tanh(x: Array) -> Array:
     return x * p / q
 
 
+_SELU_SLOPE, _SELU_FLOOR = 1.0507009873554805, -1.7580993408473766
+
+
+@jax.custom_jvp
+def selu(x: Float[Array, "*shape"]) -> Float[Array, "*shape"]:
+    """SELU, within 3e-7 absolute below 0. XLA's `expm1`, and its derivative, cost far more."""
+    return jnp.where(x > 0, _SELU_SLOPE * x, _SELU_FLOOR * (1 - jnp.exp(x)))
+
+
+@selu.defjvp
+def _selu_jvp(primals: tuple[Array], tangents: tuple[Array]) -> tuple[Array, Array]:
+    y = selu(*primals)
+    return y, tangents[0] * jnp.where(y > 0, _SELU_SLOPE, y - _SELU_FLOOR)
+
+
 ACTIVATIONS: dict[str, Callable[[Array], Array]] = {
     "tanh": tanh,
     "relu": nn.relu,
     "leaky_relu": nn.leaky_relu,
     "elu": nn.elu,
-    "selu": nn.selu,
+    "selu": selu,
     "celu": nn.celu,
     "gelu": functools.partial(nn.gelu, approximate=False),
     "silu": nn.silu,

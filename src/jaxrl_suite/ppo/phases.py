@@ -38,7 +38,7 @@ class Phase:
         self._samples = config.num_envs * config.rollout_steps
         self.updates = self.epochs * self._samples // self._size
         most = min(config.micro_batch_size or self._size, self._size)
-        self._micro_size = next(size for size in range(most, 0, -1) if self._size % size == 0)
+        self.micro_size = next(size for size in range(most, 0, -1) if self._size % size == 0)
 
     def init(self, hyper: Hyper, params: Params) -> optax.OptState:
         """Return a new optimiser state."""
@@ -95,14 +95,14 @@ class Phase:
             (value, stats), grads = jax.value_and_grad(loss, has_aux=True)(own, batch)
             return grads, {**stats, "loss": value}
 
-        if self._micro_size == self._size:
+        if self.micro_size == self._size:
             return of(indices)
 
         def accumulate(total: Params, indices: Array) -> tuple[Params, Stats]:
             grads, stats = of(indices)
-            return optax.tree.add_scale(total, self._micro_size / self._size, grads), stats
+            return optax.tree.add_scale(total, self.micro_size / self._size, grads), stats
 
-        pieces = indices.reshape(-1, self._micro_size)
+        pieces = indices.reshape(-1, self.micro_size)
         grads, stats = jax.lax.scan(accumulate, optax.tree.zeros_like(own), pieces)
         return grads, jax.tree.map(jnp.mean, stats)
 

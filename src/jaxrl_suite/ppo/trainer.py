@@ -14,9 +14,11 @@ from jaxrl_suite.ppo.config import PPOConfig
 from jaxrl_suite.ppo.learner import Learner, LearnerState
 from jaxrl_suite.ppo.policy import make_policy
 from jaxrl_suite.ppo.rollout import collect, first_return, play
-from jaxrl_suite.trainer import Hyper, Metrics, Score, Trainer
+from jaxrl_suite.trainer import CPU_BLOCK, Hyper, Metrics, Score, Trainer
 
 _FIRST_RETURN_STREAM = 0x66697273
+_CACHED_FEATURES = 2**16
+"""How many outputs of one layer, over a block's members, a CPU core's cache should hold."""
 
 
 class PPOState(NamedTuple):
@@ -41,6 +43,10 @@ class PPO(Trainer):
         self.agent = Agent(config, self.task.obs, self.task.actions)
         self.learner = Learner(config, self.agent)
         self.units_per_step = config.num_envs * config.rollout_steps
+        rows = max(phase.micro_size for phase in self.learner.phases)
+        self.cpu_block = min(
+            max(_CACHED_FEATURES // (rows * max([*config.widths, 1])), 1), CPU_BLOCK
+        )
         self.notes = self.task.notes
         self.description = {"subject": self.task.label}
         own = config.value_opt.model_dump(exclude_none=True, exclude={"learning_rate"})
