@@ -20,7 +20,6 @@ def _own_working_directory(tmp_path, monkeypatch):
 
 @pytest.hookimpl(tryfirst=True)
 def pytest_runtest_setup(item):
-    """Comes before a module's fixtures too. Reference values are compared with what users run."""
+    """Most tests, and their fixtures, compile for longer than they compute."""
     marks = {mark.name for mark in item.iter_markers()}
-    is_unoptimized = "unoptimized" in marks and "reference" not in marks
-    jax.config.update("jax_disable_most_optimizations", is_unoptimized)
+    jax.config.update("jax_disable_most_optimizations", not marks & {"optimized", "reference"})

@@ -10,7 +10,6 @@ from jaxrl_suite.workflows import planning
 from tests.support.helpers import call, reference_cases
 from tests.support.samples import sample
 
-pytestmark = pytest.mark.unoptimized
 QUICK = ["horizon=3", "rollouts=20"]
 both = pytest.mark.xdist_group("pe and pe-discrete")
 

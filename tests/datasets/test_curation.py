@@ -294,3 +294,36 @@ def test_a_manifest_keeps_its_index_until_it_is_replaced(curated, monkeypatch):
     assert Manifest.load("m.json").train_runs == curated["train_runs"]
     curate(DATA, test_runs=1, max_train_runs=2, out="m.json")
     assert np.load(index_file()).nbytes == 3 * 4 * 16
+
+
+def test_only_a_dataset_s_own_manifest_is_replaced():
+    for root in ("a/data", "b/data"):
+        write_folder(root, "000000")
+    Path("notes.json").write_text('{"format_version": 1}')
+    with pytest.raises(InputError, match="is no manifest"):
+        curate("a/data", out="notes.json")
+    assert curate("a/data")["manifest"] == curate("a/data")["manifest"]
+    with pytest.raises(InputError, match=r"the manifest of .*a/data"):
+        curate("b/data")
+    curate("b/data", out="data.manifest.json")
+
+
+def test_a_copied_or_unfinished_run_earns_a_warning_and_a_dated_folder_is_no_run(capfd):
+    write_folder(DATA, "000000_000001")
+    write_folder(DATA, "000002", done=False)
+    shutil.copytree(DATA / "000002", DATA / "000003")
+    (DATA / "2024_01_05").mkdir()
+    assert curate(DATA)["runs"] == 4
+    err = capfd.readouterr().err
+    assert "000003 seems to be a copy of 000002" in err
+    assert "Keeping 2 runs without DONE.txt" in err
+
+
+@pytest.mark.parametrize(("shape", "task"), [([2, 3], "declared"), ([2, 4], "flat"), ("x", "flat")])
+def test_shapes_in_the_metadata_are_used_if_they_fit(shape, task):
+    write_folder(DATA, "000000", sizes=(6, 2))
+    file = DATA / "000000/runs.json"
+    record = json.loads(file.read_text())
+    record["metadata"]["shapes"] = [["fc.weight", shape], ["fc.bias", [2]]]
+    file.write_text(json.dumps(record))
+    assert curate(DATA)["task"] == task

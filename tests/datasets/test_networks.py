@@ -17,8 +17,6 @@ from jaxrl_suite.errors import InputError
 from tests.support.helpers import reference_cases
 from tests.support.samples import sample
 
-pytestmark = pytest.mark.unoptimized
-
 CARTPOLE = LAYOUTS["cartpole"]
 INPUTS = {"cartpole": (4,), "mnist": (28, 28), "cifar10": (32, 32, 3)}
 OWN = declared(

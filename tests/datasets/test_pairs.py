@@ -21,8 +21,6 @@ from tests.support.datasets import edit_record, vectors_of, write_dataset, write
 from tests.support.helpers import ROOT, reference_cases
 from tests.support.samples import sample
 
-pytestmark = pytest.mark.unoptimized
-
 COUNTS = {"000000": 8, "000001_000002": 5, "000003": 3, "000004": 2, "000005": 4}
 """Run 5 is the test split. A checkpoint's metric is its run plus an eighth of its index."""
 

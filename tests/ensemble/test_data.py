@@ -17,8 +17,6 @@ from jaxrl_suite.ensemble.origins import open_source
 from jaxrl_suite.ensemble.recorded import Recorded, hold_out
 from jaxrl_suite.shuffle import permuted
 
-pytestmark = pytest.mark.unoptimized
-
 
 def configure(**values):
     return EnsembleConfig.parse({"total_steps": 1, "env": "oderl-pendulum", **values})

@@ -139,7 +139,6 @@ def write_awkward(path, seed=0):
     np.savez(path, obs=np.stack([moving, np.full_like(moving, 7.3), drift], -1), action=action)
 
 
-@pytest.mark.unoptimized
 def test_constant_columns_train_and_export(capfd):
     write_awkward("log.npz")
     run = train(
@@ -170,7 +169,6 @@ def test_constant_columns_train_and_export(capfd):
         np.testing.assert_allclose(theirs, ours, atol=1e-4)
 
 
-@pytest.mark.unoptimized
 def test_a_restore_follows_the_data_s_content_not_its_path(capfd):
     Path("job [1]").mkdir()
     write_awkward("job [1]/a.npz")

@@ -17,7 +17,6 @@ from jaxrl_suite.workflows.subjects import open_subject
 from tests.support.helpers import TOY, call, contents, reference_cases
 from tests.support.samples import sample
 
-pytestmark = pytest.mark.unoptimized
 NAME = (
     "pe_oderl-acrobot_ts-grid-uniform-0.2_7_train-with-expert-trajectories-True_"
     "observation-noise-1e-05_friction-True_model-2-4-log-var-True_training_for_epochs-50_samples_used-64.pt"

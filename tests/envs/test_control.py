@@ -6,7 +6,6 @@ from jaxrl_suite.envs.config import EnvConfig
 from jaxrl_suite.envs.control import TASKS
 from jaxrl_suite.envs.task import Task
 
-pytestmark = pytest.mark.unoptimized
 STARTS = {
     "oderl-pendulum": ([np.pi - 0.1, -0.1], [np.pi + 0.1, 0.1]),
     "oderl-cartpole": ([-0.05, -0.05, np.pi - 0.05, -0.05], [0.05, 0.05, np.pi + 0.05, 0.05]),

@@ -3,11 +3,8 @@
 import jax
 import jax.numpy as jnp
 import numpy as np
-import pytest
 
 from jaxrl_suite.envs.force_cartpole import CartpoleParams, ForceCartpole, advance
-
-pytestmark = pytest.mark.unoptimized
 
 
 @jax.jit

@@ -98,7 +98,6 @@ def test_a_failure_never_lowers_a_generation_s_cost():
     assert np.isnan(gradients.mean_cost(np.float32([np.nan, -np.inf])))
 
 
-@pytest.mark.unoptimized
 @pytest.mark.parametrize(("block", "kept"), [(1, 0), (8, 0), (8, 10**6)])
 def test_blocks_change_only_the_rounding(block, kept, monkeypatch):
     rng = np.random.default_rng(0)

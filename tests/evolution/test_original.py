@@ -16,7 +16,6 @@ from jaxrl_suite.workflows.trust import build_sweep
 from tests.support.helpers import call
 from tests.support.samples import sample
 
-pytestmark = pytest.mark.unoptimized
 CONFIG = {
     "example": "biped",
     "num_itr": 5000,

@@ -14,7 +14,6 @@ from jaxrl_suite.run.traced import TracedTrainer
 from tests.support.envs import ContinuousProbe
 from tests.support.helpers import BOWL, ROOT, SUPPORT, call, outcome
 
-pytestmark = pytest.mark.unoptimized
 swept = pytest.mark.xdist_group("evolved bowl")
 
 

@@ -49,6 +49,7 @@ def test_only_accelerators_get_the_native_convolution(platform, is_native):
     assert ("stablehlo.convolution" in text) == is_native
 
 
+@pytest.mark.optimized
 def test_tanh_is_accurate_bounded_and_passes_nan_on():
     x = np.concatenate([np.geomspace(1e-30, 1e30, 10_001), np.linspace(0, 10, 1_000_001)])
     x = np.concatenate([x, -x, [np.inf, -np.inf, np.nan]]).astype(np.float32)
@@ -64,6 +65,7 @@ def test_dense_starts_orthogonal_with_its_gain():
     assert not params["bias"].any()
 
 
+@pytest.mark.optimized
 def test_selu_and_its_gradient_are_the_standard_ones():
     x = jnp.concatenate([jnp.linspace(-20, 20, 4001), jnp.array([0, -1e-6, 1e-6, -1e30, 1e30])])
     ours, standard = (

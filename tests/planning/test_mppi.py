@@ -5,7 +5,6 @@ import pytest
 
 from jaxrl_suite import MPPI, InputError, RunError
 
-pytestmark = pytest.mark.unoptimized
 KEY = jax.random.key(0)
 
 

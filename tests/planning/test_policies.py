@@ -16,7 +16,6 @@ from jaxrl_suite.planning.scores import score_policies
 from jaxrl_suite.planning.task_model import TaskModel
 from jaxrl_suite.planning.uncertainty import Forecast
 
-pytestmark = pytest.mark.unoptimized
 KEY = jax.random.key(0)
 
 

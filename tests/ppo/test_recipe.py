@@ -14,8 +14,6 @@ from jaxrl_suite.run.presets import find_config
 from jaxrl_suite.run.values import read_yaml
 from tests.support.envs import Probe
 
-pytestmark = pytest.mark.unoptimized
-
 
 def recipe(**changes):
     values = read_yaml(find_config("ppo/gpt-cartpole")) | changes

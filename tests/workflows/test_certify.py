@@ -14,7 +14,7 @@ from tests.support import costs
 from tests.support.helpers import BOWL, SUPPORT, TOY, call, contents
 from tests.support.samples import sample
 
-pytestmark = [pytest.mark.unoptimized, pytest.mark.xdist_group("certify")]
+pytestmark = pytest.mark.xdist_group("certify")
 
 
 @pytest.fixture(scope="module")

@@ -15,7 +15,7 @@ from jaxrl_suite.workflows.recording import kept_iterations
 from tests.support.helpers import TOY, call, contents, reference_cases
 from tests.support.samples import sample
 
-pytestmark = [pytest.mark.unoptimized, pytest.mark.xdist_group("recording")]
+pytestmark = pytest.mark.xdist_group("recording")
 SMALL = {
     "num_envs": 8,
     "minibatch_size": 64,
@@ -112,8 +112,11 @@ def test_a_sweep_that_dies_between_its_writes_resumes_to_the_same_bytes(data, mo
             sweep(out="run", dataset="first place", checkpoint_every=4 * 128)
     assert load_run("run").members[0].steps == 8 * 128
     Path("first place").rename("moved")
-    with pytest.raises(InputError, match="new place with --dataset"):
-        train("run")
+    before = contents(".")
+    for place in ({}, {"dataset": "typo"}, {"dataset": data}):
+        with pytest.raises(InputError, match="new place with --dataset"):
+            train("run", **place)
+    assert contents(".") == before
     train("run", dataset="moved")
     assert files("moved") == files(data)
 
@@ -121,7 +124,7 @@ def test_a_sweep_that_dies_between_its_writes_resumes_to_the_same_bytes(data, mo
 @pytest.mark.parametrize(
     ("changes", "message"),
     [
-        ({"out": "new", "seed": 43}, "has run 000043 already.*--seed 44"),
+        ({"out": "new", "seed": 43}, "Run 000043 .* is taken.*--seed 44"),
         ({"dataset": None}, "Add --dataset"),
         ({"total_steps": 9999}, "cannot change total_steps"),
         ({"out": "new", "seed": 0, "widths": 3}, "networks of 1,250 weights"),
@@ -134,6 +137,29 @@ def test_what_would_spoil_a_dataset_is_refused(changes, message, run, data):
     with pytest.raises(InputError, match=message):
         sweep(**{"out": run.path, "dataset": data} | changes)
     assert (contents(data.parent), list(Path().iterdir())) == (before, [])
+
+
+def test_a_stopped_sweep_keeps_its_ids_and_outlives_a_quarantine(data, capfd):
+    sweep(out="run", dataset="set", stop_after=128)
+    for run in ("000042", "000043"):  # As if their part had not begun.
+        shutil.move(f"set/{run}", run)
+    with pytest.raises(InputError, match=r"by an unfinished sweep.*--seed 44"):
+        sweep(out="other", dataset="set", seed=43)
+    for run in ("000042", "000043"):
+        shutil.move(run, "set")
+    Path("set/000040/data.mdb").write_bytes(b"")
+    with pytest.raises(InputError, match="curate --quarantine"):
+        train("run")
+    assert call(capfd, "dataset", "curate", "set", "--quarantine")[0] == 0
+    train("run")
+    assert "Run 000040 is in quarantine" in capfd.readouterr().err
+    assert sorted(x.name for x in Path("set").iterdir()) == [
+        ".quarantine",
+        "000041",
+        "000042",
+        "000043",
+    ]
+    assert files("set/000041") == files(data / "000041")
 
 
 def test_only_ppo_writes_a_dataset(capfd):
@@ -180,6 +206,7 @@ def test_an_array_holds_the_chosen_checkpoints_and_its_size_comes_first(data, ca
         ("widths=8 --out run", "has 1,250 weights"),
         ("--split test --out a.npy", "needs the manifest"),
         ("--checkpoint last --out a.npy", "Cannot read --checkpoint"),
+        ("--out a.npz", "not a .npz file"),
         ("gamma=1 --out a.npy", "no config"),
     ],
 )

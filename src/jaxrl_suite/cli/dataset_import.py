@@ -55,6 +55,12 @@ def import_(
             raise InputError(
                 "--split needs the manifest of `jaxrl dataset curate` in place of DIR."
             )
+        if out.resolve().is_relative_to(source.resolve()):
+            raise InputError("A dataset holds nothing but its runs. Give --out a place outside it.")
+        if out.suffix in (".npz", ".pt", ".json"):
+            raise InputError(
+                f"--out takes a folder for a run, or FILE.npy, not a {out.suffix} file."
+            )
         if not is_array:
             result = _import_run(source, out, run, checkpoint or "-1", values, trust_code)
         elif values:
@@ -101,20 +107,33 @@ def _import_run(
 def _import_array(
     source: Path, out: Path, runs: str | None, chosen: str | None, split: str
 ) -> dict[str, Any]:
-    from jaxrl_suite.datasets import arrays, curation
+    from jaxrl_suite.datasets import arrays
     from jaxrl_suite.diagnostics.console import Console
 
     console, indices = Console(), None if chosen is None else _indices(chosen)
     ids = None if runs is None else [run.strip() for run in runs.split(",")]
     with tempfile.TemporaryDirectory() as scratch:
-        manifest = source if source.is_file() else Path(scratch, "manifest.json")
-        if manifest != source and (
-            bad := curation.curate(source, out=manifest, test_runs=0)["bad_runs"]
-        ):
-            console.warn(f"Leaving out {len(bad):,} bad runs, which `jaxrl dataset curate` lists.")
+        manifest = source if source.is_file() else _curated(source, Path(scratch, "manifest.json"))
         return arrays.write_array(
             manifest, out, split=split, runs=ids, checkpoints=indices, announce=console.info
         )
+
+
+def _curated(directory: Path, manifest: Path) -> Path:
+    from jaxrl_suite.datasets import curation, reader
+    from jaxrl_suite.diagnostics.console import Console
+
+    reader.list_runs(directory)  # Curating by hand would not mend what this refuses.
+    try:
+        bad = curation.curate(directory, out=manifest, test_runs=0)["bad_runs"]
+    except InputError as error:
+        raise InputError(
+            f"Run `jaxrl dataset curate {directory}` first, and import its manifest. With its "
+            f"defaults it says: {error}"
+        ) from error
+    if bad:
+        Console().warn(f"Leaving out {len(bad):,} bad runs, which `jaxrl dataset curate` lists.")
+    return manifest
 
 
 def _indices(text: str) -> slice | list[int]:

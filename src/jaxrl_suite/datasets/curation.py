@@ -12,7 +12,7 @@ import numpy as np
 from jaxrl_suite.datasets import quarantine as quarantining
 from jaxrl_suite.datasets import reader, statistics, verdicts
 from jaxrl_suite.datasets.layouts import Layout
-from jaxrl_suite.datasets.manifest import write_manifest
+from jaxrl_suite.datasets.manifest import check_replaceable, write_manifest
 from jaxrl_suite.datasets.scan import Scan, saved_scan, saved_scan_path
 from jaxrl_suite.diagnostics.console import Console
 from jaxrl_suite.errors import InputError
@@ -73,14 +73,17 @@ def curate(
     path = _manifest_path(root, out)
     if settings.stage != "scan":
         check_writable(path)
+        check_replaceable(path, root if out is None else None)
         _check_test_runs(settings.test_runs, len(runs), "runs")
     if quarantine and not os.access(root, os.W_OK):
         raise InputError(f"{root} is read-only. Curate it without --quarantine.")
+    if quarantine:
+        check_writable(root / quarantining.FOLDER / "run")
 
     with saved_scan(saved_scan_path(root, path.parent)) as scan:
         scan.update(runs, workers, console, rescan=rescan)
         facts = [scan.facts[run.id] for run in runs]
-        layout = verdicts.choose_layout(facts, given)
+        layout = verdicts.choose_layout(dict(zip(runs, facts, strict=True)), given)
         metric = verdicts.choose_metric(facts, layout, metric)
         bad = verdicts.find_bad_runs(runs, scan, layout, metric, settings.max_abs)
         result: dict[str, Any] = {
@@ -98,6 +101,7 @@ def curate(
             raise _all_bad(bad)
         if settings.stage != "scan" and layout and metric:
             train, test = _split(runs, bad, layout, settings, console)
+            _warn_of_runs(scan, runs, {*train, *test}, console)
             result |= {"train_runs": train, "test_runs": test}
             _warn_of_records(scan, train + test, metric, console)
             result |= _best(scan, train, metric, higher_is_better)
@@ -176,6 +180,27 @@ def _split(
     _check_test_runs(count, len(good), "good runs")
     cut = len(good) - count
     return good[:cut][: settings.max_train_runs], good[cut:]
+
+
+def _warn_of_runs(
+    scan: Scan, runs: list[reader.RunEntry], kept: set[str], console: Console
+) -> None:
+    runs = [run for run in runs if run.id in kept]
+    if unfinished := [run.id for run in runs if not run.is_done]:
+        console.warn(
+            f"Keeping {len(unfinished):,} runs without DONE.txt, such as {unfinished[0]}, which "
+            "may have stopped or diverged. `curate --drop-unfinished` leaves them out."
+        )
+    firsts: dict[tuple[Any, ...], reader.RunEntry] = {}
+    for run in runs:
+        facts = scan.facts[run.id]
+        first = firsts.setdefault((facts.record_crc, facts.low, facts.high), run)
+        if first.folder != run.folder:
+            console.warn(
+                f"{run.folder.name} seems to be a copy of {first.folder.name}, and counts as a run "
+                "of its own. A copy can put training data in the test split: move it away."
+            )
+            break
 
 
 def _warn_of_records(scan: Scan, ids: list[str], metric: str, console: Console) -> None:

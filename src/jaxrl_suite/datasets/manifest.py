@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import json
 import os
 import zlib
@@ -56,6 +57,20 @@ def write_manifest(
     with replacing(path) as file:
         file.write("{\n" + ",\n".join(lines) + "\n}\n")
     index.remove_other_indexes(path, content["index"])
+
+
+def check_replaceable(path: Path, dataset: Path | None) -> None:
+    """Refuse to write over anything but a manifest; or, given a `dataset`, over another one's."""
+    if not path.is_file() or not path.stat().st_size:
+        return
+    with path.open("rb") as file:
+        text = file.read(2**28)
+    if b'"dataset_from_here"' not in text:
+        raise InputError(f"{path} exists, and is no manifest. Remove it, or give another --out.")
+    with contextlib.suppress(json.JSONDecodeError, UnicodeError, KeyError, TypeError):
+        theirs = (path.parent / json.loads(text)["dataset_from_here"]).resolve()
+        if dataset not in (None, theirs) and theirs.is_dir():
+            raise InputError(f"{path} is the manifest of {theirs}. Give --out FILE.json.")
 
 
 class Manifest:

@@ -36,6 +36,11 @@ def quarantine(runs: Sequence[reader.RunEntry], bad: Mapping[str, Any]) -> None:
         pass
 
 
+def holds(folder: Path) -> bool:
+    """Whether a plain run's folder is gone because it was put in quarantine."""
+    return not folder.exists() and (folder.with_name(FOLDER) / f"{folder.name}.json").exists()
+
+
 def _explain(folder: Path, reasons: dict[str, Any]) -> Path:
     """Note why runs leave a folder. Return a place in quarantine that is free for it."""
     home = folder.with_name(FOLDER)

@@ -6,6 +6,7 @@ import contextlib
 import json
 import math
 import os
+import re
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, NamedTuple
@@ -103,8 +104,8 @@ def _folder_names(directory: Path) -> list[str]:
 def _is_run_folder(entry: os.DirEntry[str]) -> bool:
     if entry.name.startswith("."):
         return False
-    if entry.name.replace("_", "").isdecimal():  # A broken link is a lost run, not a stray.
-        return entry.is_symlink() or entry.is_dir()
+    if re.fullmatch(r"\d{6,}(_\d{6,})*", entry.name):
+        return entry.is_symlink() or entry.is_dir()  # A broken link is a lost run, not a stray.
     return any(os.access(f"{entry.path}/{name}", os.F_OK) for name in FILES)
 
 

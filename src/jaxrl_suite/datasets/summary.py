@@ -45,7 +45,7 @@ def summarise(
                         extremes[name] += [float(finite.min()), float(finite.max())]
             console.progress(number / len(folders), f"read {number:,} of {len(folders):,} folders")
 
-    layout = _first_layout([run for run in runs if run.id in counts], given)
+    layout = first_layout([run for run in runs if run.id in counts], given)
     return {
         "dataset": str(Path(directory).resolve()),
         "task": layout and layout.name,
@@ -63,16 +63,17 @@ def summarise(
     }
 
 
-def _first_layout(
+def first_layout(
     runs: list[reader.RunEntry], given: layouts.Layout | None
 ) -> layouts.Layout | None:
+    """Return the network of the first run that can be read, checking it against a given one."""
     for run in runs:
         first = None
         with contextlib.suppress(InputError):
             first = reader.checkpoint_of(run, 0)
         if first and (first.sizes or given):
             facts = Facts(size=len(first.vector), sizes=list(first.sizes or ()))
-            return verdicts.choose_layout([facts], given)
+            return verdicts.choose_layout({run: facts}, given)
         if first:
             break
     return given

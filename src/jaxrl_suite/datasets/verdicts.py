@@ -1,8 +1,9 @@
 """From a scan's measurements to the dataset's network, its metric and its bad runs."""
 
 import collections
+import contextlib
 import re
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -37,9 +38,9 @@ def _fits(facts: Facts, layout: Layout, sizes: list[int]) -> bool:
     return facts.sizes == sizes if facts.sizes else facts.size == layout.size
 
 
-def choose_layout(runs: Sequence[Facts], given: Layout | None) -> Layout | None:
+def choose_layout(runs: Mapping[reader.RunEntry, Facts], given: Layout | None) -> Layout | None:
     """Return the network of most runs, or check the given one. None if nothing could be read."""
-    sized = [facts for facts in runs if facts.size]
+    sized = [facts for facts in runs.values() if facts.size]
     if not sized:
         return given
     arches = collections.Counter(tuple(facts.sizes) for facts in sized if facts.sizes)
@@ -58,7 +59,18 @@ def choose_layout(runs: Sequence[Facts], given: Layout | None) -> Layout | None:
             "Give --task or --shapes."
         )
     commonest = arches.most_common(1)[0][0]
-    return layouts.recognise(commonest) or layouts.flat_layout(commonest)
+    first = next(run for run, facts in runs.items() if facts.sizes == list(commonest))
+    return (
+        layouts.recognise(commonest) or _stated(first, commonest) or layouts.flat_layout(commonest)
+    )
+
+
+def _stated(run: reader.RunEntry, sizes: tuple[int, ...]) -> Layout | None:
+    """Return the shapes in a run's metadata, where our writer puts them, if they fit."""
+    with contextlib.suppress(ValueError, TypeError, KeyError):
+        layout = layouts.declared(dict(reader.read_record(run).metadata["shapes"]))
+        return layout if layout.sizes == sizes else None
+    return None
 
 
 def choose_metric(runs: Sequence[Facts], layout: Layout | None, given: str | None) -> str | None:

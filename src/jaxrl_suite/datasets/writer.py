@@ -54,7 +54,7 @@ class RunWriter:
         except (DamageError, OSError) as error:
             raise InputError(
                 f"{self.folder} no longer holds what this run wrote: {describe(error)}. Put it "
-                "back, or give the dataset's new place with --dataset."
+                "back, or take it out with `jaxrl dataset curate --quarantine`."
             ) from error
         return [
             Saved(np.frombuffer(vector, "<f4"), np.frombuffer(metric, "<f4").item())
@@ -66,6 +66,7 @@ class RunWriter:
         by_key = {self._key(iteration): checkpoints[iteration] for iteration in sorted(checkpoints)}
         done = self.folder / "DONE.txt"
         try:
+            self.folder.mkdir(exist_ok=True)
             done.unlink(missing_ok=True)
             self._write_values(by_key)
             with replacing(self.folder / "runs.json") as file:
@@ -74,8 +75,8 @@ class RunWriter:
                 done.touch()
         except (OSError, lmdb.Error) as error:
             raise RunError(
-                f"Cannot write to {self.folder}: {getattr(error, 'strerror', None) or error}. Make "
-                "room there, and restore the run to go on from its last checkpoint."
+                f"Cannot write to {self.folder}: {getattr(error, 'strerror', None) or error}. Mend "
+                "that, and restore the run to go on from its last checkpoint."
             ) from error
 
     def _key(self, iteration: int) -> str:

@@ -1,5 +1,6 @@
 """The contents of run.json."""
 
+import secrets
 from typing import Any, Literal
 
 import pydantic
@@ -71,6 +72,7 @@ class Record(Launch):
     """Everything about a run but its log and its checkpoints. config.yaml repeats `config`."""
 
     format_version: int = FORMAT_VERSION
+    id: str = pydantic.Field(default_factory=lambda: secrets.token_hex(8))
     config: dict[str, Any]
     user_code: list[Code]
     data_sha256: list[str]

@@ -1,7 +1,6 @@
 """Keeping a PPO sweep's policies as a checkpoint dataset, a run for each member."""
 
 import functools
-import json
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
@@ -9,13 +8,17 @@ from typing import Any
 import numpy as np
 from jaxtyping import Int
 
-from jaxrl_suite.datasets import layouts, reader
+from jaxrl_suite.datasets import layouts, quarantine, reader
+from jaxrl_suite.datasets.reservations import Reservation
+from jaxrl_suite.datasets.summary import first_layout
 from jaxrl_suite.datasets.writer import MAX_ITERATION, RunWriter, Saved
+from jaxrl_suite.diagnostics.console import Console
 from jaxrl_suite.errors import InputError
 from jaxrl_suite.files import check_writable
 from jaxrl_suite.ppo import flat
 from jaxrl_suite.ppo.config import PPOConfig
 from jaxrl_suite.run.plan import Plan
+from jaxrl_suite.store.folder import RunFolder
 from jaxrl_suite.store.record import Record
 
 _HELD_BYTES = 2**31
@@ -25,7 +28,9 @@ _FIXED = ("total_steps", "dataset_checkpoints")
 """A restore may otherwise change these, but they decide which iterations are kept."""
 
 
-def dataset_sink(plan: Plan, run_folder: Path, saved: Record | None) -> "DatasetSink | None":
+def dataset_sink(
+    plan: Plan, folder: RunFolder, saved: Record | None, new_id: str
+) -> "DatasetSink | None":
     """Check all that can be checked of `dataset`, and return its sink, if there is one."""
     now, before = plan.sweep.saved_values(), saved.config if saved else {}
     if saved and before.get("dataset") and not now["dataset"]:
@@ -42,7 +47,14 @@ def dataset_sink(plan: Plan, run_folder: Path, saved: Record | None) -> "Dataset
                 f"A run that writes a dataset cannot change {key} from {before.get(key)}: that "
                 "decides which iterations it keeps. Give another --out and --dataset."
             )
-    return DatasetSink(plan, Path(now["dataset"]), run_folder, is_new=saved is None)
+    sink = DatasetSink(plan, Path(now["dataset"]))
+    if folder.path.resolve().is_relative_to(now["dataset"]):
+        raise InputError("A dataset holds nothing but its runs. Give --out a place outside it.")
+    if saved is None:
+        sink.check_new(new_id)
+    else:
+        sink.check_restore(saved, folder)
+    return sink
 
 
 def kept_iterations(seed: int, iterations: int, count: int) -> Int[np.ndarray, " kept"]:
@@ -58,10 +70,11 @@ class DatasetSink:
         notes: What to tell the user.
     """
 
-    def __init__(self, plan: Plan, directory: Path, run_folder: Path, *, is_new: bool) -> None:
-        self._sweep, self._directory, self._is_new = plan.sweep, directory, is_new
+    def __init__(self, plan: Plan, directory: Path) -> None:
+        self._sweep, self._directory = plan.sweep, directory
         self._groups = {member: group.traced for group in plan.groups for member in group.members}
         self._layout = _layout_of(plan)
+        self._left_out: set[Path] = set()
         self.notes: list[str] = []
         is_selu = {point.config.flat()["activation"] for point in plan.sweep.points} == {"selu"}
         if layouts.recognise(self._layout.sizes) and not is_selu:
@@ -69,13 +82,51 @@ class DatasetSink:
                 "The dataset has the shapes of G.pt's cartpole, so its readers will take the "
                 "activation for selu. Only each run's metadata says otherwise."
             )
-        if run_folder.resolve().is_relative_to(directory):
-            raise InputError("A dataset holds nothing but its runs. Give --out a place outside it.")
+
+    def check_new(self, owner: str) -> None:
+        """Refuse ids that are taken, and a folder that holds something else."""
+        directory = self._directory
         if directory.exists() and not directory.is_dir():
             raise InputError(f"{directory} is not a folder. Give another --dataset.")
         check_writable(directory / "runs")
-        if is_new:
-            self._check_room()
+        self._reservation(owner).check_free()
+        if not directory.exists() or all(x.name.startswith(".") for x in directory.iterdir()):
+            return
+        try:
+            found = first_layout(reader.list_runs(directory), None)
+        except InputError as error:
+            raise InputError(
+                f"--dataset takes a new folder, an empty one or a dataset to add to. {error}"
+            ) from error
+        if found and found.sizes != self._layout.sizes:
+            raise InputError(
+                f"{directory} holds networks of {found.size:,} weights in tensors of "
+                f"{list(found.sizes)}, and these have {list(self._layout.sizes)}. Give another "
+                "--dataset."
+            )
+
+    def check_restore(self, saved: Record, folder: RunFolder) -> None:
+        """Refuse any folder but the one that this run has been writing."""
+        reservation = self._reservation(saved.id)
+        if reservation.path.exists() or _is_complete(saved):
+            return
+        if any(folder.checkpoints(number).steps() for number in range(len(saved.parts))):
+            raise InputError(
+                f"{self._directory} is not the dataset that this run has been writing: it lacks "
+                f"{reservation.path.relative_to(self._directory)}. If the dataset has moved, give "
+                "its new place with --dataset."
+            )
+        self.check_new(saved.id)
+
+    def reserve(self, record: Record) -> None:
+        """Keep other sweeps off this one's ids, since its folders appear only as it gets on."""
+        if not _is_complete(record):
+            self._reservation(record.id).take()
+
+    def release(self, record: Record) -> None:
+        """Leave nothing but runs in the dataset, if the sweep is over."""
+        if _is_complete(record):
+            self._reservation(record.id).release()
 
     def open(self, members: Sequence[int], reached: Int[np.ndarray, " members"] | None) -> None:
         self._last = self._groups[members[0]].iterations
@@ -84,9 +135,9 @@ class DatasetSink:
         self._writers = [self._writer_of(member) for member in members]
         self._held: list[dict[int, Saved]] = [{} for _ in members]
         self._reached = np.full(len(members), -1) if reached is None else reached
-        for at, (member, writer) in enumerate(zip(members, self._writers, strict=True)):
-            self._claim(member, writer, is_started=reached is not None)
-            writer.read(self._due(at))
+        for at, writer in enumerate(self._writers):
+            if self._is_wanted(writer):
+                writer.read(self._due(at))
 
     def add(self, first: int, emitted: Any, reached: Int[np.ndarray, " members"]) -> None:
         self._reached = reached
@@ -101,18 +152,27 @@ class DatasetSink:
 
     def flush(self) -> None:
         for at, (writer, held) in enumerate(zip(self._writers, self._held, strict=True)):
-            if held:
+            if held and self._is_wanted(writer):
                 earlier = [iteration for iteration in self._due(at) if iteration not in held]
                 checkpoints = dict(zip(earlier, writer.read(earlier), strict=True)) | held
                 writer.write(checkpoints, is_done=self._last in checkpoints)
-                held.clear()
+            held.clear()
 
     def _due(self, at: int, first: int = 0) -> list[int]:
         kept = self._kept[at]
         return list(kept[(first <= kept) & (kept <= self._reached[at])].tolist())
 
-    def _id_of(self, member: int) -> str:
-        return f"{self._sweep.settings.seed + member:06d}"
+    def _reservation(self, owner: str) -> Reservation:
+        first = self._sweep.settings.seed
+        return Reservation(self._directory, first, first + self._sweep.size - 1, owner)
+
+    def _is_wanted(self, writer: RunWriter) -> bool:
+        """A run that curation has put in quarantine trains on, but is no longer written."""
+        folder = writer.folder
+        if folder not in self._left_out and quarantine.holds(folder):
+            self._left_out.add(folder)
+            Console().warn(f"Run {folder.name} is in quarantine, so no more of it is written.")
+        return folder not in self._left_out
 
     @functools.cached_property
     def _shared_settings(self) -> dict[str, Any]:
@@ -120,72 +180,20 @@ class DatasetSink:
         keys = [key for key in values if self._sweep.kind(key) != "setting" and key != "seeds"]
         return {key: values[key] for key in keys if not key.startswith("sweep.")}
 
-    def _settings_of(self, member: int) -> dict[str, Any]:
-        own = {"seed": self._sweep.seed_of(member), **self._sweep.point_of(member).swept}
-        return self._shared_settings | own
-
     def _writer_of(self, member: int) -> RunWriter:
+        sweep = self._sweep
+        own = {"seed": sweep.seed_of(member), **sweep.point_of(member).swept}
         metadata = {
-            "settings": self._settings_of(member),
-            "shapes": [[name, shape] for name, shape in self._layout.shapes.items()],
-            "environment": self._groups[member].trainer.task.label,  # type: ignore[attr-defined]
+            "settings": self._shared_settings | own,
+            "shapes": self._layout.to_json()["shapes"],
+            "environment": self._groups[member].trainer.description["subject"],
         }
-        return RunWriter(self._directory / self._id_of(member), self._layout, metadata)
-
-    def _check_room(self) -> None:
-        """Refuse ids that are taken, and a folder that holds something else."""
-        entries = self._directory.iterdir() if self._directory.is_dir() else ()
-        if all(entry.name.startswith(".") for entry in entries):
-            return
-        try:
-            runs = reader.list_runs(self._directory)
-        except InputError as error:
-            raise InputError(
-                f"--dataset takes a new folder, an empty one or a dataset to add to. {error}"
-            ) from error
-        ours = {self._id_of(member) for member in range(self._sweep.size)}
-        if taken := sorted(ours & {run.id for run in runs}):
-            free = 1 + max(int(run.id) for run in runs if run.id.isdecimal())
-            raise InputError(
-                f"{self._directory} has run {taken[0]} already. To go on with the sweep that wrote "
-                f"it, give that sweep's --out. To add runs, use --seed {free}."
-            )
-        for run in runs[:10]:
-            try:
-                size = reader.checkpoint_of(run, 0).vector.size
-            except InputError:  # A damaged run is for `jaxrl dataset curate` to report.
-                continue
-            if size != self._layout.size:
-                raise InputError(
-                    f"{self._directory} holds networks of {size:,} weights, and these have "
-                    f"{self._layout.size:,}. Give another --dataset."
-                )
-            return
-
-    def _claim(self, member: int, writer: RunWriter, *, is_started: bool) -> None:
-        """Create a run's folder, or make sure that an earlier command of this run did."""
-        folder = writer.folder
-        if not is_started:
-            try:
-                folder.mkdir(parents=True)
-                return
-            except FileExistsError:
-                pass
-        if not self._is_new and not (folder / "runs.json").exists():
-            return
-        if not self._is_new:
-            found = reader.read_record(reader.RunEntry(folder.name, folder, False))
-            if _is_same(found.metadata.get("settings"), self._settings_of(member)):
-                return
-        raise InputError(f"Another sweep has written {folder}. Move it away, and restore this run.")
+        folder = self._directory / f"{sweep.settings.seed + member:06d}"
+        return RunWriter(folder, self._layout, metadata)
 
 
-def _is_same(found: Any, ours: dict[str, Any]) -> bool:
-    """Compare settings, but for keys that a later release added and for code, which may move."""
-    if not isinstance(found, dict) or "seed" not in found:
-        return False
-    ours = json.loads(json.dumps(ours))
-    return all(found[key] == ours[key] for key in found.keys() & ours.keys() - {"env", "trainer"})
+def _is_complete(record: Record) -> bool:
+    return all(member.status in ("finished", "diverged") for member in record.members)
 
 
 def _layout_of(plan: Plan) -> layouts.Layout:

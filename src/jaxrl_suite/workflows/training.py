@@ -83,7 +83,7 @@ def run_job(job: Job) -> tuple[Run, signal.Signals | None]:
     devices = choose_devices(sweep.settings)
     plan = Plan(sweep)
     record = plan.new_record(provenance.this_launch(devices))
-    sink = dataset_sink(plan, folder.path, saved)
+    sink = dataset_sink(plan, folder, saved, record.id)
     parts = saved.parts if saved else record.parts
     plan.check_memory(parts, total_memory(devices))
     plan.load_start_weights(
@@ -104,6 +104,8 @@ def run_job(job: Job) -> tuple[Run, signal.Signals | None]:
                 with runner.stopper.catching_signals():
                     folder.write_record(record)
                     folder.write_config(record)
+                    if sink:
+                        sink.reserve(record)
                     _announce(console, plan, record, runner.devices, saved is not None, folder.path)
                     for note in (*job.notes, *notes, *(sink.notes if sink else ())):
                         console.warn(note)
@@ -118,6 +120,8 @@ def run_job(job: Job) -> tuple[Run, signal.Signals | None]:
                     f"Training failed: {type(error).__name__}: {reason}\nThe traceback is in "
                     f"{folder.log_file}. The checkpoints are intact."
                 ) from error
+        if sink:
+            sink.release(record)
     # The returned run keeps this command's objects and devices.
     values, swept = job.request.values, job.request.sweep
     own = Request(
@@ -161,7 +165,7 @@ def _carry_over(saved: Record, record: Record) -> list[str]:
         )
     for member, now in zip(saved.members, record.members, strict=True):
         member.swept = now.swept
-    record.parts, record.members = saved.parts, saved.members
+    record.id, record.parts, record.members = saved.id, saved.parts, saved.members
     record.compile_seconds, record.train_seconds = saved.compile_seconds, saved.train_seconds
     if (saved.versions, saved.code_hash) == (record.versions, record.code_hash):
         return []

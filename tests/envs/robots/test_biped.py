@@ -48,7 +48,6 @@ def test_weights_that_are_not_finite_cost_nan(walk):
         assert np.isnan(walk(weights)[0]).all()
 
 
-@pytest.mark.unoptimized
 def test_walks_match_a_plain_loop():
     robot = Biped(num_steps=23, actions=(-20, 0, 30))
     turns = np.radians(robot.actions)

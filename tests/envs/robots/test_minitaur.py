@@ -63,7 +63,6 @@ def test_outputs_that_are_not_finite_cost_nan(run):
     assert np.isnan(run(0.5, 0.5, 0.5, np.nan)[0]).all()
 
 
-@pytest.mark.unoptimized
 def test_runs_match_a_plain_loop():
     robot = Minitaur(
         comp_len=5, prim_horizon=45, image_size=5, alpha=0.3, goal=2, max_angle=50, time_step=0.015
@@ -95,7 +94,6 @@ def test_runs_match_a_plain_loop():
         assert costs[seed] == pytest.approx(0.3 * early + 0.7 * max(1 - x / 2, 0), abs=1e-4)
 
 
-@pytest.mark.unoptimized
 def test_each_ray_ends_where_it_first_meets_the_ground():
     observe, height = jax.jit(ROBOT.observe), terrain(ROBOT, 0)
     for x, pitch in ((0, 0), (1.3, 0.4), (4.1, -0.7)):

@@ -100,7 +100,6 @@ def test_a_trace_shows_the_flight_and_can_be_drawn(fly):
     assert end.get_marker() == "X"
 
 
-@pytest.mark.unoptimized
 def test_walls_roof_and_floor_end_a_flight_in_an_empty_corridor():
     robot = Quadrotor(
         comp_len=4, prim_horizon=10, image_size=10, alpha=0.25, num_obs=3, x_min=-1.5, x_max=2.5
@@ -144,7 +143,6 @@ def cast(robot, world, position):
     return np.min([np.where(on & (t > 0.01), t, 1000) for t, on in hits], axis=0).reshape(size, -1)
 
 
-@pytest.mark.unoptimized
 def test_images_match_a_plain_ray_caster_from_anywhere():
     robot = Quadrotor(image_size=21, num_obs=13, r_lim=(0.2, 0.6), x_min=-3, y_min=2, y_max=9)
     observe, rng = jax.jit(robot.observe), np.random.default_rng(0)

@@ -39,7 +39,6 @@ def test_networks_match_the_originals(robot):
             np.testing.assert_allclose(means, expected["filter"], rtol=1e-5)
 
 
-@pytest.mark.unoptimized
 @pytest.mark.parametrize("robot", [Quadrotor(image_size=13), Minitaur(image_size=13)], ids=repr)
 def test_other_image_sizes_convolve_a_batch_as_torch_does(robot):
     rng = np.random.default_rng(0)
