@@ -2,6 +2,7 @@ import os
 
 import jax
 import pytest
+from jax._src import compiler
 
 # Before anything starts JAX: sharding is tested on forced CPU devices, whatever the machine.
 jax.config.update("jax_platforms", "cpu")
@@ -23,3 +24,19 @@ def pytest_runtest_setup(item):
     """Most tests, and their fixtures, compile for longer than they compute."""
     marks = {mark.name for mark in item.iter_markers()}
     jax.config.update("jax_disable_most_optimizations", not marks & {"optimized", "reference"})
+
+
+@pytest.fixture(scope="session", autouse=True)
+def _older_emitters():
+    """They compile in a third of the time. JAX has no public way to choose them test by test."""
+    usual = compiler.get_compile_options
+
+    def options(*args, env_options_overrides=None, **kwargs):
+        chosen = dict(env_options_overrides or {})
+        if jax.config.values["jax_disable_most_optimizations"] and jax.__version_info__ < (0, 11):
+            chosen["xla_cpu_use_fusion_emitters"] = False
+        return usual(*args, env_options_overrides=chosen or None, **kwargs)
+
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(compiler, "get_compile_options", options)
+        yield
