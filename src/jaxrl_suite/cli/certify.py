@@ -105,7 +105,8 @@ def _print_result(result: dict[str, Any]) -> None:
         return f"{math.ceil(bound * 1e6) / 1e6:.6f}"
 
     subject = f" on {result['subject']}" if result.get("subject") else ""
-    print(f"{result['policies']:,} policies, {result['environments']:,} environments{subject}.")
+    policies = "1 policy" if result["policies"] == 1 else f"{result['policies']:,} policies"
+    print(f"{policies}, {result['environments']:,} environments{subject}.")
     if "members" in result:
         _print_policies(result)
     print()
