@@ -10,7 +10,10 @@ from jaxrl_suite.ppo import returns
 from jaxrl_suite.ppo.config import PPOConfig
 from jaxrl_suite.ppo.phases import Phase
 from jaxrl_suite.ppo.trainer import PPO
+from jaxrl_suite.run.placement import Placement
 from jaxrl_suite.run.presets import find_config
+from jaxrl_suite.run.program import Program
+from jaxrl_suite.run.traced import TracedTrainer
 from jaxrl_suite.run.values import read_yaml
 from tests.support.envs import Probe
 
@@ -73,3 +76,13 @@ def test_the_first_return_is_earned_in_whole_episodes():
     trainer, hyper = PPO(config), config.hypers()
     first = jax.jit(lambda key: trainer.emit(hyper, (), trainer.init(hyper, (), key), True))
     assert first(jax.random.key(0))["return"] == 14
+
+
+def test_the_chunk_lowers_for_accelerators_with_its_emissions():
+    config = recipe()
+    traced = TracedTrainer(PPO, config, config.hypers())
+    program = Program(traced, config.hypers(), Placement(jax.devices(), 256), 128, emits=True)
+    assert (
+        "callback" not in program.trace_chunk().lower(lowering_platforms=("cuda", "tpu")).as_text()
+    )
+    assert program.capacity * 256 * 1250 * 4 <= 64 * 2**20, "emissions bound a chunk's length"
