@@ -1,7 +1,9 @@
 """Files that a reader, or a crash, finds whole; and the folder for those that are only a cache."""
 
 import contextlib
+import datetime
 import os
+import secrets
 from collections.abc import Iterator
 from pathlib import Path
 from typing import IO, Any
@@ -26,6 +28,11 @@ def replacing(path: Path, *, binary: bool = False) -> Iterator[IO[Any]]:
         draft.replace(path)
     finally:
         draft.unlink(missing_ok=True)
+
+
+def stamp() -> str:
+    """Name a new folder: the date, the time, and four random hex digits."""
+    return f"{datetime.datetime.now():%Y%m%d-%H%M%S}-{secrets.token_hex(2)}"
 
 
 def cache_folder() -> Path | None:

@@ -6,15 +6,11 @@ import secrets
 import pytest
 
 from jaxrl_suite.run.presets import presets
-from tests.support.helpers import result_of, spawn
+from tests.support.helpers import run_command
 from tests.support.samples import sample
 
 # The published weights' mse_short. For the pendulum the noise alone is 1e-4.
 TARGETS = {"pendulum": 1.5e-4, "cartpole": 0.00199, "acrobot": 0.0256, "cancer": 567}
-
-
-def run_command(*args):
-    return result_of(spawn(*args, "--json"), timeout=1800)
 
 
 def test_every_preset_of_a_task_has_a_target():

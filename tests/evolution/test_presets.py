@@ -7,14 +7,10 @@ import statistics
 import pytest
 
 from jaxrl_suite.run.presets import presets
-from tests.support.helpers import result_of, spawn
+from tests.support.helpers import run_command
 
 # For the quadrotor, what all-zero weights cost on the same seeds.
 TARGETS = {"biped": 0.08, "minitaur": 0.15, "cartpole": 0.05, "quadrotor": 0.279}
-
-
-def run_command(*args):
-    return result_of(spawn(*args, "--json"), timeout=3000)
 
 
 def test_every_preset_that_suits_a_cpu_has_a_target():

@@ -62,6 +62,11 @@ def result_of(process, code=0, timeout=200):
     return json.loads(out)
 
 
+def run_command(*args):
+    """Run a long command as a process, and return its JSON. The test's own time-out bounds it."""
+    return result_of(spawn(*args, "--json"), timeout=3000)
+
+
 def rows(folder):
     """The table as text, member by member, without the columns that measure time."""
     with (Path(folder) / "progress.csv").open(newline="") as file:

@@ -55,8 +55,10 @@ def import_(
             raise InputError(
                 "--split needs the manifest of `jaxrl dataset curate` in place of DIR."
             )
-        if out.resolve().is_relative_to(source.resolve()):
-            raise InputError("A dataset holds nothing but its runs. Give --out a place outside it.")
+
+        from jaxrl_suite.datasets.reader import check_outside
+
+        check_outside(out, source)
         if out.suffix in (".npz", ".pt", ".json"):
             raise InputError(
                 f"--out takes a folder for a run, or FILE.npy, not a {out.suffix} file."

@@ -109,6 +109,12 @@ def _is_run_folder(entry: os.DirEntry[str]) -> bool:
     return any(os.access(f"{entry.path}/{name}", os.F_OK) for name in FILES)
 
 
+def check_outside(out: Path, directory: Path) -> None:
+    """Refuse an output inside a dataset, where it would pass for a run."""
+    if out.resolve().is_relative_to(directory.resolve()):
+        raise InputError("A dataset holds nothing but its runs. Give --out a place outside it.")
+
+
 def read_bytes(path: Path) -> bytes:
     """Return a regular file's content."""
     with open(open_file(path), "rb", buffering=0) as file:  # noqa: PTH123

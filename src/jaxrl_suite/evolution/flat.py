@@ -10,6 +10,7 @@ from flax import linen as nn
 from jaxtyping import Array, Float, PRNGKeyArray
 
 from jaxrl_suite.errors import InputError
+from jaxrl_suite.nets.encoders import check_only_params
 
 
 class FlatNetwork:
@@ -24,11 +25,7 @@ class FlatNetwork:
         self._module = module
         self._batch = jax.tree.map(lambda x: np.zeros((1, *x.shape), x.dtype), example)
         variables = jax.eval_shape(lambda: module.init(jax.random.key(0), self._batch))
-        if extra := sorted(set(variables) - {"params"}):
-            raise InputError(
-                f"The network keeps {', '.join(extra)}, but only parameters are trained. "
-                "Use LayerNorm or GroupNorm in place of BatchNorm."
-            )
+        check_only_params(variables)
         self._leaves, self._structure = jax.tree.flatten(variables)
         self._ends = np.cumsum([0, *(math.prod(leaf.shape) for leaf in self._leaves)]).tolist()
         self.size: int = self._ends[-1]

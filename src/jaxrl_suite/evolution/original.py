@@ -56,7 +56,7 @@ def holds_vector(state: Any) -> bool:
 
 def read_pair(file: Path) -> tuple[Float[np.ndarray, " size"], Float[np.ndarray, " size"]]:
     """Read μ and the log variance, given either file."""
-    _read_vector(file)  # Its own faults come before its partner's.
+    given = _read_vector(file)  # Its own faults come before its partner's.
     pair = pair_of(file)
     for path in pair:
         if not path.exists():
@@ -64,7 +64,7 @@ def read_pair(file: Path) -> tuple[Float[np.ndarray, " size"], Float[np.ndarray,
                 f"{file.name} is half of a distribution, and its partner {path} is missing. Put "
                 "the two files in one folder."
             )
-    mu, logvar = map(_read_vector, pair)
+    mu, logvar = (given if path == file else _read_vector(path) for path in pair)
     if len(mu) != len(logvar):
         raise InputError(
             f"{pair.mu} holds {len(mu):,} weights, but {pair.logvar.name} has a length of "

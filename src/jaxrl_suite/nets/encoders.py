@@ -1,6 +1,6 @@
 """Encoders: from a batch of observations to a batch of feature vectors."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from typing import Annotated, Any
 
 import pydantic
@@ -83,6 +83,15 @@ def unread_keys(config: EncoderConfig, network: Any) -> list[str]:
     keys = [] if network == "conv" else ["channels", "kernel_size", "stride"]
     keys += [] if network in BUILT_IN else ["widths", "activation"]
     return [key for key in keys if getattr(config, key) != type(config).model_fields[key].default]
+
+
+def check_only_params(variables: Collection[str]) -> None:
+    """Refuse a network whose variables hold more than parameters."""
+    if extra := sorted(set(variables) - {"params"}):
+        raise InputError(
+            f"The network keeps {', '.join(extra)}, but only parameters are trained. "
+            "Use LayerNorm or GroupNorm in place of BatchNorm."
+        )
 
 
 def build_encoder(config: EncoderConfig) -> nn.Module:

@@ -7,7 +7,6 @@ softmax(−βc̄) has the least KL. So the best posterior is a Gibbs one, and on
 import numpy as np
 from jaxtyping import Float
 from numpy.typing import ArrayLike
-from scipy.optimize import minimize_scalar
 
 from jaxrl_suite.errors import InputError, nearest
 from jaxrl_suite.pac_bayes.bounds import FORMULAS, check_problem, terms_of
@@ -19,6 +18,8 @@ def gibbs_posterior(
     mean_costs: ArrayLike, environments: int, delta: float, objective: str = "kl_inverse"
 ) -> tuple[Float[np.ndarray, "m"], float]:
     """Return the softmax(−βc̄) with the least bound, and β, which is 0 if none beats the prior."""
+    from scipy.optimize import minimize_scalar  # Slow to import, and every command loads this file.
+
     if objective not in FORMULAS:
         raise InputError(
             f"There is no bound called {objective!r}.{nearest(objective, FORMULAS)} "

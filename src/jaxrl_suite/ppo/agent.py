@@ -11,7 +11,7 @@ from jaxtyping import Array, Float, PRNGKeyArray, Shaped
 
 from jaxrl_suite.envs.spaces import Actions
 from jaxrl_suite.errors import InputError
-from jaxrl_suite.nets.encoders import build_encoder
+from jaxrl_suite.nets.encoders import build_encoder, check_only_params
 from jaxrl_suite.nets.layers import Dense
 from jaxrl_suite.ppo import normalizers
 from jaxrl_suite.ppo.config import PPOConfig
@@ -76,11 +76,7 @@ class Agent:
         params = {}
         for index, (name, network) in enumerate(self._networks.items()):
             variables = network.init(jax.random.fold_in(key, index), example)
-            if extra := sorted(set(variables) - {"params"}):
-                raise InputError(
-                    f"The network keeps {', '.join(extra)}, but only parameters are trained. "
-                    "Use LayerNorm or GroupNorm in place of BatchNorm."
-                )
+            check_only_params(variables)
             params[name] = dict(variables["params"])
             for head, _ in network.heads:
                 params[name][f"{head}_head"]["kernel"] *= hyper[f"{head}_head_scale"]

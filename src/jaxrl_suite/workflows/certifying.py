@@ -1,11 +1,9 @@
 """Certifying a run: a set of its policies, their costs in new environments, and the bound."""
 
 import dataclasses
-import datetime
 import math
 import numbers
 import os
-import secrets
 from collections.abc import Sequence
 from typing import Any
 
@@ -15,6 +13,7 @@ from jaxrl_suite.diagnostics.console import Console
 from jaxrl_suite.errors import InputError
 from jaxrl_suite.evolution.trainer import KIND as EVOLUTION
 from jaxrl_suite.evolution.trainer import seed_range
+from jaxrl_suite.files import stamp
 from jaxrl_suite.pac_bayes.bounds import check_delta
 from jaxrl_suite.pac_bayes.matrices import check_costs
 from jaxrl_suite.run.settings import Settings
@@ -74,8 +73,7 @@ def certify_run(
     if delta is None:
         delta = getattr(run.point_of(member or 0).config, "delta", 0.01)
     check_delta(delta)
-    stamp = f"{datetime.datetime.now():%Y%m%d-%H%M%S}-{secrets.token_hex(2)}"
-    folder = certificates.check_free(out or run.folder.path / "certificates" / stamp)
+    folder = certificates.check_free(out or run.folder.path / "certificates" / stamp())
 
     if run.kind(member or 0) == EVOLUTION:
         chosen = _draws(run, member or 0, weights, policies or DRAWS)

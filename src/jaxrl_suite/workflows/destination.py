@@ -1,11 +1,9 @@
 """Which config a command means, and which folder it trains in."""
 
 import dataclasses
-import datetime
 import glob
 import numbers
 import os
-import secrets
 from collections.abc import Collection, Mapping
 from pathlib import Path
 from typing import Any
@@ -13,6 +11,7 @@ from typing import Any
 from jaxrl_suite import references
 from jaxrl_suite.errors import InputError
 from jaxrl_suite.fields import flatten
+from jaxrl_suite.files import stamp
 from jaxrl_suite.run.presets import find_config, presets
 from jaxrl_suite.run.request import Request
 from jaxrl_suite.run.settings import FORGOTTEN
@@ -81,11 +80,8 @@ def resolve_job(
     elif (text := os.fspath(source)) not in presets() and Path(text).expanduser().is_dir():
         saved = RunFolder(Path(text))
         config = {k: v for k, v in saved.read_record().config.items() if k not in FORGOTTEN}
-        request, name, out = (
-            changed(Request.of(config), given),
-            saved.path.name,
-            out or saved.path,
-        )
+        request = changed(Request.of(config), given)
+        name, out = saved.path.name, out or saved.path
         trusted = None if trust_code else {*given.values, *given.sweep}
     else:
         file = find_config(text)
@@ -118,7 +114,7 @@ def _anchor_paths(request: Request) -> Request:
 def _under_runs(name: str, restore: str) -> Path:
     """Name a new folder or, if a restore is demanded, find the latest run of that name."""
     if restore != "always":
-        return RUNS / f"{name}-{datetime.datetime.now():%Y%m%d-%H%M%S}-{secrets.token_hex(2)}"
+        return RUNS / f"{name}-{stamp()}"
     found = list(RUNS.glob(f"{glob.escape(name)}{_STAMP}/run.json"))
     if not found:
         raise InputError(

@@ -11,6 +11,9 @@ from jaxrl_suite.diagnostics.console import Console
 from jaxrl_suite.errors import InputError
 from jaxrl_suite.evolution.problems import RobotProblem
 from jaxrl_suite.evolution.trainer import KIND as EVOLUTION
+from jaxrl_suite.run.request import Request
+from jaxrl_suite.store.folder import RunFolder
+from jaxrl_suite.store.record import Record
 from jaxrl_suite.trainer import matmul_precision
 from jaxrl_suite.workflows.certificates import SavedCertificate
 from jaxrl_suite.workflows.certifying import certified_policy
@@ -63,12 +66,13 @@ def draw(
     _draw_rollouts(run, path, players, seeds)
 
 
-def draw_latest(run: OpenedRun) -> None:
+def draw_latest(folder: RunFolder, record: Record) -> None:
     """Keep parameters.png up to date after training. Failing to is no reason to fail a run."""
-    is_wanted = run.kind() == EVOLUTION and run.record.config.get("plot_parameters")
-    if is_wanted and run.folder.checkpoints(run.weights.part_of(0)).steps():
+    is_evolved = record.parts[0].description.get("kind") == EVOLUTION
+    if is_evolved and record.config.get("plot_parameters") and folder.checkpoints(0).steps():
+        run = OpenedRun(folder.path, Request({}, {}), trust_code=False)
         try:
-            _draw_parameters(run, run.folder.path / "parameters.png", 0, "last")
+            _draw_parameters(run, folder.path / "parameters.png", 0, "last")
         except InputError as error:
             Console().warn(str(error))
 

@@ -48,8 +48,7 @@ def dataset_sink(
                 "decides which iterations it keeps. Give another --out and --dataset."
             )
     sink = DatasetSink(plan, Path(now["dataset"]))
-    if folder.path.resolve().is_relative_to(now["dataset"]):
-        raise InputError("A dataset holds nothing but its runs. Give --out a place outside it.")
+    reader.check_outside(folder.path, Path(now["dataset"]))
     if saved is None:
         sink.check_new(new_id)
     else:

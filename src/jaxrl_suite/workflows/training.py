@@ -20,7 +20,6 @@ from jaxrl_suite.store.record import Record
 from jaxrl_suite.workflows.compare import check_restorable
 from jaxrl_suite.workflows.destination import Job, resolve_job
 from jaxrl_suite.workflows.drawing import draw_latest
-from jaxrl_suite.workflows.opened import OpenedRun
 from jaxrl_suite.workflows.recording import dataset_sink
 from jaxrl_suite.workflows.runs import Run
 from jaxrl_suite.workflows.trust import build_sweep
@@ -110,7 +109,7 @@ def run_job(job: Job) -> tuple[Run, signal.Signals | None]:
                     for note in (*job.notes, *notes, *(sink.notes if sink else ())):
                         console.warn(note)
                     runner.run()
-                    draw_latest(OpenedRun(folder.path, Request({}, {}), trust_code=False))
+                    draw_latest(folder, record)
             except Exception as error:
                 console.record(traceback.format_exc(), "ERROR")
                 if isinstance(error, InputError | RunError):
