@@ -13,7 +13,7 @@ from jaxrl_suite.envs.robots.base import Robot
 from jaxrl_suite.errors import InputError, nearest
 from jaxrl_suite.evolution.gradients import Method
 from jaxrl_suite.fields import REQUIRED, Section, code, hyper, setting, static
-from jaxrl_suite.nets.encoders import EncoderConfig, Sizes
+from jaxrl_suite.nets.encoders import BUILT_IN, EncoderConfig, Sizes
 from jaxrl_suite.trainer import TrainerConfig
 
 ROBOT_NAMES = "quadrotor, biped (stand-in dynamics) or minitaur (stand-in dynamics)"
@@ -28,8 +28,8 @@ class EvolutionConfig(EncoderConfig, EnvConfig):
     cost: Any = code(None, "In place of a task: your cost(weights, key) as FILE.py:NAME.")
     network: Any = code(
         None,
-        "The policy: mlp, conv, or your Flax module as FILE.py:NAME. None is a robot's published "
-        "one, and mlp for an env.",
+        f"The policy: {', '.join(BUILT_IN)}, or your Flax module as FILE.py:NAME. None is a "
+        "robot's published one, and mlp for an env.",
     )
     num_params: int | None = static(
         None, "With cost and no network, the length of the vector that it takes.", ge=1

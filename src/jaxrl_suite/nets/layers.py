@@ -13,6 +13,7 @@ import jax.numpy as jnp
 import pydantic
 from flax import linen as nn
 from jax import lax
+from jax.nn.initializers import Initializer
 from jaxtyping import Array, Float
 
 from jaxrl_suite.errors import nearest
@@ -22,19 +23,23 @@ NARROW = 8
 
 
 class Dense(nn.Module):
-    """An affine layer with orthogonal weights of the given gain and a zero bias."""
+    """An affine layer. By default it has orthogonal weights of the given gain and a zero bias."""
 
     features: int
     gain: float = 2**0.5
     use_bias: bool = True
+    kernel_init: Initializer | None = None
+    bias_init: Initializer = nn.initializers.zeros
 
     @nn.compact
     def __call__(self, x: Float[Array, "batch inputs"]) -> Float[Array, "batch features"]:
         shape = (x.shape[-1], self.features)
-        kernel = self.param("kernel", nn.initializers.orthogonal(self.gain), shape)
+        kernel = self.param(
+            "kernel", self.kernel_init or nn.initializers.orthogonal(self.gain), shape
+        )
         bias = jnp.zeros(self.features)
         if self.use_bias:
-            bias = self.param("bias", nn.initializers.zeros, (self.features,))
+            bias = self.param("bias", self.bias_init, (self.features,))
         return affine(x, kernel, bias)
 
 
@@ -90,19 +95,24 @@ affine.defvjp(
 
 
 class Conv(nn.Module):
-    """An unpadded square convolution with orthogonal weights and a zero bias."""
+    """A square convolution. By default it has orthogonal weights, a zero bias and no padding."""
 
     features: int
     size: int
     stride: int = 1
     precision: lax.Precision | None = None
+    kernel_init: Initializer = nn.initializers.orthogonal(2**0.5)
+    bias_init: Initializer = nn.initializers.zeros
+    padding: int = 0
 
     @nn.compact
     def __call__(self, x: Float[Array, "batch h w c"]) -> Float[Array, "batch y x features"]:
         shape = (self.size, self.size, x.shape[-1], self.features)
-        kernel = self.param("kernel", nn.initializers.orthogonal(2**0.5), shape)
-        bias = self.param("bias", nn.initializers.zeros, (self.features,))
-        return convolve(x, kernel, self.stride, self.precision) + bias[None, None, None]
+        kernel = self.param("kernel", self.kernel_init, shape)
+        bias = self.param("bias", self.bias_init, (self.features,))
+        return (
+            convolve(x, kernel, self.stride, self.precision, self.padding) + bias[None, None, None]
+        )
 
 
 def convolve(
@@ -110,8 +120,9 @@ def convolve(
     kernel: Float[Array, "size size c features"],
     stride: int,
     precision: lax.Precision | None = None,
+    padding: int = 0,
 ) -> Float[Array, "batch y x features"]:
-    """Cross-correlate without padding.
+    """Cross-correlate, with `padding` zeros on every side.
 
     On CPU this is shifted slices and one matrix product, because `lax.conv` is many times slower
     there inside a loop.
@@ -119,26 +130,43 @@ def convolve(
 
     def native(x: Array, kernel: Array) -> Array:
         layout = ("NHWC", "HWIO", "NHWC")
+        sides = [(padding, padding)] * 2
         return lax.conv_general_dilated(
-            x, kernel, (stride, stride), "VALID", dimension_numbers=layout, precision=precision
+            x, kernel, (stride, stride), sides, dimension_numbers=layout, precision=precision
         )
 
     def shifted(x: Array, kernel: Array) -> Array:
-        size = len(kernel)
-        height, width = (extent - size + 1 for extent in x.shape[1:3])
-        patches = [
-            lax.slice(
-                x,
-                (0, row, column, 0),
-                (len(x), row + height, column + width, x.shape[-1]),
-                (1, stride, stride, 1),
-            )
-            for row in range(size)
-            for column in range(size)
-        ]
+        patches = _shifts(_pad(x, padding, 0), len(kernel), stride)
         return jnp.concatenate(patches, axis=-1) @ kernel.reshape(-1, kernel.shape[-1])
 
     return lax.platform_dependent(x, kernel, cpu=shifted, default=native)
+
+
+def max_pool(
+    x: Float[Array, "batch h w c"], size: int, stride: int, padding: int = 0
+) -> Float[Array, "batch y x c"]:
+    """Take the largest value of each window. Padding never wins."""
+    return nn.max_pool(x, (size, size), (stride, stride), [(padding, padding)] * 2)
+
+
+def _pad(x: Array, padding: int, value: float) -> Array:
+    sides = (padding, padding)
+    return jnp.pad(x, [(0, 0), sides, sides, (0, 0)], constant_values=value) if padding else x
+
+
+def _shifts(x: Array, size: int, stride: int) -> list[Array]:
+    """The image as each position of a window meets it, row by row."""
+    height, width = (extent - size + 1 for extent in x.shape[1:3])
+    return [
+        lax.slice(
+            x,
+            (0, row, column, 0),
+            (len(x), row + height, column + width, x.shape[-1]),
+            (1, stride, stride, 1),
+        )
+        for row in range(size)
+        for column in range(size)
+    ]
 
 
 @jax.custom_jvp
