@@ -5,6 +5,7 @@
 | `static` | decides a shape or a code path | one compilation for each value |
 | `code` | static, and may name or be a user's code | the same |
 | `files` | static; names data, which a restore compares by content, not by path | the same |
+| `saved_run` | static; names a run's member, whose weights are such data | the same |
 | `hyper` | a number that reaches the trainer as an array | `vmap` |
 | `setting` | does not change what is learned, so a restore may change it | nothing |
 """
@@ -39,6 +40,11 @@ def files(default: Any, help: str, words: tuple[str, ...] = ()) -> Any:
     return pydantic.Field(
         default, description=help, json_schema_extra={"kind": "files", "words": list(words)}
     )
+
+
+def saved_run(help: str) -> Any:
+    """Declare a field that takes RUN[:MEMBER]. `before_training` is given that member."""
+    return _field("saved_run", None, help, {})
 
 
 def hyper(default: Any, help: str, **limits: Any) -> Any:

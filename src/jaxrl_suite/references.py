@@ -54,6 +54,13 @@ def resolve(value: Any) -> Any:
     return getattr(module, name)
 
 
+def code_name(value: Any) -> str | None:
+    """Return the bare name in a saved reference or placeholder, or None for any other value."""
+    if is_placeholder(value):
+        return value.strip("<>")
+    return value.rpartition(":")[2] if is_reference(value) else None
+
+
 def label(value: Any) -> str:
     """Write a name, reference or object as it is saved in a config."""
     if isinstance(value, str):

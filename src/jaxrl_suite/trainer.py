@@ -81,6 +81,14 @@ class Score(NamedTuple):
     higher_is_better: bool
 
 
+class SavedMember(NamedTuple):
+    """A member of another run: its config by dotted key, its weights by leaf, their description."""
+
+    values: Mapping[str, Any]
+    arrays: Mapping[str, np.ndarray]
+    description: Mapping[str, Any]
+
+
 class TrainerConfig(Section):
     """The fields that every trainer has."""
 
@@ -108,6 +116,12 @@ class TrainerConfig(Section):
                         "out of range."
                     )
         return hypers
+
+    def saved_runs(self) -> dict[str, str]:
+        """Return the `saved_run` fields that are set."""
+        values = self.flat()
+        keys = (key for key, field in self.declared().items() if kind_of(field) == "saved_run")
+        return {key: values[key] for key in keys if values[key] is not None}
 
 
 def matmul_precision(precision: str) -> AbstractContextManager[Any]:
@@ -214,6 +228,13 @@ class Trainer(abc.ABC):
     def check_start(self, weights: Any, description: Mapping[str, Any]) -> tuple[str, ...]:
         """Refuse `init_from`'s weights, which have the right shapes, or return notes about them."""
         return ()
+
+    def before_training(self, members: Mapping[str, SavedMember]) -> None:
+        """Keep in `data` what is needed of the members of `saved_run` fields.
+
+        It is not called for a run that is only evaluated, which therefore needs no other run.
+        """
+        return
 
     def policy(self, hyper: Hyper, weights: Any) -> Callable[..., Array]:
         """Return the function behind `Run.policy`."""

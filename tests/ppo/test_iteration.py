@@ -101,8 +101,9 @@ def test_frozen_moments_stay():
 def test_a_time_limit_is_valued_at_the_observation_before_the_reset():
     params = {"length": 9, "max_steps_in_episode": 3}
     ppo, hyper, weights, rollout = rollout_of(env_params=params, gamma=1, lambda_value=0)
-    _, samples, _ = ppo.learner._prepare(hyper, ppo.learner.init(hyper, weights), rollout)
+    state = ppo.learner.init(hyper, weights)
+    _, samples, _ = ppo.learner.targets.prepare(hyper, state, rollout, jax.random.key(0))
     assert (rollout.final_obs[2::3, :, 1] == 3).all()
     assert (rollout.obs[3::3, :, 1] == 0).all()
-    successors = ppo.agent.values(hyper, weights, rollout.final_obs.reshape(-1, 2))
+    successors = ppo.agent.estimates(hyper, weights, rollout.final_obs.reshape(-1, 2)).value
     np.testing.assert_allclose(samples.targets, successors, atol=1e-5)

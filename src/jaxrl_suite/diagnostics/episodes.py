@@ -49,16 +49,9 @@ def record_episodes(
     start = (episodes.running, episodes.discount)
     (running, discount), totals = jax.lax.scan(advance, start, (rewards, dones))
 
-    # The window slides along the old entries followed by the rollout's finished episodes.
-    ended, size = dones.ravel(), len(episodes.window)
-    new = ended.sum(dtype=jnp.int32)
-    slots = jnp.where(ended, size - 1 - new + jnp.cumsum(ended), -1)
-    sources = jnp.arange(size) + new
-    sources = sources.at[slots].set(
-        size + jnp.arange(ended.size), mode="drop", wrap_negative_indices=False
-    )
-    window = jnp.concatenate([episodes.window, totals.reshape(-1, len(FIELDS))])[sources]
-    filled = jnp.minimum(episodes.filled + new, size)
+    window = slide(episodes.window, totals.reshape(-1, len(FIELDS)), dones.ravel())
+    new = dones.sum(dtype=jnp.int32)
+    filled = jnp.minimum(episodes.filled + new, len(window))
 
     metrics: Metrics = {
         "Diagnostics/NewCompletedTrajs": Count(new),
@@ -67,6 +60,19 @@ def record_episodes(
         **{name: Window(window[:, index], filled) for index, name in enumerate(FIELDS)},
     }
     return Episodes(running, discount, window, filled), metrics
+
+
+def slide(
+    window: Float[Array, "size *rest"], entries: Float[Array, "n *rest"], is_new: Bool[Array, " n"]
+) -> Float[Array, "size *rest"]:
+    """Append the new ones among `entries`, and keep the last `size`."""
+    size, new = len(window), is_new.sum(dtype=jnp.int32)
+    slots = jnp.where(is_new, size - 1 - new + jnp.cumsum(is_new), -1)
+    sources = jnp.arange(size) + new
+    sources = sources.at[slots].set(
+        size + jnp.arange(is_new.size), mode="drop", wrap_negative_indices=False
+    )
+    return jnp.concatenate([window, entries])[sources]
 
 
 def recent_return(episodes: Episodes) -> Float[Array, ""]:

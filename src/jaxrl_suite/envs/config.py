@@ -39,7 +39,23 @@ class EnvConfig(TrainerConfig):
             return
         _, params = load_env(self.env, self.env_kwargs)
         for name, value in self.env_params.items():
-            self.env_params[name] = _read_param(params, name, value, references.label(self.env))
+            _check_known(params, name, PREFIX + name, references.label(self.env))
+            self.env_params[name] = _read_param(params, name, value, PREFIX + name)
+
+    def moving_param(self, name: str, start: float, key: str) -> np.ndarray:
+        """Return the value of a parameter that `key` is to move there from `start`."""
+        env, params = load_env(self.env, self.env_kwargs)
+        _check_known(params, name, key, references.label(self.env))
+        default = np.asarray(getattr(params, name))
+        if default.shape == () and default.dtype.kind in "iuf":
+            first = _read_param(params, name, start, f"{key}.start")
+            last = _read_param(params, name, self.env_params.get(name, default), PREFIX + name)
+            if all(_can_trace(env, params, name, value) for value in (first, last)):
+                return as_hyper(PREFIX + name, last)
+        raise InputError(
+            f"{key} cannot move that parameter: it is not one number, or it decides a shape. "
+            f"Set {PREFIX}{name} instead."
+        )
 
     def hypers(self) -> dict[str, np.ndarray]:
         """Add the environment parameters that are numbers and decide no shape."""
@@ -57,18 +73,21 @@ def _fields(params: Any) -> dict[str, dataclasses.Field[Any]]:
     )
 
 
-def _read_param(params: Any, name: str, value: Any, env: str) -> Any:
-    """Check a value against the parameter's default, and give it the default's type."""
-    fields = _fields(params)
-    if name not in fields:
+def _check_known(params: Any, name: str, key: str, env: str) -> None:
+    if name not in (fields := _fields(params)):
         raise InputError(
-            f"Unknown key '{PREFIX}{name}'.{nearest(name, fields)} "
+            f"Unknown key '{key}'.{nearest(name, fields)} "
             f"The parameters of {env} are: {', '.join(fields) or 'none'}."
         )
+
+
+def _read_param(params: Any, name: str, value: Any, key: str) -> Any:
+    """Check a value against the parameter's default, and give it the default's type."""
+    fields = _fields(params)
     default = getattr(params, name)
     if not (isinstance(default, numbers.Number) or hasattr(default, "dtype")):
         return tuple(value) if isinstance(default, tuple) and isinstance(value, list) else value
-    bad = f"Bad value {PREFIX}{name}={value!r}: it should be"
+    bad = f"Bad value {key}={value!r}: it should be"
     like = np.asarray(default)
     try:
         given = np.asarray(value)

@@ -60,6 +60,7 @@ class Task:
         self.env, self._params = load_env(config.env, config.env_kwargs)
         self._params = _replace(self._params, config.env_params)
         self._has_limit = _has_limit(self._params)
+        self.time_limit = int(getattr(self._params, TIME_LIMIT)) if self._has_limit else None
         self.notes: tuple[str, ...] = ()
         self.label = references.short_label(config.env)
         if self.name == GPT_CARTPOLE:
@@ -91,6 +92,17 @@ class Task:
         """Return one member's environment parameters."""
         own = {k.removeprefix(PREFIX): v for k, v in hyper.items() if k.startswith(PREFIX)}
         return _replace(self._params, own)
+
+    def reads(self, name: str) -> bool:
+        """Whether an episode depends on the parameter `name`, which has to be a traced one."""
+
+        def steps(value: Array, key: Array, action: Array) -> Any:
+            params = _replace(self._params, {name: value})
+            start = self.reset(key, params)
+            return start, self.advance(key, start, self.env_action(action, params, True), params)
+
+        given = (getattr(self._params, name), jax.random.key(0), self._action)
+        return dce_jaxpr(jax.make_jaxpr(steps)(*given).jaxpr, True)[1][0]
 
     def encode(self, obs: Any) -> Shaped[Array, "*obs"]:
         """Turn one of the environment's observations into the array that networks take."""
@@ -217,7 +229,7 @@ class Task:
             self._check_time_limit(state)
         start = jax.eval_shape(lambda key: self.reset(key, params), key)
         dtype = jnp.int32 if self.actions.discrete else jnp.float32
-        action = jax.ShapeDtypeStruct(self.actions.shape, dtype)
+        self._action = action = jax.ShapeDtypeStruct(self.actions.shape, dtype)
         after, _ = jax.eval_shape(
             functools.partial(self.advance, params=params), key, start, action
         )

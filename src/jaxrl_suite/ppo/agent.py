@@ -11,24 +11,38 @@ from jaxtyping import Array, Float, PRNGKeyArray, Shaped
 
 from jaxrl_suite.envs.spaces import Actions
 from jaxrl_suite.errors import InputError
-from jaxrl_suite.nets.encoders import build_encoder, check_only_params
+from jaxrl_suite.nets.encoders import build_encoder, check_only_params, conv_precision
 from jaxrl_suite.nets.layers import Dense
-from jaxrl_suite.ppo import normalizers
+from jaxrl_suite.ppo import masks, normalizers
 from jaxrl_suite.ppo.config import PPOConfig
 from jaxrl_suite.ppo.distributions import Categorical, Distribution, Gaussian
 from jaxrl_suite.ppo.normalizers import Moments
+from jaxrl_suite.ppo.rnd import Novelty
 from jaxrl_suite.trainer import Hyper
 
 Params = dict[str, Any]
-"""Parameters by network: `policy_net` and, unless the architecture is single, `value_net`."""
+"""Trained parameters by network: `policy_net`, `value_net` (unless single) and `rnd_predictor`."""
+
+_MASK_STREAM, _RND_STREAM = 16, 32
 
 
 class Weights(NamedTuple):
-    """Everything that an agent has learned."""
+    """Everything that an agent has learned or drawn. What belongs to a part that is off is None."""
 
     params: Params
     obs_moments: Moments | None
     return_moments: Moments
+    tvf_masks: masks.Masks | None = None
+    rnd_target: Any = None
+    intrinsic_moments: Moments | None = None
+
+
+class Estimates(NamedTuple):
+    """The critic's outputs. `value` is the ordinary head or, with TVF, the longest horizon's."""
+
+    value: Float[Array, "*batch"]
+    truncated: Float[Array, "*batch heads"] | None
+    intrinsic: Float[Array, "*batch"] | None
 
 
 class Network(nn.Module):
@@ -59,7 +73,20 @@ class Agent:
     def __init__(self, config: PPOConfig, obs: jax.ShapeDtypeStruct, actions: Actions) -> None:
         self._config, self._obs, self._actions = config, obs, actions
         self.value_net = "policy_net" if config.architecture == "single" else "value_net"
-        heads = {"policy": ("policy_net", actions.size), "value": (self.value_net, 1)}
+        heads = {
+            "policy": ("policy_net", actions.size),
+            "value": (self.value_net, 1 + config.rnd.enabled),
+        }
+        self._masked = []
+        if config.tvf.enabled:
+            heads["tvf"] = (self.value_net, config.tvf.value_heads)
+            self._masked.append(self.value_net)
+        if config.distils and config.distil.target != "value":
+            heads["distil"] = ("policy_net", actions.size)
+        elif config.distils:
+            heads["distil"] = ("policy_net", config.tvf.value_heads if config.tvf.enabled else 1)
+            self._masked += ["policy_net"] * config.tvf.enabled
+        self.novelty = Novelty(config.rnd, conv_precision(config))
         encoder = build_encoder(config)
         self._networks = {
             net: Network(
@@ -79,7 +106,8 @@ class Agent:
             check_only_params(variables)
             params[name] = dict(variables["params"])
             for head, _ in network.heads:
-                params[name][f"{head}_head"]["kernel"] *= hyper[f"{head}_head_scale"]
+                scale = hyper["policy_head_scale" if head == "policy" else "value_head_scale"]
+                params[name][f"{head}_head"]["kernel"] *= scale
         if self._config.bias_init == "uniform":
             params = _with_uniform_biases(params, jax.random.fold_in(key, len(params)))
         if not self._actions.discrete:
@@ -87,13 +115,31 @@ class Agent:
             params["policy_net"]["log_std"] = jnp.full(self._actions.size, start)
         normalizes = self._config.normalize_observations
         obs_moments = normalizers.init_moments(self._obs.shape) if normalizes else None
-        return Weights(params, obs_moments, normalizers.init_moments(()))
+        tvf_masks = self._mask_heads(hyper, params, key)
+        weights = Weights(params, obs_moments, normalizers.init_moments(()), tvf_masks)
+        if not self._config.rnd.enabled:
+            return weights
+        target, params["rnd_predictor"] = self.novelty.init(
+            example, jax.random.fold_in(key, _RND_STREAM)
+        )
+        return weights._replace(rnd_target=target, intrinsic_moments=normalizers.init_moments(()))
+
+    def _mask_heads(self, hyper: Hyper, params: Params, key: PRNGKeyArray) -> masks.Masks | None:
+        """Draw TVF's masks, if it has any, and apply them to `params` in place."""
+        window, found = self._config.tvf.feature_window, {}
+        for name in self._masked if window or "tvf.feature_sparsity" in hyper else ():
+            layer = params[name][masks.masked_head(params[name])]
+            found[name], layer["kernel"] = masks.draw_mask(
+                hyper, window, layer["kernel"], jax.random.fold_in(key, _MASK_STREAM)
+            )
+        return found or None
 
     def observe(self, moments: Moments | None, obs: Shaped[Array, "batch *obs"]) -> Moments | None:
         """Update the observation moments, as each acting step does before it normalises."""
-        if moments is None or self._config.freeze_observation_normalization:
+        config = self._config
+        if moments is None or config.freeze_observation_normalization or config.reference_policy:
             return moments
-        scaled = normalizers.scale_observations(obs, self._config.observation_scaling)
+        scaled = normalizers.scale_observations(obs, config.observation_scaling)
         return normalizers.update_moments(moments, scaled)
 
     def inputs(
@@ -134,16 +180,33 @@ class Agent:
         noise: Float[Array, "batch actions"],
     ) -> tuple[Shaped[Array, "batch ..."], Float[Array, "batch actions"]]:
         """Return actions, and the policy head's output that they were drawn from."""
-        params = {"policy_net": weights.params["policy_net"]}
-        head = self.heads(params, self.inputs(hyper, weights.obs_moments, obs))["policy"]
-        return self.distribution(params, head).sample(noise), head
+        head = self.policy_head(hyper, weights, obs)
+        return self.distribution(weights.params, head).sample(noise), head
 
-    def values(
+    def policy_head(
+        self, hyper: Hyper, weights: Weights, obs: Shaped[Array, "batch *obs"]
+    ) -> Float[Array, "batch actions"]:
+        """Return the actor's logits, or its means."""
+        params = {"policy_net": weights.params["policy_net"]}
+        return self.heads(params, self.inputs(hyper, weights.obs_moments, obs))["policy"]
+
+    def estimates(
+        self, hyper: Hyper, weights: Weights, obs: Shaped[Array, "batch *obs"]
+    ) -> Estimates:
+        """Return the critic's estimates. That of horizon 0 is 0, whatever its head says."""
+        params = {self.value_net: weights.params[self.value_net]}
+        heads = self.heads(params, self.inputs(hyper, weights.obs_moments, obs))
+        intrinsic = heads["value"][:, 1] if self._config.rnd.enabled else None
+        if "tvf" not in heads:
+            return Estimates(heads["value"][:, 0], None, intrinsic)
+        return Estimates(heads["tvf"][:, -1], heads["tvf"].at[:, 0].set(0), intrinsic)
+
+    def rnd_error(
         self, hyper: Hyper, weights: Weights, obs: Shaped[Array, "batch *obs"]
     ) -> Float[Array, " batch"]:
-        """Return the critic's estimates."""
-        params = {self.value_net: weights.params[self.value_net]}
-        return self.heads(params, self.inputs(hyper, weights.obs_moments, obs))["value"][:, 0]
+        """Return the error of RND's predictor."""
+        inputs = self.inputs(hyper, weights.obs_moments, obs)
+        return self.novelty.error(weights.rnd_target, weights.params["rnd_predictor"], inputs)
 
 
 def _with_uniform_biases(params: Params, key: PRNGKeyArray) -> Params:

@@ -2,26 +2,28 @@
 
 from typing import Literal
 
+import numpy as np
 import pydantic
 
 from jaxrl_suite.diagnostics.episodes import WINDOW
-from jaxrl_suite.envs.config import EnvConfig
+from jaxrl_suite.envs.config import PREFIX, TIME_LIMIT, EnvConfig
 from jaxrl_suite.errors import InputError
-from jaxrl_suite.fields import Section, hyper, setting, static
+from jaxrl_suite.fields import hyper, kind_of, saved_run, setting, static
 from jaxrl_suite.nets.encoders import EncoderConfig
+from jaxrl_suite.ppo.part_configs import (
+    DistilConfig,
+    DistilPhaseConfig,
+    Optimizer,
+    PhaseConfig,
+    Ramp,
+    RNDConfig,
+    RNDPhaseConfig,
+    ShapingConfig,
+    TVFConfig,
+)
+from jaxrl_suite.trainer import as_hyper
 
-Optimizer = Literal["adam", "sgd"]
-_OWN = "This optimiser's own {}; none takes the top-level one. value_opt needs architecture=dual."
-
-
-class PhaseConfig(Section):
-    """What one optimiser may set for itself. Each field has a top-level namesake."""
-
-    learning_rate: float | None = hyper(None, _OWN.format("learning rate"), ge=0)
-    anneal_learning_rate: bool | None = static(None, _OWN.format("choice of annealing"))
-    optimizer: Optimizer | None = static(None, _OWN.format("kind"))
-    epochs: int | None = static(None, _OWN.format("number of epochs"), ge=1)
-    minibatch_size: int | None = static(None, _OWN.format("minibatch size"), ge=1)
+_PARTS, _ENDS = ("distil", "tvf", "rnd"), ("", "_opt")
 
 
 class PPOConfig(EncoderConfig, EnvConfig):
@@ -114,6 +116,25 @@ class PPOConfig(EncoderConfig, EnvConfig):
         10.0, "Bound on a scaled reward's size, with normalize_rewards.", gt=0
     )
 
+    distil: DistilConfig = DistilConfig()
+    distil_opt: DistilPhaseConfig = DistilPhaseConfig()
+    tvf: TVFConfig = TVFConfig()
+    rnd: RNDConfig = RNDConfig()
+    rnd_opt: RNDPhaseConfig = RNDPhaseConfig()
+    reference_policy: str | None = saved_run(
+        "RUN[:MEMBER] whose policy acts, frozen, while a new critic learns its values."
+    )
+    shaping: ShapingConfig = ShapingConfig()
+    curriculum: dict[str, Ramp] = static(
+        {},
+        "For a field of env_params, FIELD.start, and optionally FIELD.from_step and "
+        "FIELD.until_step: it moves from start to its own value between those steps.",
+    )
+
+    log_action_std: bool = static(False, "Log a Gaussian policy's deviation in each dimension.")
+    log_final_obs: tuple[pydantic.NonNegativeInt, ...] = static(
+        (), "Entries of the flattened observation to log where episodes end."
+    )
     episode_window: int = static(
         WINDOW, "Finished training episodes that the score and the log cover.", ge=1, le=100_000
     )
@@ -124,14 +145,68 @@ class PPOConfig(EncoderConfig, EnvConfig):
     )
 
     @property
+    def distils(self) -> bool:
+        """Whether there is a distillation phase. A frozen policy has none."""
+        return self.distil.enabled and self.reference_policy is None
+
+    @property
     def phase_names(self) -> tuple[str, ...]:
-        """The optimisation phases of an iteration, in order."""
-        return ("policy", "value") if self.architecture == "dual" else ("policy",)
+        """The optimisation phases of an iteration."""
+        is_on = {
+            "policy": self.reference_policy is None,
+            "value": self.architecture == "dual" or self.reference_policy is not None,
+            "distil": self.distils,
+            "rnd": self.rnd.enabled,
+        }
+        return tuple(name for name in is_on if is_on[name])
+
+    def phase_samples(self, phase: str) -> int:
+        """Return how many of a rollout's samples a phase trains on."""
+        samples = self.num_envs * self.rollout_steps
+        if phase == "rnd":
+            size = self.flat()[self.phase_key(phase, "minibatch_size")]
+            return max(round(samples * self.rnd.experience_proportion) // size, 1) * size
+        return min(self.distil.batch_size or samples, samples) if phase == "distil" else samples
 
     def phase_key(self, phase: str, field: str) -> str:
         """Return the key that sets `field` for a phase: the phase's own, or the top-level one."""
         is_own = getattr(getattr(self, f"{phase}_opt"), field) is not None
         return f"{phase}_opt.{field}" if is_own else field
+
+    def hypers(self) -> dict[str, np.ndarray]:
+        """Add each curriculum's numbers, and the value that it leads to."""
+        hypers = super().hypers()
+        if self._spans_episode:  # The horizons are static, and so is what decides them.
+            hypers.pop(PREFIX + TIME_LIMIT, None)
+        for name, ramp in self.curriculum.items():
+            key = f"curriculum.{name}"
+            hypers[PREFIX + name] = self.moving_param(name, ramp.start, key)
+            for field, value in (dict(ramp) | {"until_step": self._ramp_end(ramp)}).items():
+                hypers[f"{key}.{field}"] = as_hyper(f"{key}.{field}", float(value))
+        return hypers
+
+    def idle_notes(self) -> list[str]:
+        """Name a changed static key of each section that is off. The runner finds idle numbers."""
+        why = {f"{part}{end}": f"without {part}.enabled=true" for part in _PARTS for end in _ENDS}
+        why["value_opt"] = "without architecture=dual"
+        if self.reference_policy:
+            why |= dict.fromkeys(("policy_opt", "distil", "distil_opt"), "on a reference_policy")
+        used = {"tvf"} if self.tvf.enabled else set()
+        used |= {f"{phase}{end}" for phase in self.phase_names for end in _ENDS}
+        values, notes = self.flat(), dict[str, str]()
+        for key, field in self.declared().items():
+            section = key.partition(".")[0]
+            is_idle = section in why and section not in used and kind_of(field) == "static"
+            if is_idle and values[key] != field.default:
+                notes.setdefault(section, f"{key} has no effect {why[section]}.")
+        return list(notes.values())
+
+    @property
+    def _spans_episode(self) -> bool:
+        return self.tvf.enabled and self.tvf.max_horizon is None
+
+    def _ramp_end(self, ramp: Ramp) -> float:
+        return self.total_steps if ramp.until_step is None else ramp.until_step
 
     @pydantic.model_validator(mode="after")
     def _check_batches(self) -> "PPOConfig":
@@ -139,14 +214,58 @@ class PPOConfig(EncoderConfig, EnvConfig):
         if samples >= 2**31:
             raise InputError(f"num_envs × rollout_steps = {samples} is too large for one rollout.")
         for phase in self.phase_names:
-            key = self.phase_key(phase, "minibatch_size")
-            size = self.flat()[key]
-            if samples % size:
-                small = [d for d in range(1, int(samples**0.5) + 1) if samples % d == 0]
-                divisors = [*small, *(samples // d for d in small)]
+            key, count = self.phase_key(phase, "minibatch_size"), samples
+            whole = (
+                f"the rollout of {samples} samples (num_envs={self.num_envs} × rollout_steps="
+                f"{self.rollout_steps})"
+            )
+            if phase == "distil" and self.phase_samples(phase) < samples:
+                count = self.phase_samples(phase)
+                whole = f"distil.batch_size={count}"
+            if count % (size := self.flat()[key]):
+                small = [d for d in range(1, int(count**0.5) + 1) if count % d == 0]
+                divisors = [*small, *(count // d for d in small)]
                 raise InputError(
-                    f"{key}={size} does not divide the rollout of {samples} samples (num_envs="
-                    f"{self.num_envs} × rollout_steps={self.rollout_steps}). The nearest size "
-                    f"that does is {min(divisors, key=lambda d: abs(d - size))}."
+                    f"{key}={size} does not divide {whole}. The nearest size that does is "
+                    f"{min(divisors, key=lambda d: abs(d - size))}."
+                )
+        return self
+
+    @pydantic.model_validator(mode="after")
+    def _check_parts(self) -> "PPOConfig":
+        tvf, is_frozen = self.tvf, self.reference_policy is not None
+        if self.architecture == "single" and (self.distil.enabled or is_frozen):
+            key = "reference_policy" if is_frozen else "distil.enabled"
+            raise InputError(
+                f"{key} needs an actor and a critic, and architecture=single has one network. Set "
+                "architecture=dual."
+            )
+        if is_frozen and self.init_from is not None:
+            raise InputError("init_from and reference_policy both give the policy. Keep one.")
+        if self.rnd.enabled and not self.normalize_observations:
+            raise InputError(
+                "rnd.enabled needs normalize_observations=true: its frozen network cannot adapt "
+                "to the observations' scale."
+            )
+        if tvf.enabled and tvf.trimming and self.bootstrap_time_limits:
+            raise InputError(
+                f"tvf.trimming={tvf.trimming} takes the time limit for the episode's true end. "
+                "Set bootstrap_time_limits=false."
+            )
+        if tvf.enabled and tvf.trim_advantages == "average" and tvf.gamma not in (None, self.gamma):
+            raise InputError(
+                f"tvf.trim_advantages=average cannot be rediscounted from tvf.gamma={tvf.gamma} "
+                f"to gamma={self.gamma}. Make them equal, or set tvf.trim_advantages=trimmed."
+            )
+        if self._spans_episode and TIME_LIMIT in self.curriculum:
+            raise InputError(
+                f"tvf.max_horizon=none takes the time limit, which curriculum.{TIME_LIMIT} moves. "
+                "Give tvf.max_horizon a number."
+            )
+        for name, ramp in self.curriculum.items():
+            if self._ramp_end(ramp) < ramp.from_step:
+                raise InputError(
+                    f"curriculum.{name}.from_step={ramp.from_step:.0f} is after its end, at step "
+                    f"{self._ramp_end(ramp):.0f}. Lower it, or raise curriculum.{name}.until_step."
                 )
         return self

@@ -20,8 +20,10 @@ from jaxrl_suite.shuffle import permutation
 from jaxrl_suite.trainer import Hyper
 
 Stats = dict[str, Array]
-Loss = Callable[[Params, Any], tuple[Array, Stats]]
-"""From a phase's own parameters and a minibatch to a mean loss and its diagnostics."""
+Loss = Callable[[Params, Any, PRNGKeyArray], tuple[Array, Stats]]
+"""From a phase's own parameters, a minibatch and a key to a mean loss and its diagnostics."""
+
+_SUBSET_STREAM, _LOSS_STREAM = 2**30, 2**30 + 1
 
 
 class Phase:
@@ -35,7 +37,10 @@ class Phase:
             for field in ("epochs", "minibatch_size", "optimizer", "anneal_learning_rate")
         )
         self._rate_key = config.phase_key(name, "learning_rate")
-        self._samples = config.num_envs * config.rollout_steps
+        self._rollout = config.num_envs * config.rollout_steps
+        self._samples = config.phase_samples(name)
+        self.is_partial = self._samples < self._rollout
+        self.replay_ratio = self.epochs * self._samples / self._rollout
         self.updates = self.epochs * self._samples // self._size
         most = min(config.micro_batch_size or self._size, self._size)
         self.micro_size = next(size for size in range(most, 0, -1) if self._size % size == 0)
@@ -48,11 +53,18 @@ class Phase:
         """Return each epoch's rate, when the share `remaining` of the run is left."""
         config, left = self._config, jnp.full(self.epochs, remaining if self._anneals else 1.0)
         if self._anneals and config.anneal_each_epoch:
-            passed = np.arange(self.epochs) / self.epochs * self._samples / config.total_steps
+            passed = np.arange(self.epochs) / self.epochs * self._rollout / config.total_steps
             left = jnp.maximum(0, left - passed)
         if self._anneals and config.learning_rate_shape == "cosine":
             left = jnp.sin(jnp.pi / 2 * left) ** 2  # ½(1 + cos π(1 − left)), exact near the end.
         return hyper[self._rate_key] * left
+
+    def choose(self, samples: Any, key: PRNGKeyArray) -> Any:
+        """Return as many of a rollout's `samples` as the phase trains on, chosen at random."""
+        if not self.is_partial:
+            return samples
+        order = permutation(jax.random.fold_in(key, _SUBSET_STREAM), self._rollout)
+        return jax.tree.map(lambda x: x[order[: self._samples]], samples)
 
     def run(
         self,
@@ -73,8 +85,8 @@ class Phase:
         direction = self._direction(hyper)
 
         def update(carry: tuple[Params, Any], now: Any) -> tuple[tuple[Params, Any], Stats]:
-            (own, state), (indices, rate) = carry, now
-            grads, stats = self._gradient(loss, own, samples, indices)
+            (own, state), (indices, rate, key) = carry, now
+            grads, stats = self._gradient(loss, own, samples, indices, key)
             norm = optax.tree.norm(grads)
             if "max_grad_norm" in hyper:
                 grads = clip_to_norm(grads, norm, hyper["max_grad_norm"])
@@ -85,14 +97,19 @@ class Phase:
         if self._config.shuffle:
             keys = jax.random.split(key, self.epochs)
             orders = jax.vmap(lambda key: permutation(key, self._samples))(keys)
-        each = orders.reshape(self.updates, self._size), rates.repeat(self.updates // self.epochs)
+        each = (
+            orders.reshape(self.updates, self._size),
+            rates.repeat(self.updates // self.epochs),
+            jax.random.split(jax.random.fold_in(key, _LOSS_STREAM), self.updates),
+        )
         (own, state), stats = jax.lax.scan(update, (self._own(params), state), each)
         return {**params, **own}, state, stats
 
-    def _gradient(self, loss: Loss, own: Params, samples: Any, indices: Array) -> Any:
+    def _gradient(self, loss: Loss, own: Params, samples: Any, indices: Array, key: Array) -> Any:
         def of(indices: Array) -> tuple[Params, Stats]:
             batch = jax.tree.map(lambda x: x.at[indices].get(mode="promise_in_bounds"), samples)
-            (value, stats), grads = jax.value_and_grad(loss, has_aux=True)(own, batch)
+            own_key = jax.random.fold_in(key, indices[0])
+            (value, stats), grads = jax.value_and_grad(loss, has_aux=True)(own, batch, own_key)
             return grads, {**stats, "loss": value}
 
         if self.micro_size == self._size:

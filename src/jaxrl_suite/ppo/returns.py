@@ -45,6 +45,19 @@ def advantages_and_targets(
     return both[:, 0], both[:, 1] + values[:-1]
 
 
+def shaping_term(
+    potentials: Float[Array, "time+1 envs"],
+    final_potentials: Float[Array, "time envs"],
+    dones: Bool[Array, "time envs"],
+    gamma: Float[ArrayLike, ""],
+) -> Float[Array, "time envs"]:
+    """F = γΦ(s′) − Φ(s), a reward that leaves the best policy as it is (Ng et al. 1999).
+
+    At an episode's last step Φ(s′) is `final_potentials`, which is 0 after a true end.
+    """
+    return gamma * jnp.where(dones, final_potentials, potentials[1:]) - potentials[:-1]
+
+
 def standardize(
     advantages: Float[Array, "*shape"], epsilon: Float[ArrayLike, ""], ddof: int = 0
 ) -> Float[Array, "*shape"]:

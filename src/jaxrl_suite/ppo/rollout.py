@@ -25,6 +25,11 @@ class Rollout(NamedTuple):
     final_obs: Shaped[Array, "time envs *obs"]
     next_obs: Shaped[Array, "envs *obs"]
 
+    @property
+    def dones(self) -> Bool[Array, "time envs"]:
+        """Whether each step ended its episode, for either reason."""
+        return self.terminated | self.truncated
+
 
 def collect(
     config: PPOConfig,
@@ -93,7 +98,7 @@ def first_return(
         steps, count, total, running, positions = carry
         now = jax.random.fold_in(key, steps)
         _, positions, rollout = collect(one_step, task, agent, hyper, weights, positions, now)
-        running, ended = running + rollout.rewards[0], (rollout.terminated | rollout.truncated)[0]
+        running, ended = running + rollout.rewards[0], rollout.dones[0]
         count, total = count + ended.sum(), total + running.sum(where=ended)
         return steps + 1, count, total, jnp.where(ended, 0, running), positions
 

@@ -1,20 +1,26 @@
 """PPO on the trainer contract: an iteration is a rollout and an update."""
 
-from collections.abc import Callable
+import functools
+from collections.abc import Callable, Mapping
 from typing import Any, NamedTuple
 
 import jax
-from jaxtyping import Array, Int, PRNGKeyArray
+import jax.numpy as jnp
+from jaxtyping import Array, ArrayLike, Int, PRNGKeyArray
 
 from jaxrl_suite.diagnostics.episodes import Episodes, init_episodes, recent_return, record_episodes
 from jaxrl_suite.envs.task import Position, Task
-from jaxrl_suite.ppo import flat
+from jaxrl_suite.errors import InputError
+from jaxrl_suite.nets.encoders import unread_keys
+from jaxrl_suite.ppo import curriculum, distillation, extra_columns, flat
 from jaxrl_suite.ppo.agent import Agent, Params, Weights
 from jaxrl_suite.ppo.config import PPOConfig
-from jaxrl_suite.ppo.learner import Learner, LearnerState
+from jaxrl_suite.ppo.frozen import Frozen
+from jaxrl_suite.ppo.learner import Learner
 from jaxrl_suite.ppo.policy import make_policy
 from jaxrl_suite.ppo.rollout import collect, first_return, play
-from jaxrl_suite.trainer import CPU_BLOCK, Hyper, Metrics, Score, Trainer
+from jaxrl_suite.ppo.targets import LearnerState
+from jaxrl_suite.trainer import CPU_BLOCK, Hyper, Metrics, SavedMember, Score, Trainer
 
 _FIRST_RETURN_STREAM = 0x66697273
 _CACHED_FEATURES = 2**16
@@ -41,25 +47,66 @@ class PPO(Trainer):
         super().__init__(config)
         self.task = Task(config)
         self.agent = Agent(config, self.task.obs, self.task.actions)
-        self.learner = Learner(config, self.agent)
+        self.learner = Learner(config, self.agent, self.task.time_limit)
+        self.data: dict[str, Any] = {}
+        self._shaper: Frozen | None = None
+        self._check()
         self.units_per_step = config.num_envs * config.rollout_steps
         rows = max(phase.micro_size for phase in self.learner.phases)
-        self.cpu_block = min(
-            max(_CACHED_FEATURES // (rows * max([*config.widths, 1])), 1), CPU_BLOCK
+        widest = max(config.widest, config.rnd.features * config.rnd.enabled, 1)
+        self.cpu_block = min(max(_CACHED_FEATURES // (rows * widest), 1), CPU_BLOCK)
+        unread = (
+            f"{key} has no effect on this network." for key in unread_keys(config, config.network)
         )
-        self.notes = self.task.notes
+        self.notes = (*self.task.notes, *config.idle_notes(), *unread)
         self.description = {"subject": self.task.label}
-        own = config.value_opt.model_dump(exclude_none=True, exclude={"learning_rate"})
-        if own and "value" not in config.phase_names:  # The runner finds unread numbers itself.
-            self.notes += (f"value_opt.{next(iter(own))} has no effect without architecture=dual.",)
+        if self.learner.tvf:
+            self.description |= {"horizons": self.learner.tvf.horizons.tolist()}
+
+    def _check(self) -> None:
+        config, task = self.config, self.task
+        if config.distils:
+            distillation.check_actions(config.distil, task.actions)
+        for name in config.curriculum:
+            if not task.reads(name):
+                raise InputError(
+                    f"curriculum.{name} would do nothing: env={task.name} never reads that "
+                    "parameter. Choose another."
+                )
+        extra_columns.check(config, task)
+
+    def _check_playable(self) -> None:
+        if not getattr(self.task.env, "is_playable", True):
+            raise InputError(
+                f"{self.task.label} has spaces only, so nothing can act in it. Give env=NAME, an "
+                "environment with the same observations and actions."
+            )
+
+    def before_training(self, members: Mapping[str, SavedMember]) -> None:
+        self._check_playable()
+        frozen = {key: Frozen(key, saved, self.config, self.task) for key, saved in members.items()}
+        if shaper := frozen.get("shaping.agent"):
+            self._shaper, self.data["shaping"] = shaper, shaper.critic
+            if shaper.config.shaping.agent:
+                self.notes += (
+                    "shaping.agent was itself trained with shaping, so its critic holds only what "
+                    "its own potential missed.",
+                )
+        if reference := frozen.get("reference_policy"):
+            self.data["reference"] = reference.policy_for(self.config)
 
     def init(self, hyper: Hyper, data: Any, key: PRNGKeyArray) -> PPOState:
         weights_key, env_key, key = jax.random.split(key, 3)
-        params, num_envs = self.task.params(hyper), self.config.num_envs
+        params = self.task.params({**hyper, **self._curriculum(hyper, 0)})
+        num_envs = self.config.num_envs
         positions = jax.vmap(lambda key: self.task.reset(key, params))(
             jax.random.split(env_key, num_envs)
         )
-        learner = self.learner.init(hyper, self.agent.init(hyper, weights_key))
+        weights = self.agent.init(hyper, weights_key)
+        if "reference" in data:
+            weights.params["policy_net"], moments = data["reference"]
+            weights = weights._replace(obs_moments=moments)
+        learner = self.learner.init(hyper, weights)
         return PPOState(
             learner, positions, init_episodes(num_envs, self.config.episode_window), key
         )
@@ -68,6 +115,8 @@ class PPO(Trainer):
         self, hyper: Hyper, data: Any, state: PPOState, i: Int[Array, ""]
     ) -> tuple[PPOState, Metrics]:
         rollout_key, update_key, key = jax.random.split(state.key, 3)
+        moved = self._curriculum(hyper, i)
+        hyper = {**hyper, **moved}
         weights, positions, rollout = collect(
             self.config,
             self.task,
@@ -78,12 +127,21 @@ class PPO(Trainer):
             rollout_key,
         )
         episodes, episode_metrics = record_episodes(
-            state.episodes, rollout.rewards, rollout.terminated | rollout.truncated, hyper["gamma"]
+            state.episodes, rollout.rewards, rollout.dones, hyper["gamma"]
         )
+        potential = None
+        if self._shaper:
+            potential = functools.partial(self._shaper.potential, data["shaping"])
         learner, update_metrics = self.learner.update(
-            hyper, state.learner._replace(weights=weights), rollout, i, update_key
+            hyper, state.learner._replace(weights=weights), rollout, i, update_key, potential
         )
-        return PPOState(learner, positions, episodes, key), {**episode_metrics, **update_metrics}
+        extra = extra_columns.metrics(self.config, moved, learner.weights, rollout)
+        metrics = {**episode_metrics, **update_metrics, **extra}
+        return PPOState(learner, positions, episodes, key), metrics
+
+    def _curriculum(self, hyper: Hyper, i: ArrayLike) -> dict[str, Array]:
+        steps = jnp.float32(i) * float(self.units_per_step)
+        return curriculum.parameters_at(hyper, self.config.curriculum, steps)
 
     def weights(self, state: PPOState) -> dict[str, Weights]:
         return {"last": state.learner.weights}
@@ -91,6 +149,7 @@ class PPO(Trainer):
     def evaluate(
         self, hyper: Hyper, data: Any, weights: Weights, key: PRNGKeyArray
     ) -> dict[str, Array]:
+        self._check_playable()
         return play(self.config, self.task, self.agent, hyper, weights, key)
 
     def emit(self, hyper: Hyper, data: Any, state: PPOState, is_first: bool) -> dict[str, Array]:
@@ -103,7 +162,7 @@ class PPO(Trainer):
         return {"policy": policy, "return": found}
 
     def learned(self, state: PPOState) -> LearnerState:
-        return state.learner
+        return state.learner._replace(clock=None)
 
     def parameters(self, weights: Weights) -> Params:
         return weights.params

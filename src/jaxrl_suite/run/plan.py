@@ -2,7 +2,7 @@
 
 import dataclasses
 import time
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import jax
@@ -15,6 +15,7 @@ from jaxrl_suite.run.effects import check_effects
 from jaxrl_suite.run.sweep import Sweep
 from jaxrl_suite.run.traced import TracedTrainer
 from jaxrl_suite.store.record import Launch, Part, Record
+from jaxrl_suite.trainer import SavedMember
 
 
 @dataclasses.dataclass
@@ -29,15 +30,16 @@ class Group:
 class Plan:
     """A sweep with its trainers built, traced and checked."""
 
-    def __init__(self, sweep: Sweep) -> None:
+    def __init__(
+        self, sweep: Sweep, read_member: Callable[[str], SavedMember] | None = None
+    ) -> None:
         start = time.perf_counter()
         self.sweep = sweep
         self.groups = []
         for members in sweep.groups():
             point = sweep.point_of(members[0])
-            self.groups.append(
-                Group(members, TracedTrainer(sweep.trainer, point.config, point.hyper))
-            )
+            traced = TracedTrainer(sweep.trainer, point.config, point.hyper, read_member)
+            self.groups.append(Group(members, traced))
         check_effects(sweep, [(group.members, group.traced) for group in self.groups])
         self._group_of = {member: group for group in self.groups for member in group.members}
         self._start_notes: list[str] = []
@@ -62,14 +64,12 @@ class Plan:
         hypers = [self.sweep.point_of(member).hyper for member in members]
         return {key: np.stack([hyper[key] for hyper in hypers]) for key in hypers[0]}
 
-    def load_start_weights(
-        self, parts: Sequence[Part], read: Callable[[str], tuple[Mapping[str, np.ndarray], Any]]
-    ) -> None:
+    def load_start_weights(self, parts: Sequence[Part], read: Callable[[str], SavedMember]) -> None:
         """Fetch, through `read`, what `init_from` names for these parts, and check that it fits."""
         for group in map(self.group_of, parts):
             traced, source = group.traced, group.traced.config.init_from
             if source is not None and group.start_weights is None:
-                arrays, description = read(source)
+                _, arrays, description = read(source)
                 weights = trees.from_arrays(traced.weights["last"], arrays, f"init_from={source}")
                 with as_input_error(f"{traced.name}.adopt"):
                     self._start_notes += traced.trainer.check_start(weights, description)

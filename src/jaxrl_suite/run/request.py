@@ -85,6 +85,22 @@ class Request:
         return self.sweep.get(key, [self.values[key]] if key in self.values else [])
 
 
+def split_source(source: str) -> tuple[Path, str]:
+    """Split RUN[:MEMBER] into an absolute path and the suffix, which may be empty."""
+    path, colon, member = source.rpartition(":")
+    if not (colon and member.isdecimal()) or Path(source).is_dir():
+        return Path(source).expanduser().resolve(), ""
+    return Path(path).expanduser().resolve(), f":{member}"
+
+
+def anchor_source(source: Any) -> str | None:
+    """Write RUN[:MEMBER], or a `Run`, so that it holds from any folder."""
+    if source is None:
+        return None
+    path, member = split_source(str(getattr(source, "path", source)))
+    return f"{path}{member}"
+
+
 def _plain(value: Any) -> Any:
     if isinstance(value, os.PathLike):
         return os.fspath(value)

@@ -11,7 +11,7 @@ import numpy as np
 from jaxrl_suite import references
 from jaxrl_suite.errors import InputError, nearest
 from jaxrl_suite.fields import kind_of, names_files, nest
-from jaxrl_suite.run.request import Request
+from jaxrl_suite.run.request import Request, anchor_source
 from jaxrl_suite.run.settings import Settings
 from jaxrl_suite.store.record import Code, Member
 from jaxrl_suite.trainer import Trainer, TrainerConfig
@@ -40,7 +40,10 @@ class Sweep:
         self.settings = request.settings()
         self.keys = list(request.sweep)
         self._check_keys()
-        self._file_keys = [key for key in trainer.Config.declared() if self.kind(key) == "files"]
+        self._file_keys, self._run_keys = (
+            [key for key in trainer.Config.declared() if self.kind(key) == kind]
+            for kind in ("files", "saved_run")
+        )
         self.size = self.settings.seeds * math.prod(map(len, request.sweep.values()))
         if self.size > MAX_MEMBERS:
             raise InputError(
@@ -147,6 +150,7 @@ class Sweep:
         for key in self._file_keys:
             if names_files(self.trainer.Config.field_of(key), given.get(key)):
                 given[key] = self.request.absolute(key, given[key])
+        given |= {key: anchor_source(given[key]) for key in self._run_keys if key in given}
         config = self.trainer.Config.parse(given)
         resolved = config.flat()
         if whole := [key for key in self.keys if key not in resolved]:

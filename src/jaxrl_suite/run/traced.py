@@ -25,6 +25,7 @@ from jaxrl_suite.trainer import (
     Count,
     Latest,
     Rate,
+    SavedMember,
     Total,
     Trainer,
     TrainerConfig,
@@ -83,11 +84,19 @@ class TracedTrainer:
     """
 
     def __init__(
-        self, cls: type[Trainer], config: TrainerConfig, hyper: Mapping[str, np.ndarray]
+        self,
+        cls: type[Trainer],
+        config: TrainerConfig,
+        hyper: Mapping[str, np.ndarray],
+        read_member: Callable[[str], SavedMember] | None = None,
     ) -> None:
+        """Give `read_member`, which opens RUN[:MEMBER], if the trainer is to train."""
         self.config, self.name = config, cls.__name__
         with as_input_error(f"Setting up {self.name}"), matmul_precision(config.precision):
             self.trainer = cls(config)
+            if read_member:
+                members = {key: read_member(run) for key, run in config.saved_runs().items()}
+                self.trainer.before_training(members)
             units = self.trainer.units_per_step
             if not units >= 1 or units % 1:
                 raise InputError(

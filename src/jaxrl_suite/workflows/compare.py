@@ -29,8 +29,8 @@ def check_restorable(record: Record, sweep: Sweep) -> list[str]:
             f"total_steps rises from {before:,} to {after:,}. Annealed values now follow the "
             "longer run's schedule, so they jump back up; without annealing nothing else changes."
         )
-    keys = [key for key in {**old, **new} if sweep.kind(key) not in ("setting", "files")]
-    changes = changes_between(old, new, keys)  # Data is compared by its hash.
+    free = ("setting", "files", "saved_run")  # Data is compared by its hash.
+    changes = changes_between(old, new, [k for k in {**old, **new} if sweep.kind(k) not in free])
     if not changes and list(record.config.get("sweep", {})) != sweep.keys:
         changes.append(f"the sweeps were in the order {', '.join(record.config['sweep'])}")
     if changes:
@@ -61,9 +61,8 @@ def _essence(value: Any) -> Any:
     """A user's code is compared by its name and hash, not its path, so that it can move."""
     if isinstance(value, list):
         return [_essence(item) for item in value]
-    if references.is_placeholder(value):
-        return ("code", value.strip("<>"))
-    return ("code", value.rpartition(":")[2]) if references.is_reference(value) else value
+    name = references.code_name(value)
+    return value if name is None else ("code", name)
 
 
 def _show(values: Mapping[str, Any], key: str) -> str:

@@ -13,11 +13,10 @@ from jaxrl_suite.errors import InputError
 from jaxrl_suite.fields import flatten
 from jaxrl_suite.files import stamp
 from jaxrl_suite.run.presets import find_config, presets
-from jaxrl_suite.run.request import Request
+from jaxrl_suite.run.request import Request, anchor_source
 from jaxrl_suite.run.settings import FORGOTTEN
 from jaxrl_suite.store.folder import RunFolder
 from jaxrl_suite.workflows.configs import changed, read_config
-from jaxrl_suite.workflows.weights import split_source
 
 RUNS = Path("runs")
 RESTORE_MODES = ("auto", "always", "never")
@@ -99,10 +98,7 @@ def _anchor_paths(request: Request) -> Request:
     def anchor(key: str, value: Any) -> Any:
         if key == "dataset" and type(value) in (str, int) and value != "":
             return str(Path(str(value)).expanduser().resolve())
-        if key != "init_from" or value is None:
-            return value
-        path, member = split_source(str(getattr(value, "path", value)))
-        return f"{path}{member}"
+        return anchor_source(value) if key == "init_from" else value
 
     return Request(
         {key: anchor(key, value) for key, value in request.values.items()},

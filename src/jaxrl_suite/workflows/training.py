@@ -23,7 +23,7 @@ from jaxrl_suite.workflows.drawing import draw_latest
 from jaxrl_suite.workflows.recording import dataset_sink
 from jaxrl_suite.workflows.runs import Run
 from jaxrl_suite.workflows.trust import build_sweep
-from jaxrl_suite.workflows.weights import read_start_weights
+from jaxrl_suite.workflows.weights import read_member
 
 
 def train(
@@ -80,14 +80,14 @@ def run_job(job: Job) -> tuple[Run, signal.Signals | None]:
     sweep = build_sweep(job.request, job.trusted)
     saved, _ = _find_saved(job, sweep)
     devices = choose_devices(sweep.settings)
-    plan = Plan(sweep)
+    plan = Plan(sweep, read_member)
     record = plan.new_record(provenance.this_launch(devices))
     sink = dataset_sink(plan, folder, saved, record.id)
     parts = saved.parts if saved else record.parts
     plan.check_memory(parts, total_memory(devices))
     plan.load_start_weights(
         [part for number, part in enumerate(parts) if not folder.checkpoints(number).steps()],
-        read_start_weights,
+        read_member,
     )
 
     with folder.locked():
@@ -159,8 +159,8 @@ def _carry_over(saved: Record, record: Record) -> list[str]:
     """Give this command's record the saved run's progress."""
     if saved.data_sha256 != record.data_sha256:
         raise InputError(
-            "Cannot restore: the training data is not what the run started with. Put it back, "
-            "or give another --out for a new run."
+            "Cannot restore: the training data, or a frozen agent, is not what the run started "
+            "with. Put it back, or give another --out for a new run."
         )
     for member, now in zip(saved.members, record.members, strict=True):
         member.swept = now.swept

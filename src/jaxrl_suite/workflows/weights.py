@@ -2,7 +2,6 @@
 
 import numbers
 from collections.abc import Collection
-from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -10,8 +9,10 @@ import numpy as np
 from jaxrl_suite import trees
 from jaxrl_suite.diagnostics.console import Console
 from jaxrl_suite.errors import InputError
+from jaxrl_suite.run.request import Request, split_source
 from jaxrl_suite.store.folder import RunFolder
 from jaxrl_suite.store.record import Record
+from jaxrl_suite.trainer import SavedMember
 
 
 class SavedWeights:
@@ -74,17 +75,12 @@ class SavedWeights:
         )
 
 
-def split_source(source: str) -> tuple[Path, str]:
-    """Split `init_from`'s RUN[:MEMBER] into an absolute path and the suffix, which may be empty."""
-    path, colon, member = source.rpartition(":")
-    if not (colon and member.isdecimal()) or Path(source).is_dir():
-        return Path(source).expanduser().resolve(), ""
-    return Path(path).expanduser().resolve(), f":{member}"
-
-
-def read_start_weights(source: str) -> tuple[dict[str, np.ndarray], dict[str, Any]]:
-    """Read the weights that `init_from` names, member 0's by default, and their description."""
+def read_member(source: str) -> SavedMember:
+    """Read what RUN[:MEMBER] names, member 0 by default."""
     path, suffix = split_source(source)
     folder = RunFolder(path)
-    saved, member = SavedWeights(folder, folder.read_record()), int(suffix[1:] or 0)
-    return saved.of(member), saved.description_of(member)
+    record = folder.read_record()
+    saved, member = SavedWeights(folder, record), int(suffix[1:] or 0)
+    arrays = saved.of(member)
+    values = Request.of(record.config).values | record.members[member].swept
+    return SavedMember(values, arrays, saved.description_of(member))

@@ -1,0 +1,41 @@
+"""Columns that are logged only when asked for, or with a curriculum."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import jax.numpy as jnp
+from jaxtyping import Array
+
+from jaxrl_suite.diagnostics.episodes import slide
+from jaxrl_suite.envs.config import PREFIX
+from jaxrl_suite.envs.task import Task
+from jaxrl_suite.errors import InputError
+from jaxrl_suite.ppo.agent import Weights
+from jaxrl_suite.ppo.config import PPOConfig
+from jaxrl_suite.ppo.rollout import Rollout
+from jaxrl_suite.trainer import Latest, Metrics, Window
+
+
+def check(config: PPOConfig, task: Task) -> None:
+    """Refuse columns that this task cannot give."""
+    if config.log_action_std and task.actions.discrete:
+        raise InputError("log_action_std needs continuous actions. Drop it, and see `entropy`.")
+    if (last := max(config.log_final_obs, default=0)) >= task.obs.size:
+        raise InputError(
+            f"log_final_obs lists {last}, but an observation has entries 0 to {task.obs.size - 1}."
+        )
+
+
+def metrics(
+    config: PPOConfig, moved: Mapping[str, Array], weights: Weights, rollout: Rollout
+) -> Metrics:
+    """Report the parameters that a curriculum `moved`, the deviations and the final states."""
+    found: dict[str, Any] = {f"agent/{k.removeprefix(PREFIX)}": Latest(v) for k, v in moved.items()}
+    if config.log_action_std:
+        stds = jnp.exp(config.log_std_scale * weights.params["policy_net"]["log_std"])
+        found |= {f"agent/std{at}": Latest(std) for at, std in enumerate(stds)}
+    ended = rollout.dones.ravel()
+    for at in config.log_final_obs:
+        entries = rollout.final_obs.reshape(len(ended), -1)[:, at].astype(jnp.float32)
+        found[f"finalObs{at}"] = Window(slide(jnp.zeros(len(ended)), entries, ended), ended.sum())
+    return found

@@ -1,0 +1,91 @@
+"""Agents from other runs: the critic that shapes rewards, and the reference policy."""
+
+from typing import Any, NamedTuple
+
+import jax
+from jaxtyping import Array, Float, Shaped
+
+from jaxrl_suite import references, trees
+from jaxrl_suite.envs.task import Task
+from jaxrl_suite.errors import InputError
+from jaxrl_suite.nets.encoders import EncoderConfig
+from jaxrl_suite.ppo import normalizers
+from jaxrl_suite.ppo.agent import Agent, Weights
+from jaxrl_suite.ppo.config import PPOConfig
+from jaxrl_suite.trainer import SavedMember, TrainerConfig
+
+_OF_THE_TASK = ("env", "env_kwargs", "env_params", "curriculum")
+_OF_THE_ENCODER = [
+    key for key in EncoderConfig.model_fields if key not in TrainerConfig.model_fields
+]
+_OF_THE_POLICY = ("normalize_observations", "observation_epsilon", "observation_scaling")
+
+
+class Critic(NamedTuple):
+    """What a frozen agent's values depend on."""
+
+    observation_epsilon: Float[Array, ""]
+    weights: Weights
+
+
+class Frozen:
+    """The member that `key` names, built for this run's task. None of its run's code is run."""
+
+    def __init__(self, key: str, saved: SavedMember, config: PPOConfig, task: Task) -> None:
+        self._source = f"{key}={config.flat()[key]}"
+        if not trees.under("params/policy_net", saved.arrays):
+            raise InputError(f"{self._source} holds no PPO agent. Name a run of PPO.")
+        values = {
+            name: value
+            for name, value in saved.values.items()
+            if PPOConfig.field_of(name) and name.partition(".")[0] not in _OF_THE_TASK
+        }
+        values |= {"env": config.env, "network": self._network(values["network"], config.network)}
+        self.config = PPOConfig.parse(values | {"env_kwargs": config.env_kwargs})
+        self._agent = Agent(self.config, task.obs, task.actions)
+        hyper = self.config.hypers()
+        like = jax.eval_shape(self._agent.init, hyper, jax.random.key(0))
+        try:
+            weights = trees.from_arrays(like, saved.arrays, self._source)
+        except InputError as error:
+            raise InputError(f"{error} It needs this task's observations and actions.") from None
+        self.critic = Critic(hyper["observation_epsilon"], weights)  # type: ignore[arg-type]
+
+    def potential(self, critic: Critic, obs: Shaped[Array, "batch *obs"]) -> Float[Array, " batch"]:
+        """Φ: the critic's value, in the environment's own units of reward."""
+        hyper = {"observation_epsilon": critic.observation_epsilon}
+        value = self._agent.estimates(hyper, critic.weights, obs).value
+        if not self.config.normalize_rewards:
+            return value
+        return value / normalizers.reward_scale(critic.weights.return_moments)
+
+    def policy_for(self, config: PPOConfig) -> tuple[Any, normalizers.Moments | None]:
+        """Return the actor's parameters, less any value heads, and its observation moments.
+
+        They take the place of `config`'s own, so that has to describe the same function.
+        """
+        keys = [*_OF_THE_ENCODER, *_OF_THE_POLICY, "head_bias", "log_std_scale"]
+        own, theirs = config.flat(), self.config.flat()
+        if wrong := [key for key in keys if own[key] != theirs[key]]:
+            remedy = " ".join(f"{key}={_as_typed(theirs[key])}" for key in wrong)
+            raise InputError(f"{self._source} has another network than this config. Add {remedy}")
+        weights = self.critic.weights
+        kept = ("encoder", "policy_head", "log_std")
+        actor = {name: own for name, own in weights.params["policy_net"].items() if name in kept}
+        return actor, weights.obs_moments
+
+    def _network(self, saved: Any, own: Any) -> Any:
+        if (name := references.code_name(saved)) is None:
+            return saved
+        if name != references.code_name(references.label(own)):
+            raise InputError(
+                f"{self._source} has network={saved}, and a frozen agent's code is not imported. "
+                "Give this run that network too."
+            )
+        return own
+
+
+def _as_typed(value: Any) -> str:
+    if isinstance(value, tuple):
+        return f"[{','.join(map(str, value))}]"
+    return str(value).lower() if isinstance(value, bool | None) else references.label(value)

@@ -1,0 +1,115 @@
+"""Random network distillation (Burda et al. 2019).
+
+A predictor is trained to copy a frozen random network. Its error is large where the agent has
+seldom been, and is paid as an intrinsic reward.
+"""
+
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+from flax import linen as nn
+from jaxtyping import Array, Bool, Float, PRNGKeyArray
+
+from jaxrl_suite.errors import InputError
+from jaxrl_suite.nets.initializers import fan_in_uniform
+from jaxrl_suite.nets.layers import Conv, Dense
+from jaxrl_suite.ppo import normalizers, returns
+from jaxrl_suite.ppo.normalizers import Moments
+from jaxrl_suite.ppo.part_configs import RNDConfig
+from jaxrl_suite.trainer import Hyper
+
+Carried = tuple[Moments, Float[Array, " envs"]]
+"""The moments of the errors' discounted sum, and each environment's sum so far."""
+
+_CONVOLUTIONS = ((32, 8, 4), (64, 4, 2), (64, 3, 1))
+_SMALLEST_IMAGE = 36
+_ERROR_CLIP = 5
+_INIT = fan_in_uniform(1.3 * 2**0.5)
+
+
+class _Network(nn.Module):
+    """A trunk, then `hidden` dense layers, then the features."""
+
+    config: RNDConfig
+    hidden: int
+    precision: jax.lax.Precision
+
+    @nn.compact
+    def __call__(self, x: Float[Array, "batch *obs"]) -> Float[Array, "batch features"]:
+        config = self.config
+        if is_large_image(x.shape[1:]):
+            x = x.reshape(*x.shape[:3], -1)
+            if not -x.shape[-1] <= config.channel < x.shape[-1]:
+                raise InputError(
+                    f"rnd.channel={config.channel}, but the channels are 0 to {x.shape[-1] - 1}."
+                )
+            x = x[..., config.channel, None]
+            for at, sizes in enumerate(_CONVOLUTIONS, 1):
+                layer = Conv(*sizes, self.precision, kernel_init=_INIT, name=f"conv{at}")
+                x = nn.leaky_relu(layer(x), 0.2)
+            x = x.reshape(len(x), -1)
+        else:
+            x = x.reshape(len(x), -1)
+            for at, width in enumerate(config.widths, 1):
+                x = nn.leaky_relu(Dense(width, kernel_init=_INIT, name=f"dense{at}")(x), 0.2)
+        for at in range(1, self.hidden + 1):
+            x = nn.relu(Dense(config.features, kernel_init=_INIT, name=f"fc{at}")(x))
+        return Dense(config.features, kernel_init=_INIT, name="out")(x)
+
+
+def is_large_image(shape: tuple[int, ...]) -> bool:
+    """Whether the convolutions fit an observation. Any other is read whole, as a vector."""
+    return len(shape) in (2, 3) and min(shape[:2]) >= _SMALLEST_IMAGE
+
+
+class Novelty:
+    """The target network and its predictor. Both take normalised observations."""
+
+    def __init__(self, config: RNDConfig, precision: jax.lax.Precision) -> None:
+        self._target, self._predictor = (_Network(config, hidden, precision) for hidden in (0, 2))
+
+    def init(self, example: Float[Array, "batch *obs"], key: PRNGKeyArray) -> tuple[Any, Any]:
+        """Draw the parameters of the target and of the predictor."""
+        target_key, predictor_key = jax.random.split(key)
+        return (
+            self._target.init(target_key, example)["params"],
+            self._predictor.init(predictor_key, example)["params"],
+        )
+
+    def error(
+        self, target: Any, predictor: Any, inputs: Float[Array, "batch *obs"]
+    ) -> Float[Array, " batch"]:
+        """The mean squared difference between their features."""
+        wanted: Any = self._target.apply({"params": target}, inputs)
+        return jnp.square(self._predictor.apply({"params": predictor}, inputs) - wanted).mean(-1)
+
+
+def intrinsic_returns(
+    config: RNDConfig,
+    hyper: Hyper,
+    carried: Carried,
+    errors: Float[Array, "time envs"],
+    dones: Bool[Array, "time envs"],
+    values: Float[Array, "time+1 envs"],
+    final_values: Float[Array, "time envs"],
+) -> tuple[
+    Carried, Float[Array, "time envs"], Float[Array, "time envs"], Float[Array, "time envs"]
+]:
+    """Turn a rollout's errors into intrinsic rewards, and those into GAE at `lambda_policy`.
+
+    An error is clipped to 5, and divided by the deviation of the errors' discounted sum.
+
+    Returns:
+        What to carry on, the rewards, their advantages, and the targets of the intrinsic value.
+    """
+    gamma, lambda_ = hyper["rnd.gamma"], hyper["lambda_policy"]
+    errors, dones = jnp.minimum(errors, _ERROR_CLIP), dones & (not config.propagation)
+    moments, running, _ = normalizers.normalize_rewards(*carried, errors, dones, gamma, None)
+    rewards = errors / (jnp.sqrt(moments.var) + 1e-5)
+    if config.center:
+        rewards -= rewards.mean()
+    advantages, targets = returns.advantages_and_targets(
+        rewards, values, dones, final_values, gamma, lambda_, lambda_
+    )
+    return (moments, running), rewards, advantages, targets
