@@ -6,10 +6,22 @@ import numpy as np
 import pytest
 
 from jaxrl_suite.envs.spaces import Actions
-from jaxrl_suite.ppo import losses, normalizers, returns
+from jaxrl_suite.ppo import (
+    distillation,
+    horizons,
+    losses,
+    masks,
+    normalizers,
+    returns,
+    rnd,
+    trimming,
+    tvf_returns,
+)
 from jaxrl_suite.ppo.agent import Agent
 from jaxrl_suite.ppo.config import PPOConfig
 from jaxrl_suite.ppo.distributions import Categorical, Gaussian
+from jaxrl_suite.ppo.part_configs import DistilConfig, RNDConfig, TVFConfig
+from jaxrl_suite.ppo.tvf import TVF
 from tests.support.helpers import reference_cases
 
 pytestmark = pytest.mark.reference
@@ -22,6 +34,10 @@ def cases(key):
 
 def floats(values):
     return jnp.array(values, jnp.float32)
+
+
+def gaussian(mean, log_std):
+    return Gaussian(mean, jnp.broadcast_to(log_std, mean.shape))
 
 
 def check(expected, **found):
@@ -79,9 +95,6 @@ def test_categorical_loss(given, expected):
 
 @cases("ppo_loss_gaussian")
 def test_gaussian_loss(given, expected):
-    def gaussian(mean, log_std):
-        return Gaussian(mean, jnp.broadcast_to(log_std, mean.shape))
-
     def loss(mean, log_std):
         return losses.policy_loss(
             gaussian(mean, log_std),
@@ -133,3 +146,117 @@ def test_reward_normalization(given, expected):
         None if given["clip"] is None or given["clip"] < 0 else floats(given["clip"]),
     )
     check(expected, rewards=scaled, var=moments.var)
+
+
+@cases("horizons")
+def test_horizons(given, expected):
+    config = {"value_heads": given["n_heads"], "head_spacing": given["spacing"]}
+    tvf = TVF(TVFConfig(max_horizon=given["max_horizon"], **config), None)
+    assert tvf.horizons.tolist() == expected["horizons"]
+    assert tvf.weights.tolist() == expected["weights"]
+
+
+@cases("interpolate")
+def test_interpolation(given, expected):
+    values, wanted = floats(given["values"]), floats(given["targets"])
+    found = horizons.interpolate(np.array(given["horizons"]), values, wanted, log=given["log"])
+    check(expected, values=found)
+
+
+def tvf_targets(given, draws):
+    dones = jnp.array(given["dones"], bool)
+    after = jnp.where(dones[..., None], 0, floats(given["values"])[1:]).at[..., 0].set(0)
+    rest = (floats(given["rewards"]), dones, after, floats(given["gamma"]), draws)
+    return tvf_returns.targets(np.array(given["horizons"]), *rest, log=given.get("log", False))
+
+
+@cases("tvf_returns")
+def test_sampled_truncated_returns(given, expected):
+    steps = jnp.array(given["n_samples"]).T
+    check(expected, returns=tvf_targets(given, (steps, jnp.full(len(steps), 1 / len(steps)))))
+
+
+@cases("tvf_returns_full")
+def test_expected_truncated_returns(given, expected):
+    config = TVFConfig(return_mode="full", return_distribution=given["distribution"])
+    sizes = np.array(given["horizons"]), len(given["rewards"]), floats(given["n_step"])
+    draws = tvf_returns.draw_steps(config, *sizes, jax.random.key(0))
+    check(expected, returns=tvf_targets(given, draws))
+
+
+@cases("trim")
+def test_trimming(given, expected):
+    known, values = np.array(given["horizons"]), floats(given["values"])
+    lengths = floats(given["episode_lengths"]) if given["method"] == "est_term" else None
+    hyper = {f"tvf.{key}": floats(value) for key, value in given.items() if key.startswith("eta")}
+    clock = trimming.Clock(jnp.array(given["time"]), lengths)
+    left = trimming.time_left(hyper, clock, given["timeout"])
+    clip = floats(given["trim_clip"]) if given["trim_clip"] >= 0 else None
+    check(
+        expected,
+        trimmed=trimming.trim(known, values, left, given["mode"], clip, jax.random.key(0)),
+        average_value=trimming.average_past(known, values, left),
+        time_left=left,
+    )
+
+
+@cases("rediscount")
+def test_rediscounting(given, expected):
+    rest = (floats(given[key]) for key in ("values", "tvf_gamma", "gamma"))
+    check(expected, values=horizons.rediscount(np.array(given["horizons"]), *rest))
+
+
+@cases("tvf_loss")
+def test_tvf_loss(given, expected):
+    tvf = TVF(TVFConfig(head_weighting=given["head_weighting"].replace("off", "uniform")), None)
+    tvf.horizons, tvf.weights = np.array(given["horizons"]), floats(given["weights"])
+    hyper = {"tvf.coef": floats(given["coef"]), "lambda_value": floats(1 - 1 / given["n_step"])}
+    found, wanted = floats(given["predictions"]), floats(given["targets"])
+    check(expected, loss=tvf.loss(hyper, found, wanted, jax.random.key(0)))
+
+
+@cases("feature_window")
+def test_feature_window(given, expected):
+    kernel = jnp.ones((given["features"], given["n_heads"]))
+    mask, first = masks.draw_mask({}, given["window"], kernel, jax.random.key(0))
+    check(expected, mask=mask.T)
+    np.testing.assert_allclose(first, mask * (given["features"] / given["window"]) ** 0.5, 1e-6)
+
+
+@cases("intrinsic")
+def test_intrinsic_returns(given, expected):
+    errors = floats(given["errors"])
+    _, rewards, advantages, targets = rnd.intrinsic_returns(
+        RNDConfig(propagation=given["propagation"], center=given["center"]),
+        {"rnd.gamma": floats(given["gamma_int"]), "lambda_policy": floats(given["lambda_policy"])},
+        (normalizers.init_moments(()), jnp.zeros(errors.shape[1])),
+        errors,
+        jnp.array(given["dones"], bool),
+        floats(given["values"]),
+        jnp.zeros_like(errors),
+    )
+    check(expected, rewards=rewards, advantages=advantages, returns=targets)
+
+
+@cases("distil_loss")
+def test_distillation_loss(given, expected):
+    is_gaussian, most = given["policy_loss"] == "gaussian", given.get("max_heads", -1)
+    config = DistilConfig(
+        loss="kl_policy" if is_gaussian else given["policy_loss"],
+        value_loss=given["value_loss"],
+        max_heads=most if most > 0 else None,
+    )
+    batch = len(given["logits"])
+    found, wanted = (floats(given[key]).reshape(batch, -1) for key in ("predictions", "targets"))
+    weights = np.float32(given["weights"]) if "weights" in given else None
+
+    def policy(head):
+        return gaussian(head, floats(given["log_std"])) if is_gaussian else Categorical(head)
+
+    def loss(head):
+        lesson = distillation.Lesson(None, None, policy(floats(given["old_logits"])), wanted)
+        beta = floats(given["beta"])
+        return distillation.loss(config, beta, policy(head), found, lesson, weights)[0]
+
+    total, gradient = jax.value_and_grad(loss)(floats(given["logits"]))
+    check(expected, loss=total, grad_logits=gradient)
