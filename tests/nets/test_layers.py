@@ -6,6 +6,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
+from flax import linen as nn
 
 from jaxrl_suite.nets import layers
 
@@ -31,14 +32,21 @@ def test_affine(batch, inputs, outputs):
     assert_same_function(layers.affine, lambda x, w, b: x @ w + b, *shapes)
 
 
-@pytest.mark.parametrize(("size", "stride"), [(3, 1), (4, 2), (2, 3)])
-def test_convolve(size, stride):
+@pytest.mark.parametrize(
+    ("size", "stride", "padding"), [(3, 1, 0), (4, 2, 0), (2, 3, 0), (3, 2, 1), (6, 3, 2)]
+)
+def test_convolve(size, stride, padding):
     def standard(x, kernel):
-        layout = ("NHWC", "HWIO", "NHWC")
-        return jax.lax.conv_general_dilated(x, kernel, (stride,) * 2, "VALID", None, None, layout)
+        layout, sides = ("NHWC", "HWIO", "NHWC"), [(padding, padding)] * 2
+        return jax.lax.conv_general_dilated(x, kernel, (stride,) * 2, sides, None, None, layout)
 
-    ours = functools.partial(layers.convolve, stride=stride)
+    ours = functools.partial(layers.convolve, stride=stride, padding=padding)
     assert_same_function(ours, standard, (2, 9, 7, 3), (size, size, 3, 4))
+
+
+def test_pooling_whole_cells():
+    standard = functools.partial(nn.max_pool, window_shape=(2, 2), strides=(2, 2))
+    assert_same_function(lambda x: layers.max_pool(x, 2, 2), standard, (2, 5, 7, 3))
 
 
 @pytest.mark.parametrize(("platform", "is_native"), [("cpu", False), ("cuda", True), ("tpu", True)])

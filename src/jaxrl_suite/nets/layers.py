@@ -136,28 +136,18 @@ def convolve(
         )
 
     def shifted(x: Array, kernel: Array) -> Array:
-        patches = _shifts(_pad(x, padding, 0), len(kernel), stride)
-        return jnp.concatenate(patches, axis=-1) @ kernel.reshape(-1, kernel.shape[-1])
+        if padding:
+            x = jnp.pad(x, [(0, 0), (padding, padding), (padding, padding), (0, 0)])
+        gather = _patches_by_cell if stride > 2 and len(kernel) % stride == 0 else _patches
+        return gather(x, len(kernel), stride) @ kernel.reshape(-1, kernel.shape[-1])
 
     return lax.platform_dependent(x, kernel, cpu=shifted, default=native)
 
 
-def max_pool(
-    x: Float[Array, "batch h w c"], size: int, stride: int, padding: int = 0
-) -> Float[Array, "batch y x c"]:
-    """Take the largest value of each window. Padding never wins."""
-    return nn.max_pool(x, (size, size), (stride, stride), [(padding, padding)] * 2)
-
-
-def _pad(x: Array, padding: int, value: float) -> Array:
-    sides = (padding, padding)
-    return jnp.pad(x, [(0, 0), sides, sides, (0, 0)], constant_values=value) if padding else x
-
-
-def _shifts(x: Array, size: int, stride: int) -> list[Array]:
-    """The image as each position of a window meets it, row by row."""
+def _patches(x: Array, size: int, stride: int) -> Array:
+    """Lay each window's pixels along the channels, row by row."""
     height, width = (extent - size + 1 for extent in x.shape[1:3])
-    return [
+    shifts = [
         lax.slice(
             x,
             (0, row, column, 0),
@@ -167,6 +157,30 @@ def _shifts(x: Array, size: int, stride: int) -> list[Array]:
         for row in range(size)
         for column in range(size)
     ]
+    return jnp.concatenate(shifts, axis=-1)
+
+
+def _patches_by_cell(x: Array, size: int, stride: int) -> Array:
+    """`_patches` for a window of whole stride² cells: 4 slices, not 64, for 8×8 with stride 4."""
+    cells, reach = _cells(x, stride), size // stride
+    height, width = (cells.shape[axis] - reach + 1 for axis in (1, 3))
+    rows = jnp.concatenate([cells[:, :, :, at : at + width] for at in range(reach)], axis=4)
+    bands = rows.swapaxes(2, 3).reshape(*cells.shape[:2], width, -1)
+    return jnp.concatenate([bands[:, at : at + height] for at in range(reach)], axis=-1)
+
+
+def _cells(x: Array, side: int) -> Float[Array, "batch y side x side c"]:
+    height, width = (extent // side for extent in x.shape[1:3])
+    return x[:, : height * side, : width * side].reshape(len(x), height, side, width, side, -1)
+
+
+def max_pool(
+    x: Float[Array, "batch h w c"], size: int, stride: int, padding: int = 0
+) -> Float[Array, "batch y x c"]:
+    """Take the largest value of each window. Padding never wins."""
+    if size == stride and not padding:  # The general form's gradient is slow on CPU.
+        return _cells(x, size).max((2, 4))
+    return nn.max_pool(x, (size, size), (stride, stride), [(padding, padding)] * 2)
 
 
 @jax.custom_jvp
