@@ -1,11 +1,12 @@
 import io
+import pickle
 import zipfile
 
 import jax.numpy as jnp
 import numpy as np
 import pytest
 
-from jaxrl_suite.torch_io import dumps, loads
+from jaxrl_suite.torch_io import AsNumPy, StandIn, dumps, loads
 from jaxrl_suite.torch_io.dtypes import DTYPES
 
 GRID = np.arange(24.0).reshape(2, 3, 4)
@@ -43,3 +44,12 @@ def test_bytes_depend_on_values_alone():
 def test_other_values_are_refused(value):
     with pytest.raises(TypeError, match="cannot hold"):
         dumps({"a": value})
+
+
+def test_objects_and_numpy_arrays_unpickle_as_themselves():
+    state = {"grid": AsNumPy(GRID.T), "one": AsNumPy(np.array(2, "i4"))}
+    tree = [StandIn("argparse.Namespace", state=state), StandIn("collections.deque", ([1], 5))]
+    found, queue = pickle.loads(zipfile.ZipFile(io.BytesIO(dumps(tree))).read("archive/data.pkl"))
+    np.testing.assert_array_equal(found.grid, GRID.T, strict=True)
+    np.testing.assert_array_equal(found.one, np.array(2, "i4"), strict=True)
+    assert (type(found).__name__, list(queue), queue.maxlen) == ("Namespace", [1], 5)

@@ -6,7 +6,15 @@ from typing import Annotated, Literal
 
 import typer
 
-from jaxrl_suite.cli.common import Json, Overrides, Weights, number_option, print_json, working
+from jaxrl_suite.cli.common import (
+    Json,
+    Overrides,
+    TrustCode,
+    Weights,
+    number_option,
+    print_json,
+    working,
+)
 from jaxrl_suite.run.values import parse_assignments
 
 
@@ -18,8 +26,9 @@ def import_(
 ) -> None:
     """Make a run of another program's weights.
 
-    FILE is an ensemble of the Active Observing code, or mu_X.pt of the PAC-Vision-Planning code
-    with logvar_X.pt beside it. This needs no torch, and runs no code from the file.
+    FILE is an ensemble of the Active Observing code; mu_X.pt of the PAC-Vision-Planning code,
+    with logvar_X.pt beside it; or checkpoint-*.pt.gz of the DNA code, with params.txt beside it.
+    This needs no torch, and runs no code from the file.
 
     \b
     Example:
@@ -39,13 +48,19 @@ def import_(
         print_json(run.summary())
     else:
         config, count = run.config, run.members[0].parameter_count
-        if subject := run.summary()["subject"]:
+        subject = run.summary()["subject"]
+        if config["trainer"] == "ppo":
+            print(f"Imported an agent for {subject} with {count:,} parameters.")
+        elif subject:
             print(f"Imported a distribution over {count:,} weights for the {subject}.")
         else:
             print(
                 f"Imported a {config['model']} model of {config['env']} with {count:,} parameters."
             )
-        print(f"Next: jaxrl eval {shlex.quote(str(out))}")
+        if config["env"] == "spaces":
+            print(f"That game cannot be played here. Next: load_run({str(out)!r}).policy()(obs)")
+        else:
+            print(f"Next: jaxrl eval {shlex.quote(str(out))}")
 
 
 def export(
@@ -57,20 +72,24 @@ def export(
     member: Annotated[int, number_option("The member to export.", "I")] = 0,
     weights: Weights = "best",
     overwrite: Annotated[bool, typer.Option("--overwrite", help="Replace the file.")] = False,
+    trust_code: TrustCode = False,
     as_json: Json = False,
 ) -> None:
     """Write a member as the torch files that its source system loads.
 
     An ensemble becomes one file for the Active Observing code. An evolved robot becomes mu_X.pt
-    and logvar_X.pt for the PAC-Vision-Planning code.
+    and logvar_X.pt for the PAC-Vision-Planning code. A PPO agent becomes a checkpoint and
+    params.txt for the DNA code.
     """
     with working(as_json):
         from jaxrl_suite.evolution.original import pair_of
+        from jaxrl_suite.ppo.original.flags import FILE
         from jaxrl_suite.workflows.runs import load_run
 
-        run = load_run(path)
+        run = load_run(path, trust_code=trust_code)
         file = run.export(out, to=to, member=member, weights=weights, overwrite=overwrite)
         files = list(pair_of(file)) if run.config["trainer"] == "evolution" else [file]
+        files += [file.with_name(FILE)] if run.config["trainer"] == "ppo" else []
 
     if as_json:
         paths = [str(each.absolute()) for each in files]

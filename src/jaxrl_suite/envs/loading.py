@@ -9,6 +9,7 @@ from jaxrl_suite.envs.control import TASKS
 from jaxrl_suite.errors import InputError, as_input_error, nearest
 
 GPT_CARTPOLE = "gpt-cartpole"
+SPACES = "spaces"
 
 _NEEDED = ("reset", "step", "default_params", "action_space")
 _built: dict[tuple[Any, str], tuple[Any, Any]] = {}
@@ -41,11 +42,14 @@ def _make(name: str, kwargs: Mapping[str, Any]) -> Any:
 
     from jaxrl_suite.envs.control_env import ControlEnv
     from jaxrl_suite.envs.force_cartpole import ForceCartpole
+    from jaxrl_suite.envs.unplayable import SpacesOnly
 
     if name in TASKS:
         return ControlEnv(TASKS[name], **kwargs)
     if name == GPT_CARTPOLE:
         return ForceCartpole(**kwargs)
+    if name == SPACES:
+        return SpacesOnly(**kwargs)
     if name not in gymnax.registered_envs:
         known = [*gymnax.registered_envs, *TASKS, GPT_CARTPOLE]
         raise InputError(

@@ -54,9 +54,11 @@ def holds_vector(state: Any) -> bool:
     return isinstance(state, Mapping) and list(state) == [_KEY]
 
 
-def read_pair(file: Path) -> tuple[Float[np.ndarray, " size"], Float[np.ndarray, " size"]]:
-    """Read μ and the log variance, given either file."""
-    given = _read_vector(file)  # Its own faults come before its partner's.
+def read_pair(
+    file: Path, state: Any
+) -> tuple[Float[np.ndarray, " size"], Float[np.ndarray, " size"]]:
+    """Read μ and the log variance, given either file and its contents."""
+    given = _vector_in(state, file)  # Its own faults come before its partner's.
     pair = pair_of(file)
     for path in pair:
         if not path.exists():
@@ -64,7 +66,7 @@ def read_pair(file: Path) -> tuple[Float[np.ndarray, " size"], Float[np.ndarray,
                 f"{file.name} is half of a distribution, and its partner {path} is missing. Put "
                 "the two files in one folder."
             )
-    mu, logvar = (given if path == file else _read_vector(path) for path in pair)
+    mu, logvar = (given if path == file else _vector_in(torch_io.load(path), path) for path in pair)
     if len(mu) != len(logvar):
         raise InputError(
             f"{pair.mu} holds {len(mu):,} weights, but {pair.logvar.name} has a length of "
@@ -75,8 +77,7 @@ def read_pair(file: Path) -> tuple[Float[np.ndarray, " size"], Float[np.ndarray,
     return mu, logvar
 
 
-def _read_vector(path: Path) -> Float[np.ndarray, " size"]:
-    state = torch_io.load(path)
+def _vector_in(state: Any, path: Path) -> Float[np.ndarray, " size"]:
     vector = state[_KEY] if holds_vector(state) else None
     if not isinstance(vector, np.ndarray):
         raise InputError(f"{path} should hold one tensor under the key '0', as the original's do.")

@@ -2,6 +2,6 @@
 
 from jaxrl_suite.torch_io.reader import load, load_note, loads
 from jaxrl_suite.torch_io.unpickler import StandIn
-from jaxrl_suite.torch_io.writer import dumps
+from jaxrl_suite.torch_io.writer import AsNumPy, dumps
 
-__all__ = ["StandIn", "dumps", "load", "load_note", "loads"]
+__all__ = ["AsNumPy", "StandIn", "dumps", "load", "load_note", "loads"]

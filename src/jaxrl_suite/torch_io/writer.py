@@ -1,4 +1,4 @@
-"""Writing torch's zip format, with only what `torch.load(weights_only=True)` accepts."""
+"""Writing torch's zip format."""
 
 import io
 import math
@@ -8,14 +8,23 @@ import sys
 import zipfile
 from collections import OrderedDict
 from collections.abc import Mapping
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
 from jaxrl_suite.torch_io.dtypes import DTYPES, STORAGE_CLASSES
 from jaxrl_suite.torch_io.formats import NOTE
+from jaxrl_suite.torch_io.unpickler import StandIn
 
 _ALIGNMENT = 64  # As in torch, so that storages can be memory-mapped.
+
+
+@dataclass(frozen=True)
+class AsNumPy:
+    """An array to save as NumPy's own, not as a tensor."""
+
+    array: np.ndarray
 
 
 def dumps(tree: Any, note: str | None = None) -> bytes:
@@ -23,6 +32,9 @@ def dumps(tree: Any, note: str | None = None) -> bytes:
 
     NumPy and JAX arrays become CPU tensors, and NumPy scalars Python numbers. Dicts keep their
     order. Equal trees give equal bytes. `note` is text for `load_note`, which torch ignores.
+
+    `torch.load(weights_only=True)` accepts all of that, but not an `AsNumPy` or a `StandIn`. The
+    latter loads as its class, called with its `args` or else given its `state` as attributes.
     """
     storages: list[bytes] = []
     records = {
@@ -72,6 +84,14 @@ def _encode(value: Any, storages: list[bytes]) -> bytes:
                 _encode(key, storages) + _encode(item, storages) + pickle.SETITEM
                 for key, item in value.items()
             )
+        case AsNumPy(array):
+            return _ndarray(np.asarray(array))
+        case StandIn(name, args, None):
+            return _call(name, *(_encode(arg, storages) for arg in args))
+        case StandIn(name, (), state):
+            return (
+                _global(name) + _tuple() + pickle.NEWOBJ + _encode(state, storages) + pickle.BUILD
+            )
         case _ if hasattr(value, "__array__"):
             return _tensor(np.asarray(value), storages)
     raise TypeError(f"A torch file cannot hold a {type(value).__name__}.")
@@ -97,6 +117,20 @@ def _tensor(array: np.ndarray, storages: list[bytes]) -> bytes:
         *_plain(0, array.shape, strides, False, OrderedDict()),
         *extra,
     )
+
+
+def _ndarray(array: np.ndarray) -> bytes:
+    """Pickle an array of numbers under the names that NumPy 1 and 2 both read."""
+    order, code = array.dtype.str[0], array.dtype.str[1:]
+    dtype = _call("numpy.dtype", *_plain(code, False, True))
+    dtype += _tuple(*_plain(3, order, None, None, None, -1, -1, 0)) + pickle.BUILD
+    empty = _global("numpy.ndarray"), *_plain((0,)), _bytes(b"b")
+    state = _tuple(*_plain(1, array.shape), dtype, *_plain(False), _bytes(array.tobytes()))
+    return _call("numpy.core.multiarray._reconstruct", *empty) + state + pickle.BUILD
+
+
+def _bytes(data: bytes) -> bytes:
+    return _call("_codecs.encode", *_plain(data.decode("latin-1"), "latin1"))
 
 
 def _plain(*values: Any) -> list[bytes]:

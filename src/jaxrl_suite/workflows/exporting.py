@@ -43,7 +43,7 @@ def export_ensemble(
             f"run has widths={widths} and activation={values['activation']}."
         )
     path = Path(out).expanduser()
-    if _is_folder(out):
+    if is_folder(out):
         if values["env"] not in list(TASKS):
             raise InputError("The original has names only for its own tasks. Give --out FILE.pt.")
         path /= name or original.name_of(values, model.dt)
@@ -77,7 +77,7 @@ def export_distribution(
             "Python, with run.weights(member)."
         )
     path = Path(out).expanduser()
-    if _is_folder(out) or not path.suffix:
+    if is_folder(out) or not path.suffix:
         path /= name or vectors.name_of(Path(values["name"] or values["task"]).name, which)
     pair = vectors.pair_of(path)
     for file in pair:  # Before either is written: half of a new pair would pass for a whole one.
@@ -95,5 +95,6 @@ def export_distribution(
     return pair.mu
 
 
-def _is_folder(out: str | os.PathLike[str]) -> bool:
+def is_folder(out: str | os.PathLike[str]) -> bool:
+    """Whether `out` is a folder, or is written as one."""
     return Path(out).expanduser().is_dir() or os.fspath(out).endswith(("/", os.sep))

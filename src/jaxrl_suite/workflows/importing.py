@@ -13,10 +13,12 @@ from jaxrl_suite.envs.control import TASKS
 from jaxrl_suite.errors import InputError
 from jaxrl_suite.evolution import original as vectors
 from jaxrl_suite.evolution.trainer import Weights, seed_range
+from jaxrl_suite.ppo.original import checkpoints
 from jaxrl_suite.run import provenance
 from jaxrl_suite.run.plan import Plan
 from jaxrl_suite.run.request import Request
 from jaxrl_suite.store.folder import RunFolder
+from jaxrl_suite.workflows.dna_import import read_agent
 from jaxrl_suite.workflows.runs import Run, load_run
 from jaxrl_suite.workflows.trust import build_sweep
 
@@ -32,9 +34,9 @@ class Imported(NamedTuple):
     facts: dict[str, Any]
 
 
-def read_ensemble(file: Path, given: Request) -> Imported:
+def read_ensemble(file: Path, given: Request, state: Any = None) -> Imported:
     """Read an ensemble of the Active Observing code. `given` overrides what its name says."""
-    state = torch_io.load(file)
+    state = torch_io.load(file) if state is None else state
     noted, is_original = original.read_note(torch_io.load_note(file), str(file))
     named = original.config_of(file.name, state, str(file))
     request = Request.of(_AS_THE_ORIGINAL | named | noted).changed_by(given)
@@ -57,10 +59,10 @@ def read_ensemble(file: Path, given: Request) -> Imported:
     return Imported(plan, weights, {"is_original": is_original, "original_name": name})
 
 
-def read_distribution(file: Path, given: Request) -> Imported:
+def read_distribution(file: Path, given: Request, state: Any) -> Imported:
     """Read μ and the log variance of the PAC-Vision-Planning code, given either file."""
     check_single(given, "distribution")
-    mu, logvar = vectors.read_pair(file)
+    mu, logvar = vectors.read_pair(file, state)
     noted, trained_on = vectors.read_note(file)
     by_length = next((task for task, size in vectors.SIZES.items() if size == len(mu)), None)
     task = given.values.get("task", noted.get("task", by_length))
@@ -101,15 +103,24 @@ def import_run(file: str | os.PathLike[str], out: str | os.PathLike[str], **over
     The run can be used as any other, but it has no optimiser to restore.
 
     Args:
-        file: An ensemble of the Active Observing code, whose name supplies its config; or mu_X.pt
-            of the PAC-Vision-Planning code, with logvar_X.pt beside it.
+        file: An ensemble of the Active Observing code, whose name supplies its config; mu_X.pt of
+            the PAC-Vision-Planning code, with logvar_X.pt beside it; or checkpoint-*.pt.gz of the
+            DNA code, with params.txt beside it.
         out: A new folder for the run.
         **overrides: Config values that the file lacks, such as `task="quadrotor"`.
     """
-    folder, path = free_folder(out), Path(file).expanduser()
-    is_vector = "task" in overrides or vectors.holds_vector(torch_io.load(path))
+    folder, path, given = free_folder(out), Path(file).expanduser(), Request.of(overrides)
+    loaded = torch_io.load(path, stand_ins=True)
+    if checkpoints.is_checkpoint(loaded):
+        check_single(given, "agent")
+        return save_imported(folder, Imported(*read_agent(path, given, loaded)), path)
+    if not (isinstance(loaded, dict) and all(hasattr(x, "shape") for x in loaded.values())):
+        torch_io.load(
+            path
+        )  # The other files hold only tensors. This names a class that is not one.
+    is_vector = "task" in overrides or vectors.holds_vector(loaded)
     read = read_distribution if is_vector else read_ensemble
-    return save_imported(folder, read(path, Request.of(overrides)), path)
+    return save_imported(folder, read(path, given, loaded), path)
 
 
 def save_imported(folder: RunFolder, imported: Imported, source: Path) -> Run:

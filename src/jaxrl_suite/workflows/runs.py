@@ -21,6 +21,7 @@ from jaxrl_suite.workflows import drawing
 from jaxrl_suite.workflows.assessing import assess_members
 from jaxrl_suite.workflows.certificates import SavedCertificate
 from jaxrl_suite.workflows.certifying import certified_policy, certify_run
+from jaxrl_suite.workflows.dna_export import export_agent
 from jaxrl_suite.workflows.evaluation import episode_seeds, evaluate_members
 from jaxrl_suite.workflows.exporting import export_distribution, export_ensemble
 from jaxrl_suite.workflows.opened import OpenedRun
@@ -138,12 +139,15 @@ class Run:
         """Write a member for another program, and return the file.
 
         `to="original"` writes an ensemble for the Active Observing code. For an evolved robot it
-        writes mu_X.pt for the PAC-Vision-Planning code, and logvar_X.pt beside it. If `out` is a
-        folder, files get the names that the original looks for.
+        writes mu_X.pt for the PAC-Vision-Planning code, and logvar_X.pt beside it. For PPO it
+        writes a checkpoint for the DNA code, and params.txt beside it. If `out` is a folder,
+        files get the names that the original looks for.
         """
         if to != "original":
             raise InputError(f"to should be 'original', not {to!r}.")
         values = self.member_config(member)
+        if values["trainer"] == "ppo":
+            return export_agent(self._opened, member, weights, out, overwrite)
         name = self._weights.description_of(member).get("original_name")
         if self._opened.kind(member) == EVOLUTION:
             arrays = self._weights.of(member, weights)

@@ -1,0 +1,90 @@
+"""An environment that has spaces only. Importing this starts JAX's backend."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import jax.numpy as jnp
+from flax import struct
+from gymnax.environments import environment, spaces
+from jaxtyping import Array, PRNGKeyArray
+
+from jaxrl_suite.errors import InputError
+
+
+@struct.dataclass
+class SpacesParams(environment.EnvParams):
+    """The time limit, which TVF's horizons may depend on."""
+
+    max_steps_in_episode: int = 1000
+
+
+class SpacesOnly(environment.Environment):
+    """Stands for a game that is not available, so that its agents have inputs and outputs.
+
+    It can be traced, but its rewards are NaN, so nothing that it gives can pass for a score.
+
+    Args:
+        shape: Of an observation: [height, width, channels] or [size].
+        actions: How many there are to choose from or, if `continuous`, how many numbers make one.
+        dtype: Of an observation: uint8 or float32.
+        continuous: Whether an action is a vector.
+        time_limit: Steps in the longest episode.
+        game: Its name, for people.
+    """
+
+    is_playable = False
+
+    def __init__(
+        self,
+        shape: Sequence[int] = (),
+        actions: int = 0,
+        dtype: str = "float32",
+        continuous: bool = False,
+        time_limit: int = 1000,
+        game: str = "an unnamed game",
+    ) -> None:
+        super().__init__()
+        sizes = [*shape, actions, time_limit] if isinstance(shape, list | tuple) and shape else [0]
+        if not all(type(size) is int and 0 < size < 2**31 for size in sizes):
+            raise InputError(
+                "env=spaces needs whole numbers above 0 in env_kwargs.shape, env_kwargs.actions "
+                f"and env_kwargs.time_limit, not {shape}, {actions} and {time_limit}."
+            )
+        if dtype not in ("uint8", "float32"):
+            raise InputError(f"Bad value env_kwargs.dtype={dtype}: it should be uint8 or float32.")
+        self.game, self._time_limit = str(game), time_limit
+        self._shape, self._dtype = tuple(shape), jnp.dtype(dtype)
+        self._actions, self._is_continuous = actions, continuous
+
+    @property
+    def name(self) -> str:
+        return self.game
+
+    @property
+    def num_actions(self) -> int:
+        return self._actions
+
+    @property
+    def default_params(self) -> SpacesParams:
+        return SpacesParams(self._time_limit)
+
+    def reset_env(self, key: PRNGKeyArray, params: SpacesParams) -> tuple[Array, Any]:
+        return jnp.zeros(self._shape, self._dtype), environment.EnvState(time=jnp.int32(0))
+
+    def step_env(
+        self, key: PRNGKeyArray, state: Any, action: Array, params: SpacesParams
+    ) -> tuple[Array, Any, Array, Array, dict[str, Any]]:
+        obs, after = jnp.zeros(self._shape, self._dtype), state.replace(time=state.time + 1)
+        return obs, after, jnp.float32(jnp.nan), jnp.array(False), {}
+
+    def is_terminated(self, state: Any, params: SpacesParams) -> Array:
+        return jnp.array(False)
+
+    def action_space(self, params: SpacesParams | None = None) -> spaces.Space:
+        if self._is_continuous:
+            return spaces.Box(-jnp.inf, jnp.inf, (self._actions,), jnp.float32)
+        return spaces.Discrete(self._actions)
+
+    def observation_space(self, params: SpacesParams | None = None) -> spaces.Box:
+        low, high = (0, 255) if self._dtype == jnp.uint8 else (-jnp.inf, jnp.inf)
+        return spaces.Box(low, high, self._shape, self._dtype)

@@ -1,0 +1,88 @@
+"""What a checkpoint's agent played: its spaces, from the flags and the tensors."""
+
+import json
+from collections.abc import Mapping
+from typing import Any
+
+from jaxrl_suite import references
+from jaxrl_suite.envs.loading import SPACES
+from jaxrl_suite.envs.task import Task
+from jaxrl_suite.errors import InputError
+from jaxrl_suite.ppo.original import moments
+from jaxrl_suite.ppo.original.flags import Flags
+from jaxrl_suite.ppo.original.tensors import tensor
+
+NOTE = "jaxrl_suite"
+"""The entry of our own checkpoints that records their environment. The original ignores it."""
+
+_FIRST_LAYERS = {"nature": "conv1", "rtg": "conv1", "impala": "stacks.0.firstconv", "mlp": "fc1"}
+_ATARI_SIDES = {"full": 210, "half": 105, "muzero": 96, "procgen": 64}
+_TIME_LIMITS = {"atari": 27_000, "procgen": 1000, "mujoco": 1001}
+_OWN_TIME_LIMITS = {"bigfish": 6000, "bossfight": 8000, "plunder": 4000, "reacher": 51}
+
+
+def spaces_of(checkpoint: Mapping[str, Any], flags: Flags, source: str) -> dict[str, Any]:
+    """Return the `env_kwargs` of `env=spaces` for one of the original's games."""
+    state, kind, game = checkpoint["model_state_dict"], flags["env_type"], str(flags["env_name"])
+    first = f"policy_net.encoder.{_FIRST_LAYERS[flags['model_encoder']]}.weight"
+    shape = [tensor(state, first, None, source).shape[1]]
+    if checkpoint.get("obs_rms") is not None:
+        mean, *_ = moments.fields_of(checkpoint["obs_rms"], "obs_rms", source)
+        shape = list(moments.channels_last(mean).shape)
+    elif flags["model_encoder"] != "mlp":
+        side = 64 if kind == "procgen" else _ATARI_SIDES.get(str(flags.get("env_resolution")), 84)
+        shape = [side, side, *shape]
+    limit = flags.get("env_timeout")
+    if type(limit) is not int or limit < 1:
+        limit = _OWN_TIME_LIMITS.get(game.lower(), _TIME_LIMITS[kind])
+    return {
+        "game": game,
+        "shape": shape,
+        "dtype": "uint8" if len(shape) > 1 and kind != "mujoco" else "float32",
+        "actions": len(tensor(state, "policy_net.policy_head.weight", None, source)),
+        "continuous": kind == "mujoco",
+        "time_limit": limit,
+    }
+
+
+def spaces_of_task(task: Task, values: Mapping[str, Any]) -> dict[str, Any]:
+    """Return the `env_kwargs` with which `env=spaces` stands for the task of a flat config."""
+    return {
+        "game": task.env.game if values["env"] == SPACES else task.label,
+        "shape": list(task.obs.shape),
+        "dtype": task.obs.dtype.name,
+        "actions": task.actions.size,
+        "continuous": not task.actions.discrete,
+        "time_limit": task.time_limit or 1000,
+    }
+
+
+def note_of(spaces: Mapping[str, Any], values: Mapping[str, Any]) -> str:
+    """Record a run's spaces and, if it is built in, its environment."""
+    is_named = values["env"] != SPACES and _is_name(values["env"])
+    env = {key: x for key, x in values.items() if is_named and is_env_key(key)}
+    return json.dumps({"spaces": spaces, "env": env})
+
+
+def read_note(checkpoint: Mapping[str, Any], source: str) -> tuple[dict[str, Any], dict[str, Any]]:
+    """Return the spaces and the environment's keys that `note_of` recorded. None names code."""
+    if NOTE not in checkpoint:
+        return {}, {}
+    try:
+        found = json.loads(checkpoint[NOTE])
+        env = {key: x for key, x in found["env"].items() if is_env_key(key)}
+        return dict(found["spaces"]), env if _is_name(env.get("env")) else {}
+    except (ValueError, KeyError, TypeError, AttributeError) as error:
+        raise InputError(
+            f"{source} is damaged: its note cannot be read. Export it again."
+        ) from error
+
+
+def is_env_key(key: str) -> bool:
+    """Whether a dotted key chooses the environment or sets it up."""
+    return key.partition(".")[0] in ("env", "env_kwargs", "env_params")
+
+
+def _is_name(env: Any) -> bool:
+    is_code = references.is_reference(env) or references.is_placeholder(env)
+    return isinstance(env, str) and not is_code

@@ -1,0 +1,156 @@
+"""A checkpoint's `model_state_dict`, as our parameters and back.
+
+Torch keeps dense weights as [out, in] and kernels as [out, in, height, width], and it flattens an
+image channel by channel.
+"""
+
+import re
+from collections.abc import Iterator, Mapping
+from typing import Any, NamedTuple
+
+import jax
+import numpy as np
+from jaxtyping import Float
+
+from jaxrl_suite.errors import InputError
+from jaxrl_suite.nets.image_encoders import STACK_CHANNELS
+from jaxrl_suite.ppo.agent import Weights
+from jaxrl_suite.ppo.config import PPOConfig
+
+StateDict = dict[str, np.ndarray]
+
+NETS = ("policy_net", "value_net")
+REMEDY = "Check that params.txt, and any env that you gave, belong with this checkpoint."
+
+
+class _Link(NamedTuple):
+    """One of our layers, and where the original keeps it.
+
+    Attributes:
+        layer: Its `kernel` and, if it has one, its `bias`.
+        name: The original's name for it.
+        channels: For the layer after a flattening, the channels of the image.
+        every: The original has this many outputs for each of ours, which is the first of them.
+    """
+
+    layer: dict[str, Any]
+    name: str
+    channels: int = 1
+    every: int = 1
+
+
+def _links(weights: Weights, config: PPOConfig, kinds: int) -> Iterator[_Link]:
+    """Pair the layers up. The original has `kinds` of value: ext, and perhaps int."""
+    for net in (net for net in NETS if net in weights.params):
+        own = weights.params[net]
+        yield from _trunk_links(own["encoder"], f"{net}.encoder")
+        for head in (head for head in own if head.endswith("_head")):
+            theirs = _distilled_head(config) if head == "distil_head" else head
+            every = kinds if theirs == "tvf_head" else 1
+            if theirs == "value_head":
+                every = max(kinds // own[head]["kernel"].shape[1], 1)
+            yield _Link(own[head], f"{net}.{theirs}", every=every)
+    if weights.rnd_target is not None:
+        yield from _trunk_links(weights.params["rnd_predictor"], "prediction_net")
+        yield from _trunk_links(weights.rnd_target, "target_net")
+
+
+def _distilled_head(config: PPOConfig) -> str:
+    if config.distil.target != "value":
+        return "advantage_head"
+    return "tvf_head" if config.tvf.enabled else "value_head"
+
+
+def _trunk_links(layers: Mapping[str, Any], prefix: str) -> Iterator[_Link]:
+    channels = {"dense": STACK_CHANNELS[-1]}
+    if "conv3" in layers:
+        first_dense = next(name for name in ("fc", "fc1", "out") if name in layers)
+        channels = {first_dense: layers["conv3"]["kernel"].shape[-1]}
+    for name, layer in layers.items():
+        theirs = re.sub(r"dense_(\d+)", lambda found: f"fc{int(found[1]) + 1}", name)
+        yield _Link(layer, f"{prefix}.{theirs.replace('_', '.')}", channels.get(name, 1))
+
+
+def _to_torch(array: Float[np.ndarray, "*inputs outputs"], channels: int) -> np.ndarray:
+    if array.ndim == 2:
+        return array.reshape(-1, channels, array.shape[1]).T.reshape(array.shape[::-1])
+    return array.transpose(3, 2, 0, 1) if array.ndim == 4 else array
+
+
+def _from_torch(array: Float[np.ndarray, "outputs *inputs"], channels: int) -> np.ndarray:
+    if array.ndim == 2:
+        return array.reshape(len(array), channels, -1).T.reshape(array.shape[::-1])
+    return array.transpose(2, 3, 1, 0) if array.ndim == 4 else array
+
+
+def _key(link: _Link, part: str) -> str:
+    return f"{link.name}.{'weight' if part == 'kernel' else part}"
+
+
+def from_state_dict(state: StateDict, like: Weights, config: PPOConfig, source: str) -> Weights:
+    """Read the networks into weights with the shapes of `like`. The other fields are zeros."""
+    weights: Weights = jax.tree.map(lambda leaf: np.zeros(leaf.shape, leaf.dtype), like)
+    kinds = len(tensor(state, "policy_net.value_head.weight", None, source))
+    for link in _links(weights, config, kinds):
+        for part, ours in link.layer.items():
+            outputs, *inputs = _to_torch(ours, link.channels).shape
+            found = tensor(state, _key(link, part), (outputs * link.every, *inputs), source)
+            ours[...] = _from_torch(found[:: link.every], link.channels)
+    if (log_std := weights.params["policy_net"].get("log_std")) is not None:
+        found = tensor(state, "policy_net.log_std", log_std.shape, source)
+        log_std[...] = found / config.log_std_scale
+    known = to_state_dict(weights, config)
+    if extra := [key for key in state if key not in known]:
+        raise InputError(f"{source} holds {extra[0]}, which its flags have no place for. {REMEDY}")
+    if "value_net" not in weights.params:
+        _check_single(state, source)
+    return weights
+
+
+def _check_single(state: StateDict, source: str) -> None:
+    for key in (key for key in state if key.startswith("value_net.")):
+        if not np.array_equal(state[key], state.get(key.replace(*NETS[::-1]), [])):
+            raise InputError(f"{source} holds two networks, but its flags say single. {REMEDY}")
+
+
+def to_state_dict(weights: Weights, config: PPOConfig) -> StateDict:
+    """Write the networks as the original's tensors. The heads that we lack are zeros."""
+    policy, kinds = weights.params["policy_net"], 1 + config.rnd.enabled
+    features, actions = policy["policy_head"]["kernel"].shape
+    heads = {"policy_head": actions, "value_head": kinds, "advantage_head": actions}
+    heads |= {"tvf_head": kinds * config.tvf.value_heads} if config.tvf.enabled else {}
+    state: StateDict = {}
+    for net in NETS:
+        state[f"{net}.log_std"] = np.zeros(actions, np.float32)
+        for head, outputs in heads.items():
+            state[f"{net}.{head}.weight"] = np.zeros((outputs, features), np.float32)
+            if config.head_bias:
+                state[f"{net}.{head}.bias"] = np.zeros(outputs, np.float32)
+    for link in _links(weights, config, kinds):
+        for part, ours in link.layer.items():
+            key, theirs = _key(link, part), _to_torch(np.asarray(ours), link.channels)
+            state.setdefault(key, np.empty_like(theirs))[:: link.every] = theirs
+    if "log_std" in policy:
+        state["policy_net.log_std"][...] = config.log_std_scale * policy["log_std"]
+    if "value_net" not in weights.params:
+        state |= {key.replace(*NETS): x for key, x in state.items() if key.startswith(NETS[0])}
+    return state
+
+
+def tensor(state: StateDict, key: str, shape: tuple[int, ...] | None, source: str) -> np.ndarray:
+    """Return a finite tensor of the given shape or, without one, the weights of any layer."""
+    found = state.get(key)
+    is_tensor = isinstance(found, np.ndarray) and found.dtype.kind not in "SUc"
+    if found is None or not is_tensor or (shape is None and not (found.ndim > 1 and found.size)):
+        raise InputError(f"{source} has no tensor {key}, which its flags call for. {REMEDY}")
+    if shape is not None and found.shape != shape:
+        raise InputError(
+            f"{source} holds {key} with the shape {list(found.shape)}, but its flags and spaces "
+            f"need {list(shape)}. {REMEDY} Without an env, env_kwargs.shape=[H,W,C] sets the "
+            "image's size."
+        )
+    with np.errstate(over="ignore"):
+        found = found.astype(np.float32)
+    if not np.isfinite(found).all():
+        raise InputError(f"{source} holds NaN or infinity in {key}. Use an earlier checkpoint.")
+    return found

@@ -1,0 +1,91 @@
+"""Writing a PPO member as the two files of the DNA code."""
+
+import gzip
+import json
+import os
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+from jaxrl_suite import torch_io
+from jaxrl_suite.diagnostics.console import Console
+from jaxrl_suite.envs.task import Task
+from jaxrl_suite.errors import InputError
+from jaxrl_suite.files import check_writable, write_output
+from jaxrl_suite.ppo.config import PPOConfig
+from jaxrl_suite.ppo.original import checkpoints, flags, games
+from jaxrl_suite.workflows.exporting import is_folder
+from jaxrl_suite.workflows.opened import OpenedRun
+
+
+def export_agent(
+    opened: OpenedRun, index: int, which: str, out: str | os.PathLike[str], overwrite: bool
+) -> Path:
+    """Write a checkpoint with params.txt beside it, and return the checkpoint."""
+    config: Any = opened.point_of(index).config
+    task, member = Task(config), opened.record.members[index]
+    checkpoints.check_expressible(config, task.obs.shape)
+    weights = opened.tree_of(index, opened.weights.of(index, which))
+    facts, values = opened.weights.description_of(index), opened.sweep_of(index).saved_values()
+    values |= {} if member.seed is None else {"seed": member.seed}
+    spaces = games.spaces_of_task(task, values)
+    theirs = _game_flags(config, spaces, facts.get("original_game", {}))
+    theirs |= flags.to_flags(values, spaces["time_limit"])
+    step = member.steps or facts.get("original_step", 0)
+    checkpoint = checkpoints.to_checkpoint(weights, config, theirs, step)
+    data = torch_io.dumps(checkpoint | {games.NOTE: games.note_of(spaces, values)})
+
+    path = Path(out).expanduser()
+    if is_folder(out) or not path.suffix:
+        path /= checkpoints.name_of(step)
+    if path.name == flags.FILE:
+        raise InputError(f"{path} is where the flags go. Give a folder, or FILE.pt.gz.")
+    files = {
+        path: gzip.compress(data, 5, mtime=0) if path.suffix == ".gz" else data,
+        path.with_name(flags.FILE): json.dumps(dict(sorted(theirs.items())), indent=4).encode(),
+    }
+    for file in files:  # Before either is written: a checkpoint would pass for another run's.
+        check_writable(file)
+        if file.exists() and not overwrite:
+            raise InputError(f"{file} exists. Give another path, or --overwrite.")
+    for file, contents in files.items():
+        write_output(file, contents, overwrite)
+    notes = _notes(config, spaces, theirs)
+    if member.status == "diverged":
+        notes.append(f"Member {index} diverged. These are weights from before that.")
+    for note in notes:
+        Console().warn(note)
+    return path
+
+
+def _game_flags(
+    config: PPOConfig, spaces: Mapping[str, Any], imported: Mapping[str, Any]
+) -> flags.Flags:
+    """The original ends its encoder with tanh for `env_type` mujoco, and otherwise with ReLU."""
+    last = config.last_activation or (config.activation if config.network == "mlp" else "relu")
+    kind = "procgen" if imported.get("env_type") == "procgen" else "atari"
+    return {
+        "env_name": spaces["game"],
+        **imported,
+        "env_type": "mujoco" if last == "tanh" else kind,
+    }
+
+
+def _notes(config: PPOConfig, spaces: Mapping[str, Any], theirs: flags.Flags) -> list[str]:
+    notes = []
+    if spaces["continuous"] != (theirs["env_type"] == "mujoco"):
+        kind = "continuous" if spaces["continuous"] else "discrete"
+        notes.append(
+            f"params.txt has env_type={theirs['env_type']}, which gives the DNA code this run's "
+            f"last activation. Its network loads, but its train.py would not take {kind} actions."
+        )
+    if config.tvf.enabled and config.tvf.feature_sparsity:
+        notes.append(
+            "The DNA code draws its own sparse mask, which would zero weights that TVF's heads "
+            "use. For this run's values, load it there with tvf_feature_sparsity=0."
+        )
+    if config.rnd.enabled and config.rnd.channel not in (-1, [*spaces["shape"], 1][2] - 1):
+        notes.append(
+            f"This run's RND looks at channel {config.rnd.channel}, and the DNA code's at the last."
+        )
+    return notes

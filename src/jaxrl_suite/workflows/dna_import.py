@@ -1,0 +1,89 @@
+"""Reading an agent of the DNA code as a run's plan and weights."""
+
+import math
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+from jaxrl_suite.diagnostics.console import Console
+from jaxrl_suite.envs.loading import SPACES
+from jaxrl_suite.envs.task import Task
+from jaxrl_suite.errors import InputError
+from jaxrl_suite.ppo.agent import Weights
+from jaxrl_suite.ppo.original import checkpoints, flags, games
+from jaxrl_suite.run.plan import Plan
+from jaxrl_suite.run.request import Request
+from jaxrl_suite.workflows.trust import build_sweep
+
+
+def read_agent(
+    file: Path, given: Request, checkpoint: Mapping[str, Any]
+) -> tuple[Plan, Weights, dict[str, Any]]:
+    """Return a plan, the weights, and facts for the description. `given` overrides params.txt."""
+    params, source = file.with_name(flags.FILE), str(file)
+    theirs = flags.read_flags(params)
+    spaces, env = games.read_note(checkpoint, source)
+    spaces = games.spaces_of(checkpoint, theirs, source) | spaces
+    if given.values.get("env") == SPACES or not (env or "env" in given.values):
+        env = {"env": SPACES, "env_kwargs": spaces}
+    elif "env" in given.values:
+        env = {}
+    recipe = flags.to_config(theirs, str(params), is_continuous=spaces["continuous"])
+    if recipe.get("tvf.enabled") and recipe["tvf.max_horizon"] is None:
+        recipe["tvf.max_horizon"] = spaces["time_limit"]  # The heads keep their horizons anywhere.
+    try:
+        sweep = build_sweep(Request.of({"trainer": "ppo", **recipe, **env}).changed_by(given))
+        config: Any = sweep.points[0].config
+    except InputError as error:
+        raise InputError(
+            f"{error} The config is that of {params}, and any KEY=VALUE overrides it."
+        ) from error
+    task = Task(config)
+    _check_fit(games.spaces_of_task(task, config.flat()), spaces, task.name, source)
+    plan = Plan(sweep)
+    like = plan.groups[0].traced.weights["last"]
+    weights, notes = checkpoints.from_checkpoint(checkpoint, like, config, source)
+    for note in notes + _notes(theirs, spaces, task, config):
+        Console().warn(note)
+    step = checkpoint.get("step")
+    facts = {
+        "original_step": step if type(step) is int and step > 0 else 0,
+        "original_game": {name: x for name, x in theirs.items() if name.startswith("env_")},
+    }
+    return plan, weights, facts | ({"subject": task.env.game} if config.env == SPACES else {})
+
+
+def _check_fit(ours: Mapping[str, Any], theirs: Mapping[str, Any], env: str, source: str) -> None:
+    """Compare what the tensors show for certain. They leave an image's sides open."""
+
+    def inputs(shape: list[int]) -> str:
+        if len(shape) < 2:
+            return f"{math.prod(shape)} numbers"
+        return f"an image with {[*shape, 1][2]} channels"
+
+    found, wanted = (f"{inputs(x['shape'])} to {x['actions']} outputs" for x in (ours, theirs))
+    if found != wanted:
+        raise InputError(
+            f"The policy in {source} maps {wanted}, but one for env={env} maps {found}. Give an "
+            "environment whose spaces fit, or none."
+        )
+
+
+def _notes(theirs: flags.Flags, spaces: Mapping[str, Any], task: Task, config: Any) -> list[str]:
+    notes = []
+    if lacking := flags.untranslated(theirs):
+        notes.append(
+            f"The config leaves out {', '.join(lacking)}. That changes how the agent would train "
+            "on, not how it acts."
+        )
+    if spaces["continuous"] == task.actions.discrete:
+        kinds = ("continuous", "discrete") if spaces["continuous"] else ("discrete", "continuous")
+        notes.append(
+            f"The agent learned {kinds[0]} actions, but those of env={task.name} are {kinds[1]}."
+        )
+    if config.rnd.enabled and config.rnd.channel == -1 and [*task.obs.shape, 1][2:3] != [1]:
+        notes.append(
+            "The DNA code's RND looks at the last channel, which is the clock or the oldest frame, "
+            "so rnd.channel=-1. To train on with the newest frame, set rnd.channel=0."
+        )
+    return notes
