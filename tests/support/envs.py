@@ -164,3 +164,18 @@ class Sized(Probe):
 
     def action_space(self, params):
         return spaces.Discrete(params.length)
+
+
+class Ring(Probe):
+    """Walks round four cells whatever it is told, shows its cell, and pays the cell's number."""
+
+    def step_env(self, key, state, action, params):
+        after = state.replace(time=state.time + 1, cue=(state.cue + 1) % 4)
+        return self.get_obs(after, params), after, state.cue, after.time >= params.length, {}
+
+    def reset_env(self, key, params):
+        state = State(0, jax.random.randint(key, (), 0, 4).astype(float))
+        return self.get_obs(state, params), state
+
+    def get_obs(self, state, params=None, key=None):
+        return jax.nn.one_hot(state.cue.astype(int), 4)

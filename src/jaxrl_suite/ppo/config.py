@@ -1,6 +1,6 @@
 """PPO's fields."""
 
-from typing import Literal
+from typing import Any, Literal
 
 import numpy as np
 import pydantic
@@ -207,6 +207,17 @@ class PPOConfig(EncoderConfig, EnvConfig):
 
     def _ramp_end(self, ramp: Ramp) -> float:
         return self.total_steps if ramp.until_step is None else ramp.until_step
+
+    @pydantic.field_validator("curriculum", mode="before")
+    @classmethod
+    def _check_ramps(cls, ramps: Any) -> Any:
+        for name, ramp in ramps.items() if isinstance(ramps, dict) else ():
+            if not (isinstance(ramp, dict) and set(ramp) <= set(Ramp.model_fields)):
+                raise InputError(
+                    f"curriculum.{name} has the keys {', '.join(Ramp.model_fields)}, as in "
+                    f"curriculum.{name}.start=0.5. Set {PREFIX}{name} to the value that it ends at."
+                )
+        return ramps
 
     @pydantic.model_validator(mode="after")
     def _check_batches(self) -> "PPOConfig":

@@ -46,9 +46,9 @@ def advantages_and_targets(
 
 
 def shaping_term(
+    dones: Bool[Array, "time envs"],
     potentials: Float[Array, "time+1 envs"],
     final_potentials: Float[Array, "time envs"],
-    dones: Bool[Array, "time envs"],
     gamma: Float[ArrayLike, ""],
 ) -> Float[Array, "time envs"]:
     """F = γΦ(s′) − Φ(s), a reward that leaves the best policy as it is (Ng et al. 1999).

@@ -53,7 +53,7 @@ class Targets:
     ) -> tuple[Rollout, Metrics]:
         """Add the shaping term to the rewards of a rollout that began at `steps`."""
         values, finals = read_rollout(self._config, potential, rollout)
-        term = returns.shaping_term(values, finals, rollout.dones, hyper["gamma"])
+        term = returns.shaping_term(rollout.dones, values, finals, hyper["gamma"])
         term = jnp.where(steps >= hyper["shaping.from_step"], hyper["shaping.coef"] * term, 0)
         return rollout._replace(rewards=rollout.rewards + term), {"ShapingShapedReward": term}
 
