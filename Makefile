@@ -4,7 +4,7 @@ BIN := .venv/bin
 INSTALLED := .venv/.installed
 
 .PHONY: install demo test test-presets test-torch lint format
-.PHONY: bench bench-ppo bench-ensemble bench-evolution bench-datasets
+.PHONY: bench bench-ppo bench-tvf bench-ensemble bench-evolution bench-datasets
 
 install: $(INSTALLED)
 
@@ -52,12 +52,16 @@ format: $(INSTALLED)
 # One after the other, even under -j: each needs the machine to itself.
 bench:
 	$(MAKE) bench-ppo
+	$(MAKE) bench-tvf
 	$(MAKE) bench-ensemble
 	$(MAKE) bench-evolution
 	$(MAKE) bench-datasets
 
 bench-ppo: $(INSTALLED) .venvs/rejax/.installed .venvs/sb3/.installed
 	$(BIN)/python scripts/bench/compare_ppo.py $(ARGS)
+
+bench-tvf: $(INSTALLED)
+	$(BIN)/python scripts/bench/time_tvf.py $(ARGS)
 
 bench-ensemble: $(INSTALLED) .venvs/torch/.installed
 	$(BIN)/python scripts/bench/compare_ensemble.py $(ARGS)

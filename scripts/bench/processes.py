@@ -27,9 +27,13 @@ def run_together(commands: list[list]) -> list[dict]:
             for other in processes:
                 other.kill()
             sys.exit(f"{' '.join(process.args[:2])} failed with exit code {process.returncode}.")
-        peak = usage.ru_maxrss * (1 if sys.platform == "darwin" else 1024)
-        results.append({**json.loads(output.splitlines()[-1]), "peak_mb": peak / 1e6})
+        results.append({**json.loads(output.splitlines()[-1]), "peak_mb": peak_mb(usage)})
     return results
+
+
+def peak_mb(usage) -> float:
+    """Read the peak memory in a process's resource usage."""
+    return usage.ru_maxrss * (1 if sys.platform == "darwin" else 1024) / 1e6
 
 
 def processor() -> str:

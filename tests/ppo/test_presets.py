@@ -8,10 +8,18 @@ import gymnax
 import pytest
 
 from jaxrl_suite.run.presets import presets
-from tests.support.helpers import result_of, spawn
+from tests.support.helpers import result_of, run_command, spawn
 
 TARGETS = {
     "ppo/cartpole": 475,
+    "ppo/cartpole-dna": 475,
+    "ppo/cartpole-tvf": 475,
+    "ppo/deepsea-rnd": 0.9,
+    "ppo/mountaincar": -110,
+    "ppo/minatar-asterix": 15,
+    "ppo/minatar-breakout": 25,
+    "ppo/minatar-freeway": 50,
+    "ppo/minatar-space-invaders": 131,
     "ppo/acrobot": -90,
     "ppo/pendulum": -200,
     "ppo/mountaincar-continuous": 85,
@@ -24,17 +32,27 @@ def test_every_preset_but_the_benchmark_has_a_target():
     assert {name for name in presets() if name.startswith("ppo/")} == {*TARGETS, "ppo/benchmark"}
 
 
+def scores_of(preset, seeds, *args):
+    first = int(os.environ.get("JAXRL_FIRST_SEED", secrets.randbelow(10**6)))
+    result = run_command("train", preset, "--seeds", seeds, "--seed", first, *args)
+    scores = [member["score"] for member in result["members"]]
+    print(f"JAXRL_FIRST_SEED={first}: {[round(score, 2) for score in scores]}")
+    return scores
+
+
 @pytest.mark.presets
 @pytest.mark.timeout(1800)
 @pytest.mark.parametrize("preset", TARGETS)
 def test_the_median_of_any_eight_seeds_reaches_the_target(preset):
-    first = int(os.environ.get("JAXRL_FIRST_SEED", secrets.randbelow(10**6)))
-    result = result_of(
-        spawn("train", preset, "--seeds", 8, "--seed", first, "--json"), timeout=1800
-    )
-    scores = sorted(member["score"] for member in result["members"])
-    print(f"JAXRL_FIRST_SEED={first}: {[round(score, 1) for score in scores]}")
-    assert statistics.median(scores) >= TARGETS[preset]
+    assert statistics.median(scores_of(preset, 8)) >= TARGETS[preset]
+
+
+@pytest.mark.presets
+@pytest.mark.timeout(1800)
+def test_most_seeds_find_the_sparse_reward_with_rnd_and_not_without():
+    scores = scores_of("ppo/deepsea-rnd", 16, "--sweep", "rnd.enabled=true,false")
+    found = [score > 0.5 for score in scores]
+    assert sum(found[:16]) > 8 > sum(found[16:])
 
 
 @pytest.mark.presets

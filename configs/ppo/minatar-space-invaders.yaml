@@ -1,0 +1,15 @@
+# MinAtar Space Invaders (return of 131 or more)
+trainer: ppo
+env: SpaceInvaders-MinAtar
+total_steps: 4_000_000
+num_envs: 64
+rollout_steps: 128
+epochs: 2
+minibatch_size: 512
+architecture: single
+widths: [128, 128]
+activation: relu
+learning_rate: 3e-3
+anneal_learning_rate: true
+normalize_rewards: true
+log_interval: 200_000

@@ -1,0 +1,122 @@
+"""`make bench-tvf`: the cost of TVF's targets beside that of the gradient steps that use them.
+
+docs/performance.md gives the method.
+"""
+
+import argparse
+import resource
+import statistics
+import sys
+import time
+
+import jax
+import jax.numpy as jnp
+from processes import peak_mb, processor
+
+from jaxrl_suite.cli.tables import print_table
+from jaxrl_suite.envs.spaces import Actions
+from jaxrl_suite.ppo.agent import Agent
+from jaxrl_suite.ppo.config import PPOConfig
+from jaxrl_suite.ppo.learner import Learner
+from jaxrl_suite.ppo.objectives import Objectives
+from jaxrl_suite.ppo.targets import Samples
+from jaxrl_suite.ppo.tvf import TVF
+
+STEPS = ENVS = 256
+HEADS, TIME_LIMIT, ACTIONS, SCREEN = 128, 27_000, 18, (84, 84, 5)
+RECIPE = {
+    "env": "CartPole-v1",  # The config needs one. Nothing here steps it.
+    "network": "nature",
+    "architecture": "dual",
+    "epochs": 2,
+    "value_opt.epochs": 1,
+    "minibatch_size": 256,
+    "rollout_steps": STEPS,
+    "bootstrap_time_limits": False,
+    "tvf.enabled": True,
+    "tvf.value_heads": HEADS,
+}
+VARIANTS = {
+    "Targets, with the defaults": {},
+    "Targets, with 32 draws and est_term": {"tvf.return_samples": 32, "tvf.trimming": "est_term"},
+}
+
+
+def seconds_of(function, *args, rounds: int) -> float:
+    """Return the median time of a compiled function."""
+    times = []
+    for _ in range(rounds):
+        start = time.perf_counter()
+        jax.block_until_ready(function(*args))
+        times.append(time.perf_counter() - start)
+    return statistics.median(times)
+
+
+def time_targets(values: dict, rounds: int) -> tuple[float, float]:
+    """Return the seconds and the megabytes of one rollout's targets, inputs included."""
+    config = PPOConfig.parse(RECIPE | {"num_envs": ENVS} | values)
+    tvf, keys = TVF(config.tvf, TIME_LIMIT), jax.random.split(jax.random.key(0), 4)
+    args = (
+        config.hypers(),
+        tvf.init(ENVS),
+        jax.random.normal(keys[0], (STEPS, ENVS)),
+        jax.random.bernoulli(keys[1], 0.002, (STEPS, ENVS)),
+        jax.random.normal(keys[2], (STEPS + 1, ENVS, HEADS)),
+        jnp.zeros((STEPS, ENVS, HEADS)),
+        keys[3],
+    )
+    compiled = jax.jit(tvf.estimate).lower(*args).compile()
+    memory = compiled.memory_analysis()
+    size = memory.temp_size_in_bytes + memory.argument_size_in_bytes + memory.output_size_in_bytes
+    return seconds_of(compiled, *args, rounds=rounds), size / 1e6
+
+
+def time_gradients(envs: int) -> float:
+    """Return the seconds of the policy and value phases on a rollout of `envs` environments."""
+    config, key = PPOConfig.parse(RECIPE | {"num_envs": envs}), jax.random.key(0)
+    agent = Agent(config, jax.ShapeDtypeStruct(SCREEN, jnp.uint8), Actions(True, ACTIONS, ()))
+    learner, hyper, count = Learner(config, agent, TIME_LIMIT), config.hypers(), STEPS * envs
+    state = jax.jit(lambda key: learner.init(hyper, agent.init(hyper, key)))(key)
+    noise = jax.random.normal(key, (count, HEADS))
+    samples = Samples(
+        jax.random.bits(key, (count, *SCREEN), jnp.uint8),
+        jnp.zeros(count, jnp.int32),
+        agent.distribution(state.weights.params, jnp.zeros((count, ACTIONS))),
+        *(noise[:, 0], noise[:, 1], noise, None, None),
+    )
+    objectives, one = Objectives(config, agent, learner.tvf), jnp.ones(())
+
+    def phases(state, samples):
+        def loss(*args):
+            return objectives.actor_critic(hyper, one, state.weights, *args)
+
+        params = state.weights.params
+        for phase in learner.phases:
+            rates, optimizer = phase.learning_rates(hyper, one), state.optimizers[phase.name]
+            params, _, _ = phase.run(hyper, rates, loss, params, optimizer, samples, key)
+        return params
+
+    return seconds_of(jax.jit(phases).lower(state, samples).compile(), state, samples, rounds=1)
+
+
+def main() -> None:
+    """Measure, print a table, and fail if a target is missed."""
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--rounds", type=int, default=5)
+    parser.add_argument("--envs", type=int, default=16, help="of the gradient steps' rollout")
+    args = parser.parse_args()
+
+    found = {name: time_targets(values, args.rounds) for name, values in VARIANTS.items()}
+    peak = peak_mb(resource.getrusage(resource.RUSAGE_SELF))
+    steps = time_gradients(args.envs)
+    rows = [[name, f"{seconds:.2f}", f"{size:.0f}"] for name, (seconds, size) in found.items()]
+    rows.append([f"Gradient steps on {args.envs} of the {ENVS} environments", f"{steps:.1f}", ""])
+    print(f"{processor()}, JAX {jax.__version__} on {jax.default_backend()}")
+    print_table([["", "Seconds", "MB"], *rows], left=1)
+    print(f"The whole process peaked at {peak:.0f} MB before the gradient steps.")
+    if any(seconds > steps * ENVS / args.envs or size > 1000 for seconds, size in found.values()):
+        sys.exit("The targets should take under 1 GB, and less time than the gradient steps.")
+
+
+if __name__ == "__main__":
+    main()
