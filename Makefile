@@ -3,7 +3,7 @@ TORCH_SPEC ?= torch==2.13.0
 BIN := .venv/bin
 INSTALLED := .venv/.installed
 
-.PHONY: install demo test test-presets test-torch lint format
+.PHONY: install demo test test-host test-presets test-simulators test-torch lint format
 .PHONY: bench bench-ppo bench-tvf bench-ensemble bench-evolution bench-datasets
 
 install: $(INSTALLED)
@@ -19,6 +19,18 @@ demo: $(INSTALLED)
 
 test: $(INSTALLED)
 	$(BIN)/pytest --numprocesses 2 $(ARGS)
+
+test-host: $(INSTALLED)
+	$(BIN)/pytest --numprocesses 2 -m host tests/host $(ARGS)
+
+# About 2 GB, so apart from the everyday environment.
+.venvs/simulators/.installed: pyproject.toml
+	test -x $(@D)/bin/pip || $(PYTHON) -m venv $(@D)
+	$(@D)/bin/pip install --quiet --editable '.[dev,envpool,brax]'
+	touch $@
+
+test-simulators: .venvs/simulators/.installed
+	.venvs/simulators/bin/pytest -m simulators tests/host $(ARGS)
 
 test-presets: $(INSTALLED)
 	$(BIN)/pytest -m presets -rP $(ARGS)
