@@ -138,7 +138,7 @@ def convolve(
     def shifted(x: Array, kernel: Array) -> Array:
         if padding:
             x = jnp.pad(x, [(0, 0), (padding, padding), (padding, padding), (0, 0)])
-        gather = _patches_by_cell if stride > 2 and len(kernel) % stride == 0 else _patches
+        gather = _patches_by_axis if padding or len(kernel) >= 8 else _patches
         return gather(x, len(kernel), stride) @ kernel.reshape(-1, kernel.shape[-1])
 
     return lax.platform_dependent(x, kernel, cpu=shifted, default=native)
@@ -160,18 +160,13 @@ def _patches(x: Array, size: int, stride: int) -> Array:
     return jnp.concatenate(shifts, axis=-1)
 
 
-def _patches_by_cell(x: Array, size: int, stride: int) -> Array:
-    """`_patches` for a window of whole stride² cells: 4 slices, not 64, for 8×8 with stride 4."""
-    cells, reach = _cells(x, stride), size // stride
-    height, width = (cells.shape[axis] - reach + 1 for axis in (1, 3))
-    rows = jnp.concatenate([cells[:, :, :, at : at + width] for at in range(reach)], axis=4)
-    bands = rows.swapaxes(2, 3).reshape(*cells.shape[:2], width, -1)
-    return jnp.concatenate([bands[:, at : at + height] for at in range(reach)], axis=-1)
-
-
-def _cells(x: Array, side: int) -> Float[Array, "batch y side x side c"]:
-    height, width = (extent // side for extent in x.shape[1:3])
-    return x[:, : height * side, : width * side].reshape(len(x), height, side, width, side, -1)
+def _patches_by_axis(x: Array, size: int, stride: int) -> Array:
+    """`_patches` from 2·size slices, not size². Deep and wide encoders compile sooner so."""
+    for axis in (2, 1):
+        span = x.shape[axis] - size + 1
+        shifts = [lax.slice_in_dim(x, at, at + span, stride, axis) for at in range(size)]
+        x = jnp.concatenate(shifts, axis=-1)
+    return x
 
 
 def max_pool(
@@ -179,7 +174,9 @@ def max_pool(
 ) -> Float[Array, "batch y x c"]:
     """Take the largest value of each window. Padding never wins."""
     if size == stride and not padding:  # The general form's gradient is slow on CPU.
-        return _cells(x, size).max((2, 4))
+        height, width = (extent // size for extent in x.shape[1:3])
+        whole = x[:, : height * size, : width * size]
+        return whole.reshape(len(x), height, size, width, size, -1).max((2, 4))
     return nn.max_pool(x, (size, size), (stride, stride), [(padding, padding)] * 2)
 
 
