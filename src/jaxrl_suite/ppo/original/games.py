@@ -33,7 +33,7 @@ def spaces_of(checkpoint: Mapping[str, Any], flags: Flags, source: str) -> dict[
         side = 64 if kind == "procgen" else _ATARI_SIDES.get(str(flags.get("env_resolution")), 84)
         shape = [side, side, *shape]
     limit = flags.get("env_timeout")
-    if type(limit) is not int or limit < 1:
+    if not (isinstance(limit, int | float) and 1 <= limit < 2**31):
         limit = _OWN_TIME_LIMITS.get(game.lower(), _TIME_LIMITS[kind])
     return {
         "game": game,
@@ -41,7 +41,7 @@ def spaces_of(checkpoint: Mapping[str, Any], flags: Flags, source: str) -> dict[
         "dtype": "uint8" if len(shape) > 1 and kind != "mujoco" else "float32",
         "actions": len(tensor(state, "policy_net.policy_head.weight", None, source)),
         "continuous": kind == "mujoco",
-        "time_limit": limit,
+        "time_limit": int(limit),
     }
 
 
