@@ -17,13 +17,17 @@ import numpy as np
 
 from jaxrl_suite.errors import InputError, as_input_error, nearest
 
+SIMULATORS = ("gymnasium", "atari", "procgen", "mujoco", "brax")
+"""Before a colon, these name a family of built-in environments, not a module."""
+
+_REGISTERED = re.compile(r"gymnasium:(?P<source>.*):(?P<name>[^:]*)", re.DOTALL)
 _REFERENCE = re.compile(r"(?P<source>.+\.py|[^\W\d][\w.]*):(?P<name>[^\W\d]\w*)")
 _MAX_DEPTH = 6
 
 
 def is_reference(value: Any) -> bool:
-    """Whether resolving `value` would import code."""
-    return isinstance(value, str) and _REFERENCE.fullmatch(value) is not None
+    """Whether resolving `value` would import code, as `gymnasium:module:Id-v0` does too."""
+    return _match(value) is not None
 
 
 def is_placeholder(value: Any) -> bool:
@@ -33,21 +37,24 @@ def is_placeholder(value: Any) -> bool:
 
 def anchor(value: Any, *folders: Path) -> Any:
     """Make a reference to a file absolute, from the first of `folders` that holds the file."""
-    if not is_reference(value):
+    if not (match := _match(value)) or not match["source"].endswith(".py"):
         return value
-    source, _, name = value.rpartition(":")
-    if not source.endswith(".py"):
-        return value
-    paths = [folder / Path(source).expanduser() for folder in folders]
-    return f"{next((path for path in paths if path.is_file()), paths[0]).resolve()}:{name}"
+    paths = [folder / Path(match["source"]).expanduser() for folder in folders]
+    path = next((path for path in paths if path.is_file()), paths[0]).resolve()
+    return f"{value[: match.start('source')]}{path}:{match['name']}"
 
 
 def resolve(value: Any) -> Any:
-    """Return what a reference names. Anything else comes back as it is."""
-    if not is_reference(value):
+    """Return what a reference names. Anything else comes back as it is.
+
+    So does `gymnasium:module:Id-v0`, once the module has been imported to register the id.
+    """
+    if not (match := _match(value)):
         return value
-    source, _, name = value.rpartition(":")
+    source, name = match.group("source", "name")
     module = _import(source)
+    if match.re is _REGISTERED:
+        return value
     if not hasattr(module, name):
         public = [known for known in vars(module) if not known.startswith("_")]
         raise InputError(f"{source} defines no {name!r}.{nearest(name, public)}")
@@ -75,8 +82,8 @@ def short_label(value: Any) -> str:
 
 def source_hash(value: Any) -> str | None:
     """Hash the file behind a reference, or an object's definition. Built-in names have none."""
-    if is_reference(value):
-        source, _, name = value.rpartition(":")
+    if match := _match(value):
+        source, name = match.group("source", "name")
         file = getattr(_import(source), "__file__", None)
         text = name.encode() + (Path(file).read_bytes() if file else b"")
     elif isinstance(value, str):
@@ -84,6 +91,12 @@ def source_hash(value: Any) -> str | None:
     else:
         text = _object_source(value).encode()
     return hashlib.sha256(text).hexdigest()
+
+
+def _match(value: Any) -> re.Match[str] | None:
+    if not isinstance(value, str):
+        return None
+    return (_REGISTERED if value.partition(":")[0] in SIMULATORS else _REFERENCE).fullmatch(value)
 
 
 def _definition(value: Any) -> Any:

@@ -1,6 +1,7 @@
 """From a request to a validated sweep, importing only the code that the user has vouched for."""
 
-from collections.abc import Collection
+import re
+from collections.abc import Collection, Mapping
 from typing import Any
 
 from jaxrl_suite import references
@@ -9,6 +10,9 @@ from jaxrl_suite.errors import InputError
 from jaxrl_suite.fields import kind_of
 from jaxrl_suite.run.request import Request
 from jaxrl_suite.run.sweep import Sweep
+
+_IMPORTABLE = re.compile(r"[^\W\d][\w.]*:[^\W\d][\w./-]*")
+"""A module, then an attribute or an id: what constructors that load other code are given."""
 
 
 def build_sweep(request: Request, trusted: Collection[str] | None = None) -> Sweep:
@@ -25,7 +29,22 @@ def build_sweep(request: Request, trusted: Collection[str] | None = None) -> Swe
     for key, field in trainer.Config.declared().items():
         if kind_of(field) == "code":
             check(key)
+    for key in (*request.values, *request.sweep):
+        if key.partition(".")[0] == "env_kwargs" and trusted is not None and key not in trusted:
+            _check_argument(key, request.every(key))
     return Sweep(request, trainer)
+
+
+def _check_argument(key: str, value: Any) -> None:
+    """We import nothing that `env_kwargs` names, but an environment's constructor may."""
+    if isinstance(value, Mapping | list | tuple):
+        for item in value.values() if isinstance(value, Mapping) else value:
+            _check_argument(key, item)
+    elif references.is_reference(value) or _IMPORTABLE.fullmatch(str(value)):
+        raise InputError(
+            f"This run has {key}={value}, which its environment may import as code. If you trust "
+            "the run, add --trust-code (trust_code=True in Python)."
+        )
 
 
 def _check_code(key: str, value: Any, is_trusted: bool) -> None:

@@ -1,0 +1,80 @@
+"""What each family of simulators gives to a worker."""
+
+import importlib
+from collections.abc import Iterable, Sequence
+from types import ModuleType
+from typing import Any, NamedTuple, Protocol
+
+import numpy as np
+
+from jaxrl_suite.errors import InputError, nearest
+
+
+class Outcome(NamedTuple):
+    """One step of every copy. Where an episode has ended, `frames` holds its last observation."""
+
+    frames: Any
+    reward: Any
+    terminated: Any
+    truncated: Any
+    life_lost: Any = False
+
+
+class Simulator(Protocol):
+    """Some copies of one task, which start an episode only when told to.
+
+    Attributes:
+        observation_space: Of one frame, before stacking and embedding.
+        time_limit: The steps after which the worker is to cut an episode off.
+    """
+
+    observation_space: Any
+    action_space: Any
+    time_limit: int | None
+    label: str
+    notes: tuple[str, ...]
+
+    def reset(self, seeds: Sequence[int]) -> Any:
+        """Seed every copy, and return the first frames."""
+
+    def restart(self, row: int) -> Any:
+        """Start one copy's next episode, and return its first frame."""
+
+    def step(self, actions: np.ndarray) -> Outcome:
+        """Step every copy."""
+
+    def render(self) -> Any:
+        """Draw the first copy."""
+
+    def close(self) -> None:
+        """Release what the copies hold."""
+
+
+def need(module: str, extra: str, title: str) -> ModuleType:
+    """Import a package that comes with one of our extras."""
+    try:
+        return importlib.import_module(module)
+    except ModuleNotFoundError as error:
+        raise InputError(
+            f"env={title} needs the package {error.name or module}, which is not installed. In "
+            f"your clone of jaxrl-suite, run: pip install '.[{extra}]'"
+        ) from None
+
+
+def find_name(name: str, known: Iterable[str], what: str) -> str:
+    """Return the known name that `name` spells, whatever its case and underscores."""
+    by_letters = {_letters(other): other for other in known}
+    if _letters(name) not in by_letters:
+        names = sorted(by_letters.values())
+        hint = nearest(name, names) or f" Choose from: {', '.join(names)}."
+        raise InputError(f"Unknown {what} {name!r}.{hint}")
+    return by_letters[_letters(name)]
+
+
+def small_seed(seed: int) -> int:
+    """Hash a seed to the 31 bits that the C++ simulators take."""
+    return int(np.random.SeedSequence(seed).generate_state(1)[0] >> 1)
+
+
+def _letters(name: str) -> str:
+    return name.replace("_", "").casefold()

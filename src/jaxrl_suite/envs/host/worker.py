@@ -1,0 +1,124 @@
+"""The worker's process: it builds simulators and does what the parent asks, until that leaves."""
+
+import contextlib
+import os
+import pickle
+import signal
+import socket
+import threading
+import time
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from jaxrl_suite.envs.host import names, wire
+from jaxrl_suite.envs.host.buffers import map_buffers
+from jaxrl_suite.envs.host.frames import Composer
+from jaxrl_suite.envs.host.recipe import Description, Recipe
+from jaxrl_suite.envs.host.simulator import Simulator
+from jaxrl_suite.envs.host.spaces import plain_actions
+from jaxrl_suite.envs.host.stepper import Stepper
+from jaxrl_suite.errors import InputError, RunError, as_input_error
+
+_FOLLOW_SECONDS = 0.25
+_CLOSE_SECONDS = 2.0
+
+
+class _Service:
+    """The requests that a worker answers, a method for each."""
+
+    def __init__(self) -> None:
+        self.title = ""
+        self.simulator: Simulator
+        self._stepper: Stepper
+
+    def describe(self, title: str, pickled: bytes) -> Description:
+        self.title = title
+        with as_input_error(f"Building env={title}"):
+            recipe = pickle.loads(pickled)
+            self.simulator = simulator = _build(recipe, 1, renders=False)
+            actions = plain_actions(simulator.action_space, title)
+            composer = Composer(recipe, simulator)
+        notes = simulator.notes + composer.notes
+        return Description(composer.space, actions, simulator.time_limit, simulator.label, notes)
+
+    def open(
+        self,
+        title: str,
+        pickled: bytes,
+        description: Description,
+        memory: int,
+        count: int,
+        rows: slice,
+        renders: bool,
+    ) -> None:
+        self.title = title
+        recipe = pickle.loads(pickled)
+        buffers = map_buffers(memory, description, count, rows)
+        os.close(memory)
+        self.simulator = _build(recipe, len(buffers.actions), renders)
+        self._stepper = Stepper(recipe, self.simulator, buffers)
+
+    def reset(self, seeds: Sequence[int]) -> None:
+        self._stepper.reset(seeds)
+
+    def restart(self, rows: Sequence[int]) -> None:
+        self._stepper.restart(rows)
+
+    def step(self) -> None:
+        self._stepper.step()
+
+    def render(self) -> np.ndarray:
+        with as_input_error(f"Drawing env={self.title}"):
+            image = np.asarray(self.simulator.render())
+        if image.ndim != 3 or image.shape[-1] not in (3, 4) or image.dtype != np.uint8:
+            raise InputError(
+                f"env={self.title} draws no images. With render_mode='rgb_array', its render "
+                "should return a uint8 array of shape (height, width, 3)."
+            )
+        return np.ascontiguousarray(image[..., :3])
+
+
+def serve(descriptor: int, parent: int) -> None:
+    """Answer the parent's requests for as long as it keeps the line open."""
+    threading.Thread(target=_follow, args=(parent,), daemon=True).start()
+    line, service = socket.socket(fileno=descriptor), _Service()
+    line.setblocking(True)
+    line.set_inheritable(False)
+    with contextlib.suppress(EOFError, OSError):
+        while True:
+            request, *args = wire.receive(line) or ("step",)
+            line.sendall(wire.pack(_answer(service, request, args)))
+    with contextlib.suppress(Exception):  # There may be no simulator, or a broken one.
+        service.simulator.close()
+    if os.getppid() != parent:
+        os.killpg(0, signal.SIGKILL)
+
+
+def _answer(service: _Service, request: str, args: list[Any]) -> Any:
+    try:
+        return getattr(service, request)(*args)
+    except (InputError, RunError) as error:
+        return (InputError if isinstance(error, InputError) else RunError)(str(error))
+    except Exception as error:
+        try:
+            with as_input_error(f"The simulator {service.title} raised an error. Its {request}"):
+                raise error
+        except InputError as worded:  # It points at the user's line.
+            return RunError(str(worded))
+
+
+def _build(recipe: Recipe, count: int, renders: bool) -> Simulator:
+    from jaxrl_suite.envs.host.gym import GymnasiumCopies
+
+    assert recipe.family == names.GYMNASIUM
+    return GymnasiumCopies(recipe, count, renders)
+
+
+def _follow(parent: int) -> None:
+    """End this process and its children after the parent, even in the middle of a step."""
+    while os.getppid() == parent:
+        time.sleep(_FOLLOW_SECONDS)
+    time.sleep(_CLOSE_SECONDS)
+    os.killpg(0, signal.SIGKILL)

@@ -1,0 +1,104 @@
+"""Gymnasium environments whose every step is known. Workers import this file, so it has no JAX."""
+
+import ctypes
+import os
+import signal
+import sys
+import time
+from pathlib import Path
+
+import gymnasium
+import numpy as np
+from gymnasium import spaces
+from gymnasium.vector import AutoresetMode, SyncVectorEnv
+
+FILE = str(Path(__file__).resolve())
+
+
+class Scripted(gymnasium.Env):
+    """Observes [seed % 1000, episode, step, last action or -1], and pays the step's number.
+
+    Even episodes terminate after `terminate_at` steps, and odd ones are truncated after
+    `truncate_at`. Seeding it starts episode 0.
+    """
+
+    metadata = {"render_modes": ["rgb_array"], "render_fps": 10}  # noqa: RUF012
+
+    def __init__(self, terminate_at=3, truncate_at=5, continuous=False, render_mode=None):
+        self.observation_space = spaces.Box(-np.inf, np.inf, (4,), np.float32)
+        self.action_space = spaces.Box(-1, 1, (1,)) if continuous else spaces.Discrete(3)
+        self.render_mode = render_mode
+        self.lengths = terminate_at, truncate_at
+        self.obs = np.zeros(4, np.float32)  # One array throughout, as some simulators have.
+
+    def reset(self, *, seed=None, options=None):
+        super().reset(seed=seed)
+        origin = (self.obs[0], self.obs[1] + 1) if seed is None else (seed % 1000, 0)
+        self.obs[:] = *origin, 0, -1
+        return self.obs, {}
+
+    def step(self, action):
+        self.obs[2:] = self.obs[2] + 1, np.ravel(action)[0]
+        is_odd, step = int(self.obs[1]) % 2, int(self.obs[2])
+        has_ended = step >= self.lengths[is_odd]
+        return self.obs, float(step), has_ended and not is_odd, has_ended and bool(is_odd), {}
+
+    def render(self):
+        return np.full((16, 32, 3), self.obs[2], np.uint8) if self.render_mode else None
+
+
+class NextStep(SyncVectorEnv):
+    """`Scripted`, as a vector environment that resets on the step after an end."""
+
+    mode = AutoresetMode.NEXT_STEP
+
+    def __init__(self, num_envs, **kwargs):
+        def make():
+            env = Scripted(**kwargs)
+            env.metadata = dict(env.metadata)  # SyncVectorEnv writes its mode there.
+            return gymnasium.wrappers.TransformObservation(env, np.copy, env.observation_space)
+
+        super().__init__([make] * num_envs, autoreset_mode=self.mode)
+
+
+class SameStep(NextStep):
+    """The same, resetting in the step that ends an episode."""
+
+    mode = AutoresetMode.SAME_STEP
+
+
+class NoReset(NextStep):
+    """The same, resetting only when told to."""
+
+    mode = AutoresetMode.DISABLED
+
+
+class Dying(Scripted):
+    """Fails at its step number `at`, counted over all episodes, or when it is built if that is 0.
+
+    `how` is raise, exit, segfault, kill or hang. With `only_if`, it fails only while that file
+    exists.
+    """
+
+    def __init__(self, how="raise", at=3, only_if=None, **kwargs):
+        super().__init__(**kwargs)
+        self.how, self.left, self.only_if = how, at, only_if
+        self.fail_if_due()
+
+    def step(self, action):
+        self.left -= 1
+        self.fail_if_due()
+        return super().step(action)
+
+    def fail_if_due(self):
+        if self.left > 0 or (self.only_if and not Path(self.only_if).exists()):
+            return
+        if self.how == "exit":
+            sys.exit(3)
+        if self.how == "segfault":
+            ctypes.string_at(0)
+        if self.how == "kill":
+            os.kill(os.getpid(), signal.SIGKILL)
+        if self.how == "hang":
+            time.sleep(3600)
+        raise ValueError("the reactor melted")
