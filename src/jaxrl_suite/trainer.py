@@ -6,7 +6,7 @@ complete trainer.
 """
 
 import abc
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager
 from types import MappingProxyType
 from typing import Any, ClassVar, Literal, NamedTuple
@@ -149,6 +149,41 @@ def episode_keys(seeds: UInt32[np.ndarray, " episodes"]) -> PRNGKeyArray:
     return jax.vmap(lambda seed: jax.random.fold_in(jax.random.key(seed), _EPISODE_STREAM))(seeds)
 
 
+Spread = Callable[[Callable[..., Any]], Callable[..., Any]]
+"""Compiles a function of one member's trees into one of all members', placed on the devices.
+
+It takes NumPy arrays [members, ...], or arrays that are placed already. Placed arrays may have more
+rows than there are members: the rest are padding.
+"""
+
+Collect = Callable[[Hyper, Any], Any]
+"""From the members' placed hypers and states to their experience: NumPy arrays [members, ...]."""
+
+
+class HostLoop(abc.ABC):
+    """What steps a trainer's simulators outside JAX. Its `step` then takes their experience."""
+
+    @abc.abstractmethod
+    def experience(self, state: Any) -> Any:
+        """Return arrays shaped as what one member collects for an iteration."""
+
+    @abc.abstractmethod
+    def fingerprint(self) -> str:
+        """Describe all that decides the experience, and that the traced `step` does not show."""
+
+    @abc.abstractmethod
+    def open(
+        self, spread: Spread, hyper: Hyper, state: Any, seeds: Sequence[int], first: int
+    ) -> AbstractContextManager[Collect]:
+        """Start the simulators of the members with these `seeds`, from iteration `first`."""
+
+    @abc.abstractmethod
+    def play(
+        self, spread: Spread, hyper: Any, weights: Any, seeds: UInt32[np.ndarray, " episodes"]
+    ) -> Iterator[dict[str, np.ndarray]]:
+        """Evaluate: yield metrics [members, episodes], block by block, until `seeds` are done."""
+
+
 class Trainer(abc.ABC):
     """One run of an algorithm, as pure functions.
 
@@ -169,6 +204,7 @@ class Trainer(abc.ABC):
         results: Columns of the log to report beside the score, as of a member's last row.
         cpu_block: Members that a CPU core takes at once. More would not stay in its cache.
         episode_block: Episodes that a member plays at once in an evaluation.
+        host_loop: What collects its experience, if that is done outside JAX.
     """
 
     Config: ClassVar[type[TrainerConfig]] = TrainerConfig
@@ -183,6 +219,7 @@ class Trainer(abc.ABC):
     results: tuple[str, ...] = ()
     cpu_block: int = CPU_BLOCK
     episode_block: int = 256
+    host_loop: HostLoop | None = None
 
     def __init__(self, config: Any) -> None:
         self.config = config
@@ -239,3 +276,7 @@ class Trainer(abc.ABC):
     def policy(self, hyper: Hyper, weights: Any) -> Callable[..., Array]:
         """Return the function behind `Run.policy`."""
         raise InputError(f"{type(self).__name__} trains no policy. Use run.weights(member).")
+
+    def frames(self, hyper: Hyper, weights: Any, seed: int) -> Iterator[np.ndarray]:
+        """Yield an RGB picture for each step of the episode that `seed` gives an evaluation."""
+        raise InputError(f"{type(self).__name__} makes no videos. Drop --video.")

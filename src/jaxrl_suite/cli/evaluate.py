@@ -31,6 +31,10 @@ def evaluate(
         str | None, typer.Option(metavar="FILE|GLOB", help="Logs to try an ensemble on.")
     ] = None,
     seed: Annotated[int, number_option("The first episode's seed.", "FIRST")] = 0,
+    video: Annotated[
+        Path | None,
+        typer.Option(metavar="FILE", help="A .mp4 or .gif of a member's first episode."),
+    ] = None,
     trust_code: TrustCode = False,
     as_json: Json = False,
 ) -> None:
@@ -39,16 +43,21 @@ def evaluate(
     \b
     Examples:
       jaxrl eval runs/my-run --episodes 200 greedy=true env_params.gravity=12
+      jaxrl eval runs/my-run --member 3 --episodes 1 --video best.mp4
       jaxrl eval runs/my-model --data 'logs/*.csv'
     """
     with working(as_json):
         run = open_run(path, overrides, trust_code)
-        members = run.evaluate(episodes, member=member, seed=seed, weights=weights, data=data)
+        members = run.evaluate(
+            episodes, member=member, seed=seed, weights=weights, data=data, video=video
+        )
         summary = run.summary()
 
     if as_json:
         about = {key: summary[key] for key in ("run_dir", "subject")}
-        print_json(about | {"episodes": episodes, "members": members})
+        print_json(
+            about | {"episodes": episodes, "video": video and str(video), "members": members}
+        )
     elif run.config["trainer"] == "ensemble":
         print(f"NLL on {data or 'rows that training did not see'}:\n")
         print_scores(members, higher_is_better=False)

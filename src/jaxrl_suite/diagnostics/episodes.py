@@ -62,6 +62,19 @@ def record_episodes(
     return Episodes(running, discount, window, filled), metrics
 
 
+def restart_episodes(
+    episodes: Episodes,
+    rewards: Float[Array, "time envs"],
+    dones: Bool[Array, "time envs"],
+    gamma: Float[Array, ""],
+) -> Episodes:
+    """Drop the episodes under way for those that these steps leave open. None is reported."""
+    fresh = init_episodes(len(episodes.running), 1)
+    if len(rewards):
+        fresh, _ = record_episodes(fresh, rewards, dones, gamma)
+    return episodes._replace(running=fresh.running, discount=fresh.discount)
+
+
 def slide(
     window: Float[Array, "size *rest"], entries: Float[Array, "n *rest"], is_new: Bool[Array, " n"]
 ) -> Float[Array, "size *rest"]:

@@ -2,12 +2,13 @@
 
 import dataclasses
 import numbers
-from typing import Any
+from typing import Any, ClassVar
 
 import numpy as np
 import pydantic
 
 from jaxrl_suite import references
+from jaxrl_suite.envs.host.names import is_host
 from jaxrl_suite.envs.loading import load_env
 from jaxrl_suite.envs.spaces import read_actions
 from jaxrl_suite.errors import InputError, as_input_error, nearest
@@ -21,11 +22,20 @@ TIME_LIMIT = "max_steps_in_episode"
 class EnvConfig(TrainerConfig):
     """The fields of a trainer that acts in an environment."""
 
-    env: Any = code(REQUIRED, "A gymnax name, or your environment as FILE.py:NAME or MODULE:NAME.")
+    env: Any = code(
+        REQUIRED, "A gymnax name, a simulator such as atari:Pong, or FILE.py:NAME or MODULE:NAME."
+    )
     env_kwargs: dict[str, Any] = static({}, "Arguments of the environment's constructor.")
     env_params: dict[str, Any] = static(
         {}, "Fields of the environment's parameters. The environment must read them."
     )
+
+    takes_simulators: ClassVar[bool] = False
+
+    @property
+    def is_hosted(self) -> bool:
+        """Whether the environment is a simulator outside JAX."""
+        return self.env is not None and is_host(self.env)
 
     @pydantic.model_validator(mode="after")
     def _check_params(self) -> "EnvConfig":
@@ -37,10 +47,26 @@ class EnvConfig(TrainerConfig):
             if self.env_kwargs or self.env_params:
                 raise InputError("env_kwargs and env_params need an env. Set env=NAME.")
             return
+        if self.is_hosted:
+            self._check_simulator()
+            return
         _, params = load_env(self.env, self.env_kwargs)
         for name, value in self.env_params.items():
             _check_known(params, name, PREFIX + name, references.label(self.env))
             self.env_params[name] = _read_param(params, name, value, PREFIX + name)
+
+    def _check_simulator(self) -> None:
+        name = references.label(self.env)
+        if not self.takes_simulators:
+            raise InputError(
+                f"env={name} runs outside JAX, and only PPO trains in such simulators. Give a "
+                "gymnax or Brax environment."
+            )
+        for key in self.env_params:
+            raise InputError(
+                f"env={name} runs outside JAX, so it has no {PREFIX}{key}. Give its constructor's "
+                f"arguments as env_kwargs.{key}."
+            )
 
     def moving_param(self, name: str, start: float, key: str) -> np.ndarray:
         """Return the value of a parameter that `key` is to move there from `start`."""
@@ -59,6 +85,8 @@ class EnvConfig(TrainerConfig):
 
     def hypers(self) -> dict[str, np.ndarray]:
         """Add the environment parameters that are numbers and decide no shape."""
+        if self.is_hosted:
+            return super().hypers()
         env, params = load_env(self.env, self.env_kwargs)
         return super().hypers() | {
             PREFIX + name: as_hyper(PREFIX + name, value)

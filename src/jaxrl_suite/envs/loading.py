@@ -10,6 +10,7 @@ from jaxrl_suite.errors import InputError, as_input_error, nearest
 
 GPT_CARTPOLE = "gpt-cartpole"
 SPACES = "spaces"
+BRAX = "brax:"
 
 _NEEDED = ("reset", "step", "default_params", "action_space")
 _built: dict[tuple[Any, str], tuple[Any, Any]] = {}
@@ -40,10 +41,13 @@ def _is_factory(found: Any) -> bool:
 def _make(name: str, kwargs: Mapping[str, Any]) -> Any:
     import gymnax  # Slow, and it starts JAX's backend.
 
+    from jaxrl_suite.envs.brax_env import Brax
     from jaxrl_suite.envs.control_env import ControlEnv
     from jaxrl_suite.envs.force_cartpole import ForceCartpole
     from jaxrl_suite.envs.unplayable import SpacesOnly
 
+    if name.startswith(BRAX):
+        return Brax(name.removeprefix(BRAX), **kwargs)
     if name in TASKS:
         return ControlEnv(TASKS[name], **kwargs)
     if name == GPT_CARTPOLE:
@@ -54,7 +58,7 @@ def _make(name: str, kwargs: Mapping[str, Any]) -> Any:
         known = [*gymnax.registered_envs, *TASKS, GPT_CARTPOLE]
         raise InputError(
             f"Unknown environment {name!r}.{nearest(name, known)} "
-            "Give a gymnax name, or FILE.py:NAME for your own."
+            "Give a gymnax name, a simulator such as gymnasium:CartPole-v1, or FILE.py:NAME."
         )
     return gymnax.make(name, **kwargs)
 

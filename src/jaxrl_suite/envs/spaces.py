@@ -31,6 +31,14 @@ def read_actions(space: Any) -> Actions:
     )
 
 
+def fit_action(action: Array, space: Any, clip: bool) -> Array:
+    """Give a policy's flat action the shape of `space` and, if asked, its bounds."""
+    if _is_discrete(space):
+        return action
+    action = action.reshape(read_actions(space).shape)
+    return jnp.clip(action, jnp.asarray(space.low), jnp.asarray(space.high)) if clip else action
+
+
 def encode(obs: Any, space: Any) -> Array:
     """Turn one observation into one array.
 

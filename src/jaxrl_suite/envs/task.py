@@ -16,7 +16,7 @@ from jaxtyping import Array, ArrayLike, Bool, Float, Int, PRNGKeyArray, Shaped
 from jaxrl_suite import references, trees
 from jaxrl_suite.envs import spaces
 from jaxrl_suite.envs.config import PREFIX, TIME_LIMIT, EnvConfig, observation_space
-from jaxrl_suite.envs.loading import GPT_CARTPOLE, load_env
+from jaxrl_suite.envs.loading import GPT_CARTPOLE, SPACES, load_env
 from jaxrl_suite.errors import InputError, as_input_error
 from jaxrl_suite.trainer import Hyper
 
@@ -47,6 +47,18 @@ class Chance(NamedTuple):
     reset: Position | PRNGKeyArray | None
 
 
+class Episode(NamedTuple):
+    """An episode that is being played, with its return and its length so far."""
+
+    position: Position
+    total: Float[Array, ""]
+    length: Int[Array, ""]
+    is_over: Bool[Array, ""]
+
+
+Act = Callable[[Array, PRNGKeyArray], tuple[Array, ArrayLike]]
+
+
 class Task:
     """One environment. Its methods describe a single copy: `vmap` them.
 
@@ -61,8 +73,11 @@ class Task:
         self._params = _replace(self._params, config.env_params)
         self._has_limit = _has_limit(self._params)
         self.time_limit = int(getattr(self._params, TIME_LIMIT)) if self._has_limit else None
+        self.is_playable: bool = getattr(self.env, "is_playable", True)
         self.notes: tuple[str, ...] = ()
         self.label = references.short_label(config.env)
+        if self.name == SPACES:
+            self.label = self.env.game
         if self.name == GPT_CARTPOLE:
             self.label += " (stand-in physics)"
             self.notes += (
@@ -112,9 +127,7 @@ class Task:
         """Give a policy's flat action the environment's shape and, if asked, its bounds."""
         if self.actions.discrete:
             return action
-        action = action.reshape(self.actions.shape)
-        space = self.env.action_space(params)
-        return jnp.clip(action, jnp.asarray(space.low), jnp.asarray(space.high)) if clip else action
+        return spaces.fit_action(action, self.env.action_space(params), clip)
 
     def reset(self, key: PRNGKeyArray, params: Any) -> Position:
         """Start an episode."""
@@ -160,7 +173,7 @@ class Task:
 
     def play(
         self,
-        act: Callable[[Array, PRNGKeyArray], tuple[Array, ArrayLike]],
+        act: Act,
         key: PRNGKeyArray,
         params: Any,
         limit: int,
@@ -169,21 +182,25 @@ class Task:
 
         `act(obs, key)` gives an action and whether it is sound. If not, the return is NaN.
         """
+        start, step = self.episode(act, key, params)
+        end = jax.lax.while_loop(lambda now: ~now.is_over & (now.length < limit), step, start)
+        return end.total, end.length
+
+    def episode(
+        self, act: Act, key: PRNGKeyArray, params: Any
+    ) -> tuple[Episode, Callable[[Episode], Episode]]:
+        """Return the start of the episode that `play` plays, and the function that steps it."""
         reset_key, key = jax.random.split(key)
 
-        def step(carry: Any) -> Any:
-            position, total, length, _ = carry
-            act_key, env_key = jax.random.split(jax.random.fold_in(key, length))
-            action, is_sound = act(position.obs, act_key)
-            position, outcome = self.advance(env_key, position, action, params)
-            total = jnp.where(is_sound, total + outcome.reward, jnp.nan)
-            return position, total, length + 1, outcome.terminated | outcome.truncated
+        def step(now: Episode) -> Episode:
+            act_key, env_key = jax.random.split(jax.random.fold_in(key, now.length))
+            action, is_sound = act(now.position.obs, act_key)
+            position, outcome = self.advance(env_key, now.position, action, params)
+            total = jnp.where(is_sound, now.total + outcome.reward, jnp.nan)
+            return Episode(position, total, now.length + 1, outcome.terminated | outcome.truncated)
 
-        start = (self.reset(reset_key, params), jnp.float32(0), jnp.int32(0), jnp.bool(False))
-        _, total, length, _ = jax.lax.while_loop(
-            lambda carry: ~carry[3] & (carry[2] < limit), step, start
-        )
-        return total, length
+        start = self.reset(reset_key, params)
+        return Episode(start, jnp.float32(0), jnp.int32(0), jnp.bool(False)), step
 
     def _reset(self, key: PRNGKeyArray, params: Any) -> tuple[Any, Any]:
         return (self.env.reset_env if self._is_plain else self.env.reset)(key, params)

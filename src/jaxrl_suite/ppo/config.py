@@ -7,6 +7,7 @@ import pydantic
 
 from jaxrl_suite.diagnostics.episodes import WINDOW
 from jaxrl_suite.envs.config import PREFIX, TIME_LIMIT, EnvConfig
+from jaxrl_suite.envs.host.config import SimulatorConfig
 from jaxrl_suite.errors import InputError
 from jaxrl_suite.fields import hyper, kind_of, saved_run, setting, static
 from jaxrl_suite.nets.encoders import EncoderConfig
@@ -29,9 +30,18 @@ _PARTS, _ENDS = ("distil", "tvf", "rnd"), ("", "_opt")
 class PPOConfig(EncoderConfig, EnvConfig):
     """The fields of PPO."""
 
+    takes_simulators = True
+
+    simulator: SimulatorConfig = SimulatorConfig()
     total_steps: int = static(500_000, "Environment steps of each member.", ge=1)
     num_envs: int = static(4, "Environments that each member steps together.", ge=1)
     rollout_steps: int = static(128, "Steps of each environment in an iteration.", ge=1)
+    warmup_steps: int = static(
+        0,
+        "Before training, each environment takes 1 to this many steps, at random.",
+        ge=0,
+        le=10**6,
+    )
 
     architecture: Literal["separate", "single", "dual"] = static(
         "separate",
@@ -115,6 +125,12 @@ class PPOConfig(EncoderConfig, EnvConfig):
     reward_clip: float | None = hyper(
         10.0, "Bound on a scaled reward's size, with normalize_rewards.", gt=0
     )
+    raw_reward_clip: float | None = hyper(None, "Bound on a reward's size, before scaling.", gt=0)
+    sqrt_rewards: bool = static(False, "Learn from sign(r)(√(|r| + 1) − 1) + 0.001r.")
+    repeated_action_penalty: float | None = hyper(
+        None, "Taken from the scaled reward once an action is repeated too often.", ge=0
+    )
+    max_repeated_actions: int = hyper(100, "Repeats that repeated_action_penalty allows.", ge=0)
 
     distil: DistilConfig = DistilConfig()
     distil_opt: DistilPhaseConfig = DistilPhaseConfig()
@@ -189,6 +205,8 @@ class PPOConfig(EncoderConfig, EnvConfig):
         """Name a changed static key of each section that is off. The runner finds idle numbers."""
         why = {f"{part}{end}": f"without {part}.enabled=true" for part in _PARTS for end in _ENDS}
         why["value_opt"] = "without architecture=dual"
+        if not self.is_hosted:
+            why["simulator"] = "in a JAX environment"
         if self.reference_policy:
             why |= dict.fromkeys(("policy_opt", "distil", "distil_opt"), "on a reference_policy")
         used = {"tvf"} if self.tvf.enabled else set()
@@ -267,6 +285,17 @@ class PPOConfig(EncoderConfig, EnvConfig):
             raise InputError(
                 f"tvf.trim_advantages=average cannot be rediscounted from tvf.gamma={tvf.gamma} "
                 f"to gamma={self.gamma}. Make them equal, or set tvf.trim_advantages=trimmed."
+            )
+        if tvf.enabled and tvf.trimming and self.simulator.terminal_on_life_loss:
+            raise InputError(
+                "tvf.trimming counts time from the game's start, and "
+                "simulator.terminal_on_life_loss ends episodes within it. Keep one of them."
+            )
+        if self.sqrt_rewards and self.raw_reward_clip is not None:
+            raise InputError("sqrt_rewards and raw_reward_clip both squash rewards. Keep one.")
+        if self.curriculum and self.is_hosted:
+            raise InputError(
+                "A curriculum moves env_params, which a host simulator does not have. Drop it."
             )
         if self._spans_episode and TIME_LIMIT in self.curriculum:
             raise InputError(

@@ -8,7 +8,7 @@ from jaxtyping import Array
 
 from jaxrl_suite.diagnostics.episodes import slide
 from jaxrl_suite.envs.config import PREFIX
-from jaxrl_suite.envs.task import Task
+from jaxrl_suite.envs.host_task import AnyTask
 from jaxrl_suite.errors import InputError
 from jaxrl_suite.ppo.agent import Weights
 from jaxrl_suite.ppo.config import PPOConfig
@@ -16,7 +16,7 @@ from jaxrl_suite.ppo.rollout import Rollout
 from jaxrl_suite.trainer import Latest, Metrics, Window
 
 
-def check(config: PPOConfig, task: Task) -> None:
+def check(config: PPOConfig, task: AnyTask) -> None:
     """Refuse columns that this task cannot give."""
     if config.log_action_std and task.actions.discrete:
         raise InputError("log_action_std needs continuous actions. Drop it, and see `entropy`.")

@@ -6,7 +6,7 @@ import jax
 from jaxtyping import Array, Float, Shaped
 
 from jaxrl_suite import references, trees
-from jaxrl_suite.envs.task import Task
+from jaxrl_suite.envs.host_task import AnyTask
 from jaxrl_suite.errors import InputError
 from jaxrl_suite.nets.encoders import EncoderConfig
 from jaxrl_suite.ppo import normalizers
@@ -14,7 +14,7 @@ from jaxrl_suite.ppo.agent import Agent, Weights
 from jaxrl_suite.ppo.config import PPOConfig
 from jaxrl_suite.trainer import SavedMember, TrainerConfig
 
-_OF_THE_TASK = ("env", "env_kwargs", "env_params", "curriculum")
+_OF_THE_TASK = ("env", "env_kwargs", "env_params", "curriculum", "simulator")
 _OF_THE_ENCODER = [
     key for key in EncoderConfig.model_fields if key not in TrainerConfig.model_fields
 ]
@@ -31,7 +31,7 @@ class Critic(NamedTuple):
 class Frozen:
     """The member that `key` names, built for this run's task. None of its run's code is run."""
 
-    def __init__(self, key: str, saved: SavedMember, config: PPOConfig, task: Task) -> None:
+    def __init__(self, key: str, saved: SavedMember, config: PPOConfig, task: AnyTask) -> None:
         self._source = f"{key}={config.flat()[key]}"
         if not trees.under("params/policy_net", saved.arrays):
             raise InputError(f"{self._source} holds no PPO agent. Name a run of PPO.")

@@ -13,9 +13,11 @@ from jaxrl_suite.ppo.config import PPOConfig
 from jaxrl_suite.ppo.objectives import Objectives
 from jaxrl_suite.ppo.phases import Phase
 from jaxrl_suite.ppo.readings import Read, read_samples
+from jaxrl_suite.ppo.rewards import init_repeats, squash
 from jaxrl_suite.ppo.rollout import Rollout
 from jaxrl_suite.ppo.targets import LearnerState, Samples, Targets, distilled_values
 from jaxrl_suite.ppo.tvf import TVF
+from jaxrl_suite.ppo.warmup import Warmup
 from jaxrl_suite.trainer import Hyper, Latest, Metrics, Rate, Total, Window
 
 _FIRST_COLUMNS = ("loss", "gradNorm", "entropy", "perplexity")
@@ -49,11 +51,28 @@ class Learner:
             jnp.zeros(config.num_envs),
             jnp.zeros(config.num_envs) if config.rnd.enabled else None,
             self.tvf.init(config.num_envs) if self.tvf else None,
+            repeats=init_repeats(config.num_envs) if "repeated_action_penalty" in hyper else None,
         )
         for phase in (phase for phase in self.phases if self._periods[phase.name] > 1):
             names = (*distillation.STATS, "loss", "gradNorm")
             state = state._replace(distil_stats=dict.fromkeys(names, jnp.zeros(phase.updates)))
         return state
+
+    def restart(
+        self, hyper: Hyper, state: LearnerState, warmup: Warmup, time: Int[Array, " envs"]
+    ) -> LearnerState:
+        """Forget the episodes under way. New ones have come through `warmup`, to step `time`."""
+        fresh = self.init(hyper, state.weights)
+        state = state._replace(
+            discounted_returns=fresh.discounted_returns,
+            intrinsic_returns=fresh.intrinsic_returns,
+            clock=state.clock and state.clock._replace(time=time),
+            repeats=fresh.repeats,
+        )
+        if not (self._config.normalize_rewards and len(warmup.rewards)):
+            return state
+        rewards = squash(hyper, warmup.rewards, sqrt=self._config.sqrt_rewards)
+        return self.targets.normalize(hyper, state, rewards, warmup.ends)[0]
 
     def update(
         self,
@@ -67,6 +86,7 @@ class Learner:
         """Learn from the rollout of iteration `i`, with its rewards shaped by any `potential`."""
         config, size = self._config, rollout.rewards.size
         remaining = jnp.maximum(0, 1 - i * (size / config.total_steps))
+        rollout = rollout._replace(rewards=squash(hyper, rollout.rewards, sqrt=config.sqrt_rewards))
         shaped: Metrics = {}
         if potential:
             rollout, shaped = self.targets.shape_rewards(hyper, potential, rollout, i * float(size))

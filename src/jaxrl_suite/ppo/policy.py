@@ -9,13 +9,13 @@ import jax.numpy as jnp
 from jaxtyping import Array, PRNGKeyArray
 
 from jaxrl_suite.envs.batches import over_batches
-from jaxrl_suite.envs.task import Task
+from jaxrl_suite.envs.host_task import AnyTask
 from jaxrl_suite.ppo.agent import Agent, Weights
 from jaxrl_suite.trainer import Hyper
 
 
 def make_policy(
-    task: Task, agent: Agent, hyper: Hyper, weights: Weights, clip_actions: bool
+    task: AnyTask, agent: Agent, hyper: Hyper, weights: Weights, clip_actions: bool
 ) -> Callable[..., Array]:
     """Return `policy(obs, key=None)`, with the normalisers frozen inside it.
 

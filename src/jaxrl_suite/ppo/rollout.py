@@ -1,16 +1,17 @@
 """Collecting experience in a JAX environment."""
 
+from collections.abc import Iterator
 from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Bool, Float, PRNGKeyArray, Shaped
 
-from jaxrl_suite.envs.task import Chance, Position, Task
+from jaxrl_suite.envs.task import Act, Chance, Position, Task
 from jaxrl_suite.ppo.agent import Agent, Weights
 from jaxrl_suite.ppo.config import PPOConfig
 from jaxrl_suite.ppo.normalizers import Moments
-from jaxrl_suite.trainer import Hyper
+from jaxrl_suite.trainer import Hyper, matmul_precision
 
 
 class Rollout(NamedTuple):
@@ -29,6 +30,12 @@ class Rollout(NamedTuple):
     def dones(self) -> Bool[Array, "time envs"]:
         """Whether each step ended its episode, for either reason."""
         return self.terminated | self.truncated
+
+
+def start_episodes(config: PPOConfig, task: Task, hyper: Hyper, key: PRNGKeyArray) -> Position:
+    """Start an episode in each environment."""
+    params = task.params(hyper)
+    return jax.vmap(lambda key: task.reset(key, params))(jax.random.split(key, config.num_envs))
 
 
 def collect(
@@ -72,15 +79,32 @@ def play(
     config: PPOConfig, task: Task, agent: Agent, hyper: Hyper, weights: Weights, key: PRNGKeyArray
 ) -> dict[str, Array]:
     """Play one episode with frozen normalisers, and return its raw return and its length."""
-    params = task.params(hyper)
+    act = _player(config, task, agent, hyper, weights)
+    total, length = task.play(act, key, task.params(hyper), config.max_eval_steps)
+    return {"score": total, "length": length}
 
+
+def watch(
+    config: PPOConfig, task: Task, agent: Agent, hyper: Hyper, weights: Weights, key: PRNGKeyArray
+) -> Iterator[Position]:
+    """Yield the position before each step of the episode that `play` plays."""
+    with matmul_precision(config.precision):
+        now, step = task.episode(
+            _player(config, task, agent, hyper, weights), key, task.params(hyper)
+        )
+        compiled = jax.jit(step).lower(now).compile()
+    while not now.is_over and now.length < config.max_eval_steps:
+        yield now.position
+        now = compiled(now)
+
+
+def _player(config: PPOConfig, task: Task, agent: Agent, hyper: Hyper, weights: Weights) -> Act:
     def act(obs: Array, key: PRNGKeyArray) -> tuple[Array, bool]:
         noise = agent.noise(key, (1,)) * (not config.greedy)
         actions, _ = agent.act(hyper, weights, obs[None], noise)
-        return task.env_action(actions[0], params, config.clip_actions), True
+        return task.env_action(actions[0], task.params(hyper), config.clip_actions), True
 
-    total, length = task.play(act, key, params, config.max_eval_steps)
-    return {"score": total, "length": length}
+    return act
 
 
 def first_return(
@@ -91,7 +115,7 @@ def first_return(
     Returns:
         The mean return of those episodes, or 0 if none has ended after `max_eval_steps`.
     """
-    one_step, params = config.model_copy(update={"rollout_steps": 1}), task.params(hyper)
+    one_step = config.model_copy(update={"rollout_steps": 1})
     reset_key, key = jax.random.split(key)
 
     def step(carry: Any) -> Any:
@@ -102,8 +126,7 @@ def first_return(
         count, total = count + ended.sum(), total + running.sum(where=ended)
         return steps + 1, count, total, jnp.where(ended, 0, running), positions
 
-    keys = jax.random.split(reset_key, config.num_envs)
-    positions = jax.vmap(lambda key: task.reset(key, params))(keys)
+    positions = start_episodes(config, task, hyper, reset_key)
     _, count, total, _, _ = jax.lax.while_loop(
         lambda carry: (carry[0] < config.max_eval_steps) & (carry[1] <= config.episode_window),
         step,

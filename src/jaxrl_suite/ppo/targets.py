@@ -12,6 +12,7 @@ from jaxrl_suite.ppo.agent import Agent, Estimates, Weights
 from jaxrl_suite.ppo.config import PPOConfig
 from jaxrl_suite.ppo.distributions import Distribution
 from jaxrl_suite.ppo.readings import Read, merge, read_rollout, read_steps
+from jaxrl_suite.ppo.rewards import Repeats, find_repeats
 from jaxrl_suite.ppo.rollout import Rollout
 from jaxrl_suite.ppo.trimming import Clock
 from jaxrl_suite.ppo.tvf import TVF, own_gamma
@@ -27,6 +28,7 @@ class LearnerState(NamedTuple):
     intrinsic_returns: Float[Array, " envs"] | None = None
     clock: Clock | None = None
     distil_stats: Any = None
+    repeats: Repeats | None = None
 
 
 class Samples(NamedTuple):
@@ -65,8 +67,15 @@ class Targets:
         metrics: dict[str, Any] = {}
         rewards = rollout.rewards
         if config.normalize_rewards:
-            state, rewards = self._normalize(hyper, state, rewards, dones)
+            state, rewards = self.normalize(hyper, state, rewards, dones)
             metrics["rewardScale"] = Latest(normalizers.reward_scale(state.weights.return_moments))
+        if state.repeats is not None:
+            repeats, is_stuck = find_repeats(
+                state.repeats, rollout.actions, hyper["max_repeated_actions"]
+            )
+            state = state._replace(repeats=repeats)
+            rewards -= hyper["repeated_action_penalty"] * is_stuck
+            metrics["penalizedFraction"] = is_stuck.mean(dtype=jnp.float32)
 
         critic = functools.partial(self._agent.estimates, hyper, weights)
         found, finals = read_rollout(config, critic, rollout)
@@ -106,13 +115,14 @@ class Targets:
         )
         return state, jax.tree.map(merge, samples), metrics
 
-    def _normalize(
+    def normalize(
         self,
         hyper: Hyper,
         state: LearnerState,
         rewards: Float[Array, "time envs"],
         dones: Bool[Array, "time envs"],
     ) -> tuple[LearnerState, Float[Array, "time envs"]]:
+        """Scale rewards, and update the moments that do so."""
         moments, discounted, rewards = normalizers.normalize_rewards(
             state.weights.return_moments,
             state.discounted_returns,

@@ -1,14 +1,24 @@
 """PPO on the trainer contract: an iteration is a rollout and an update."""
 
 import functools
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jaxtyping import Array, ArrayLike, Int, PRNGKeyArray
 
-from jaxrl_suite.diagnostics.episodes import Episodes, init_episodes, recent_return, record_episodes
+from jaxrl_suite.diagnostics.episodes import (
+    FIELDS,
+    Episodes,
+    init_episodes,
+    recent_return,
+    record_episodes,
+    restart_episodes,
+)
+from jaxrl_suite.envs.host_task import HostTask
+from jaxrl_suite.envs.pictures import painter
 from jaxrl_suite.envs.task import Position, Task
 from jaxrl_suite.errors import InputError
 from jaxrl_suite.nets.encoders import unread_keys
@@ -16,10 +26,13 @@ from jaxrl_suite.ppo import curriculum, distillation, extra_columns, flat
 from jaxrl_suite.ppo.agent import Agent, Params, Weights
 from jaxrl_suite.ppo.config import PPOConfig
 from jaxrl_suite.ppo.frozen import Frozen
+from jaxrl_suite.ppo.host_rollout import Experience
+from jaxrl_suite.ppo.hosting import PPOHostLoop
 from jaxrl_suite.ppo.learner import Learner
 from jaxrl_suite.ppo.policy import make_policy
-from jaxrl_suite.ppo.rollout import collect, first_return, play
+from jaxrl_suite.ppo.rollout import Rollout, collect, first_return, play, start_episodes, watch
 from jaxrl_suite.ppo.targets import LearnerState
+from jaxrl_suite.ppo.warmup import WARMUP_STREAM, Warmup, warm_up
 from jaxrl_suite.trainer import CPU_BLOCK, Hyper, Metrics, SavedMember, Score, Trainer
 
 _FIRST_RETURN_STREAM = 0x66697273
@@ -28,10 +41,10 @@ _CACHED_FEATURES = 2**16
 
 
 class PPOState(NamedTuple):
-    """Everything that the next iteration needs."""
+    """Everything that the next iteration needs. A host simulator keeps its `positions` itself."""
 
     learner: LearnerState
-    positions: Position
+    positions: Position | None
     episodes: Episodes
     key: PRNGKeyArray
 
@@ -45,9 +58,11 @@ class PPO(Trainer):
 
     def __init__(self, config: PPOConfig) -> None:
         super().__init__(config)
-        self.task = Task(config)
+        self.task: Any = HostTask(config, config.simulator) if config.is_hosted else Task(config)
         self.agent = Agent(config, self.task.obs, self.task.actions)
         self.learner = Learner(config, self.agent, self.task.time_limit)
+        if isinstance(self.task, HostTask):
+            self.host_loop = PPOHostLoop(config, self.task, self.agent)
         self.data: dict[str, Any] = {}
         self._shaper: Frozen | None = None
         self._check()
@@ -73,10 +88,12 @@ class PPO(Trainer):
                     f"curriculum.{name} would do nothing: env={task.name} never reads that "
                     "parameter. Choose another."
                 )
+        if config.repeated_action_penalty is not None and not task.actions.discrete:
+            raise InputError("repeated_action_penalty needs discrete actions. Set it to none.")
         extra_columns.check(config, task)
 
     def _check_playable(self) -> None:
-        if not getattr(self.task.env, "is_playable", True):
+        if not self.task.is_playable:
             raise InputError(
                 f"{self.task.label} has spaces only, so nothing can act in it. Give env=NAME, an "
                 "environment with the same observations and actions."
@@ -96,48 +113,98 @@ class PPO(Trainer):
             self.data["reference"] = reference.policy_for(self.config)
 
     def init(self, hyper: Hyper, data: Any, key: PRNGKeyArray) -> PPOState:
-        weights_key, env_key, key = jax.random.split(key, 3)
-        params = self.task.params({**hyper, **self._curriculum(hyper, 0)})
-        num_envs = self.config.num_envs
-        positions = jax.vmap(lambda key: self.task.reset(key, params))(
-            jax.random.split(env_key, num_envs)
-        )
+        config, (weights_key, env_key, key) = self.config, jax.random.split(key, 3)
+        positions = None
+        if isinstance(self.task, Task):
+            first = {**hyper, **self._curriculum(hyper, 0)}
+            positions = start_episodes(config, self.task, first, env_key)
         weights = self.agent.init(hyper, weights_key)
         if "reference" in data:
             weights.params["policy_net"], moments = data["reference"]
             weights = weights._replace(obs_moments=moments)
-        learner = self.learner.init(hyper, weights)
-        return PPOState(
-            learner, positions, init_episodes(num_envs, self.config.episode_window), key
-        )
+        episodes = init_episodes(config.num_envs, config.episode_window)
+        return PPOState(self.learner.init(hyper, weights), positions, episodes, key)
 
     def step(
-        self, hyper: Hyper, data: Any, state: PPOState, i: Int[Array, ""]
+        self,
+        hyper: Hyper,
+        data: Any,
+        state: PPOState,
+        i: Int[Array, ""],
+        experience: Experience | None = None,
     ) -> tuple[PPOState, Metrics]:
         rollout_key, update_key, key = jax.random.split(state.key, 3)
         moved = self._curriculum(hyper, i)
         hyper = {**hyper, **moved}
-        weights, positions, rollout = collect(
-            self.config,
-            self.task,
-            self.agent,
-            hyper,
-            state.learner.weights,
-            state.positions,
-            rollout_key,
-        )
+        if experience is None:
+            state, rollout = self._collect(hyper, state, i, rollout_key)
+        else:
+            state, rollout = self._receive(hyper, state, experience)
         episodes, episode_metrics = record_episodes(
             state.episodes, rollout.rewards, rollout.dones, hyper["gamma"]
         )
-        potential = None
+        lives, potential = rollout, None
+        if experience is not None:
+            lives = rollout._replace(terminated=rollout.terminated | experience.life_lost)
         if self._shaper:
             potential = functools.partial(self._shaper.potential, data["shaping"])
         learner, update_metrics = self.learner.update(
-            hyper, state.learner._replace(weights=weights), rollout, i, update_key, potential
+            hyper, state.learner, lives, i, update_key, potential
         )
         extra = extra_columns.metrics(self.config, moved, learner.weights, rollout)
         metrics = {**episode_metrics, **update_metrics, **extra}
-        return PPOState(learner, positions, episodes, key), metrics
+        return PPOState(learner, state.positions, episodes, key), metrics
+
+    def _collect(
+        self, hyper: Hyper, state: PPOState, i: Int[Array, ""], key: PRNGKeyArray
+    ) -> tuple[PPOState, Rollout]:
+        """Act in a JAX environment, after a warm-up in the first iteration."""
+
+        def act(steps: Any, state: PPOState, key: PRNGKeyArray) -> tuple[PPOState, Any]:
+            weights, positions, found = steps(
+                self.config,
+                self.task,
+                self.agent,
+                hyper,
+                state.learner.weights,
+                state.positions,
+                key,
+            )
+            return self.adopt(state, weights)._replace(positions=positions), found
+
+        def warm(state: PPOState) -> PPOState:
+            return self._restart(
+                hyper, *act(warm_up, state, jax.random.fold_in(key, WARMUP_STREAM))
+            )
+
+        if self.config.warmup_steps:
+            state = jax.lax.cond(i == 0, warm, lambda state: state, state)
+        return act(collect, state, key)
+
+    def _receive(
+        self, hyper: Hyper, state: PPOState, experience: Experience
+    ) -> tuple[PPOState, Rollout]:
+        """Take what the host loop has collected."""
+        restarted, rollout = self._restart(hyper, state, experience.warmup), experience.rollout
+        state = jax.tree.map(
+            lambda new, old: old if new is old else jnp.where(experience.is_first, new, old),
+            restarted,
+            state,
+        )
+        encode = jax.vmap(self.task.encode)
+        rollout = rollout._replace(
+            obs=jax.vmap(encode)(rollout.obs),
+            final_obs=None if rollout.final_obs is None else jax.vmap(encode)(rollout.final_obs),
+            next_obs=encode(rollout.next_obs),
+        )
+        weights = state.learner.weights._replace(obs_moments=experience.obs_moments)
+        return self.adopt(state, weights), rollout
+
+    def _restart(self, hyper: Hyper, state: PPOState, warmup: Warmup) -> PPOState:
+        episodes = restart_episodes(state.episodes, *warmup, hyper["gamma"])
+        time = episodes.running[:, FIELDS.index("Length")].astype(jnp.int32)
+        learner = self.learner.restart(hyper, state.learner, warmup, time)
+        return state._replace(learner=learner, episodes=episodes)
 
     def _curriculum(self, hyper: Hyper, i: ArrayLike) -> dict[str, Array]:
         steps = jnp.float32(i) * float(self.units_per_step)
@@ -154,6 +221,8 @@ class PPO(Trainer):
 
     def emit(self, hyper: Hyper, data: Any, state: PPOState, is_first: bool) -> dict[str, Array]:
         """Return the policy as a vector, and the recent return, which the first one has to earn."""
+        if self.host_loop:
+            raise InputError("A dataset is written from a JAX environment. Drop --dataset.")
         weights, found = state.learner.weights, recent_return(state.episodes)
         if is_first:
             key = jax.random.fold_in(state.key, _FIRST_RETURN_STREAM)
@@ -172,3 +241,11 @@ class PPO(Trainer):
 
     def policy(self, hyper: Hyper, weights: Weights) -> Callable[..., Array]:
         return make_policy(self.task, self.agent, hyper, weights, self.config.clip_actions)
+
+    def frames(self, hyper: Hyper, weights: Weights, seed: int) -> Iterator[np.ndarray]:
+        self._check_playable()
+        if isinstance(self.host_loop, PPOHostLoop):
+            return self.host_loop.frames(hyper, weights, seed)
+        key = self.episodes(np.array([seed], np.uint32))[0]
+        positions = watch(self.config, self.task, self.agent, hyper, weights, key)
+        return map(painter(self.task, self.task.params(hyper)), positions)

@@ -5,6 +5,7 @@ them, and run.json follows it. So after a kill at any moment, dropping the rows 
 checkpoint gives a state that an unbroken run also passed through.
 """
 
+import contextlib
 import math
 from collections.abc import Mapping
 from typing import Any
@@ -79,6 +80,10 @@ class ActivePart:
         if self._sink:
             first = jax.tree.map(lambda x: x[:, None], self._gather(emitted))
             self._sink.add(0, first, np.zeros(len(self._indices), int))
+
+    def running(self, seeds: list[int]) -> contextlib.AbstractContextManager[None]:
+        """Hold what `advance` needs, such as simulators."""
+        return self._program.running(self._members, seeds, self.pending.iteration)
 
     def advance(self, count: int) -> dict[str, Any]:
         """Run a chunk of `count` iterations, and return its metrics for `pending.add`."""

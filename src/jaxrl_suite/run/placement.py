@@ -10,6 +10,7 @@ from jax.sharding import Mesh, NamedSharding, PartitionSpec
 
 from jaxrl_suite.cores import usable_cores
 from jaxrl_suite.trainer import CPU_BLOCK
+from jaxrl_suite.trees import vmap_unless_alone
 
 _MEMBERS = PartitionSpec("members")
 
@@ -44,10 +45,26 @@ class Placement:
     def scatter(self, tree: Any) -> Any:
         """Pad arrays [members, ...] and shard them."""
 
-        def place(x: Any) -> jax.Array:
-            return jax.device_put(x[np.minimum(np.arange(self.size), len(x) - 1)], self._sharded)
+        return jax.tree.map(lambda x: jax.device_put(self._padded(x), self._sharded), tree)
 
-        return jax.tree.map(place, tree)
+    def _padded(self, x: Any) -> Any:
+        return x[np.minimum(np.arange(self.size), len(x) - 1)]
+
+    def spread(self, function: Callable[..., Any]) -> Callable[..., Any]:
+        """Map a function of one member's trees over all places. Its first call compiles it."""
+        compiled = None
+
+        def call(*given: Any) -> Any:
+            nonlocal compiled
+            if compiled is None:
+                one = jax.tree.map(lambda x: jax.ShapeDtypeStruct(x.shape[1:], x.dtype), given)
+                traced = self.trace(lambda own, _: vmap_unless_alone(function, *own), one, ())
+                compiled = traced.lower().compile(self.compiler_options())
+            return compiled(
+                jax.tree.map(lambda x: x if len(x) == self.size else self._padded(x), given), ()
+            )
+
+        return call
 
     def share(self, tree: Any) -> Any:
         """Give every device the same arrays."""

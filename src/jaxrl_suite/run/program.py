@@ -1,5 +1,6 @@
 """The two compiled programs of a group: its start, and a chunk of its iterations."""
 
+import contextlib
 from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
@@ -21,12 +22,16 @@ EMITTED = "<emitted>"
 
 
 class Members(NamedTuple):
-    """A part's members on their devices. Every array's first axis is the member."""
+    """A part's members on their devices. Every array's first axis is the member.
+
+    `given` is what a host loop has collected for the next iteration.
+    """
 
     hyper: Mapping[str, Array]
     state: Any
     alive: Bool[Array, " members"]
     iterations: Int[Array, " members"]
+    given: tuple[Any, ...] = ()
 
 
 class Program:
@@ -52,6 +57,7 @@ class Program:
         self._reported = traced.metrics | ({EMITTED: self._emit.outputs} if self._emit else {})
         stacked = [metric for metric in self._reported.values() if not is_snapshot(metric)]
         each = trees.byte_count(stacked) * placement.size
+        chunk_length = 1 if traced.experience else chunk_length
         self.capacity = max(1, min(chunk_length, _METRIC_BYTES // max(each, 1)))
         self._start: Any = None
         self._chunk: Any = None
@@ -60,7 +66,8 @@ class Program:
     def trace_chunk(self) -> Any:
         """Return the chunk, ready to lower for any platform."""
         count = jax.ShapeDtypeStruct((), jnp.int32)
-        member = Members(self._hyper, self.traced.state, *shapes_of((True, np.int32(0))))
+        alive, iterations = shapes_of((True, np.int32(0)))
+        member = Members(self._hyper, self.traced.state, alive, iterations, self.traced.experience)
         shared = (shapes_of(self.traced.data), count, count)
         return self.placement.trace(self._chunk_of_block, member, shared, donate=True)
 
@@ -83,6 +90,12 @@ class Program:
         """Initialise members from their seeds. Return them, and their first emission if any."""
         own = self.placement.scatter((hyper, np.array(seeds, np.uint32)))
         return self._start(own, (self._shared_data(), self.placement.share(weights)))
+
+    def running(
+        self, members: Members, seeds: Sequence[int], first: int
+    ) -> contextlib.AbstractContextManager[None]:
+        """Hold what `advance` needs for these members, from iteration `first` on."""
+        return contextlib.nullcontext()
 
     def advance(self, members: Members, first: int, count: int) -> tuple[Members, dict[str, Any]]:
         """Run iterations `first` to `first + count`, using up `members`.
@@ -117,12 +130,14 @@ class Program:
         data, first, count = shared
 
         def step(member: Members, i: Array) -> tuple[Members, Any]:
-            state, metrics = self.traced.step(member.hyper, data, member.state, i)
+            state, metrics = self.traced.step(member.hyper, data, member.state, i, *member.given)
             if self._emit:
                 metrics[EMITTED] = self._emit(member.hyper, data, state)
             alive = member.alive & self._is_finite(state)
             state = jax.tree.map(lambda new, old: jnp.where(alive, new, old), state, member.state)
-            return Members(member.hyper, state, alive, member.iterations + alive), metrics
+            return member._replace(
+                state=state, alive=alive, iterations=member.iterations + alive
+            ), metrics
 
         def iterate(k: Array, carry: tuple[Members, Any]) -> tuple[Members, Any]:
             block, metrics = trees.vmap_unless_alone(lambda one: step(one, first + k), carry[0])

@@ -10,7 +10,8 @@ from typing import Any
 import numpy as np
 
 from jaxrl_suite.diagnostics.console import Console
-from jaxrl_suite.errors import InputError
+from jaxrl_suite.errors import InputError, RunError, SimulatorError
+from jaxrl_suite.run.hosted import HostedProgram
 from jaxrl_suite.run.machine import cached_compilation
 from jaxrl_suite.run.part import ActivePart
 from jaxrl_suite.run.placement import Placement
@@ -114,11 +115,39 @@ class Runner:
         return is_done and statuses <= {right, "diverged"}
 
     def _train(self, number: int) -> None:
-        part, settings = self._record.parts[number], self._settings
+        part = self._record.parts[number]
         group = self._plan.group_of(part)
         program, active = self._open(number, group)
+        failure = None
+        if self._goes_on(part, active):
+            with contextlib.ExitStack() as stack:
+                try:
+                    with self._compiling():
+                        program.compile_chunk()
+                        stack.enter_context(active.running(self._seeds(part)))
+                    self._run_chunks(number, program, active)
+                except SimulatorError as error:  # It has left the last iteration's state whole.
+                    failure = error
+
+        # This row covers part of an interval. A restore drops it and completes the interval.
+        active.write_row()
+        self._save(part, active)
+        status = "finished" if active.pending.iteration >= group.traced.iterations else "stopped"
+        for index in np.array(part.members)[active.alive]:
+            self._record.members[index].status = status  # type: ignore[assignment]
+        self._write_record()
+        if failure:
+            raise RunError(
+                f"{failure}\nThe run is saved. To go on: jaxrl train {self._folder.path}"
+            ) from failure
+
+    def _goes_on(self, part: Part, active: ActivePart) -> bool:
+        is_short = active.pending.iteration < self._target(part)
+        return is_short and any(active.alive) and not self._reason_to_stop()
+
+    def _run_chunks(self, number: int, program: Program, active: ActivePart) -> None:
+        part, settings, trainer = self._record.parts[number], self._settings, program.traced.trainer
         pending, target = active.pending, self._target(part)
-        trainer = group.traced.trainer
         row_every = max(
             (settings.log_interval or trainer.log_interval) // trainer.units_per_step, 1
         )
@@ -126,15 +155,9 @@ class Runner:
             settings.checkpoint_every // trainer.units_per_step, 1
         )
 
-        def goes_on() -> bool:
-            return pending.iteration < target and any(active.alive) and not self._reason_to_stop()
-
-        if goes_on():
-            with self._compiling():
-                program.compile_chunk()
         length, saved = 1, self._seconds()
         mark = self._seconds()
-        while goes_on():
+        while self._goes_on(part, active):
             done = pending.iteration
             ahead = [every - done % every for every in (row_every, save_every) if every]
             count = min(length, program.capacity, target - done, *ahead)
@@ -160,14 +183,6 @@ class Runner:
             self._steps_done[number] = self._steps(part, pending.iteration)
             self._show_progress(active)
 
-        # This row covers part of an interval. A restore drops it and completes the interval.
-        active.write_row()
-        self._save(part, active)
-        status = "finished" if pending.iteration >= group.traced.iterations else "stopped"
-        for index in np.array(part.members)[active.alive]:
-            self._record.members[index].status = status  # type: ignore[assignment]
-        self._write_record()
-
     def _open(self, number: int, group: Group) -> tuple[Program, ActivePart]:
         """Restore or initialise a part, on the program that its group's parts share."""
         plan, members = self._plan, self._record.parts[number].members
@@ -176,7 +191,8 @@ class Runner:
             most = max(len(part.members) for part in parts)
             placement = Placement(self._devices, most, group.traced.trainer.cpu_block)
             hyper = plan.sweep.point_of(members[0]).hyper
-            self._program = Program(
+            kind = HostedProgram if group.traced.trainer.host_loop else Program
+            self._program = kind(
                 group.traced, hyper, placement, self._settings.chunk_length, emits=bool(self._sink)
             )
         program, hypers = self._program, plan.hyper_of(members)
@@ -184,9 +200,12 @@ class Runner:
         if not active.restore(hypers):
             with self._compiling():
                 program.compile_start(group.start_weights)
-            seeds = [plan.sweep.seed_of(member) for member in members]
+            seeds = self._seeds(self._record.parts[number])
             active.start(*program.start(hypers, seeds, group.start_weights))
         return program, active
+
+    def _seeds(self, part: Part) -> list[int]:
+        return [self._plan.sweep.seed_of(member) for member in part.members]
 
     def _save(self, part: Part, active: ActivePart) -> None:
         self._folder.check_lock()

@@ -74,7 +74,8 @@ class TracedTrainer:
 
     Attributes:
         init: `(hyper, data, seed) -> state`.
-        step: `(hyper, data, state, i) -> state, metrics`.
+        step: `(hyper, data, state, i, *experience) -> state, metrics`.
+        experience: With a host loop, the shapes of what it collects; else empty.
         state: The shapes of one member's state.
         weights: The shapes of its `last` and `best` weights.
         metrics: The shapes and kinds of its metrics, in the trainer's order.
@@ -128,7 +129,9 @@ class TracedTrainer:
             jax.ShapeDtypeStruct((), jnp.uint32),
         )
         self.state = self.init.outputs
-        self.step = Traced(step, *self._given, self.state, jax.ShapeDtypeStruct((), jnp.int32))
+        loop, i = trainer.host_loop, jax.ShapeDtypeStruct((), jnp.int32)
+        self.experience = (jax.eval_shape(loop.experience, self.state),) if loop else ()
+        self.step = Traced(step, *self._given, self.state, i, *self.experience)
         after, metrics = self.step.outputs
         self.metrics = {name: metrics[name] for name in order}
         self.weights = jax.eval_shape(trainer.weights, self.state)
@@ -185,5 +188,7 @@ class TracedTrainer:
 
     def fingerprint(self) -> tuple[Any, ...]:
         """Return a value that two groups share only if they train alike."""
-        programs = (self.init.fingerprint(), self.step.fingerprint())
+        programs: tuple[str, ...] = (self.init.fingerprint(), self.step.fingerprint())
+        if loop := self.trainer.host_loop:
+            programs += (loop.fingerprint(),)
         return *programs, self.iterations, self.config.init_from, self.data_sha256()

@@ -1,7 +1,7 @@
 """Playing saved members, placed as they are in training."""
 
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 import jax
@@ -13,7 +13,7 @@ from jaxrl_suite.errors import InputError, as_input_error
 from jaxrl_suite.run.devices import choose_devices
 from jaxrl_suite.run.machine import cached_compilation
 from jaxrl_suite.run.placement import Placement
-from jaxrl_suite.run.traced import Traced, shapes_of
+from jaxrl_suite.run.traced import Traced, TracedTrainer, shapes_of
 from jaxrl_suite.trainer import matmul_precision
 from jaxrl_suite.trees import vmap_unless_alone
 from jaxrl_suite.workflows.opened import OpenedRun
@@ -43,6 +43,33 @@ def play_episodes(
     traced, settings = run.trainer_of(players[0][0]), run.overrides.settings()
     trainer = traced.trainer
     members = [(dict(run.point_of(m).hyper), run.tree_of(m, arrays)) for m, arrays in players]
+    console = Console(quiet=settings.quiet)
+    placement = Placement(choose_devices(settings), len(members), trainer.cpu_block)
+    hyper, weights = stacked = jax.tree.map(lambda *each: np.stack(each), *members)
+    with console.bar(), cached_compilation(settings.compilation_cache):
+        if trainer.host_loop:
+            blocks = trainer.host_loop.play(placement.spread, hyper, weights, seeds)
+        else:
+            changed = sorted(set(run.overrides.values) & set(hyper))
+            blocks = _play_in_jax(traced, placement, stacked, seeds, changed, console)
+        results, title = [], f"{len(members):,} × {len(seeds):,} episodes"
+        console.progress(0, title)
+        for block in blocks:
+            results.append(jax.tree.map(lambda x: x[: len(members)], block))
+            console.progress(min(len(results) * block["score"].shape[1] / len(seeds), 1), title)
+    return jax.tree.map(lambda *x: np.hstack(x)[:, : len(seeds)].astype(np.float64), *results)
+
+
+def _play_in_jax(
+    traced: TracedTrainer,
+    placement: Placement,
+    members: Any,
+    seeds: UInt32[np.ndarray, " episodes"],
+    changed: Sequence[str],
+    console: Console,
+) -> Iterator[dict[str, np.ndarray]]:
+    """Yield a block of episodes at a time. `members` are their stacked hypers and weights."""
+    trainer, member = traced.trainer, jax.tree.map(lambda x: x[0], members)
     count = -(-len(seeds) // _CALL_EPISODES)
     turns = -(-len(seeds) // (count * trainer.episode_block))
     blocks = np.resize(seeds, (count, turns * -(-len(seeds) // (count * turns))))
@@ -52,14 +79,13 @@ def play_episodes(
 
     with as_input_error(f"{traced.name}.evaluate"), matmul_precision(traced.config.precision):
         first = trainer.episodes(blocks[0])
-        hyper, weights = members[0]
+        hyper, weights = member
         one = jax.tree.map(lambda x: x[0], first)
         episode = Traced(play, *shapes_of((hyper, traced.data, weights, one)))
     if "score" not in episode.outputs or any(x.ndim for x in episode.outputs.values()):
         raise InputError(f"{traced.name}.evaluate should return scalars, `score` among them.")
 
-    console = Console(quiet=settings.quiet)
-    for key in sorted(set(run.overrides.values) & set(hyper) - episode.reads):
+    for key in (key for key in changed if key not in episode.reads):
         console.warn(f"{key} has no effect on this evaluation.")
 
     def of_block(block: Any, shared: Any) -> Any:
@@ -76,18 +102,12 @@ def play_episodes(
 
         return vmap_unless_alone(of_member, *block)
 
-    placement = Placement(choose_devices(settings), len(members), trainer.cpu_block)
-    with cached_compilation(settings.compilation_cache):
-        shapes = shapes_of((members[0], (traced.data, first)))
-        compiled = placement.trace(of_block, *shapes).lower().compile()
-    own = placement.scatter(jax.tree.map(lambda *each: np.stack(each), *members))
-    data, results = placement.share(traced.data), []
-    with console.bar():
-        for number, block in enumerate(blocks):
-            console.progress(number / count, f"{len(members):,} × {len(seeds):,} episodes")
-            episodes = placement.share(trainer.episodes(block) if number else first)
-            results.append(placement.gather(compiled(own, (data, episodes)), len(members)))
-    return jax.tree.map(lambda *x: np.hstack(x)[:, : len(seeds)].astype(np.float64), *results)
+    shapes = shapes_of((member, (traced.data, first)))
+    compiled = placement.trace(of_block, *shapes).lower().compile()
+    own, data = placement.scatter(members), placement.share(traced.data)
+    for number, block in enumerate(blocks):
+        episodes = placement.share(trainer.episodes(block) if number else first)
+        yield jax.device_get(compiled(own, (data, episodes)))
 
 
 def evaluate_members(

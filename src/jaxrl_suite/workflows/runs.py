@@ -24,6 +24,7 @@ from jaxrl_suite.workflows.certifying import certified_policy, certify_run
 from jaxrl_suite.workflows.dna_export import export_agent
 from jaxrl_suite.workflows.evaluation import episode_seeds, evaluate_members
 from jaxrl_suite.workflows.exporting import export_distribution, export_ensemble
+from jaxrl_suite.workflows.filming import film
 from jaxrl_suite.workflows.opened import OpenedRun
 
 
@@ -164,12 +165,15 @@ class Run:
         seed: int = 0,
         weights: str = "best",
         data: str | os.PathLike[str] | None = None,
+        video: str | os.PathLike[str] | None = None,
     ) -> list[dict[str, Any]]:
         """Play new episodes with one member or with all.
 
         Every member meets the same episodes, drawn from seeds `seed` to `seed + episodes - 1`. For
         an ensemble of synthetic data an episode is 400 new rows. Other ensembles are tried on the
         rows that they held out, and any ensemble on the files that `data` names.
+
+        `video` is a .mp4 or .gif file for the first episode of `member`, by default 0.
 
         Returns:
             For each member its `index`, `seed`, `swept` and `status`, and the mean of each of the
@@ -185,6 +189,8 @@ class Run:
         }
         opened = self._opened
         opened.point_of(chosen[0].index)  # Bad overrides are refused even if no member can play.
+        if video is not None:
+            film(opened, chosen[0].index, weights, seed, video)
         for indices in self._weights.readable(results):
             if indices := [i for i in indices if self.members[i].status != "diverged"]:
                 found = assess_members(opened, indices, lambda i: self.model(i, weights), data)

@@ -1,0 +1,74 @@
+"""Brax's tasks as gymnax environments. Importing this starts JAX's backend."""
+
+import contextlib
+import sys
+import warnings
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from flax import struct
+from gymnax.environments import environment, spaces
+from jaxtyping import Array, Float, PRNGKeyArray, UInt8
+
+from jaxrl_suite.errors import InputError, nearest
+
+
+@struct.dataclass
+class BraxState(environment.EnvState):
+    """Brax's own state, and the time."""
+
+    inner: Any
+
+
+@struct.dataclass
+class BraxParams(environment.EnvParams):
+    """The time limit. Brax's other settings are arguments of the constructor."""
+
+    max_steps_in_episode: int = 1000
+
+
+class Brax(environment.Environment):
+    """A task without Brax's wrappers, whose automatic reset returns to one start every time."""
+
+    def __init__(self, task: str, **kwargs: Any) -> None:
+        super().__init__()
+        # Brax prints while it is imported, and warns that only its training code is maintained.
+        with contextlib.redirect_stdout(sys.stderr), warnings.catch_warnings(action="ignore"):
+            try:
+                from brax import envs
+            except ImportError as error:
+                raise InputError(
+                    f"env=brax:{task} needs an extra: pip install '.[brax]' ({error})"
+                ) from error
+            if task not in envs._envs:
+                known = ", ".join(envs._envs)
+                raise InputError(
+                    f"Brax has no {task!r}.{nearest(task, envs._envs)} It has {known}."
+                )
+            self._env = envs.get_environment(task, **kwargs)
+
+    @property
+    def default_params(self) -> BraxParams:
+        return BraxParams()
+
+    def reset_env(self, key: PRNGKeyArray, params: BraxParams) -> tuple[Any, BraxState]:
+        inner = self._env.reset(key)
+        return inner.obs, BraxState(jnp.int32(0), inner)
+
+    def step_env(
+        self, key: PRNGKeyArray, state: BraxState, action: Float[Array, " size"], params: BraxParams
+    ) -> tuple[Any, BraxState, Array, Array, dict[str, Any]]:
+        # Brax updates its state's dictionaries in place, and not always to the same dtypes.
+        inner = self._env.step(jax.tree.map(lambda x: x, state.inner), action)
+        inner = jax.tree.map(lambda new, old: jnp.asarray(new, old.dtype), inner, state.inner)
+        return inner.obs, BraxState(state.time + 1, inner), inner.reward, inner.done > 0, {}
+
+    def action_space(self, params: BraxParams | None = None) -> spaces.Box:
+        return spaces.Box(-1.0, 1.0, (self._env.action_size,), jnp.float32)
+
+    def render(self, state: BraxState, params: BraxParams) -> UInt8[np.ndarray, "height width 3"]:
+        """Draw a state with MuJoCo, which needs OpenGL."""
+        [picture] = self._env.render([state.inner.pipeline_state], camera=None)
+        return picture
