@@ -34,6 +34,7 @@ _QUIET_AND_SMALL = {
     "MKL_NUM_THREADS": "1",
     "JAX_PLATFORMS": "cpu",  # Should a user's file import JAX, the accelerator stays the parent's.
     "PYGAME_HIDE_SUPPORT_PROMPT": "1",
+    "SDL_AUDIODRIVER": "dummy",
     "PYTHONUNBUFFERED": "1",
 }
 _STANDARD_ERROR = 2

@@ -7,20 +7,29 @@ import signal
 import socket
 import threading
 import time
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
 
 from jaxrl_suite.envs.host import names, wire
+from jaxrl_suite.envs.host.atari import AtariCopies
 from jaxrl_suite.envs.host.buffers import map_buffers
+from jaxrl_suite.envs.host.envpools import MujocoCopies, ProcgenCopies
 from jaxrl_suite.envs.host.frames import Composer
+from jaxrl_suite.envs.host.gym import GymnasiumCopies
 from jaxrl_suite.envs.host.recipe import Description, Recipe
 from jaxrl_suite.envs.host.simulator import Simulator
 from jaxrl_suite.envs.host.spaces import plain_actions
 from jaxrl_suite.envs.host.stepper import Stepper
 from jaxrl_suite.errors import InputError, RunError, as_input_error
 
+_FAMILIES: dict[str, Callable[[Recipe, int, bool], Simulator]] = {
+    names.GYMNASIUM: GymnasiumCopies,
+    names.ATARI: AtariCopies,
+    names.PROCGEN: ProcgenCopies,
+    names.MUJOCO: MujocoCopies,
+}
 _FOLLOW_SECONDS = 0.25
 _CLOSE_SECONDS = 2.0
 
@@ -110,10 +119,7 @@ def _answer(service: _Service, request: str, args: list[Any]) -> Any:
 
 
 def _build(recipe: Recipe, count: int, renders: bool) -> Simulator:
-    from jaxrl_suite.envs.host.gym import GymnasiumCopies
-
-    assert recipe.family == names.GYMNASIUM
-    return GymnasiumCopies(recipe, count, renders)
+    return _FAMILIES[recipe.family](recipe, count, renders)
 
 
 def _follow(parent: int) -> None:
