@@ -11,5 +11,7 @@ widths: [128, 128]
 activation: relu
 learning_rate: 3e-3
 anneal_learning_rate: true
+entropy_bonus: 0.1  # With less, many seeds stall at a return of 7 or 11.
+anneal_entropy_bonus: true
 normalize_rewards: true
 log_interval: 200_000

@@ -1,5 +1,6 @@
 """Every preset reaches its stated return, and PPO trains on every gymnax task."""
 
+import importlib.util
 import os
 import secrets
 import statistics
@@ -7,7 +8,7 @@ import statistics
 import gymnax
 import pytest
 
-from jaxrl_suite.run.presets import presets
+from jaxrl_suite.run.presets import description, presets
 from tests.support.helpers import result_of, run_command, spawn
 
 TARGETS = {
@@ -26,10 +27,14 @@ TARGETS = {
     "ppo/gpt-cartpole": 450,
     "ppo/gpt-cartpole-small": 450,
 }
+WITH_EXTRAS = {"ppo/mujoco": ("envpool", 1000), "ppo/brax": ("brax", 500)}
+TOO_LONG = ("ppo/atari", "ppo/atari-dna", "ppo/atari-tvf", "ppo/procgen")
 
 
-def test_every_preset_but_the_benchmark_has_a_target():
-    assert {name for name in presets() if name.startswith("ppo/")} == {*TARGETS, "ppo/benchmark"}
+def test_every_preset_has_a_target_or_says_why_not():
+    found = {name for name in presets() if name.startswith("ppo/")}
+    assert found == {*TARGETS, *WITH_EXTRAS, *TOO_LONG, "ppo/benchmark"}
+    assert all("Not trained to the end" in description(presets()[name]) for name in TOO_LONG)
 
 
 def scores_of(preset, seeds, *args):
@@ -45,6 +50,22 @@ def scores_of(preset, seeds, *args):
 @pytest.mark.parametrize("preset", TARGETS)
 def test_the_median_of_any_eight_seeds_reaches_the_target(preset):
     assert statistics.median(scores_of(preset, 8)) >= TARGETS[preset]
+
+
+@pytest.mark.presets
+@pytest.mark.timeout(1800)
+def test_a_preset_learns_as_well_in_gymnasium():
+    assert statistics.median(scores_of("ppo/cartpole", 8, "env=gymnasium:CartPole-v1")) >= 475
+
+
+@pytest.mark.presets
+@pytest.mark.timeout(1800)
+@pytest.mark.parametrize("preset", WITH_EXTRAS)
+def test_a_preset_that_needs_an_extra_reaches_its_target(preset):
+    package, target = WITH_EXTRAS[preset]
+    if not importlib.util.find_spec(package):
+        pytest.skip("Run it with: make test-simulators ARGS='-m presets tests/ppo -k extra'")
+    assert statistics.median(scores_of(preset, 2)) >= target
 
 
 @pytest.mark.presets

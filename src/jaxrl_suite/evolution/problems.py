@@ -99,7 +99,7 @@ class EnvProblem(Problem):
 
     def __init__(self, config: EvolutionConfig) -> None:
         self._config, self._task = config, Task(config)
-        if not getattr(self._task.env, "is_playable", True):
+        if not self._task.is_playable:
             raise InputError(f"env={self._task.name} has spaces only. Give one that can be played.")
         self.label, self.notes = self._task.label, self._task.notes
         obs, outputs = self._task.obs, self._task.actions.size

@@ -8,6 +8,8 @@ import pydantic
 from jaxrl_suite.diagnostics.episodes import WINDOW
 from jaxrl_suite.envs.config import PREFIX, TIME_LIMIT, EnvConfig
 from jaxrl_suite.envs.host.config import SimulatorConfig
+from jaxrl_suite.envs.host_task import AnyTask, HostTask
+from jaxrl_suite.envs.task import Task
 from jaxrl_suite.errors import InputError
 from jaxrl_suite.fields import hyper, kind_of, saved_run, setting, static
 from jaxrl_suite.nets.encoders import EncoderConfig
@@ -188,6 +190,10 @@ class PPOConfig(EncoderConfig, EnvConfig):
         """Return the key that sets `field` for a phase: the phase's own, or the top-level one."""
         is_own = getattr(getattr(self, f"{phase}_opt"), field) is not None
         return f"{phase}_opt.{field}" if is_own else field
+
+    def task(self) -> AnyTask:
+        """Build the environment's side of training."""
+        return HostTask(self, self.simulator) if self.is_hosted else Task(self)
 
     def hypers(self) -> dict[str, np.ndarray]:
         """Add each curriculum's numbers, and the value that it leads to."""

@@ -58,7 +58,7 @@ class PPO(Trainer):
 
     def __init__(self, config: PPOConfig) -> None:
         super().__init__(config)
-        self.task: Any = HostTask(config, config.simulator) if config.is_hosted else Task(config)
+        self.task: Any = config.task()
         self.agent = Agent(config, self.task.obs, self.task.actions)
         self.learner = Learner(config, self.agent, self.task.time_limit)
         if isinstance(self.task, HostTask):

@@ -9,27 +9,27 @@ from typing import Any
 
 from jaxrl_suite import torch_io
 from jaxrl_suite.diagnostics.console import Console
-from jaxrl_suite.envs.task import Task
 from jaxrl_suite.errors import InputError
-from jaxrl_suite.files import check_writable, write_output
+from jaxrl_suite.files import is_folder, write_outputs
 from jaxrl_suite.ppo.config import PPOConfig
 from jaxrl_suite.ppo.original import checkpoints, flags, games
-from jaxrl_suite.workflows.exporting import is_folder
 from jaxrl_suite.workflows.opened import OpenedRun
 
 
 def export_agent(
     opened: OpenedRun, index: int, which: str, out: str | os.PathLike[str], overwrite: bool
-) -> Path:
-    """Write a checkpoint with params.txt beside it, and return the checkpoint."""
+) -> list[Path]:
+    """Write a checkpoint with params.txt beside it, and return both."""
     config: Any = opened.point_of(index).config
-    task, member = Task(config), opened.record.members[index]
+    task, member = config.task(), opened.record.members[index]
     checkpoints.check_expressible(config, task.obs.shape)
     weights = opened.tree_of(index, opened.weights.of(index, which))
     facts, values = opened.weights.description_of(index), opened.sweep_of(index).saved_values()
     values |= {} if member.seed is None else {"seed": member.seed}
-    spaces = games.spaces_of_task(task, values)
-    theirs = _game_flags(config, spaces, facts.get("original_game", {}))
+    spaces = games.spaces_of_task(task)
+    theirs = _game_flags(
+        config, spaces, facts.get("original_game", {}) | games.flags_of_simulator(values)
+    )
     theirs |= flags.to_flags(values, spaces["time_limit"])
     step = member.steps or facts.get("original_step", 0)
     checkpoint = checkpoints.to_checkpoint(weights, config, theirs, step)
@@ -44,18 +44,10 @@ def export_agent(
         path: gzip.compress(data, 5, mtime=0) if path.suffix == ".gz" else data,
         path.with_name(flags.FILE): json.dumps(dict(sorted(theirs.items())), indent=4).encode(),
     }
-    for file in files:  # Before either is written: a checkpoint would pass for another run's.
-        check_writable(file)
-        if file.exists() and not overwrite:
-            raise InputError(f"{file} exists. Give another path, or --overwrite.")
-    for file, contents in files.items():
-        write_output(file, contents, overwrite)
-    notes = _notes(config, spaces, theirs)
-    if member.status == "diverged":
-        notes.append(f"Member {index} diverged. These are weights from before that.")
-    for note in notes:
+    write_outputs(files, overwrite)
+    for note in _notes(config, spaces, theirs):
         Console().warn(note)
-    return path
+    return list(files)
 
 
 def _game_flags(

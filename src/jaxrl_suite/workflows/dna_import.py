@@ -6,10 +6,11 @@ from pathlib import Path
 from typing import Any
 
 from jaxrl_suite.diagnostics.console import Console
+from jaxrl_suite.envs.host_task import AnyTask
 from jaxrl_suite.envs.loading import SPACES
-from jaxrl_suite.envs.task import Task
 from jaxrl_suite.errors import InputError
 from jaxrl_suite.ppo.agent import Weights
+from jaxrl_suite.ppo.config import PPOConfig
 from jaxrl_suite.ppo.original import checkpoints, flags, games
 from jaxrl_suite.run.plan import Plan
 from jaxrl_suite.run.request import Request
@@ -24,10 +25,7 @@ def read_agent(
     theirs = flags.read_flags(params)
     spaces, env = games.read_note(checkpoint, source)
     spaces = games.spaces_of(checkpoint, theirs, source) | spaces
-    if given.values.get("env") == SPACES or not (env or "env" in given.values):
-        env = {"env": SPACES, "env_kwargs": spaces}
-    elif "env" in given.values:
-        env = {}
+    env = _environment(given.values.get("env"), env, theirs, spaces)
     recipe = flags.to_config(theirs, str(params), is_continuous=spaces["continuous"])
     if recipe.get("tvf.enabled") and recipe["tvf.max_horizon"] is None:
         recipe["tvf.max_horizon"] = spaces["time_limit"]  # The heads keep their horizons anywhere.
@@ -38,8 +36,8 @@ def read_agent(
         raise InputError(
             f"{error} The config is that of {params}, and any KEY=VALUE overrides it."
         ) from error
-    task = Task(config)
-    _check_fit(games.spaces_of_task(task, config.flat()), spaces, task.name, source)
+    task = config.task()
+    _check_fit(games.spaces_of_task(task), spaces, task.name, source)
     plan = Plan(sweep)
     like = plan.groups[0].traced.weights["last"]
     weights, notes = checkpoints.from_checkpoint(checkpoint, like, config, source)
@@ -50,7 +48,33 @@ def read_agent(
         "original_step": step if type(step) is int and step > 0 else 0,
         "original_game": {name: x for name, x in theirs.items() if name.startswith("env_")},
     }
-    return plan, weights, facts | ({"subject": task.env.game} if config.env == SPACES else {})
+    return plan, weights, facts
+
+
+def _environment(
+    given: Any, noted: dict[str, Any], theirs: flags.Flags, spaces: dict[str, Any]
+) -> dict[str, Any]:
+    """Return the keys of the user's environment, the noted one, the game, or just its spaces."""
+    game = games.simulator_of(theirs, spaces["time_limit"])
+    stand_in = {"env": SPACES, "env_kwargs": spaces}
+    if given is not None:
+        is_alike = str(given).startswith(f"{theirs['env_type']}:")
+        return stand_in if given == SPACES else game if is_alike else {}
+    if noted:
+        return noted
+    try:
+        found = games.spaces_of_task(PPOConfig.parse(game).task())
+        if any(found[key] != spaces[key] for key in ("shape", "actions")):
+            raise InputError(
+                f"Here it has observations of shape {found['shape']} and {found['actions']} "
+                f"actions, and the agent has {spaces['shape']} and {spaces['actions']}."
+            )
+    except InputError as error:
+        Console().warn(
+            f"The run gets env=spaces, so it can act but not play {game['env']}. {error}"
+        )
+        return stand_in
+    return game
 
 
 def _check_fit(ours: Mapping[str, Any], theirs: Mapping[str, Any], env: str, source: str) -> None:
@@ -69,7 +93,7 @@ def _check_fit(ours: Mapping[str, Any], theirs: Mapping[str, Any], env: str, sou
         )
 
 
-def _notes(theirs: flags.Flags, spaces: Mapping[str, Any], task: Task, config: Any) -> list[str]:
+def _notes(theirs: flags.Flags, spaces: Mapping[str, Any], task: AnyTask, config: Any) -> list[str]:
     notes = []
     if lacking := flags.untranslated(theirs):
         notes.append(

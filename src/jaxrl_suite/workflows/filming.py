@@ -3,65 +3,68 @@
 import contextlib
 import itertools
 import os
+import subprocess
 import tempfile
-from collections.abc import Generator, Iterator
+from collections.abc import Iterator
 from pathlib import Path
 
 import jax
 import numpy as np
 
-from jaxrl_suite.errors import InputError
+from jaxrl_suite.envs.pictures import Picture
+from jaxrl_suite.errors import InputError, RunError
 from jaxrl_suite.files import check_writable, write_output
 from jaxrl_suite.workflows.opened import OpenedRun
 
 _FRAME_RATE = 30
 _SHORTEST_SIDE = 320
-_CODECS = {".mp4": {}, ".gif": {"codec": "gif", "pix_fmt_out": "pal8", "quality": None}}
+_OUTPUTS = {
+    ".mp4": ("-c:v", "libx264", "-pix_fmt", "yuv420p"),
+    ".gif": ("-vf", "split[a][b];[a]palettegen=stats_mode=single[p];[b][p]paletteuse=new=1"),
+}
 
 
-def _checked(out: str | os.PathLike[str]) -> Path:
-    """Refuse, before anything is played, a video that could not be written."""
+def film(run: OpenedRun, member: int, which: str, seed: int, out: str | os.PathLike[str]) -> None:
+    """Write the episode that an evaluation plays for `seed`, with a frame for each step."""
     path = Path(out).expanduser()
-    if path.suffix not in _CODECS:
+    if path.suffix not in _OUTPUTS:
         raise InputError(f"--video should be a .mp4 or .gif file, not {path}.")
     if path.exists():
         raise InputError(f"{path} exists. Give --video another path.")
     check_writable(path)
     try:
-        import imageio_ffmpeg  # noqa: F401
+        from imageio_ffmpeg import get_ffmpeg_exe
     except ImportError:
         raise InputError("--video needs an extra: pip install '.[video]'") from None
-    return path
-
-
-def film(run: OpenedRun, member: int, which: str, seed: int, out: str | os.PathLike[str]) -> None:
-    """Write the episode that an evaluation plays for `seed`, with a frame for each step."""
-    path = _checked(out)
-    import imageio_ffmpeg
 
     weights = run.tree_of(member, run.weights.of(member, which))
     hyper, weights = jax.tree.map(jax.numpy.asarray, (run.point_of(member).hyper, weights))
     pictures = run.trainer_of(member).trainer.frames(hyper, weights, seed)
-    with contextlib.closing(_enlarged(pictures)) as frames, tempfile.TemporaryDirectory() as folder:
-        first, draft = next(frames), Path(folder, path.name)
-        writer = imageio_ffmpeg.write_frames(
-            draft,
-            first.shape[1::-1],
-            fps=_FRAME_RATE,
-            macro_block_size=2,
-            ffmpeg_log_level="error",
-            **_CODECS[path.suffix],
-        )
-        with contextlib.closing(writer):
-            writer.send(None)
-            for frame in itertools.chain([first], frames):
-                writer.send(frame)
+    with tempfile.TemporaryDirectory() as folder:
+        draft = Path(folder, f"video{path.suffix}")
+        _encode(get_ffmpeg_exe(), map(_enlarged, pictures), draft)
         write_output(path, draft.read_bytes(), overwrite=False)
 
 
-def _enlarged(pictures: Iterator[np.ndarray]) -> Generator[np.ndarray, None, None]:
-    """Repeat the pixels of small pictures, which a player would blur, and make both sides even."""
-    for picture in pictures:
-        scale = -(-_SHORTEST_SIDE // min(picture.shape[:2]))
-        large = picture.repeat(scale, 0).repeat(scale, 1)
-        yield np.pad(large, [(0, side % 2) for side in large.shape[:2]] + [(0, 0)], "edge")
+def _encode(ffmpeg: str, frames: Iterator[Picture], path: Path) -> None:
+    """imageio's own writer forks, which is unsafe beside JAX's threads, and hides failures."""
+    first = next(frames)
+    size = f"{first.shape[1]}x{first.shape[0]}"
+    given = f"-loglevel error -f rawvideo -pix_fmt rgb24 -s {size} -r {_FRAME_RATE} -i -"
+    command = [ffmpeg, *given.split(), *_OUTPUTS[path.suffix], str(path)]
+    with (
+        contextlib.suppress(BrokenPipeError),
+        subprocess.Popen(command, stdin=subprocess.PIPE) as process,
+    ):
+        assert process.stdin is not None
+        for frame in itertools.chain([first], frames):
+            process.stdin.write(frame.tobytes())
+    if process.wait():
+        raise RunError("ffmpeg could not write the video. Its message is above.")
+
+
+def _enlarged(picture: Picture) -> Picture:
+    """Repeat the pixels of a small picture, which a player would blur, and make its sides even."""
+    scale = -(-_SHORTEST_SIDE // min(picture.shape[:2]))
+    large = picture.repeat(scale, 0).repeat(scale, 1)
+    return np.pad(large, [(0, side % 2) for side in large.shape[:2]] + [(0, 0)], "edge")

@@ -75,6 +75,9 @@ FLAGS = {
     "freeze_observation_normalization": Flag("freeze_observation_normalization", False),
     "env_reward_normalization": Flag("normalize_rewards", "rms", {"rms": True, "off": False}),
     "env_reward_normalization_clipping": Flag("reward_clip", 10.0, _NEGATIVE_IS_OFF),
+    "env_warmup_period": Flag("warmup_steps", 250),
+    "env_repeated_action_penalty": Flag("repeated_action_penalty", 0, _ZERO_IS_OFF),
+    "env_max_repeated_actions": Flag("max_repeated_actions", 100),
     "distil_beta": Flag("distil.beta", 1.0),
     "distil_loss": Flag("distil.loss", "kl_policy"),
     "distil_value_loss": Flag("distil.value_loss", "mse"),
@@ -130,12 +133,9 @@ LACKING: dict[str, tuple[Any, ...]] = {
     "anneal_target_epoch": (),
     "reference_policy": (),
     "override_reward_normalization_gamma": (),
-    "env_warmup_period": (0, 1),
-    "env_reward_clipping": ("off",),
-    "env_repeated_action_penalty": (0,),
-    "env_atari_terminal_on_loss_of_life": (False,),
     "env_per_step_termination_probability": (0,),
     "env_deferred_rewards": (0,),
+    "env_embed_state": (False,),
     "distil_force_ext": (False,),
     "distil_delta": (0.1,),
     "distil_l1_scale": (1 / 30,),
@@ -242,7 +242,10 @@ def to_config(flags: Flags, source: str, *, is_continuous: bool) -> dict[str, An
         config.pop("distil.max_heads", None)
     if is_on["rnd"]:
         config["rnd.channel"] = -1
+    if (bound := flags.get("env_reward_clipping") or "off") != "off":
+        config |= {"sqrt_rewards": True} if bound == "sqrt" else {"raw_reward_clip": bound}
     if is_continuous:
+        config["repeated_action_penalty"] = None
         config |= {"gaussian_ratio": "per_dimension", "entropy_bonus": 0, "clip_actions": False}
     return config
 
@@ -322,4 +325,7 @@ def to_flags(values: Mapping[str, Any], time_limit: int) -> Flags:
         "tvf_gamma": values["tvf.gamma"] or values["gamma"],
         "tvf_max_horizon": values["tvf.max_horizon"] or time_limit,
         "env_timeout": time_limit,
+        "env_reward_clipping": "sqrt"
+        if values["sqrt_rewards"]
+        else str(values["raw_reward_clip"] or "off"),
     }

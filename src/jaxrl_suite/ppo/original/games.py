@@ -5,11 +5,11 @@ from collections.abc import Mapping
 from typing import Any
 
 from jaxrl_suite import references
+from jaxrl_suite.envs.host_task import AnyTask
 from jaxrl_suite.envs.loading import SPACES
-from jaxrl_suite.envs.task import Task
 from jaxrl_suite.errors import InputError
 from jaxrl_suite.ppo.original import moments
-from jaxrl_suite.ppo.original.flags import Flags
+from jaxrl_suite.ppo.original.flags import Flag, Flags
 from jaxrl_suite.ppo.original.tensors import tensor
 
 NOTE = "jaxrl_suite"
@@ -19,6 +19,52 @@ _FIRST_LAYERS = {"nature": "conv1", "rtg": "conv1", "impala": "stacks.0.firstcon
 _ATARI_SIDES = {"full": 210, "half": 105, "muzero": 96, "procgen": 64}
 _TIME_LIMITS = {"atari": 27_000, "procgen": 1000, "mujoco": 1001}
 _OWN_TIME_LIMITS = {"bigfish": 6000, "bossfight": 8000, "plunder": 4000, "reacher": 51}
+
+_FRAME_FLAGS = {
+    "env_embed_action": Flag("simulator.embed_action", True, {True: None}),
+    "env_color_mode": Flag("simulator.color", "default", {"default": None, "bw": "grey"}),
+    "env_frame_stack": Flag("simulator.frame_stack", None),
+}
+_CLOCK_FLAG = {"env_embed_time": Flag("simulator.embed_time", True, {True: None})}
+GAME_FLAGS = {
+    "atari": {
+        **_CLOCK_FLAG,
+        **_FRAME_FLAGS,
+        "env_frame_skip": Flag("simulator.frame_skip", 4),
+        "env_resolution": Flag("simulator.frame_size", "nature", {"nature": 84, "muzero": 96}),
+        "env_noop_duration": Flag("simulator.noop_max", 30),
+        "env_repeat_action_probability": Flag("simulator.sticky_actions", 0.0),
+        "env_full_action_space": Flag("simulator.full_action_space", False),
+        "env_atari_terminal_on_loss_of_life": Flag("simulator.terminal_on_life_loss", False),
+    },
+    "procgen": {
+        **_CLOCK_FLAG,
+        **_FRAME_FLAGS,
+        "env_procgen_difficulty": Flag("simulator.difficulty", "hard"),
+    },
+    "mujoco": _CLOCK_FLAG,
+}
+"""By `env_type`, which is also the family of our simulator."""
+
+
+def simulator_of(flags: Flags, time_limit: int) -> dict[str, Any]:
+    """Return `env` and the `simulator` keys of the game that the flags describe."""
+    kind, game = flags["env_type"], str(flags["env_name"])
+    values = {
+        flag.key: flag.ours(flags[name])
+        for name, flag in GAME_FLAGS[kind].items()
+        if flags.get(name) is not None
+    }
+    return {"env": f"{kind}:{game}", "simulator.time_limit": time_limit, **values}
+
+
+def flags_of_simulator(values: Mapping[str, Any]) -> Flags:
+    """Undo `simulator_of`, if a flat config's environment is one of the original's games."""
+    kind, _, game = str(values["env"]).partition(":")
+    if kind not in GAME_FLAGS:
+        return {}
+    own = {name: flag.theirs(values[flag.key]) for name, flag in GAME_FLAGS[kind].items()}
+    return {"env_type": kind, "env_name": game, **own}
 
 
 def spaces_of(checkpoint: Mapping[str, Any], flags: Flags, source: str) -> dict[str, Any]:
@@ -45,10 +91,10 @@ def spaces_of(checkpoint: Mapping[str, Any], flags: Flags, source: str) -> dict[
     }
 
 
-def spaces_of_task(task: Task, values: Mapping[str, Any]) -> dict[str, Any]:
-    """Return the `env_kwargs` with which `env=spaces` stands for the task of a flat config."""
+def spaces_of_task(task: AnyTask) -> dict[str, Any]:
+    """Return the `env_kwargs` with which `env=spaces` stands for a task."""
     return {
-        "game": task.env.game if values["env"] == SPACES else task.label,
+        "game": task.label,
         "shape": list(task.obs.shape),
         "dtype": task.obs.dtype.name,
         "actions": task.actions.size,
@@ -80,7 +126,7 @@ def read_note(checkpoint: Mapping[str, Any], source: str) -> tuple[dict[str, Any
 
 def is_env_key(key: str) -> bool:
     """Whether a dotted key chooses the environment or sets it up."""
-    return key.partition(".")[0] in ("env", "env_kwargs", "env_params")
+    return key.partition(".")[0] in ("env", "env_kwargs", "env_params", "simulator")
 
 
 def _is_name(env: Any) -> bool:
