@@ -4,7 +4,7 @@ BIN := .venv/bin
 INSTALLED := .venv/.installed
 
 .PHONY: install demo test test-host test-presets test-simulators test-torch lint format
-.PHONY: bench bench-ppo bench-tvf bench-ensemble bench-evolution bench-datasets
+.PHONY: bench bench-ppo bench-tvf bench-atari bench-ensemble bench-evolution bench-datasets
 
 install: $(INSTALLED)
 
@@ -39,7 +39,7 @@ test-presets: $(INSTALLED)
 .venvs/torch/.installed: pyproject.toml
 	test -x $(@D)/bin/pip || $(PYTHON) -m venv $(@D)
 	$(@D)/bin/pip install --quiet '$(TORCH_SPEC)'
-	$(@D)/bin/pip install --quiet --editable '.[dev]'
+	$(@D)/bin/pip install --quiet --editable '.[dev]' 'stable-baselines3==2.9.*' onnxruntime
 	touch $@
 
 test-torch: .venvs/torch/.installed
@@ -65,6 +65,7 @@ format: $(INSTALLED)
 bench:
 	$(MAKE) bench-ppo
 	$(MAKE) bench-tvf
+	$(MAKE) bench-atari
 	$(MAKE) bench-ensemble
 	$(MAKE) bench-evolution
 	$(MAKE) bench-datasets
@@ -74,6 +75,9 @@ bench-ppo: $(INSTALLED) .venvs/rejax/.installed .venvs/sb3/.installed
 
 bench-tvf: $(INSTALLED)
 	$(BIN)/python scripts/bench/time_tvf.py $(ARGS)
+
+bench-atari: $(INSTALLED) .venvs/sb3/.installed
+	$(BIN)/python scripts/bench/compare_atari.py $(ARGS)
 
 bench-ensemble: $(INSTALLED) .venvs/torch/.installed
 	$(BIN)/python scripts/bench/compare_ensemble.py $(ARGS)
