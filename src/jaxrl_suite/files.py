@@ -4,7 +4,7 @@ import contextlib
 import datetime
 import os
 import secrets
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import IO, Any
 
@@ -62,3 +62,18 @@ def write_output(path: Path, data: bytes, overwrite: bool) -> None:
             file.write(data)
     except OSError as error:
         raise InputError(f"Cannot write {path}: {error.strerror}. Give another path.") from error
+
+
+def write_outputs(files: Mapping[Path, bytes], overwrite: bool) -> None:
+    """Write files that belong together, or none: half of a new set would pass for a whole one."""
+    for path in files:
+        check_writable(path)
+        if os.path.exists(path) and not overwrite:  # noqa: PTH110  Unlike Path's, it never raises.
+            raise InputError(f"{path} exists. Give another path, or --overwrite.")
+    for path, data in files.items():
+        write_output(path, data, overwrite)
+
+
+def is_folder(out: str | os.PathLike[str]) -> bool:
+    """Whether `out` is a folder, or is written as one."""
+    return os.path.isdir(Path(out).expanduser()) or os.fspath(out).endswith(("/", os.sep))  # noqa: PTH112

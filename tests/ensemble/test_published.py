@@ -102,14 +102,15 @@ def test_nothing_is_overwritten_and_an_import_is_not_restored(state, capfd):
 
 def test_only_an_ensemble_exports_or_plans(capfd):
     call(capfd, "train", TOY, "--out", "run")
-    for command in (
-        "export run --to original --out x.pt",
-        "plan run --policy random",
-        "eval run --data x.csv --trust-code",
-    ):
+    for command, cause in {
+        "export run --to original --out x.pt": "is for runs of ppo, ensemble, evolution",
+        "export run --to onnx --out x.onnx": "is for runs of ppo, and",
+        "plan run --policy random": "holds no dynamics model",
+        "eval run --data x.csv --trust-code": "holds no dynamics model",
+    }.items():
         code, _, err = call(capfd, *command.split())
         assert code == 2
-        assert "holds no dynamics model" in err
+        assert cause in err
 
 
 def without(state, prefix):

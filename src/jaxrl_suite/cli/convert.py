@@ -19,19 +19,27 @@ from jaxrl_suite.run.values import parse_assignments
 
 
 def import_(
-    file: Annotated[Path, typer.Argument(metavar="FILE", help="A torch file.")],
+    file: Annotated[Path, typer.Argument(metavar="FILE", help="A torch file, or a model's zip.")],
     out: Annotated[Path, typer.Option(metavar="RUN", help="A new folder for the run.")],
     overrides: Overrides = None,
+    vec_normalize: Annotated[
+        Path | None,
+        typer.Option(
+            metavar="FILE.pkl", help="The VecNormalize file of a Stable-Baselines3 model."
+        ),
+    ] = None,
     as_json: Json = False,
 ) -> None:
     """Make a run of another program's weights.
 
-    FILE is an ensemble of the Active Observing code; mu_X.pt of the PAC-Vision-Planning code,
-    with logvar_X.pt beside it; or checkpoint-*.pt.gz of the DNA code, with params.txt beside it.
-    This needs no torch, and runs no code from the file.
+    FILE is the zip of a Stable-Baselines3 PPO model; an ensemble of the Active Observing code;
+    mu_X.pt of the PAC-Vision-Planning code, with logvar_X.pt beside it; or checkpoint-*.pt.gz of
+    the DNA code, with params.txt beside it. This needs no torch, and runs no code from the file.
+    A zip does not name its environment: give env=NAME to evaluate it or to train on from it.
 
     \b
-    Example:
+    Examples:
+      jaxrl import model.zip env=gymnasium:CartPole-v1 --out runs/theirs
       jaxrl import mu_quadrotor_best.pt task=quadrotor --out runs/published
     """
     with working(as_json):
@@ -42,7 +50,7 @@ def import_(
         from jaxrl_suite.workflows.importing import import_run
 
         machine.start(Request.of(values).settings())
-        run = import_run(file, out, **values)
+        run = import_run(file, out, **{"vec_normalize": vec_normalize, **values})
 
     if as_json:
         print_json(run.summary())
@@ -58,16 +66,20 @@ def import_(
                 f"Imported a {config['model']} model of {config['env']} with {count:,} parameters."
             )
         if config["env"] == "spaces":
-            print(f"That game cannot be played here. Next: load_run({str(out)!r}).policy()(obs)")
+            print(
+                f"Without env=NAME it cannot be played. Next: load_run({str(out)!r}).policy()(obs)"
+            )
         else:
             print(f"Next: jaxrl eval {shlex.quote(str(out))}")
 
 
 def export(
     path: Annotated[Path, typer.Argument(metavar="RUN", help="The run's folder.")],
-    to: Annotated[Literal["original"], typer.Option(help="original: the source system's file.")],
+    to: Annotated[
+        Literal["torch", "safetensors", "onnx", "original"], typer.Option(help="The format.")
+    ],
     out: Annotated[
-        str, typer.Option(metavar="PATH", help="A file; or a folder, to get the original's name.")
+        str, typer.Option(metavar="PATH", help="A file; or a folder, to get the usual name.")
     ],
     member: Annotated[int, number_option("The member to export.", "I")] = 0,
     weights: Weights = "best",
@@ -75,24 +87,30 @@ def export(
     trust_code: TrustCode = False,
     as_json: Json = False,
 ) -> None:
-    """Write a member as the torch files that its source system loads.
+    """Write a member for another program.
 
-    An ensemble becomes one file for the Active Observing code. An evolved robot becomes mu_X.pt
-    and logvar_X.pt for the PAC-Vision-Planning code. A PPO agent becomes a checkpoint and
-    params.txt for the DNA code.
+    torch, safetensors and onnx give a PPO policy that needs no JAX, with its normaliser inside. It
+    maps a batch of observations to the likeliest actions and their distribution. torch writes the
+    weights, and beside them the source of an nn.Module that loads them.
+
+    original gives the source system's files. An ensemble becomes one file for the Active Observing
+    code. An evolved robot becomes mu_X.pt and logvar_X.pt for the PAC-Vision-Planning code. A PPO
+    agent becomes a checkpoint and params.txt for the DNA code.
+
+    \b
+    Example:
+      jaxrl export runs/cartpole --to onnx --out policy.onnx
     """
     with working(as_json):
-        from jaxrl_suite.evolution.original import pair_of
-        from jaxrl_suite.ppo.original.flags import FILE
-        from jaxrl_suite.workflows.runs import load_run
+        from jaxrl_suite.run.request import Request
+        from jaxrl_suite.workflows.exporting import export_member
+        from jaxrl_suite.workflows.opened import OpenedRun
 
-        run = load_run(path, trust_code=trust_code)
-        file = run.export(out, to=to, member=member, weights=weights, overwrite=overwrite)
-        files = list(pair_of(file)) if run.config["trainer"] == "evolution" else [file]
-        files += [file.with_name(FILE)] if run.config["trainer"] == "ppo" else []
+        opened = OpenedRun(path, Request.of({}), trust_code)
+        files = export_member(opened, to, member, weights, out, overwrite)
 
     if as_json:
-        paths = [str(each.absolute()) for each in files]
-        print_json({"run_dir": str(run.path), "member": member, "file": paths[0], "files": paths})
+        run_dir, paths = str(opened.folder.path), [str(each.absolute()) for each in files]
+        print_json({"run_dir": run_dir, "member": member, "file": paths[0], "files": paths})
     else:
         print(f"Wrote {' and '.join(map(str, files))}")

@@ -16,6 +16,10 @@ DownSample = Literal["pool", "stride"] | None
 
 GAIN = 1.414
 STACK_CHANNELS = (16, 32, 32)
+NATURE_CONVS = ((1, 8, 4), (2, 4, 2), (2, 3, 1))
+"""Each convolution's multiple of `base_channels`, size and stride."""
+RTG_CONVS = ((32, 4, 2, 0), (64, 3, 1, 1), (64, 3, 1, 1))
+"""Each convolution's channels, size, stride and padding."""
 
 
 def as_images(
@@ -48,7 +52,7 @@ class Nature(nn.Module):
     def __call__(self, x: Float[Array, "batch *obs"]) -> Float[Array, "batch features"]:
         x = as_images(x, "nature", smallest=36)
         init = nn.initializers.orthogonal(GAIN)
-        for at, (times, size, stride) in enumerate([(1, 8, 4), (2, 4, 2), (2, 3, 1)], 1):
+        for at, (times, size, stride) in enumerate(NATURE_CONVS, 1):
             features = times * self.base_channels
             x = nn.relu(Conv(features, size, stride, self.precision, init, name=f"conv{at}")(x))
         return self.last_activation(Dense(self.hidden_units, GAIN, name="fc")(_flat(x)))
@@ -95,8 +99,7 @@ class Rtg(nn.Module):
     def __call__(self, x: Float[Array, "batch *obs"]) -> Float[Array, "batch features"]:
         x = as_images(x, "rtg", smallest=18)
         init = fan_in_uniform()
-        layers = [(32, 4, 2, 0), (64, 3, 1, 1), (64, 3, 1, 1)]
-        for at, (features, size, stride, padding) in enumerate(layers, 1):
+        for at, (features, size, stride, padding) in enumerate(RTG_CONVS, 1):
             bias = uniform((size * size * x.shape[-1]) ** -0.5)
             x = Conv(features, size, stride, self.precision, init, bias, padding, name=f"conv{at}")(
                 x

@@ -1,6 +1,7 @@
 """Torch's two containers: a zip archive, and the legacy row of pickles and raw storages."""
 
 import io
+import pickle
 import sys
 import zipfile
 from collections.abc import Callable
@@ -56,6 +57,29 @@ def read_note(data: bytes) -> str | None:
         return None
     with archive.open(name) as file:
         return file.read(2**20).decode()
+
+
+def read_member(data: bytes, name: str, largest: int) -> bytes:
+    """Read a member of any zip, unless it declares more than `largest` bytes."""
+    require(zipfile.is_zipfile(io.BytesIO(data)), "the end of its zip archive is missing")
+    archive = zipfile.ZipFile(io.BytesIO(data))
+    # What is left of a cut zip may end with a whole torch file, which zipfile would read instead.
+    is_outer = any(info.header_offset == 0 for info in archive.infolist())
+    require(is_outer, "the end of its zip archive is missing")
+    require(name in archive.namelist(), f"its member {name!r} is missing")
+    info = archive.getinfo(name)
+    plain = info.compress_type in (zipfile.ZIP_STORED, zipfile.ZIP_DEFLATED)
+    require(plain, f"its member {name!r} has an unknown compression")
+    require(info.file_size <= largest, f"its member {name!r} declares {info.file_size:,} bytes")
+    with archive.open(info) as file:
+        return file.read(info.file_size)
+
+
+def read_pickle(data: bytes) -> Any:
+    """Read a bare pickle, with stand-ins. It has no storages."""
+    if not data.startswith(pickle.PROTO):
+        raise Refusal("is not a pickle. Check that it is the right file.")
+    return Unpickler(lambda reference: None, Allowance(len(data)), True).load(io.BytesIO(data))
 
 
 def _root(names: set[str]) -> str:

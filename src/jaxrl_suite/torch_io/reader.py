@@ -1,5 +1,6 @@
 """Recognising a file, and saying in one line why it cannot be read."""
 
+import contextlib
 import gzip
 import io
 import zipfile
@@ -8,7 +9,14 @@ from pathlib import Path
 from typing import Any
 
 from jaxrl_suite.errors import InputError
-from jaxrl_suite.torch_io.formats import LEGACY_MAGIC, read_legacy, read_note, read_zip
+from jaxrl_suite.torch_io.formats import (
+    LEGACY_MAGIC,
+    read_legacy,
+    read_member,
+    read_note,
+    read_pickle,
+    read_zip,
+)
 from jaxrl_suite.torch_io.limits import RESAVE, Allowance, Refusal, require
 
 _AGAIN = "Download or copy it again."
@@ -24,13 +32,40 @@ def load_note(path: Path) -> str | None:
     return _explained(read_note, _bytes_of(path), str(path))
 
 
+def members(path: Path) -> set[str]:
+    """Name the members of a zip: of one that is cut short, at least the first."""
+    names = set()
+    with contextlib.suppress(Exception):  # Whoever reads the file will say what is wrong with it.
+        with path.open("rb") as file:
+            if (header := file.read(30)).startswith(b"PK"):
+                names.add(file.read(int.from_bytes(header[26:28], "little")).decode())
+        with zipfile.ZipFile(path) as archive:
+            names.update(archive.namelist())
+    return names
+
+
+def load_member(path: Path, name: str, largest: int) -> bytes:
+    """Return a member of a zip. One that declares more than `largest` bytes is not expanded."""
+    return _explained(lambda data: read_member(data, name, largest), _bytes_of(path), str(path))
+
+
+def load_pickle(path: Path) -> Any:
+    """Read a file of `pickle.dump`. See `loads_pickle`."""
+    return loads_pickle(_bytes_of(path), str(path))
+
+
+def loads_pickle(data: bytes, source: str) -> Any:
+    """Read a pickle and run none of it: a class becomes a `Global`, and an object a `StandIn`."""
+    return _explained(read_pickle, data, source)
+
+
 def _bytes_of(path: Path) -> bytes:
     try:
         return Path(path).read_bytes()
     except FileNotFoundError:
         raise _error(f"{path} does not exist. Check the path.") from None
     except IsADirectoryError:
-        raise _error(f"{path} is a folder. Give the torch file itself.") from None
+        raise _error(f"{path} is a folder. Give the file itself.") from None
     except OSError as error:
         raise _error(
             f"{path} cannot be read: {error.strerror}. Check the path and its permissions."

@@ -1,11 +1,9 @@
 """Writing a member's weights as another program's file."""
 
+import functools
 import os
-from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
-
-import numpy as np
 
 from jaxrl_suite import torch_io
 from jaxrl_suite.diagnostics.console import Console
@@ -15,7 +13,12 @@ from jaxrl_suite.envs.control import TASKS
 from jaxrl_suite.envs.robots import ROBOTS
 from jaxrl_suite.errors import InputError
 from jaxrl_suite.evolution import original as vectors
-from jaxrl_suite.files import check_writable, write_output
+from jaxrl_suite.evolution.trainer import KIND as EVOLUTION
+from jaxrl_suite.fields import nest
+from jaxrl_suite.files import is_folder, write_output, write_outputs
+from jaxrl_suite.workflows.dna_export import export_agent
+from jaxrl_suite.workflows.opened import OpenedRun
+from jaxrl_suite.workflows.policy_export import FORMATS, export_policy
 
 _NOT_IN_THE_FILE = {
     "activation": ("model_pe_activation", "tanh"),
@@ -25,18 +28,22 @@ _NOT_IN_THE_FILE = {
 """Our keys that the original must be told: its name for each, and its default."""
 
 
-def export_ensemble(
-    model: Model,
-    values: Mapping[str, Any],
-    name: str | None,
-    out: str | os.PathLike[str],
-    overwrite: bool,
-) -> Path:
+def member_values(opened: OpenedRun, index: int) -> dict[str, Any]:
+    """Return a member's saved config by dotted key, with its own value of each swept key."""
+    return opened.saved.values | opened.record.members[opened.weights.check(index)].swept
+
+
+def _export_ensemble(
+    opened: OpenedRun, index: int, which: str, out: str | os.PathLike[str], overwrite: bool
+) -> list[Path]:
     """Write an ensemble for the Active Observing code.
 
-    In a folder it gets the `name` that it was imported under, or else the one for its config.
+    In a folder it gets the name that it was imported under, or else the one for its config.
     """
-    widths = values["widths"]
+    values, facts = member_values(opened, index), opened.weights.description_of(index)
+    if (seed := opened.record.members[index].seed) is not None:
+        values["seed"] = seed
+    model, widths = Model.of(nest(opened.weights.of(index, which), "/"), facts), values["widths"]
     if len(widths) != 3 or len(set(widths)) > 1 or values["activation"] not in ("tanh", "silu"):
         raise InputError(
             "The original loads only three hidden layers of one width, with tanh or silu. This "
@@ -46,7 +53,7 @@ def export_ensemble(
     if is_folder(out):
         if values["env"] not in list(TASKS):
             raise InputError("The original has names only for its own tasks. Give --out FILE.pt.")
-        path /= name or original.name_of(values, model.dt)
+        path /= facts.get("original_name") or original.name_of(values, model.dt)
     note = original.note_of({**values, "dt": model.dt}, model.is_original)
     state = original.to_state_dict(model.weights, model.network)
     write_output(path, torch_io.dumps(state, note), overwrite)
@@ -55,22 +62,19 @@ def export_ensemble(
             Console().warn(
                 f"Run the original with {theirs}={values[key]}: it cannot tell from the file."
             )
-    return path
+    return [path]
 
 
-def export_distribution(
-    weights: Mapping[str, np.ndarray],
-    values: Mapping[str, Any],
-    name: str | None,
-    which: str,
-    out: str | os.PathLike[str],
-    overwrite: bool,
-) -> Path:
-    """Write μ and the log variance for the PAC-Vision-Planning code, and return μ's file.
+def _export_distribution(
+    opened: OpenedRun, index: int, which: str, out: str | os.PathLike[str], overwrite: bool
+) -> list[Path]:
+    """Write μ and the log variance for the PAC-Vision-Planning code.
 
-    In a folder they get the `name` that they were imported under, or else one made of the run's
+    In a folder they get the name that they were imported under, or else one made of the run's
     name or the task's.
     """
+    values, weights = member_values(opened, index), opened.weights.of(index, which)
+    name = opened.weights.description_of(index).get("original_name")
     if values["task"] is None or values["network"] is not None:
         raise InputError(
             "The original loads only its three robots' own policies. Take these weights from "
@@ -80,21 +84,38 @@ def export_distribution(
     if is_folder(out) or not path.suffix:
         path /= name or vectors.name_of(Path(values["name"] or values["task"]).name, which)
     pair = vectors.pair_of(path)
-    for file in pair:  # Before either is written: half of a new pair would pass for a whole one.
-        check_writable(file)
-        if file.exists() and not overwrite:
-            raise InputError(f"{file} exists. Give another path, or --overwrite.")
     note = vectors.Note(dict(values), weights["trained_on"].tolist())
-    for half, file in pair._asdict().items():
-        write_output(file, vectors.dumps(weights[half], note), overwrite)
+    halves = {file: vectors.dumps(weights[half], note) for half, file in pair._asdict().items()}
+    write_outputs(halves, overwrite)
     if ROBOTS[values["task"]].is_stand_in:
         Console().warn(
             f"The {values['task']} has stand-in dynamics here. Weights trained on them may do "
             "badly in the original's simulator."
         )
-    return pair.mu
+    return list(pair)
 
 
-def is_folder(out: str | os.PathLike[str]) -> bool:
-    """Whether `out` is a folder, or is written as one."""
-    return Path(out).expanduser().is_dir() or os.fspath(out).endswith(("/", os.sep))
+_ORIGINALS = {"ppo": export_agent, "ensemble": _export_ensemble, EVOLUTION: _export_distribution}
+"""What writes the source system's files, for each kind of weights."""
+
+
+def export_member(
+    opened: OpenedRun, to: str, index: int, which: str, out: str | os.PathLike[str], overwrite: bool
+) -> list[Path]:
+    """Write a member in the format `to`, and return the files, the main one first."""
+    if to not in (*FORMATS, "original"):
+        raise InputError(f"to should be {', '.join(FORMATS)} or original, not {to!r}.")
+    trainer = member_values(opened, index)["trainer"]
+    kind = trainer if trainer == "ppo" else opened.kind(index)
+    if kind not in _ORIGINALS or (to != "original" and kind != "ppo"):
+        remedy = "Use --to original, or take" if kind in _ORIGINALS else "Take"
+        raise InputError(
+            f"--to {to} is for runs of {', '.join(_ORIGINALS) if to == 'original' else 'ppo'}, and "
+            f"the trainer of {opened.folder.path} is {trainer}. {remedy} its arrays from Python, "
+            "with run.weights(member)."
+        )
+    write = _ORIGINALS[kind] if to == "original" else functools.partial(export_policy, to)
+    files = write(opened, index, which, out, overwrite)
+    if opened.record.members[index].status == "diverged":
+        Console().warn(f"Member {index} diverged. These are weights from before that.")
+    return files

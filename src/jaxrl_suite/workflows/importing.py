@@ -1,6 +1,8 @@
 """A run made of another program's weights."""
 
+import functools
 import os
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -14,12 +16,14 @@ from jaxrl_suite.errors import InputError
 from jaxrl_suite.evolution import original as vectors
 from jaxrl_suite.evolution.trainer import Weights, seed_range
 from jaxrl_suite.ppo.original import checkpoints
+from jaxrl_suite.ppo.sb3 import archive as sb3
 from jaxrl_suite.run import provenance
 from jaxrl_suite.run.plan import Plan
 from jaxrl_suite.run.request import Request
 from jaxrl_suite.store.folder import RunFolder
 from jaxrl_suite.workflows.dna_import import read_agent
 from jaxrl_suite.workflows.runs import Run, load_run
+from jaxrl_suite.workflows.sb3_import import read_sb3
 from jaxrl_suite.workflows.trust import build_sweep
 
 _AS_THE_ORIGINAL = {"trainer": "ensemble", "total_steps": 10_000, "substeps": False}
@@ -40,7 +44,7 @@ def read_ensemble(file: Path, given: Request, state: Any = None) -> Imported:
     noted, is_original = original.read_note(torch_io.load_note(file), str(file))
     named = original.config_of(file.name, state, str(file))
     request = Request.of(_AS_THE_ORIGINAL | named | noted).changed_by(given)
-    check_single(given, "ensemble")
+    check_single(given, "ensemble")  # `jaxrl plan FILE` comes here too.
     if request.values.get("env") not in list(TASKS):
         raise InputError(
             f"Neither the name nor the tensors of {file} show one of the original's tasks. Add "
@@ -61,7 +65,6 @@ def read_ensemble(file: Path, given: Request, state: Any = None) -> Imported:
 
 def read_distribution(file: Path, given: Request, state: Any) -> Imported:
     """Read μ and the log variance of the PAC-Vision-Planning code, given either file."""
-    check_single(given, "distribution")
     mu, logvar = vectors.read_pair(file, state)
     noted, trained_on = vectors.read_note(file)
     by_length = next((task for task, size in vectors.SIZES.items() if size == len(mu)), None)
@@ -97,30 +100,55 @@ def read_distribution(file: Path, given: Request, state: Any) -> Imported:
     return Imported(plan, weights, {"original_name": vectors.pair_of(file).mu.name})
 
 
-def import_run(file: str | os.PathLike[str], out: str | os.PathLike[str], **overrides: Any) -> Run:
-    """Make a run of another program's `.pt` file. This needs no torch.
+_READERS: dict[str, Callable[[Path, Request, Any], tuple[Plan, Any, dict[str, Any]]]] = {
+    "model": read_sb3,
+    "agent": read_agent,
+    "distribution": read_distribution,
+    "ensemble": read_ensemble,
+}
+"""What reads each kind of file, given what `_recognise` has found in it."""
+
+
+def _recognise(path: Path, given: Request) -> tuple[str, Any]:
+    if sb3.is_model(path):
+        return "model", sb3.Archive(path)
+    loaded = torch_io.load(path, stand_ins=True)
+    if checkpoints.is_checkpoint(loaded):
+        return "agent", loaded
+    if not (isinstance(loaded, dict) and all(hasattr(x, "shape") for x in loaded.values())):
+        torch_io.load(path)  # The other files hold only tensors. This names any other class.
+    is_vector = "task" in given.values or vectors.holds_vector(loaded)
+    return "distribution" if is_vector else "ensemble", loaded
+
+
+def import_run(
+    file: str | os.PathLike[str],
+    out: str | os.PathLike[str],
+    *,
+    vec_normalize: str | os.PathLike[str] | None = None,
+    **overrides: Any,
+) -> Run:
+    """Make a run of another program's file. This needs no torch, and runs no code from the file.
 
     The run can be used as any other, but it has no optimiser to restore.
 
     Args:
-        file: An ensemble of the Active Observing code, whose name supplies its config; mu_X.pt of
-            the PAC-Vision-Planning code, with logvar_X.pt beside it; or checkpoint-*.pt.gz of the
-            DNA code, with params.txt beside it.
+        file: The .zip of a Stable-Baselines3 PPO model; an ensemble of the Active Observing code,
+            whose name supplies its config; mu_X.pt of the PAC-Vision-Planning code, with
+            logvar_X.pt beside it; or checkpoint-*.pt.gz of the DNA code, with params.txt beside it.
         out: A new folder for the run.
+        vec_normalize: For a Stable-Baselines3 model, the file of its `VecNormalize`.
         **overrides: Config values that the file lacks, such as `task="quadrotor"`.
     """
     folder, path, given = free_folder(out), Path(file).expanduser(), Request.of(overrides)
-    loaded = torch_io.load(path, stand_ins=True)
-    if checkpoints.is_checkpoint(loaded):
-        check_single(given, "agent")
-        return save_imported(folder, Imported(*read_agent(path, given, loaded)), path)
-    if not (isinstance(loaded, dict) and all(hasattr(x, "shape") for x in loaded.values())):
-        torch_io.load(
-            path
-        )  # The other files hold only tensors. This names a class that is not one.
-    is_vector = "task" in overrides or vectors.holds_vector(loaded)
-    read = read_distribution if is_vector else read_ensemble
-    return save_imported(folder, read(path, given, loaded), path)
+    kind, found = _recognise(path, given)
+    check_single(given, kind)
+    read = _READERS[kind]
+    if vec_normalize is not None:
+        if read is not read_sb3:
+            raise InputError(f"{path} is not a Stable-Baselines3 model. Drop --vec-normalize.")
+        read = functools.partial(read_sb3, statistics=Path(vec_normalize).expanduser())
+    return save_imported(folder, Imported(*read(path, given, found)), path)
 
 
 def save_imported(folder: RunFolder, imported: Imported, source: Path) -> Run:

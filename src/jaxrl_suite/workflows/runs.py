@@ -12,7 +12,6 @@ import numpy as np
 from jaxrl_suite.diagnostics.console import Console
 from jaxrl_suite.ensemble.model import Model
 from jaxrl_suite.errors import InputError
-from jaxrl_suite.evolution.trainer import KIND as EVOLUTION
 from jaxrl_suite.fields import nest
 from jaxrl_suite.run.request import Request
 from jaxrl_suite.store.record import Member
@@ -21,9 +20,8 @@ from jaxrl_suite.workflows import drawing
 from jaxrl_suite.workflows.assessing import assess_members
 from jaxrl_suite.workflows.certificates import SavedCertificate
 from jaxrl_suite.workflows.certifying import certified_policy, certify_run
-from jaxrl_suite.workflows.dna_export import export_agent
 from jaxrl_suite.workflows.evaluation import episode_seeds, evaluate_members
-from jaxrl_suite.workflows.exporting import export_distribution, export_ensemble
+from jaxrl_suite.workflows.exporting import export_member, member_values
 from jaxrl_suite.workflows.filming import film
 from jaxrl_suite.workflows.opened import OpenedRun
 
@@ -126,7 +124,7 @@ class Run:
 
     def member_config(self, member: int = 0) -> dict[str, Any]:
         """Return a member's saved config by dotted key, with its own value of each swept key."""
-        return self._opened.saved.values | self.members[self._weights.check(member)].swept
+        return member_values(self._opened, member)
 
     def export(
         self,
@@ -139,23 +137,11 @@ class Run:
     ) -> Path:
         """Write a member for another program, and return the file.
 
-        `to="original"` writes an ensemble for the Active Observing code. For an evolved robot it
-        writes mu_X.pt for the PAC-Vision-Planning code, and logvar_X.pt beside it. For PPO it
-        writes a checkpoint for the DNA code, and params.txt beside it. If `out` is a folder,
-        files get the names that the original looks for.
+        `torch`, `safetensors` and `onnx` give a PPO policy that needs no JAX, with its normaliser
+        inside. `torch` also writes the module's source, beside the weights. `original` gives the
+        source system's files. docs/exporting.md describes them. `out` may be a folder.
         """
-        if to != "original":
-            raise InputError(f"to should be 'original', not {to!r}.")
-        values = self.member_config(member)
-        if values["trainer"] == "ppo":
-            return export_agent(self._opened, member, weights, out, overwrite)
-        name = self._weights.description_of(member).get("original_name")
-        if self._opened.kind(member) == EVOLUTION:
-            arrays = self._weights.of(member, weights)
-            return export_distribution(arrays, values, name, weights, out, overwrite)
-        if (seed := self.members[member].seed) is not None:
-            values["seed"] = seed
-        return export_ensemble(self.model(member, weights), values, name, out, overwrite)
+        return export_member(self._opened, to, member, weights, out, overwrite)[0]
 
     def evaluate(
         self,

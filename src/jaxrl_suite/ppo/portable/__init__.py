@@ -1,0 +1,1 @@
+"""A policy for programs that have neither JAX nor this package: one graph, and its writers."""

@@ -1,0 +1,80 @@
+"""From a PPO member to the graph of its policy."""
+
+import jax.numpy as jnp
+import numpy as np
+
+from jaxrl_suite import references
+from jaxrl_suite.envs.host_task import AnyTask
+from jaxrl_suite.errors import InputError
+from jaxrl_suite.nets.encoders import BUILT_IN
+from jaxrl_suite.ppo.agent import Weights
+from jaxrl_suite.ppo.config import PPOConfig
+from jaxrl_suite.ppo.normalizers import OBSERVATION_CLIP, Moments
+from jaxrl_suite.ppo.portable.encoders import add_encoder, add_linear
+from jaxrl_suite.ppo.portable.graph import Builder, Graph, Port
+from jaxrl_suite.trainer import Hyper
+
+
+def _check_network(network: object) -> None:
+    """Refuse a user's own module, whose layers are unknown."""
+    if not (isinstance(network, str) and network in BUILT_IN):
+        raise InputError(
+            f"network={references.label(network)} is your own Flax module, and only "
+            f"{', '.join(BUILT_IN)} can be written for other programs. Take its arrays from "
+            "run.weights(member), or serialise run.policy(member) with jax.export."
+        )
+
+
+def describe(config: PPOConfig, task: AnyTask, hyper: Hyper, weights: Weights) -> Graph:
+    """Return what `run.policy` computes from encoded observations, and the distribution too."""
+    _check_network(config.network)
+    graph, params = Builder(), weights.params["policy_net"]
+    if task.obs.dtype == np.uint8:
+        _add_scaling(graph, config.observation_scaling)
+    if weights.obs_moments is not None:
+        _add_normalizer(graph, weights.obs_moments, hyper)
+    channels = add_encoder(graph, config, params.get("encoder", {}), task.obs.shape)
+    if task.actions.discrete:
+        add_linear(graph, "policy_head", params["policy_head"], channels, to="logits")
+        graph.then("argmax", to="action", dim=1)
+        outputs = {"action": Port("int64", ()), "logits": Port("float32", (task.actions.size,))}
+    else:
+        add_linear(graph, "policy_head", params["policy_head"], channels)
+        std = np.exp(config.log_std_scale * np.asarray(params["log_std"]))
+        _add_gaussian(graph, std.reshape(task.actions.shape), *bounds_of(config, task, hyper))
+        outputs = dict.fromkeys(("action", "mean", "std"), Port("float32", task.actions.shape))
+    obs = Port(task.obs.dtype.name, tuple(task.obs.shape))
+    return Graph(task.label, obs, outputs, graph.steps, graph.tensors)
+
+
+def bounds_of(config: PPOConfig, task: AnyTask, hyper: Hyper) -> tuple[np.ndarray, np.ndarray]:
+    """Return the least and the greatest continuous action that a policy can give."""
+    params = task.params(hyper)
+    low, high = (
+        np.asarray(task.env_action(jnp.full(task.actions.size, end), params, config.clip_actions))
+        for end in (-np.inf, np.inf)
+    )
+    return low, high
+
+
+def _add_scaling(graph: Builder, scaling: str) -> None:
+    graph.then("div", other=255.0)
+    if scaling != "scaled":
+        graph.then("sub", other=0.5)
+    if scaling == "unit":
+        graph.then("mul", other=6.0)
+
+
+def _add_normalizer(graph: Builder, moments: Moments, hyper: Hyper) -> None:
+    scale = np.sqrt(moments.var) + np.asarray(hyper["observation_epsilon"])
+    graph.then("sub", graph.tensor("obs_mean", moments.mean))
+    graph.then("div", graph.tensor("obs_scale", scale))
+    graph.then("clamp", min=-OBSERVATION_CLIP, max=OBSERVATION_CLIP)
+
+
+def _add_gaussian(graph: Builder, std: np.ndarray, low: np.ndarray, high: np.ndarray) -> None:
+    """Bounds are infinite where nothing is clipped, so that every Gaussian has the same steps."""
+    graph.then("reshape", to="mean", shape=[-1, *std.shape])
+    bounds = graph.tensor("action_low", low), graph.tensor("action_high", high)
+    graph.then("clamp", *bounds, to="action")
+    graph.step("expand_as", graph.tensor("action_std", std), "mean", to="std")
