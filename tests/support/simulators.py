@@ -102,3 +102,24 @@ class Dying(Scripted):
         if self.how == "hang":
             time.sleep(3600)
         raise ValueError("the reactor melted")
+
+
+class Spaced(gymnasium.Env):
+    """Has the given spaces. It observes seeded samples, or `obs`, and pays its action's sum."""
+
+    def __init__(self, observations=None, actions=None, obs=None):
+        self.observation_space = spaces.Discrete(2) if observations is None else observations
+        self.action_space = spaces.Discrete(2) if actions is None else actions
+        self.obs = obs
+
+    def reset(self, *, seed=None, options=None):
+        if seed is not None:
+            self.observation_space.seed(seed)
+        return self.observe(), {}
+
+    def step(self, action):
+        assert self.action_space.contains(action)
+        return self.observe(), np.sum(action), False, False, {}
+
+    def observe(self):
+        return self.observation_space.sample() if self.obs is None else self.obs

@@ -10,9 +10,10 @@ from typing import Any
 import numpy as np
 from gymnasium import spaces
 
+from jaxrl_suite.envs.host.extras import need
 from jaxrl_suite.envs.host.pixels import Pixels
 from jaxrl_suite.envs.host.recipe import Recipe
-from jaxrl_suite.envs.host.simulator import Outcome, find_name, need, small_seed
+from jaxrl_suite.envs.host.simulator import Outcome, find_name, small_seed
 from jaxrl_suite.errors import InputError, nearest
 
 TIME_LIMIT = 27_000
@@ -34,7 +35,7 @@ class AtariCopies:
         self.label, self._rom = _find_game(recipe.name, self._emulator)
         self._games: list[_Game] = []
         self.observation_space = self._pixels.space
-        self.action_space = spaces.Discrete(len(self._load(0).actions))
+        self.action_space: Any = spaces.Discrete(len(self._load(0).actions))
         self.time_limit: int | None = recipe.time_limit or TIME_LIMIT
         self.notes: tuple[str, ...] = ()
 

@@ -1,5 +1,6 @@
 """Procgen's games and MuJoCo's tasks, through envpool."""
 
+import ctypes
 import re
 import sys
 from collections.abc import Sequence
@@ -7,9 +8,10 @@ from typing import Any
 
 import numpy as np
 
+from jaxrl_suite.envs.host.extras import need
 from jaxrl_suite.envs.host.pixels import Pixels
 from jaxrl_suite.envs.host.recipe import Recipe
-from jaxrl_suite.envs.host.simulator import Outcome, find_name, need, small_seed
+from jaxrl_suite.envs.host.simulator import Outcome, find_name, small_seed
 from jaxrl_suite.errors import InputError, nearest
 
 PROCGEN_TIME_LIMIT = 1000
@@ -109,6 +111,8 @@ class MujocoCopies(_EnvpoolCopies):
     """A name without a version is the task's v4."""
 
     def __init__(self, recipe: Recipe, count: int, renders: bool) -> None:
+        if renders and sys.platform == "linux":
+            _load_egl(recipe.title)
         tasks = _tasks(recipe.title, "envpool.mujoco.gym")
         has_version = re.search(r"-v\d+$", recipe.name)
         known = tasks if has_version else {task.partition("-")[0] for task in tasks}
@@ -117,6 +121,17 @@ class MujocoCopies(_EnvpoolCopies):
         # At its own limit, envpool would hide a termination in the same step.
         super().__init__(recipe, task, renders, max_episode_steps=_NEVER)
         self.time_limit: int | None = recipe.time_limit or tasks[task]["max_episode_steps"] + 1
+
+
+def _load_egl(title: str) -> None:
+    """MuJoCo ends the process if it draws with only the copy of EGL that envpool ships."""
+    try:
+        ctypes.CDLL("libEGL.so.1", ctypes.RTLD_GLOBAL)
+    except OSError:
+        raise InputError(
+            f"Drawing env={title} needs EGL, which is not installed. On Debian or Ubuntu, run: "
+            "apt install libegl1 libgl1-mesa-dri"
+        ) from None
 
 
 def _import_envpool(title: str) -> Any:

@@ -3,6 +3,7 @@
 import contextlib
 import copy
 import inspect
+import os
 import warnings
 from collections.abc import Sequence
 from typing import Any
@@ -13,8 +14,9 @@ from gymnasium.envs.registration import find_highest_version, get_env_id, parse_
 from gymnasium.vector import VectorEnv
 
 from jaxrl_suite import references
+from jaxrl_suite.envs.host.extras import missing, need
 from jaxrl_suite.envs.host.recipe import Recipe
-from jaxrl_suite.envs.host.simulator import Outcome, need
+from jaxrl_suite.envs.host.simulator import Outcome
 from jaxrl_suite.envs.host.vector import OneOfVector
 from jaxrl_suite.errors import InputError, nearest
 
@@ -26,6 +28,8 @@ class GymnasiumCopies:
 
     def __init__(self, recipe: Recipe, count: int, renders: bool) -> None:
         self._title = recipe.title
+        if renders:
+            os.environ.setdefault("SDL_VIDEODRIVER", "dummy")  # pygame then needs no display.
         source = _find_spec(recipe) if recipe.name else references.resolve(recipe.source)
         self._envs = [_build(source, recipe, renders and row == 0) for row in range(count)]
         first = self._envs[0]
@@ -59,7 +63,12 @@ class GymnasiumCopies:
         return Outcome(frames, reward, terminated, truncated)
 
     def render(self) -> Any:
-        return self._envs[0].render()
+        try:
+            return self._envs[0].render()
+        except gymnasium.error.DependencyNotInstalled as error:
+            if "pygame" in str(error):
+                raise missing("pygame", "video", self._title) from None
+            raise
 
     def close(self) -> None:
         for env in self._envs:
@@ -112,7 +121,7 @@ def _build(source: Any, recipe: Recipe, renders: bool) -> Any:
     if issubclass(source, VectorEnv):
         if "num_envs" in kwargs:
             raise InputError("env_kwargs.num_envs is set by the trainer. Leave it out.")
-        return OneOfVector(source(num_envs=1, **kwargs))
+        return OneOfVector(source(**kwargs | {"num_envs": 1}))
     return source(**kwargs)
 
 

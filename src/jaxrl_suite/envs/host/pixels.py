@@ -7,8 +7,8 @@ from typing import TYPE_CHECKING
 import numpy as np
 from gymnasium import spaces
 
+from jaxrl_suite.envs.host.extras import need
 from jaxrl_suite.envs.host.recipe import Recipe
-from jaxrl_suite.envs.host.simulator import need
 
 if TYPE_CHECKING:
     from jaxtyping import UInt8

@@ -12,9 +12,10 @@ from jaxtyping import Bool, Float, Int, Shaped, UInt8
 from jaxrl_suite import references
 from jaxrl_suite.cores import usable_cores
 from jaxrl_suite.envs.host.config import SimulatorConfig
+from jaxrl_suite.envs.host.extras import check_installed, need
+from jaxrl_suite.envs.host.names import GYMNASIUM
 from jaxrl_suite.envs.host.process import Worker
 from jaxrl_suite.envs.host.recipe import Description
-from jaxrl_suite.envs.host.simulator import need
 from jaxrl_suite.errors import InputError, RunError, as_input_error
 
 __all__ = ["Description", "Pool", "Step", "describe", "open_pool"]
@@ -190,8 +191,9 @@ def open_pool(
 def _pickled_recipe(env: Any, env_kwargs: Mapping[str, Any], config: SimulatorConfig) -> bytes:
     """Pickle by value what a user's script defines or registers, since no worker runs it."""
     recipe = config.recipe(env, env_kwargs)
-    gymnasium = need("gymnasium", "gymnasium", recipe.title)
-    if recipe.family == "gymnasium" and recipe.name:
+    check_installed(recipe.family, recipe.title)
+    if recipe.family == GYMNASIUM and recipe.name:
+        gymnasium = need("gymnasium", "gymnasium", recipe.title)
         recipe = recipe._replace(source=gymnasium.registry.get(recipe.name))
     with as_input_error(f"Sending env={recipe.title} to its workers"):
         return bytes(need("cloudpickle", "gymnasium", recipe.title).dumps(recipe))

@@ -1,8 +1,6 @@
 """What each family of simulators gives to a worker."""
 
-import importlib
 from collections.abc import Iterable, Sequence
-from types import ModuleType
 from typing import Any, NamedTuple, Protocol
 
 import numpy as np
@@ -48,17 +46,6 @@ class Simulator(Protocol):
 
     def close(self) -> None:
         """Release what the copies hold."""
-
-
-def need(module: str, extra: str, title: str) -> ModuleType:
-    """Import a package that comes with one of our extras."""
-    try:
-        return importlib.import_module(module)
-    except ModuleNotFoundError as error:
-        raise InputError(
-            f"env={title} needs the package {error.name or module}, which is not installed. In "
-            f"your clone of jaxrl-suite, run: pip install '.[{extra}]'"
-        ) from None
 
 
 def find_name(name: str, known: Iterable[str], what: str) -> str:

@@ -41,7 +41,7 @@ class Stepper:
         outcome = self._simulator.step(shared.actions)
         self._time += 1
         self._composer.write(shared.obs, outcome.frames, self._time, shared.actions)
-        shared.reward[:] = outcome.reward
+        shared.reward[:] = np.ravel(outcome.reward)  # Some tasks pay arrays of one number.
         shared.terminated[:] = outcome.terminated
         shared.truncated[:] = outcome.truncated
         shared.life_lost[:] = outcome.life_lost

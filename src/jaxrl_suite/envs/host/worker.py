@@ -112,7 +112,7 @@ def _answer(service: _Service, request: str, args: list[Any]) -> Any:
         return (InputError if isinstance(error, InputError) else RunError)(str(error))
     except Exception as error:
         try:
-            with as_input_error(f"The simulator {service.title} raised an error. Its {request}"):
+            with as_input_error(f"The simulator {service.title}"):
                 raise error
         except InputError as worded:  # It points at the user's line.
             return RunError(str(worded))
