@@ -214,6 +214,21 @@ def test_vec_normalize_of_images():
     assert_alike(model, run, env.normalize_obs(obs), np.moveaxis(obs, 1, -1))
 
 
+def test_stacked_frames_are_reversed_for_our_simulators():
+    space = image(84, 84, 4)
+    model = PPO(
+        "CnnPolicy",
+        Noise(space, spaces.Discrete(6)),
+        **BRIEF,
+        policy_kwargs={"features_extractor_kwargs": {"features_dim": 8}, "ortho_init": False},
+    )
+    model.policy.action_net.weight.data *= 30
+    model.save("model.zip")
+    plain = {"embed_time": False, "embed_action": False}
+    run, obs = import_run("model.zip", "run", env="atari:Pong", simulator=plain), samples(space, 8)
+    assert_alike(model, run, obs, obs[..., ::-1])
+
+
 class Mine(FlattenExtractor):
     pass
 

@@ -13,7 +13,7 @@ from jaxrl_suite.envs.loading import SPACES
 from jaxrl_suite.errors import InputError
 from jaxrl_suite.ppo.agent import Weights
 from jaxrl_suite.ppo.portable.describing import bounds_of
-from jaxrl_suite.ppo.sb3 import networks, normalizer, spaces
+from jaxrl_suite.ppo.sb3 import frames, networks, normalizer, spaces
 from jaxrl_suite.ppo.sb3.archive import Archive, number_of
 from jaxrl_suite.ppo.sb3.model import Model, read_model
 from jaxrl_suite.ppo.sb3.networks import Networks
@@ -39,6 +39,8 @@ def read_sb3(
     hyper, config, task = plan.sweep.points[0].hyper, trainer.config, trainer.task
     any_dtype = normalizer.may_be_uint8(norm, model)
     spaces.check_fit(task, model.obs, model.actions, model.is_transposed, any_dtype, str(file))
+    if (count := frames.stacked_frames(config, model)) > 1:
+        nets, norm = frames.newest_first(nets, norm, model.obs.shape[0], count)
 
     unit = 1 / 255 if task.obs.dtype == np.uint8 else 1.0
     gain = model.input_scale * (1 / unit if norm.obs is None else norm.gain)
@@ -84,7 +86,7 @@ def _plan(
         return Plan(build_sweep(Request.of(values | recipe | fixed | env).changed_by(given)))
     except InputError as error:
         raise InputError(
-            f"{error} The config is that of {source}, and any KEY=VALUE overrides it."
+            f"In the config of {source}, which any KEY=VALUE overrides: {error}"
         ) from error
 
 
@@ -103,10 +105,10 @@ def _acting_notes(model: Model, statistics: Path | None, trainer: Any, hyper: An
                 f"Stable-Baselines3 clips this policy's actions to {_span(theirs)}, and this run "
                 f"to {_span(ours)}. Give an env with those bounds, or clip them yourself."
             )
-    if model.is_transposed and model.obs.shape[0] > 1 and trainer.config.env != SPACES:
+    if model.is_transposed and trainer.config.env != SPACES:
         yield (
-            "The zip does not record how its images were made. Check that this env's are made "
-            "alike, with their channels in the same order: VecFrameStack puts the newest last."
+            "The zip does not record how its images were made. Check that this env makes them "
+            "alike. For Atari, set simulator.embed_time=false and simulator.embed_action=false."
         )
 
 
