@@ -3,7 +3,7 @@ trainer: ppo
 env: brax:hopper
 env_kwargs:
   backend: spring
-total_steps: 500_000
+total_steps: 2_000_000
 num_envs: 64
 rollout_steps: 64
 epochs: 10
@@ -14,4 +14,4 @@ entropy_bonus: 0
 log_std_init: -0.5
 normalize_observations: true
 normalize_rewards: true
-log_interval: 20_480
+log_interval: 81_920

@@ -141,7 +141,7 @@ def test_what_the_original_spells_out_or_leaves_idle_keeps_our_defaults():
     assert (config.distil.batch_size, config.tvf.gamma, config.rnd.scale) == (None, None, 0.3)
     assert (config.gaussian_ratio, config.entropy_bonus) == ("per_dimension", 0)
     single = config_of(read(model_architecture="single", grad_clip_mode="off"))
-    assert (single.phase_names, single.idle_notes(), single.max_grad_norm) == (
+    assert (single.phase_names, single.idle_notes(()), single.max_grad_norm) == (
         ("policy",),
         [],
         None,

@@ -41,6 +41,8 @@ def test_a_part_that_is_off_adds_nothing_to_the_program():
         "tvf.value_heads",
         "rnd_opt.epochs",
     ]
+    config = PPO.Config.parse(BASE | TVF | RND | {"tvf.trimming_mode": "random", "rnd.channel": 1})
+    assert [note.split()[0] for note in PPO(config).notes] == ["tvf.trimming_mode", "rnd.channel"]
 
 
 def test_distillation_trains_the_actor_alone_in_the_last_iteration_of_its_period():
@@ -171,7 +173,10 @@ def test_shaping_adds_up_to_minus_the_first_potential():
 
 
 def test_a_curriculum_holds_ramps_and_holds():
-    ramps = {"clock": {"start": 0.2, "from_step": 100, "until_step": 300}, "length": {"start": 7}}
+    ramps = {
+        "clock": {"start": 0.2, "from_step": 100, "until_step": 300},
+        "length": {"start": 7, "until_step": 640},
+    }
     hyper = PPO.Config.parse(BASE | {"curriculum": ramps}).hypers()
     found = curriculum.parameters_at(hyper, ramps, jnp.array([0.0, 100, 200, 400, 700]))
     np.testing.assert_allclose(found["env_params.clock"], [0.2, 0.2, 0.6, 1, 1], rtol=1e-6)

@@ -210,7 +210,7 @@ def test_rediscounting(given, expected):
 def test_tvf_loss(given, expected):
     tvf = TVF(TVFConfig(head_weighting=given["head_weighting"].replace("off", "uniform")), None)
     tvf.horizons, tvf.weights = np.array(given["horizons"]), floats(given["weights"])
-    hyper = {"tvf.coef": floats(given["coef"]), "lambda_value": floats(1 - 1 / given["n_step"])}
+    hyper = {"tvf.coef": floats(given["coef"]), "tvf.typical_steps": floats(given["n_step"])}
     found, wanted = floats(given["predictions"]), floats(given["targets"])
     check(expected, loss=tvf.loss(hyper, found, wanted, jax.random.key(0)))
 

@@ -65,7 +65,12 @@ def test_the_other_modes():
     assert (drawn(return_distribution="fixed") == 4).all()
     assert (drawn(99.0, return_distribution="fixed") == 12).all(), "n is capped at the rollout"
     assert (drawn(1.0) == 1).all()
-    assert tvf_returns.typical_steps(np.float32([0, 0.95, 1]), 500).tolist() == [1, 20, 500]
+
+
+@pytest.mark.parametrize(("lambda_", "wanted"), [(0, 1), (0.6, 2), (0.9999, 10_000), (1, 500)])
+def test_the_typical_number_of_steps(lambda_, wanted):
+    config = PPO.Config.parse({"env": Ring, "tvf.enabled": True, "lambda_value": lambda_})
+    assert TVF(config.tvf, 500)._typical_steps(config.hypers()) == wanted
 
 
 def test_horizons_are_distinct_or_refused():
@@ -109,7 +114,7 @@ def test_random_trimming_takes_any_head_from_the_first_past_the_end():
 def test_the_value_in_the_advantages(values, hyper, wanted):
     config = {"value_heads": 5, "max_horizon": 4, "head_spacing": "linear", "trimming": "timelimit"}
     tvf, heads = TVF(TVFConfig(**config, **values), 2), jnp.tile(jnp.arange(5.0), (3, 1, 1))
-    hyper, nothing = {"gamma": 0.5, "lambda_value": 0.9, **hyper}, jnp.zeros((2, 1))
+    hyper, nothing = {"gamma": 0.5, "tvf.typical_steps": 10.0, **hyper}, jnp.zeros((2, 1))
     rollout = (nothing, nothing > 0, heads, 0 * heads[1:])
     _, found = jax.jit(tvf.estimate)(hyper, tvf.init(1), *rollout, KEY)
     np.testing.assert_allclose(found.values[:, 0], wanted, rtol=1e-6)

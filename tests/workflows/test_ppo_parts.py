@@ -7,12 +7,14 @@ import jax
 import numpy as np
 import pytest
 
-from jaxrl_suite import InputError, load_run, train
+from jaxrl_suite import InputError, load_run, train, trees
+from jaxrl_suite.ppo.frozen import Frozen
 from jaxrl_suite.ppo.trainer import PPO
 from jaxrl_suite.run.placement import Placement
 from jaxrl_suite.run.program import Program
 from jaxrl_suite.run.request import Request
 from jaxrl_suite.run.traced import TracedTrainer
+from jaxrl_suite.trainer import SavedMember
 from jaxrl_suite.workflows.trust import build_sweep
 from tests.support.envs import Probe
 from tests.support.helpers import SMALL_PPO, TOY, call, outcome
@@ -28,7 +30,7 @@ EVERYTHING = {
     "tvf.horizon_dropout": 0.1,
     "distil_opt.minibatch_size": 16,
     "bootstrap_time_limits": False,
-    "curriculum.gravity.start": 1,
+    "curriculum.gravity": {"start": 1, "until_step": 500},
     **TVF,
     **RND,
 }
@@ -97,11 +99,14 @@ def test_the_parts_lower_for_accelerators_without_callbacks():
         ),
         ("tvf.enabled=true tvf.feature_window=4 tvf.feature_sparsity=0.5", "Keep one"),
         ("tvf.enabled=true tvf.feature_window=65", "64 features"),
-        ("curriculum.gravty.start=1", "gravity"),
+        ("curriculum.gravty.start=1 curriculum.gravty.until_step=5", "gravity"),
         ("curriculum.gravity.until_step=5", "needs curriculum.gravity.start"),
         ("curriculum.gravity.start=1 curriculum.gravity.end=2", "Set env_params.gravity"),
-        ("curriculum.gravity.start=1 curriculum.gravity.from_step=1e9", "after its end"),
-        ("curriculum.masscart.start=2", "never reads"),
+        (
+            "curriculum.tau.start=1 curriculum.tau.from_step=9 curriculum.tau.until_step=5",
+            "after its end",
+        ),
+        ("curriculum.masscart.start=2 curriculum.masscart.until_step=5", "never reads"),
         ("log_final_obs=4", "entries 0 to 3"),
         ("log_action_std=true", "needs continuous actions"),
     ],
@@ -158,6 +163,12 @@ class TestFrozenAgents:
             np.testing.assert_allclose(log[f"ShapingShapedReward{statistic}"], [0, -8], atol=0.3)
         assert (log["ReturnMin"].tolist(), log["ReturnMax"].tolist()) == ([0, 0], [16, 16])
 
+    def test_a_swept_agent_may_move(self, teacher):
+        shutil.copytree(teacher.path, "moved")
+        for place in (teacher.path, "moved"):
+            run = train(PROBE, out="run", stop_after=0, sweep={"shaping.agent": [None, place]})
+        assert [member.status for member in run.members] == ["stopped"] * 2
+
     def test_a_reference_policy_stays_as_it_is_while_its_values_are_learned(self, teacher):
         run = train(PROBE, reference_policy=teacher, learning_rate=0.03, distil={"enabled": True})
         own, theirs = run.weights(), teacher.weights()
@@ -168,6 +179,8 @@ class TestFrozenAgents:
     def test_an_agent_that_does_not_fit_is_refused(self, teacher):
         with pytest.raises(InputError, match=r"Add widths=\[16\] activation=tanh"):
             train(PROBE, reference_policy=teacher, widths=8, activation="relu")
+        with pytest.raises(InputError, match=r"Add observation_epsilon=0\.003"):
+            train(PROBE, reference_policy=teacher, sweep={"observation_epsilon": [0.003, 10]})
         with pytest.raises(InputError, match="this task's observations"):
             train("ppo/cartpole", shaping={"agent": teacher})
         with pytest.raises(InputError, match="no PPO agent"):
@@ -178,6 +191,7 @@ def test_a_curriculum_moves_every_iteration_and_is_swept_and_logged():
     values = {"env": "tests.support.envs:ContinuousProbe", "env_params": {"step_reward": 10.0}}
     values |= {"total_steps": 640, "log_interval": 320, "episode_window": 320, "learning_rate": 0}
     values |= {"log_action_std": True, "log_std_init": -1, "log_final_obs": [1]}
+    values |= {"curriculum.step_reward.until_step": 640}
     base = {key: value for key, value in PROBE.items() if key != "env_params"}
     run = train(base | values, sweep={"curriculum.step_reward.start": [0, 20]})
     for member, (rewards, returns) in enumerate([([4, 9], [2, 7]), ([16, 11], [18, 13])]):
@@ -187,3 +201,26 @@ def test_a_curriculum_moves_every_iteration_and_is_swept_and_logged():
     assert log["finalObs1Min"].tolist() == [1, 1], "the time after the last action"
     np.testing.assert_allclose(log["agent/std1"], np.exp(-1), rtol=1e-6)
     assert run.evaluate(2, member=0)[0]["score"] == 10
+    plain = load_run(run.path, trust_code=True, curriculum=None, env_params=None)
+    assert plain.evaluate(2, member=1)[0]["score"] == 0
+
+
+def test_init_from_keeps_its_masks_and_warns_of_other_horizons(capfd):
+    given = PROBE | TVF | {"tvf.feature_sparsity": 0.5}
+    train(given, out="first", stop_after=0)
+    with pytest.raises(InputError, match=r"needs tvf\.feature_sparsity=0\.5"):
+        train(given, init_from="first", sweep={"tvf.feature_sparsity": [0.5, 0.9]})
+    assert "other horizons" not in capfd.readouterr().err
+    train(given, init_from="first", tvf={"max_horizon": 60}, stop_after=0)
+    assert "other horizons" in capfd.readouterr().err
+
+
+def test_the_potential_of_a_tvf_agent_is_rediscounted():
+    values = {"env": Probe, **TVF, "tvf.max_horizon": 3, "tvf.gamma": 1, "gamma": 0.5}
+    ppo = PPO(PPO.Config.parse(values | {"shaping.agent": "x", "value_head_scale": 0}))
+    weights = jax.jit(ppo.agent.init)(ppo.config.hypers(), jax.random.key(0))
+    weights.params["value_net"]["tvf_head"]["bias"] = np.arange(4, dtype=np.float32)
+    saved = SavedMember(ppo.config.flat(), trees.to_arrays(weights), ppo.description)
+    frozen = Frozen("shaping.agent", saved, ppo.config, ppo.task)
+    assert frozen.potential(frozen.critic, np.ones((1, 2), np.float32)) == 1 + 0.5 + 0.25
+    assert "trained with shaping.agent" in frozen.check_critic()[0]

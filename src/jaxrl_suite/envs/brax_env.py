@@ -1,7 +1,7 @@
 """Brax's tasks as gymnax environments. Importing this starts JAX's backend."""
 
 import contextlib
-import sys
+import io
 import warnings
 from typing import Any
 
@@ -34,8 +34,8 @@ class Brax(environment.Environment):
 
     def __init__(self, task: str, **kwargs: Any) -> None:
         super().__init__()
-        # Brax prints while it is imported, and warns that only its training code is maintained.
-        with contextlib.redirect_stdout(sys.stderr), warnings.catch_warnings(action="ignore"):
+        # Brax prints the optional packages that it lacks, and warns about its upkeep.
+        with contextlib.redirect_stdout(io.StringIO()), warnings.catch_warnings(action="ignore"):
             try:
                 from brax import envs
             except ImportError as error:

@@ -108,7 +108,7 @@ class EncoderConfig(TrainerConfig):
     @property
     def widest(self) -> int:
         """The largest width of a dense layer."""
-        if "hidden_units" in _keys_of(self.network):
+        if "hidden_units" in keys_of(self.network):
             return self.hidden_units
         return max(self.widths, default=1)
 
@@ -122,14 +122,15 @@ class EncoderConfig(TrainerConfig):
         return self
 
 
-def _keys_of(network: Any) -> tuple[str, ...]:
+def keys_of(network: Any) -> tuple[str, ...]:
+    """List the keys that a network reads."""
     return _KEYS[network] if network in BUILT_IN else ()
 
 
 def unread_keys(config: EncoderConfig, network: Any) -> list[str]:
     """List the keys that differ from their defaults although `network` does not read them."""
     every = dict.fromkeys(key for keys in _KEYS.values() for key in keys)
-    keys = [key for key in every if key not in _keys_of(network)]
+    keys = [key for key in every if key not in keys_of(network)]
     return [key for key in keys if getattr(config, key) != type(config).model_fields[key].default]
 
 

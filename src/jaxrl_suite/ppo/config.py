@@ -11,7 +11,7 @@ from jaxrl_suite.envs.host.config import SimulatorConfig
 from jaxrl_suite.envs.host_task import AnyTask, HostTask
 from jaxrl_suite.envs.task import Task
 from jaxrl_suite.errors import InputError
-from jaxrl_suite.fields import hyper, kind_of, saved_run, setting, static
+from jaxrl_suite.fields import about, hyper, kind_of, saved_run, setting, static
 from jaxrl_suite.nets.encoders import EncoderConfig
 from jaxrl_suite.ppo.part_configs import (
     DistilConfig,
@@ -24,6 +24,7 @@ from jaxrl_suite.ppo.part_configs import (
     ShapingConfig,
     TVFConfig,
 )
+from jaxrl_suite.ppo.rnd import is_large_image
 from jaxrl_suite.trainer import as_hyper
 
 _PARTS, _ENDS = ("distil", "tvf", "rnd"), ("", "_opt")
@@ -145,8 +146,8 @@ class PPOConfig(EncoderConfig, EnvConfig):
     shaping: ShapingConfig = ShapingConfig()
     curriculum: dict[str, Ramp] = static(
         {},
-        "For a field of env_params, FIELD.start, and optionally FIELD.from_step and "
-        "FIELD.until_step: it moves from start to its own value between those steps.",
+        "For a field of env_params, FIELD.start, FIELD.until_step and optionally "
+        "FIELD.from_step: it moves from start to its own value between those steps.",
     )
 
     log_action_std: bool = static(False, "Log a Gaussian policy's deviation in each dimension.")
@@ -196,19 +197,28 @@ class PPOConfig(EncoderConfig, EnvConfig):
         return HostTask(self, self.simulator) if self.is_hosted else Task(self)
 
     def hypers(self) -> dict[str, np.ndarray]:
-        """Add each curriculum's numbers, and the value that it leads to."""
+        """Add TVF's n̄ (0 for the time limit), and each curriculum's numbers and last value."""
         hypers = super().hypers()
-        if self._spans_episode:  # The horizons are static, and so is what decides them.
-            hypers.pop(PREFIX + TIME_LIMIT, None)
+        if self.tvf.enabled:  # In 32 bits, 1/(1 − λ) would round to other whole numbers.
+            typical = round(1 / (1 - self.lambda_value)) if self.lambda_value < 1 else 0
+            hypers["tvf.typical_steps"] = np.asarray(typical, np.float32)
         for name, ramp in self.curriculum.items():
             key = f"curriculum.{name}"
             hypers[PREFIX + name] = self.moving_param(name, ramp.start, key)
-            for field, value in (dict(ramp) | {"until_step": self._ramp_end(ramp)}).items():
+            for field, value in ramp:
                 hypers[f"{key}.{field}"] = as_hyper(f"{key}.{field}", float(value))
         return hypers
 
-    def idle_notes(self) -> list[str]:
-        """Name a changed static key of each section that is off. The runner finds idle numbers."""
+    def pinned(self) -> set[str]:
+        is_pinned = {
+            PREFIX + TIME_LIMIT: self._spans_episode,
+            "observation_epsilon": self.reference_policy is not None,
+            "tvf.feature_sparsity": self.init_from is not None,
+        }
+        return {key for key in is_pinned if is_pinned[key]}
+
+    def idle_notes(self, obs_shape: tuple[int, ...]) -> list[str]:
+        """Name the parts' static keys that are changed in vain. The runner finds idle numbers."""
         why = {f"{part}{end}": f"without {part}.enabled=true" for part in _PARTS for end in _ENDS}
         why["value_opt"] = "without architecture=dual"
         if not self.is_hosted:
@@ -217,20 +227,30 @@ class PPOConfig(EncoderConfig, EnvConfig):
             why |= dict.fromkeys(("policy_opt", "distil", "distil_opt"), "on a reference_policy")
         used = {"tvf"} if self.tvf.enabled else set()
         used |= {f"{phase}{end}" for phase in self.phase_names for end in _ENDS}
-        values, notes = self.flat(), dict[str, str]()
+        values, notes, tvf = self.flat(), dict[str, str](), self.tvf
+        is_fixed = tvf.return_distribution == "fixed"
+        is_read = {
+            "tvf.trimming_mode": tvf.trimming,
+            "tvf.trim_advantages": tvf.trimming,
+            "tvf.return_mode": not is_fixed,
+            "tvf.return_samples": not is_fixed and tvf.return_mode != "full",
+            "distil.max_heads": tvf.enabled and self.distil.target == "value",
+            "rnd.channel": is_large_image(obs_shape),
+            "rnd.widths": not is_large_image(obs_shape),
+        }
         for key, field in self.declared().items():
             section = key.partition(".")[0]
-            is_idle = section in why and section not in used and kind_of(field) == "static"
-            if is_idle and values[key] != field.default:
+            if section not in why or kind_of(field) != "static" or values[key] == field.default:
+                continue
+            if section not in used:
                 notes.setdefault(section, f"{key} has no effect {why[section]}.")
+            elif not is_read.get(key, True):
+                notes[key] = f"{key} has no effect on this training.{about(key, field)}"
         return list(notes.values())
 
     @property
     def _spans_episode(self) -> bool:
         return self.tvf.enabled and self.tvf.max_horizon is None
-
-    def _ramp_end(self, ramp: Ramp) -> float:
-        return self.total_steps if ramp.until_step is None else ramp.until_step
 
     @pydantic.field_validator("curriculum", mode="before")
     @classmethod
@@ -309,9 +329,9 @@ class PPOConfig(EncoderConfig, EnvConfig):
                 "Give tvf.max_horizon a number."
             )
         for name, ramp in self.curriculum.items():
-            if self._ramp_end(ramp) < ramp.from_step:
+            if ramp.until_step < ramp.from_step:
                 raise InputError(
                     f"curriculum.{name}.from_step={ramp.from_step:.0f} is after its end, at step "
-                    f"{self._ramp_end(ramp):.0f}. Lower it, or raise curriculum.{name}.until_step."
+                    f"{ramp.until_step:.0f}. Lower it, or raise curriculum.{name}.until_step."
                 )
         return self

@@ -3,21 +3,19 @@
 from typing import Any, NamedTuple
 
 import jax
+import numpy as np
 from jaxtyping import Array, Float, Shaped
 
 from jaxrl_suite import references, trees
 from jaxrl_suite.envs.host_task import AnyTask
 from jaxrl_suite.errors import InputError
-from jaxrl_suite.nets.encoders import EncoderConfig
-from jaxrl_suite.ppo import normalizers
+from jaxrl_suite.nets.encoders import keys_of
+from jaxrl_suite.ppo import horizons, normalizers
 from jaxrl_suite.ppo.agent import Agent, Weights
 from jaxrl_suite.ppo.config import PPOConfig
-from jaxrl_suite.trainer import SavedMember, TrainerConfig
+from jaxrl_suite.trainer import SavedMember
 
 _OF_THE_TASK = ("env", "env_kwargs", "env_params", "curriculum", "simulator")
-_OF_THE_ENCODER = [
-    key for key in EncoderConfig.model_fields if key not in TrainerConfig.model_fields
-]
 _OF_THE_POLICY = ("normalize_observations", "observation_epsilon", "observation_scaling")
 
 
@@ -32,7 +30,7 @@ class Frozen:
     """The member that `key` names, built for this run's task. None of its run's code is run."""
 
     def __init__(self, key: str, saved: SavedMember, config: PPOConfig, task: AnyTask) -> None:
-        self._source = f"{key}={config.flat()[key]}"
+        self._source, self._description = f"{key}={config.flat()[key]}", saved.description
         if not trees.under("params/policy_net", saved.arrays):
             raise InputError(f"{self._source} holds no PPO agent. Name a run of PPO.")
         values = {
@@ -54,17 +52,35 @@ class Frozen:
     def potential(self, critic: Critic, obs: Shaped[Array, "batch *obs"]) -> Float[Array, " batch"]:
         """Φ: the critic's value, in the environment's own units of reward."""
         hyper = {"observation_epsilon": critic.observation_epsilon}
-        value = self._agent.estimates(hyper, critic.weights, obs).value
-        if not self.config.normalize_rewards:
+        config, (value, heads, _) = self.config, self._agent.estimates(hyper, critic.weights, obs)
+        if heads is not None and config.tvf.gamma is not None:
+            known = np.array(self._description["horizons"])
+            value = horizons.rediscount(known, heads, config.tvf.gamma, config.gamma)
+        if not config.normalize_rewards:
             return value
         return value / normalizers.reward_scale(critic.weights.return_moments)
+
+    def check_critic(self) -> tuple[str, ...]:
+        """Refuse a critic that was never trained, and name what keeps one from the true values."""
+        if "checkpoint" in self._description:
+            raise InputError(
+                f"{self._source} came from a dataset, which holds no critic. Learn one first, in "
+                "a run that has it as reference_policy."
+            )
+        changed = ("shaping.agent", "raw_reward_clip", "sqrt_rewards", "repeated_action_penalty")
+        return tuple(
+            f"{self._source} was trained with {key}, so its values are not the task's own."
+            for key in changed
+            if self.config.flat()[key]
+        )
 
     def policy_for(self, config: PPOConfig) -> tuple[Any, normalizers.Moments | None]:
         """Return the actor's parameters, less any value heads, and its observation moments.
 
         They take the place of `config`'s own, so that has to describe the same function.
         """
-        keys = [*_OF_THE_ENCODER, *_OF_THE_POLICY, "head_bias", "log_std_scale"]
+        read = [key for key in keys_of(self.config.network) if key != "gains"]
+        keys = ["network", *read, *_OF_THE_POLICY, "head_bias", "log_std_scale"]
         own, theirs = config.flat(), self.config.flat()
         if wrong := [key for key in keys if own[key] != theirs[key]]:
             remedy = " ".join(f"{key}={_as_typed(theirs[key])}" for key in wrong)
@@ -88,4 +104,4 @@ class Frozen:
 def _as_typed(value: Any) -> str:
     if isinstance(value, tuple):
         return f"[{','.join(map(str, value))}]"
-    return str(value).lower() if isinstance(value, bool | None) else references.label(value)
+    return str(value).lower() if isinstance(value, int | float | None) else references.label(value)

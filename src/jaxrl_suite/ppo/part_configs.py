@@ -153,4 +153,4 @@ class Ramp(Section):
 
     start: float
     from_step: float = pydantic.Field(0.0, ge=0)
-    until_step: float | None = pydantic.Field(None, ge=0)
+    until_step: float = pydantic.Field(ge=0)

@@ -36,6 +36,7 @@ from jaxrl_suite.ppo.warmup import WARMUP_STREAM, Warmup, warm_up
 from jaxrl_suite.trainer import CPU_BLOCK, Hyper, Metrics, SavedMember, Score, Trainer
 
 _FIRST_RETURN_STREAM = 0x66697273
+_MASK_KEYS = ("feature_sparsity", "feature_window")
 _CACHED_FEATURES = 2**16
 """How many outputs of one layer, over a block's members, a CPU core's cache should hold."""
 
@@ -73,10 +74,13 @@ class PPO(Trainer):
         unread = (
             f"{key} has no effect on this network." for key in unread_keys(config, config.network)
         )
-        self.notes = (*self.task.notes, *config.idle_notes(), *unread)
+        self.notes = (*self.task.notes, *config.idle_notes(self.task.obs.shape), *unread)
         self.description = {"subject": self.task.label}
         if self.learner.tvf:
-            self.description |= {"horizons": self.learner.tvf.horizons.tolist()}
+            self.description |= {
+                "horizons": self.learner.tvf.horizons.tolist(),
+                "masks": {f"tvf.{key}": getattr(config.tvf, key) for key in _MASK_KEYS},
+            }
 
     def _check(self) -> None:
         config, task = self.config, self.task
@@ -104,11 +108,7 @@ class PPO(Trainer):
         frozen = {key: Frozen(key, saved, self.config, self.task) for key, saved in members.items()}
         if shaper := frozen.get("shaping.agent"):
             self._shaper, self.data["shaping"] = shaper, shaper.critic
-            if shaper.config.shaping.agent:
-                self.notes += (
-                    "shaping.agent was itself trained with shaping, so its critic holds only what "
-                    "its own potential missed.",
-                )
+            self.notes += shaper.check_critic()
         if reference := frozen.get("reference_policy"):
             self.data["reference"] = reference.policy_for(self.config)
 
@@ -238,6 +238,16 @@ class PPO(Trainer):
 
     def adopt(self, state: PPOState, weights: Weights) -> PPOState:
         return state._replace(learner=state.learner._replace(weights=weights))
+
+    def check_start(self, weights: Weights, description: Mapping[str, Any]) -> tuple[str, ...]:
+        for key, theirs in description.get("masks", {}).items():
+            if theirs != self.description["masks"][key]:
+                raise InputError(
+                    f"init_from brings its heads' masks, so it needs {key}={theirs or 'none'}."
+                )
+        if description.get("horizons") == self.description.get("horizons"):
+            return ()
+        return ("init_from's TVF heads had other horizons, so their values start out wrong.",)
 
     def policy(self, hyper: Hyper, weights: Weights) -> Callable[..., Array]:
         return make_policy(self.task, self.agent, hyper, weights, self.config.clip_actions)

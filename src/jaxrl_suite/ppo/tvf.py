@@ -110,7 +110,8 @@ class TVF:
         return hyper.get(PREFIX + TIME_LIMIT, self._time_limit or int(self.horizons[-1]))
 
     def _typical_steps(self, hyper: Hyper) -> Float[Array, ""]:
-        return tvf_returns.typical_steps(hyper["lambda_value"], self._timeout(hyper))
+        typical = hyper["tvf.typical_steps"]
+        return jnp.where(typical > 0, typical, self._timeout(hyper))
 
 
 def own_gamma(hyper: Hyper) -> Float[Array, ""]:

@@ -14,16 +14,13 @@ Draws = tuple[Int[Array, "draws heads"], Float[Array, " draws"]]
 """Values of n for each head, and the weight of each draw."""
 
 
-def typical_steps(lambda_value: Float[ArrayLike, ""], at_one: ArrayLike) -> Float[Array, ""]:
-    """n̄ = round(1/(1 − λ)), or `at_one` where λ = 1."""
-    rest = 1 - jnp.asarray(lambda_value)
-    return jnp.where(rest > 0, jnp.round(1 / rest), at_one)
-
-
 def draw_steps(
     config: TVFConfig, horizons: Horizons, steps: int, typical: Float[Array, ""], key: PRNGKeyArray
 ) -> Draws:
-    """Choose the n, from 1 to the rollout's `steps`, of the returns that each head averages."""
+    """Choose the n, from 1 to the rollout's `steps`, of the returns that each head averages.
+
+    `typical` is n̄, the mean of the exponential distribution and the value of the fixed one.
+    """
     heads, mode = len(horizons), config.return_mode
     if config.return_distribution == "fixed":
         return jnp.full((1, heads), jnp.minimum(typical, steps), jnp.int32), jnp.ones(1)

@@ -51,11 +51,20 @@ class Request:
         return cls(values, sweep, dict.fromkeys([*values, *sweep], folders))
 
     def changed_by(self, other: "Request") -> "Request":
-        """Let another request's values and sweeps take the place of these."""
-        replaced = {*other.values, *other.sweep}
+        """Let another request's values and sweeps take the place of these.
+
+        There, `none` for a section, such as `env_params`, drops all the keys in it.
+        """
+        emptied = {
+            key: name
+            for name, value in other.values.items()
+            for key in (*self.values, *self.sweep)
+            if value is None and key.startswith(f"{name}.")
+        }
+        given = {key: x for key, x in other.values.items() if key not in emptied.values()}
+        replaced = {*other.values, *other.sweep, *emptied}
         return Request(
-            {key: value for key, value in self.values.items() if key not in replaced}
-            | other.values,
+            {key: value for key, value in self.values.items() if key not in replaced} | given,
             {key: items for key, items in self.sweep.items() if key not in replaced} | other.sweep,
             self.folders | other.folders,
         )

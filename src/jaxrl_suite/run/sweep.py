@@ -75,8 +75,9 @@ class Sweep:
         groups: dict[str, list[int]] = {}
         places = itertools.product(*(range(len(items)) for items in self._values.values()))
         for number, (point, place) in enumerate(zip(self.points, places, strict=True)):
+            free = point.hyper.keys() - point.config.pinned()
             shape = [
-                (point.hyper[key].shape, point.hyper[key].dtype) if key in point.hyper else at
+                (point.hyper[key].shape, point.hyper[key].dtype) if key in free else at
                 for key, at in zip(self.keys, place, strict=True)
             ]
             groups.setdefault(repr(shape), []).extend(range(number * seeds, (number + 1) * seeds))

@@ -30,6 +30,10 @@ def check_restorable(record: Record, sweep: Sweep) -> list[str]:
             "longer run's schedule, so they jump back up; without annealing nothing else changes."
         )
     free = ("setting", "files", "saved_run")  # Data is compared by its hash.
+    for values in (old, new):  # Of a sweep over such data, only the length has to stay.
+        for key, items in values.items():
+            if key.startswith("sweep.") and sweep.kind(key.removeprefix("sweep.")) in free:
+                values[key] = f"{len(items)} long"
     changes = changes_between(old, new, [k for k in {**old, **new} if sweep.kind(k) not in free])
     if not changes and list(record.config.get("sweep", {})) != sweep.keys:
         changes.append(f"the sweeps were in the order {', '.join(record.config['sweep'])}")

@@ -75,7 +75,10 @@ class DatasetSink:
         self._layout = _layout_of(plan)
         self._left_out: set[Path] = set()
         self.notes: list[str] = []
-        is_selu = {point.config.flat()["activation"] for point in plan.sweep.points} == {"selu"}
+        configs = [point.config.flat() for point in plan.sweep.points]
+        is_selu = {c[k] or "selu" for c in configs for k in ("activation", "last_activation")} == {
+            "selu"
+        }
         if layouts.recognise(self._layout.sizes) and not is_selu:
             self.notes.append(
                 "The dataset has the shapes of G.pt's cartpole, so its readers will take the "

@@ -82,5 +82,7 @@ def read_member(source: str) -> SavedMember:
     record = folder.read_record()
     saved, member = SavedWeights(folder, record), int(suffix[1:] or 0)
     arrays = saved.of(member)
+    if record.members[member].status == "diverged":
+        Console().warn(f"{source} diverged. Its weights are from before that.")
     values = Request.of(record.config).values | record.members[member].swept
     return SavedMember(values, arrays, saved.description_of(member))

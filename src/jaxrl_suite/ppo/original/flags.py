@@ -130,6 +130,7 @@ _ADAM = ("adam_beta1", "adam_beta2", "adam_epsilon")
 
 LACKING: dict[str, tuple[Any, ...]] = {
     "limit_epochs": (),
+    "grad_clip_mode": ("global_norm", "off"),
     "anneal_target_epoch": (),
     "reference_policy": (),
     "override_reward_normalization_gamma": (),
