@@ -11,6 +11,11 @@ from typing import IO, Any
 from jaxrl_suite.errors import InputError
 
 
+def expanded(path: str | os.PathLike[str]) -> Path:
+    """Expand a leading ~. Unlike Path's method, this leaves an unknown ~user as it is."""
+    return Path(os.path.expanduser(path))  # noqa: PTH111
+
+
 def draft_of(path: Path) -> Path:
     """Return where `path` is written before it takes its name."""
     return path.with_name(f".{path.name}.tmp")
@@ -76,4 +81,4 @@ def write_outputs(files: Mapping[Path, bytes], overwrite: bool) -> None:
 
 def is_folder(out: str | os.PathLike[str]) -> bool:
     """Whether `out` is a folder, or is written as one."""
-    return os.path.isdir(Path(out).expanduser()) or os.fspath(out).endswith(("/", os.sep))  # noqa: PTH112
+    return os.path.isdir(expanded(out)) or os.fspath(out).endswith(("/", os.sep))  # noqa: PTH112

@@ -16,6 +16,7 @@ from typing import Any
 import numpy as np
 
 from jaxrl_suite.errors import InputError, as_input_error, nearest
+from jaxrl_suite.files import expanded
 
 SIMULATORS = ("gymnasium", "atari", "procgen", "mujoco", "brax")
 """Before a colon, these name a family of built-in environments, not a module."""
@@ -39,7 +40,7 @@ def anchor(value: Any, *folders: Path) -> Any:
     """Make a reference to a file absolute, from the first of `folders` that holds the file."""
     if not (match := _match(value)) or not match["source"].endswith(".py"):
         return value
-    paths = [folder / Path(match["source"]).expanduser() for folder in folders]
+    paths = [folder / expanded(match["source"]) for folder in folders]
     path = next((path for path in paths if path.is_file()), paths[0]).resolve()
     return f"{value[: match.start('source')]}{path}:{match['name']}"
 

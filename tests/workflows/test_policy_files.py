@@ -36,14 +36,16 @@ def test_a_model_acts_as_it_did_after_import_and_after_export(imported, capfd):
     mean = dense(
         sb3.STATE, "action_net", np.tanh(dense(sb3.STATE, "mlp_extractor.policy_net.0", x))
     )
-    np.testing.assert_allclose(imported.policy()(OBS), mean, atol=1e-5)
+    action = np.clip(mean, *imported.config["env_kwargs"]["bounds"])
+    assert 0 < (action == mean).mean() < 1
+    np.testing.assert_allclose(imported.policy()(OBS), action, atol=1e-5)
     wanted = {"widths": [7], "num_envs": 2, "lambda_value": 0.8, "clip_epsilon": 0.3}
     assert imported.config.items() >= wanted.items()
 
     code, out, _ = call(capfd, "export", imported.path, "--to", "onnx", "--out", "out/", "--json")
     assert (code, json.loads(out)["files"]) == (0, [str(Path("out/policy.onnx").absolute())])
     found = ReferenceEvaluator("out/policy.onnx").run(None, {"obs": OBS})
-    np.testing.assert_allclose(found, [mean, mean, np.full_like(mean, np.exp(-0.5))], atol=1e-5)
+    np.testing.assert_allclose(found, [action, mean, np.full_like(mean, np.exp(-0.5))], atol=1e-5)
 
 
 def test_exports_replace_only_their_own_files_and_only_when_told(imported):
@@ -126,7 +128,7 @@ def test_a_bad_zip_is_refused_by_name(cause, capfd):
         ("--vec-normalize model.zip", "is not a pickle"),
         ("activation=relu", "need activation=tanh"),
         ("architecture=single", "two networks"),
-        ("env_kwargs.actions=2", "Give an env whose spaces fit"),
+        ("env_kwargs.shape=[2]", "Give an env whose spaces fit"),
     ],
 )
 def test_what_does_not_belong_with_the_model_is_refused(args, cause, capfd):

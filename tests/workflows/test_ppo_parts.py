@@ -85,7 +85,7 @@ def test_the_parts_lower_for_accelerators_without_callbacks():
         ("architecture=single distil.enabled=true", "Set architecture=dual"),
         ("architecture=single reference_policy=x", "Set architecture=dual"),
         ("reference_policy=x init_from=x", "Keep one"),
-        ("shaping.agent=nowhere", "nowhere"),
+        ("shaping.agent=~nowhere/run", "nowhere"),
         ("rnd.enabled=true normalize_observations=false", "needs normalize_observations=true"),
         ("distil.enabled=true distil.batch_size=200", "does not divide distil.batch_size=200"),
         ("distil.enabled=true distil.target=return env=Pendulum-v1", "needs discrete actions"),

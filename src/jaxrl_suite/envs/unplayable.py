@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from typing import Any
 
 import jax.numpy as jnp
+import numpy as np
 from flax import struct
 from gymnax.environments import environment, spaces
 from jaxtyping import Array, PRNGKeyArray
@@ -28,6 +29,7 @@ class SpacesOnly(environment.Environment):
         actions: How many there are to choose from or, if `continuous`, how many numbers make one.
         dtype: Of an observation: uint8 or float32.
         continuous: Whether an action is a vector.
+        bounds: The lowest and the highest such vector, if there are any.
         time_limit: Steps in the longest episode.
         game: Its name, for people.
     """
@@ -40,6 +42,7 @@ class SpacesOnly(environment.Environment):
         actions: int = 0,
         dtype: str = "float32",
         continuous: bool = False,
+        bounds: Sequence[Sequence[float]] | None = None,
         time_limit: int = 1000,
         game: str = "an unnamed game",
     ) -> None:
@@ -52,6 +55,9 @@ class SpacesOnly(environment.Environment):
             )
         if dtype not in ("uint8", "float32"):
             raise InputError(f"Bad value env_kwargs.dtype={dtype}: it should be uint8 or float32.")
+        if bounds is not None and np.shape(bounds) != (2, actions):
+            raise InputError(f"env_kwargs.bounds should be two lists of {actions} numbers.")
+        self._bounds = np.array(bounds or [[-np.inf] * actions, [np.inf] * actions], np.float32)
         self.game, self._time_limit = str(game), time_limit
         self._shape, self._dtype = tuple(shape), jnp.dtype(dtype)
         self._actions, self._is_continuous = actions, continuous
@@ -82,7 +88,7 @@ class SpacesOnly(environment.Environment):
 
     def action_space(self, params: SpacesParams | None = None) -> spaces.Space:
         if self._is_continuous:
-            return spaces.Box(-jnp.inf, jnp.inf, (self._actions,), jnp.float32)
+            return spaces.Box(*self._bounds, (self._actions,), jnp.float32)
         return spaces.Discrete(self._actions)
 
     def observation_space(self, params: SpacesParams | None = None) -> spaces.Box:

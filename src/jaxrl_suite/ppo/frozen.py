@@ -62,9 +62,9 @@ class Frozen:
 
     def check_critic(self) -> tuple[str, ...]:
         """Refuse a critic that was never trained, and name what keeps one from the true values."""
-        if "checkpoint" in self._description:
+        if not self._description.get("has_critic", "checkpoint" not in self._description):
             raise InputError(
-                f"{self._source} came from a dataset, which holds no critic. Learn one first, in "
+                f"{self._source} was imported without a critic. Learn one first, in "
                 "a run that has it as reference_policy."
             )
         changed = ("shaping.agent", "raw_reward_clip", "sqrt_rewards", "repeated_action_penalty")

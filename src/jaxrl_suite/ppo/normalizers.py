@@ -7,7 +7,7 @@ import jax.numpy as jnp
 from jaxtyping import Array, ArrayLike, Bool, Float, Shaped
 
 OBSERVATION_CLIP = 5.0
-_REWARD_EPSILON = 0.01
+REWARD_EPSILON = 0.01
 
 
 class Moments(NamedTuple):
@@ -72,7 +72,7 @@ def normalize_observations(
 
 def reward_scale(moments: Moments) -> Float[Array, ""]:
     """1 / √(var + 0.01), by which rewards are multiplied."""
-    return jax.lax.rsqrt(moments.var + _REWARD_EPSILON)
+    return jax.lax.rsqrt(moments.var + REWARD_EPSILON)
 
 
 def normalize_rewards(

@@ -3,6 +3,7 @@
 from pathlib import Path
 
 from jaxrl_suite.errors import InputError, nearest
+from jaxrl_suite.files import expanded
 
 _PACKAGE = Path(__file__).parents[1]
 
@@ -24,7 +25,7 @@ def description(path: Path) -> str:
 
 def find_config(source: str) -> Path:
     """Return the file of a preset, or else the file at that path."""
-    known, path = presets(), Path(source).expanduser()
+    known, path = presets(), expanded(source)
     if source in known:
         return known[source]
     if path.is_file():

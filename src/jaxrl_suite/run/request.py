@@ -12,6 +12,7 @@ import numpy as np
 from jaxrl_suite import references
 from jaxrl_suite.errors import InputError
 from jaxrl_suite.fields import flatten
+from jaxrl_suite.files import expanded
 from jaxrl_suite.run.settings import Settings
 
 
@@ -71,7 +72,7 @@ class Request:
 
     def absolute(self, key: str, pattern: str) -> str:
         """Anchor a path or glob that `key` gives, in the first of its folders that has a match."""
-        path = Path(pattern).expanduser()
+        path = expanded(pattern)
         for folder in (*self.folders.get(key, ()), Path.cwd()):
             if os.path.exists(folder / path):  # noqa: PTH110  Unlike Path's, it never raises.
                 return str((folder / path).resolve())
@@ -98,8 +99,8 @@ def split_source(source: str) -> tuple[Path, str]:
     """Split RUN[:MEMBER] into an absolute path and the suffix, which may be empty."""
     path, colon, member = source.rpartition(":")
     if not (colon and member.isdecimal()) or Path(source).is_dir():
-        return Path(source).expanduser().resolve(), ""
-    return Path(path).expanduser().resolve(), f":{member}"
+        return expanded(source).resolve(), ""
+    return expanded(path).resolve(), f":{member}"
 
 
 def anchor_source(source: Any) -> str | None:

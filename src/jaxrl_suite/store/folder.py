@@ -10,7 +10,7 @@ import pydantic
 import yaml
 
 from jaxrl_suite.errors import InputError, RunError
-from jaxrl_suite.files import draft_of, replacing
+from jaxrl_suite.files import draft_of, expanded, replacing
 from jaxrl_suite.store.checkpoints import Checkpoints
 from jaxrl_suite.store.record import FORMAT_VERSION, Record
 from jaxrl_suite.store.table import Table
@@ -20,7 +20,7 @@ class RunFolder:
     """The files of one run. A folder is a run once it holds run.json, which is written first."""
 
     def __init__(self, path: Path) -> None:
-        self.path = path.expanduser().absolute()
+        self.path = expanded(path).absolute()
         self.log_file = self.path / "log.txt"
         self.table = Table(self.path / "progress.csv")
         self._record_file = self.path / "run.json"

@@ -13,7 +13,7 @@ from jaxtyping import Float
 from numpy.typing import ArrayLike
 
 from jaxrl_suite.errors import InputError
-from jaxrl_suite.files import check_writable, write_output
+from jaxrl_suite.files import check_writable, expanded, write_output
 from jaxrl_suite.pac_bayes import certificate, matrices
 
 FORMAT_VERSION = 1
@@ -54,7 +54,7 @@ def certify_costs(
 
 def check_free(out: str | os.PathLike[str]) -> Path:
     """Refuse, before any work is done, a folder that is taken or cannot be written."""
-    folder = Path(out).expanduser().absolute()
+    folder = expanded(out).absolute()
     if os.path.lexists(folder) and not (folder.is_dir() and not any(folder.iterdir())):
         raise InputError(f"{folder} exists. Give --out a new or an empty folder.")
     try:
@@ -108,7 +108,7 @@ class SavedCertificate:
     @classmethod
     def read(cls, path: str | os.PathLike[str]) -> "SavedCertificate":
         """Open a folder that `Run.certify` wrote."""
-        folder = Path(path).expanduser()
+        folder = expanded(path)
         try:
             record = json.loads((folder / RECORD).read_bytes())
             if record["format_version"] > FORMAT_VERSION:

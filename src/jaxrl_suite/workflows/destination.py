@@ -11,7 +11,7 @@ from typing import Any
 from jaxrl_suite import references
 from jaxrl_suite.errors import InputError
 from jaxrl_suite.fields import flatten
-from jaxrl_suite.files import stamp
+from jaxrl_suite.files import expanded, stamp
 from jaxrl_suite.run.presets import find_config, presets
 from jaxrl_suite.run.request import Request, anchor_source
 from jaxrl_suite.run.settings import FORGOTTEN
@@ -76,7 +76,7 @@ def resolve_job(
     elif not isinstance(source, str | os.PathLike):
         request = Request.of({"trainer": source}).changed_by(given)
         name = references.label(source).strip("<>").lower()
-    elif (text := os.fspath(source)) not in presets() and Path(text).expanduser().is_dir():
+    elif (text := os.fspath(source)) not in presets() and expanded(text).is_dir():
         saved = RunFolder(Path(text))
         config = {k: v for k, v in saved.read_record().config.items() if k not in FORGOTTEN}
         request = changed(Request.of(config), given)
@@ -97,7 +97,7 @@ def _anchor_paths(request: Request) -> Request:
 
     def anchor(key: str, value: Any) -> Any:
         if key == "dataset" and type(value) in (str, int) and value != "":
-            return str(Path(str(value)).expanduser().resolve())
+            return str(expanded(str(value)).resolve())
         return anchor_source(value) if key == "init_from" else value
 
     return Request(

@@ -10,7 +10,7 @@ from typing import Any
 from jaxrl_suite import torch_io
 from jaxrl_suite.diagnostics.console import Console
 from jaxrl_suite.errors import InputError
-from jaxrl_suite.files import is_folder, write_outputs
+from jaxrl_suite.files import expanded, is_folder, write_outputs
 from jaxrl_suite.ppo.config import PPOConfig
 from jaxrl_suite.ppo.original import checkpoints, flags, games
 from jaxrl_suite.workflows.opened import OpenedRun
@@ -35,7 +35,7 @@ def export_agent(
     checkpoint = checkpoints.to_checkpoint(weights, config, theirs, step)
     data = torch_io.dumps(checkpoint | {games.NOTE: games.note_of(spaces, values)})
 
-    path = Path(out).expanduser()
+    path = expanded(out)
     if is_folder(out) or not path.suffix:
         path /= checkpoints.name_of(step)
     if path.name == flags.FILE:

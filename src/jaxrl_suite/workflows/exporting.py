@@ -15,7 +15,7 @@ from jaxrl_suite.errors import InputError
 from jaxrl_suite.evolution import original as vectors
 from jaxrl_suite.evolution.trainer import KIND as EVOLUTION
 from jaxrl_suite.fields import nest
-from jaxrl_suite.files import is_folder, write_output, write_outputs
+from jaxrl_suite.files import expanded, is_folder, write_output, write_outputs
 from jaxrl_suite.workflows.dna_export import export_agent
 from jaxrl_suite.workflows.opened import OpenedRun
 from jaxrl_suite.workflows.policy_export import FORMATS, export_policy
@@ -49,7 +49,7 @@ def _export_ensemble(
             "The original loads only three hidden layers of one width, with tanh or silu. This "
             f"run has widths={widths} and activation={values['activation']}."
         )
-    path = Path(out).expanduser()
+    path = expanded(out)
     if is_folder(out):
         if values["env"] not in list(TASKS):
             raise InputError("The original has names only for its own tasks. Give --out FILE.pt.")
@@ -80,7 +80,7 @@ def _export_distribution(
             "The original loads only its three robots' own policies. Take these weights from "
             "Python, with run.weights(member)."
         )
-    path = Path(out).expanduser()
+    path = expanded(out)
     if is_folder(out) or not path.suffix:
         path /= name or vectors.name_of(Path(values["name"] or values["task"]).name, which)
     pair = vectors.pair_of(path)

@@ -13,7 +13,7 @@ import numpy as np
 
 from jaxrl_suite.envs.pictures import Picture
 from jaxrl_suite.errors import InputError, RunError
-from jaxrl_suite.files import check_writable, write_output
+from jaxrl_suite.files import check_writable, expanded, write_output
 from jaxrl_suite.workflows.opened import OpenedRun
 
 _FRAME_RATE = 30
@@ -26,7 +26,7 @@ _OUTPUTS = {
 
 def film(run: OpenedRun, member: int, which: str, seed: int, out: str | os.PathLike[str]) -> None:
     """Write the episode that an evaluation plays for `seed`, with a frame for each step."""
-    path = Path(out).expanduser()
+    path = expanded(out)
     if path.suffix not in _OUTPUTS:
         raise InputError(f"--video should be a .mp4 or .gif file, not {path}.")
     if path.exists():

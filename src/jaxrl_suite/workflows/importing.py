@@ -15,6 +15,7 @@ from jaxrl_suite.envs.control import TASKS
 from jaxrl_suite.errors import InputError
 from jaxrl_suite.evolution import original as vectors
 from jaxrl_suite.evolution.trainer import Weights, seed_range
+from jaxrl_suite.files import expanded
 from jaxrl_suite.ppo.original import checkpoints
 from jaxrl_suite.ppo.sb3 import archive as sb3
 from jaxrl_suite.run import provenance
@@ -140,14 +141,14 @@ def import_run(
         vec_normalize: For a Stable-Baselines3 model, the file of its `VecNormalize`.
         **overrides: Config values that the file lacks, such as `task="quadrotor"`.
     """
-    folder, path, given = free_folder(out), Path(file).expanduser(), Request.of(overrides)
+    folder, path, given = free_folder(out), expanded(file), Request.of(overrides)
     kind, found = _recognise(path, given)
     check_single(given, kind)
     read = _READERS[kind]
     if vec_normalize is not None:
         if read is not read_sb3:
             raise InputError(f"{path} is not a Stable-Baselines3 model. Drop --vec-normalize.")
-        read = functools.partial(read_sb3, statistics=Path(vec_normalize).expanduser())
+        read = functools.partial(read_sb3, statistics=expanded(vec_normalize))
     return save_imported(folder, Imported(*read(path, given, found)), path)
 
 

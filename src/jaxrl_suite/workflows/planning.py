@@ -14,6 +14,7 @@ from jaxrl_suite.diagnostics.console import Console
 from jaxrl_suite.ensemble import original
 from jaxrl_suite.errors import InputError, RunError, nearest
 from jaxrl_suite.fields import flatten, static
+from jaxrl_suite.files import expanded
 from jaxrl_suite.planning import episodes as policies
 from jaxrl_suite.planning.config import ObservingConfig
 from jaxrl_suite.planning.episodes import FIXED_PERIOD, POLICIES, Controller, Episode
@@ -78,7 +79,7 @@ def plan(
     own, of_model, settings = _split(values)
     config = PlanConfig.parse(own)
     if plot is not None:
-        check_figure(Path(plot).expanduser(), "--plot")
+        check_figure(expanded(plot), "--plot")
     console = Console(quiet=settings.quiet)
     timed, untimed = _open(source, discrete, member, weights, of_model)
     chosen = _choose(policy, timed, untimed, console)
@@ -128,7 +129,7 @@ def plan(
         played[name] = played_by(controller, seeds, name)
 
     if plot is not None:
-        _save_plot(Path(plot).expanduser(), timed, played, seed)
+        _save_plot(expanded(plot), timed, played, seed)
     cost = timed.task.observing_cost if config.observing_cost is None else config.observing_cost
     rows = [
         {"policy": name, "threshold": thresholds.get(name), **scores}

@@ -8,7 +8,7 @@ from typing import Any
 
 from jaxrl_suite.diagnostics.console import Console
 from jaxrl_suite.errors import InputError
-from jaxrl_suite.files import is_folder, write_outputs
+from jaxrl_suite.files import expanded, is_folder, write_outputs
 from jaxrl_suite.ppo.portable import describing, safetensors_file, torch_module
 from jaxrl_suite.ppo.portable.graph import Graph
 from jaxrl_suite.workflows.opened import OpenedRun
@@ -69,7 +69,7 @@ def export_policy(
     hyper: Any = opened.point_of(index).hyper
     graph = describing.describe(trainer.config, trainer.task, hyper, weights)
     name, make = FORMATS[to]
-    path = Path(out).expanduser()
+    path = expanded(out)
     if is_folder(out) or not path.suffix:
         path /= name
     files = make(graph._replace(task=opened.subject([index]) or graph.task), path)

@@ -13,6 +13,7 @@ from jaxrl_suite.diagnostics.console import Console
 from jaxrl_suite.ensemble.model import Model
 from jaxrl_suite.errors import InputError
 from jaxrl_suite.fields import nest
+from jaxrl_suite.files import expanded
 from jaxrl_suite.run.request import Request
 from jaxrl_suite.store.record import Member
 from jaxrl_suite.trainer import matmul_precision
@@ -246,7 +247,7 @@ class Run:
         with five draws from the posterior in a `certificate`'s folder. `show="parameters"` plots
         each weight's mean and deviation.
         """
-        path = Path(out).expanduser()
+        path = expanded(out)
         drawing.draw(self._opened, path, show, member, weights, seed, certificate)
         return path
 

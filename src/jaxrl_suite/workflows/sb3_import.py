@@ -12,6 +12,7 @@ from jaxrl_suite.diagnostics.console import Console
 from jaxrl_suite.envs.loading import SPACES
 from jaxrl_suite.errors import InputError
 from jaxrl_suite.ppo.agent import Weights
+from jaxrl_suite.ppo.normalizers import REWARD_EPSILON
 from jaxrl_suite.ppo.portable.describing import bounds_of
 from jaxrl_suite.ppo.sb3 import frames, networks, normalizer, spaces
 from jaxrl_suite.ppo.sb3.archive import Archive, number_of
@@ -62,8 +63,7 @@ def read_sb3(
         Console().warn(note)
     step = number_of(model.archive.get("num_timesteps"))
     facts = {"original_step": step if type(step) is int and step > 0 else 0}
-    subject = {"subject": config.env_kwargs["game"]} if config.env == SPACES else {}
-    return plan, weights, facts | subject
+    return plan, weights, facts | {"has_critic": nets.critic is not None}
 
 
 def _plan(
@@ -123,7 +123,7 @@ def _training_notes(nets: Networks, norm: Normalizer) -> Iterator[str]:
             "The model's actor and critic differ in depth, and ours cannot. The actor is "
             "imported; the critic is a new one, so its values mean nothing until it has trained."
         )
-    if norm.returns is not None and norm.returns.var < normalizer.REWARD_EPSILON:
+    if norm.returns is not None and norm.returns.var < REWARD_EPSILON:
         yield (
             f"VecNormalize divided rewards by {np.sqrt(norm.returns.var):.3g}, and ours divides by "
             "at least 0.1. If the agent trains on, its critic has to learn the new scale."

@@ -3,7 +3,6 @@
 import dataclasses
 import os
 from collections.abc import Mapping
-from pathlib import Path
 from typing import Any
 
 from jaxrl_suite.diagnostics.console import Console
@@ -14,6 +13,7 @@ from jaxrl_suite.ensemble.model import Model
 from jaxrl_suite.ensemble.synthetic import task_params
 from jaxrl_suite.envs.control import TASKS, ControlTask
 from jaxrl_suite.errors import InputError, nearest
+from jaxrl_suite.files import expanded
 from jaxrl_suite.run.request import Request
 from jaxrl_suite.workflows.importing import read_ensemble
 from jaxrl_suite.workflows.runs import Run, load_run
@@ -70,7 +70,7 @@ def open_subject(source: Source, member: int, weights: str, given: Mapping[str, 
         raise InputError(f"{source} is one model, so it has no member {member}.")
     if not is_file:
         return _subject(None, given)
-    plan, found, facts = read_ensemble(Path(str(source)).expanduser(), Request.of(given))
+    plan, found, facts = read_ensemble(expanded(str(source)), Request.of(given))
     description = {**plan.groups[0].traced.trainer.description, **facts}
     return _subject(Model.of(found, description), plan.sweep.saved_values())
 
@@ -79,7 +79,7 @@ def as_run(source: Source) -> Run | None:
     """Open `source` if it is a run, and not a file or the oracle."""
     if isinstance(source, Run):
         return source
-    path = Path(source).expanduser()
+    path = expanded(source)
     if source == ORACLE or path.is_file():
         return None
     if not path.exists():

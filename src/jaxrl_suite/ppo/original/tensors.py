@@ -1,8 +1,4 @@
-"""A checkpoint's `model_state_dict`, as our parameters and back.
-
-Torch keeps dense weights as [out, in] and kernels as [out, in, height, width], and it flattens an
-image channel by channel.
-"""
+"""A checkpoint's `model_state_dict`, as our parameters and back."""
 
 import re
 from collections.abc import Iterator, Mapping
@@ -10,12 +6,12 @@ from typing import Any, NamedTuple
 
 import jax
 import numpy as np
-from jaxtyping import Float
 
 from jaxrl_suite.errors import InputError
 from jaxrl_suite.nets.image_encoders import STACK_CHANNELS
 from jaxrl_suite.ppo.agent import Weights
 from jaxrl_suite.ppo.config import PPOConfig
+from jaxrl_suite.torch_io.layouts import from_torch, to_torch
 
 StateDict = dict[str, np.ndarray]
 
@@ -71,18 +67,6 @@ def _trunk_links(layers: Mapping[str, Any], prefix: str) -> Iterator[_Link]:
         yield _Link(layer, f"{prefix}.{theirs.replace('_', '.')}", channels.get(name, 1))
 
 
-def _to_torch(array: Float[np.ndarray, "*inputs outputs"], channels: int) -> np.ndarray:
-    if array.ndim == 2:
-        return array.reshape(-1, channels, array.shape[1]).T.reshape(array.shape[::-1])
-    return array.transpose(3, 2, 0, 1) if array.ndim == 4 else array
-
-
-def _from_torch(array: Float[np.ndarray, "outputs *inputs"], channels: int) -> np.ndarray:
-    if array.ndim == 2:
-        return array.reshape(len(array), channels, -1).T.reshape(array.shape[::-1])
-    return array.transpose(2, 3, 1, 0) if array.ndim == 4 else array
-
-
 def _key(link: _Link, part: str) -> str:
     return f"{link.name}.{'weight' if part == 'kernel' else part}"
 
@@ -93,9 +77,9 @@ def from_state_dict(state: StateDict, like: Weights, config: PPOConfig, source: 
     kinds = len(tensor(state, "policy_net.value_head.weight", None, source))
     for link in _links(weights, config, kinds):
         for part, ours in link.layer.items():
-            outputs, *inputs = _to_torch(ours, link.channels).shape
+            outputs, *inputs = to_torch(ours, link.channels).shape
             found = tensor(state, _key(link, part), (outputs * link.every, *inputs), source)
-            ours[...] = _from_torch(found[:: link.every], link.channels)
+            ours[...] = from_torch(found[:: link.every], link.channels)
     if (log_std := weights.params["policy_net"].get("log_std")) is not None:
         found = tensor(state, "policy_net.log_std", log_std.shape, source)
         log_std[...] = found / config.log_std_scale
@@ -128,7 +112,7 @@ def to_state_dict(weights: Weights, config: PPOConfig) -> StateDict:
                 state[f"{net}.{head}.bias"] = np.zeros(outputs, np.float32)
     for link in _links(weights, config, kinds):
         for part, ours in link.layer.items():
-            key, theirs = _key(link, part), _to_torch(np.asarray(ours), link.channels)
+            key, theirs = _key(link, part), to_torch(np.asarray(ours), link.channels)
             state.setdefault(key, np.empty_like(theirs))[:: link.every] = theirs
     if "log_std" in policy:
         state["policy_net.log_std"][...] = config.log_std_scale * policy["log_std"]

@@ -13,12 +13,9 @@ import numpy as np
 
 from jaxrl_suite import torch_io
 from jaxrl_suite.errors import InputError
-from jaxrl_suite.ppo.normalizers import OBSERVATION_CLIP, Moments
+from jaxrl_suite.ppo.normalizers import OBSERVATION_CLIP, REWARD_EPSILON, Moments
 from jaxrl_suite.ppo.sb3.archive import attributes_of, number_of
 from jaxrl_suite.ppo.sb3.model import Model
-
-REWARD_EPSILON = 0.01
-"""What our reward scaler adds to the variance."""
 
 _LARGEST_CLIP = 1e6
 _REMEDY = "Give the file that VecNormalize.save() wrote for this model."

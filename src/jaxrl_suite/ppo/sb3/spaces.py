@@ -67,13 +67,14 @@ def channels_last(shape: tuple[int, ...]) -> tuple[int, ...]:
 
 def stand_in(obs: Space, actions: Space, is_transposed: bool) -> dict[str, Any]:
     """Return the `env_kwargs` of `env=spaces`."""
+    bounds = np.array([actions.low, actions.high], float).reshape(2, -1)
     return {
         "game": "an unnamed task",
         "shape": list(channels_last(obs.shape) if is_transposed else obs.shape),
         "dtype": "uint8" if obs.is_uint8 else "float32",
         "actions": actions.size,
         "continuous": actions.kind == "Box",
-    }
+    } | ({"bounds": bounds.tolist()} if np.isfinite(bounds).all() else {})
 
 
 def check_fit(
