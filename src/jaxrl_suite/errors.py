@@ -1,4 +1,4 @@
-"""The kinds of error that users meet, and helpers for wording them."""
+"""The two kinds of error that users meet, and helpers for wording them."""
 
 import contextlib
 import difflib
@@ -14,10 +14,6 @@ class InputError(ValueError):
 
 class RunError(RuntimeError):
     """A failure while running. The command exits 1."""
-
-
-class SimulatorError(RunError):
-    """A host simulator has failed. What was learned before that is intact."""
 
 
 def nearest(word: str, known: Iterable[str]) -> str:

@@ -130,7 +130,8 @@ def _object_source(value: Any, depth: int = 0) -> str:
 
 def _import(source: str) -> ModuleType:
     if not source.endswith(".py"):
-        _search(Path.cwd())
+        if not source.startswith("jaxrl_suite."):  # The folder may be a stranger's run.
+            _search(Path.cwd())
         with as_input_error(f"Importing {source}"):
             return importlib.import_module(source)
     path = Path(source)

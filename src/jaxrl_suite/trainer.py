@@ -163,8 +163,11 @@ It takes NumPy arrays [members, ...], or arrays that are placed already. Placed 
 rows than there are members: the rest are padding.
 """
 
-Collect = Callable[[Hyper, Any], Any]
-"""From the members' placed hypers and states to their experience: NumPy arrays [members, ...]."""
+Collect = Callable[[Hyper, Any, Callable[[], None]], Any]
+"""From the members' placed hypers and states to their experience: NumPy arrays [members, ...].
+
+It calls its last argument between steps, which raises if the run has to stop at once.
+"""
 
 
 class HostLoop(abc.ABC):

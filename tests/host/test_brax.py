@@ -4,6 +4,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
+from PIL import Image
 
 from jaxrl_suite import InputError, train
 from jaxrl_suite.ppo.config import PPOConfig
@@ -45,6 +46,9 @@ def test_a_brax_run_prints_only_its_json_and_resumes_to_the_same_bits():
     for out in ("cut", "whole"):
         run_command("train", "ppo/brax", *given, "--out", out)
     assert outcome("cut") == outcome("whole")
+    run_command("eval", "cut", "--episodes", 1, "--video", "a.gif", "max_eval_steps=3")
+    with Image.open("a.gif") as gif:
+        assert (gif.n_frames, np.ptp(gif.convert("L")) > 50) == (3, True)
 
 
 @pytest.mark.parametrize(("preset", "values"), [("mujoco", {}), ("procgen", {"network": "nature"})])

@@ -89,6 +89,7 @@ def test_nested_spaces_keep_their_structure_and_discrete_ones_start_at_zero():
     kwargs = {"observations": space, "actions": spaces.Discrete(3, start=10)}
     with pool_of(Spaced, 2, kwargs, workers=1) as pool:
         assert pool.description.action_space == spaces.Discrete(3)
+        assert "count from 0" in pool.description.notes[0]
         assert pool.description.observation_space == spaces.Dict(
             x=spaces.Box(-1, 1, (2,)),
             inner=spaces.Tuple([spaces.Discrete(5), spaces.Box(0, 1, (3,))]),

@@ -1,6 +1,8 @@
 """PPO in host simulators: what the update is given, restoring, and simulators that fail."""
 
 import json
+import sys
+import time
 from pathlib import Path
 
 import gymnasium
@@ -9,9 +11,10 @@ import numpy as np
 import pytest
 
 from jaxrl_suite import InputError, load_run, train
+from jaxrl_suite.ppo.hosting import evaluation_seeds, simulator_seeds
 from jaxrl_suite.ppo.trainer import PPO
 from jaxrl_suite.run.placement import Placement
-from tests.support.helpers import SMALL_PPO, call, outcome
+from tests.support.helpers import SMALL_PPO, call, outcome, spawn
 from tests.support.simulators import FILE
 
 pytestmark = pytest.mark.host
@@ -27,7 +30,7 @@ def collected(seeds=(5, 6, 7), first=0, **values):
     states = [init(seed) for seed in seeds]
     placed = placement.scatter(jax.tree.map(lambda *each: jax.numpy.stack(each), *states))
     with ppo.host_loop.open(placement.spread, hyper, placed, seeds, first) as collect:
-        return ppo, config.hypers(), states, collect(hyper, placed), collect(hyper, placed)
+        return ppo, config.hypers(), states, *(collect(hyper, placed, lambda: None) for _ in "12")
 
 
 @pytest.mark.parametrize("env", ["NextStep", "SameStep"])
@@ -84,7 +87,7 @@ def test_a_swept_member_matches_its_solo_run_and_plays_as_its_policy_does():
     jax.tree.map(close, swept.weights(2), solo.weights())
 
     env, policy, lengths = gymnasium.make("CartPole-v1"), swept.policy(1), []
-    for seed in range(7, 30):
+    for seed in evaluation_seeds(range(7, 30)).tolist():
         (obs, _), is_over = env.reset(seed=seed), False
         lengths.append(0)
         while not is_over:
@@ -97,9 +100,15 @@ def test_a_swept_member_matches_its_solo_run_and_plays_as_its_policy_does():
     assert short.evaluate(3, member=0)[0]["score"] == 4
 
 
-def test_a_simulator_that_dies_is_an_error_and_the_run_goes_on_from_there(capfd):
+def test_evaluation_and_restores_do_not_replay_training_s_episodes():
+    each = [evaluation_seeds(range(80)), *(simulator_seeds(range(10), 8, i) for i in range(3))]
+    assert len(set(np.concatenate(each))) == 4 * 80
+
+
+@pytest.mark.parametrize("how", ["segfault", "misshape"])
+def test_a_simulator_that_dies_is_an_error_and_the_run_goes_on_from_there(capfd, how):
     Path("doomed").touch()
-    kwargs = {"how": "segfault", "at": 16 * 3 + 5, "only_if": str(Path("doomed").absolute())}
+    kwargs = {"how": how, "at": 16 * 3 + 5, "only_if": str(Path("doomed").absolute())}
     values = BASE | {"env": f"{FILE}:Dying", "env_kwargs": kwargs}
     Path("config.yaml").write_text(json.dumps(values))
     code, _, error = call(capfd, "train", "config.yaml", "--out", "run")
@@ -112,6 +121,26 @@ def test_a_simulator_that_dies_is_an_error_and_the_run_goes_on_from_there(capfd)
     assert log["Diagnostics/CumSteps"].tolist() == [192, 384, 576, 640]
 
 
+def test_a_signal_does_not_wait_for_the_rollout_nor_a_closed_pipe_end_it():
+    Path("config.yaml").write_text(json.dumps(BASE | {"env": f"{FILE}:Chatty"}))
+    process = spawn("train", "config.yaml", "warmup_steps=100000", "--out", "run", "--json")
+    assert "step\n" in iter(process.stderr.readline, "")
+    process.stderr.close()
+    time.sleep(1)
+    process.terminate()
+    assert (process.wait(60), json.load(process.stdout)["steps"]) == (143, 0)
+    assert list(Path("run/checkpoints/0").iterdir())
+
+
+def test_a_run_folder_cannot_bring_modules_to_the_workers(monkeypatch):
+    monkeypatch.setattr(sys, "path", [path for path in sys.path if path not in ("", ".")])
+    Path("org.py").write_text("open('ran', 'w')")  # Python 3.11's pickle looks for that name.
+    Path("Box2D.py").write_text("open('ran', 'w')")
+    with pytest.raises(InputError):
+        train(BASE, env="gymnasium:LunarLander-v3", env_kwargs={"nonsense": 1})
+    assert not Path("ran").exists()
+
+
 def test_a_restore_starts_new_episodes_and_counts_no_half_of_one():
     values = {"env_kwargs": {"terminate_at": 7, "truncate_at": 7}, "episode_window": 1000}
     train(BASE, out="run", stop_after=64, **values)
@@ -121,15 +150,18 @@ def test_a_restore_starts_new_episodes_and_counts_no_half_of_one():
 
 
 def test_a_sweep_over_the_simulator_s_arguments_gives_groups():
-    run = train(BASE, total_steps=64, sweep={"env_kwargs.terminate_at": [1, 2]})
-    assert [run.progress(member)["LengthMin"][0] for member in range(2)] == [1, 2]
+    run = train(BASE, total_steps=64, sweep={"simulator.time_limit": [1, 2]})
+    assert [run.progress(member)["LengthMax"][0] for member in range(2)] == [1, 2]
+    with pytest.raises(InputError, match=r"simulator\.time_limit=VALUE"):
+        run.certify(return_range=(0, 9))
 
 
 @pytest.mark.parametrize(
     ("config", "values", "reason"),
     [
         (BASE, {"env_params": {"g": 1}}, "env_kwargs.g"),
-        (BASE, {"curriculum": {"g": {"start": 1}}}, "does not have"),
+        (BASE, {"curriculum": {"g": {"start": 1, "until_step": 9}}}, "does not have"),
+        (BASE, {"env": "gymnasium:"}, "needs a name"),
         (BASE, {"dataset": "data"}, "from a JAX environment"),
         ({"trainer": "evolution", "env": BASE["env"], "total_steps": 1}, {}, "only PPO"),
     ],
@@ -137,3 +169,4 @@ def test_a_sweep_over_the_simulator_s_arguments_gives_groups():
 def test_what_a_simulator_cannot_do_is_refused(config, values, reason):
     with pytest.raises(InputError, match=reason):
         train(config, **values)
+    assert not list(Path().iterdir())

@@ -47,6 +47,15 @@ class Scripted(gymnasium.Env):
         return np.full((16, 32, 3), self.obs[2], np.uint8) if self.render_mode else None
 
 
+class Chatty(Scripted):
+    """Is slow, and prints at every step."""
+
+    def step(self, action):
+        print("step")
+        time.sleep(0.01)
+        return super().step(action)
+
+
 class NextStep(SyncVectorEnv):
     """`Scripted`, as a vector environment that resets on the step after an end."""
 
@@ -76,8 +85,8 @@ class NoReset(NextStep):
 class Dying(Scripted):
     """Fails at its step number `at`, counted over all episodes, or when it is built if that is 0.
 
-    `how` is raise, exit, segfault, kill or hang. With `only_if`, it fails only while that file
-    exists.
+    `how` is raise, exit, segfault, kill, hang or misshape. With `only_if`, it fails only while
+    that file exists.
     """
 
     def __init__(self, how="raise", at=3, only_if=None, **kwargs):
@@ -87,12 +96,15 @@ class Dying(Scripted):
 
     def step(self, action):
         self.left -= 1
-        self.fail_if_due()
-        return super().step(action)
+        is_due = self.fail_if_due()
+        obs, *rest = super().step(action)
+        return obs[:3] if is_due else obs, *rest
 
     def fail_if_due(self):
         if self.left > 0 or (self.only_if and not Path(self.only_if).exists()):
-            return
+            return False
+        if self.how == "misshape":
+            return True
         if self.how == "exit":
             sys.exit(3)
         if self.how == "segfault":

@@ -1,7 +1,9 @@
 """Brax's tasks as gymnax environments. Importing this starts JAX's backend."""
 
 import contextlib
+import ctypes
 import io
+import os
 import warnings
 from typing import Any
 
@@ -34,6 +36,7 @@ class Brax(environment.Environment):
 
     def __init__(self, task: str, **kwargs: Any) -> None:
         super().__init__()
+        _choose_opengl()
         # Brax prints the optional packages that it lacks, and warns about its upkeep.
         with contextlib.redirect_stdout(io.StringIO()), warnings.catch_warnings(action="ignore"):
             try:
@@ -70,5 +73,20 @@ class Brax(environment.Environment):
 
     def render(self, state: BraxState, params: BraxParams) -> UInt8[np.ndarray, "height width 3"]:
         """Draw a state with MuJoCo, which needs OpenGL."""
-        [picture] = self._env.render([state.inner.pipeline_state], camera=None)
-        return picture
+        import mujoco
+
+        try:
+            return self._env.render([state.inner.pipeline_state])[0]
+        except mujoco.FatalError as error:
+            raise InputError(
+                f"MuJoCo cannot draw: {error}. Without a display it needs MUJOCO_GL=egl and, on "
+                "Debian or Ubuntu: apt install libegl1 libgl1-mesa-dri"
+            ) from error
+
+
+def _choose_opengl() -> None:
+    """Without a display, let MuJoCo draw by EGL if there is one. It decides as it is imported."""
+    if not {"DISPLAY", "WAYLAND_DISPLAY"} & set(os.environ):
+        with contextlib.suppress(OSError):
+            ctypes.CDLL("libEGL.so.1")
+            os.environ.setdefault("MUJOCO_GL", "egl")

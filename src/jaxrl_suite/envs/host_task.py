@@ -4,7 +4,6 @@ from collections.abc import Mapping
 from typing import Any
 
 import jax
-import jax.numpy as jnp
 from jaxtyping import Array, Shaped
 
 from jaxrl_suite import references
@@ -56,4 +55,4 @@ def _shapes(space: Any) -> Any:
         return {key: _shapes(own) for key, own in inner.items()}
     if inner is not None:
         return tuple(map(_shapes, inner))
-    return jax.ShapeDtypeStruct(space.shape, jnp.result_type(space.dtype))
+    return jax.ShapeDtypeStruct(space.shape, jax.dtypes.canonicalize_dtype(space.dtype))

@@ -70,6 +70,7 @@ def _checked(built: Any, name: str) -> tuple[Any, Any]:
         if missing := [needed for needed in _NEEDED if not hasattr(env, needed)]:
             raise InputError(
                 f"env={name} is not a gymnax environment: it lacks {', '.join(missing)}. "
-                "Subclass gymnax.environments.environment.Environment."
+                "Subclass gymnax.environments.environment.Environment. For Gymnasium, name the "
+                "class or a built environment, not a function."
             )
         return env, built[1] if is_pair else env.default_params

@@ -80,7 +80,7 @@ class Collector:
         actor, batch = state.learner.weights.params["policy_net"], self._batch
         return self._act(hyper, actor, moments, state.key, batch.filled(time), batch.obs)
 
-    def collect(self, hyper: Hyper, state: Any) -> Experience:
+    def collect(self, hyper: Hyper, state: Any, check_stop: Callable[[], None]) -> Experience:
         batch, members = self._batch, self._batch.members
         found = jax.tree.map(lambda x: np.zeros((members, *x.shape), x.dtype), self._like)
         rollout, moments = found.rollout, state.learner.weights.obs_moments
@@ -91,12 +91,14 @@ class Collector:
                 array[:, time] = np.asarray(value)[:members]
 
         for time in range(self.cuts.shape[1] if self._is_first else 0):
+            check_stop()
             moments, sent, *_ = self.act(hyper, state, moments, steps + time)
             step, cut = batch.step(sent), self.cuts[:, time]
             put(time, found.warmup, (step.reward, step.terminated | step.truncated | cut))
             batch.restart(cut)
 
         for time in range(steps):
+            check_stop()
             moments, sent, actions, heads = self.act(hyper, state, moments, time)
             put(time, rollout.obs, batch.obs)
             step = batch.step(sent)

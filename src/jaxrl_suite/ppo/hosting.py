@@ -2,7 +2,7 @@
 
 import contextlib
 import functools
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any
 
 import jax
@@ -19,16 +19,24 @@ from jaxrl_suite.ppo.warmup import WARMUP_STREAM, Warmup, draw_cuts
 from jaxrl_suite.trainer import Collect, HostLoop, Hyper, Spread, episode_keys, matmul_precision
 
 _SEED_STRIDE = 997
+_EVALUATION_STREAM = 2**31  # Past every iteration.
 _EVALUATED_AT_ONCE = 32
 
 
 def simulator_seeds(seeds: Sequence[int], envs: int, first: int) -> UInt32[np.ndarray, " copies"]:
     """Seed copy i with seed + 997i, and after a restore with what depends on the iteration too."""
     if first:
-        return np.concatenate(
-            [np.random.SeedSequence([s, first]).generate_state(envs) for s in seeds]
-        )
+        return _hashed(seeds, first, envs)
     return (np.array(seeds)[:, None] + _SEED_STRIDE * np.arange(envs)).ravel().astype(np.uint32)
+
+
+def evaluation_seeds(seeds: Iterable[int]) -> UInt32[np.ndarray, " episodes"]:
+    """Seed the simulators of an evaluation's episodes, so that they are not those of training."""
+    return _hashed(seeds, _EVALUATION_STREAM, 1)
+
+
+def _hashed(seeds: Iterable[int], stream: int, each: int) -> UInt32[np.ndarray, " copies"]:
+    return np.concatenate([np.random.SeedSequence([s, stream]).generate_state(each) for s in seeds])
 
 
 class PPOHostLoop(HostLoop):
@@ -118,7 +126,7 @@ class PPOHostLoop(HostLoop):
     ) -> Iterator[Bool[np.ndarray, "members block"]]:
         """Play an episode in each copy, adding to `totals`. Before each step, yield who is left."""
         each = np.tile(seeds, (batch.members, 1))
-        batch.reset(each.ravel())
+        batch.reset(evaluation_seeds(each.ravel()))
         is_playing = np.ones(each.shape, bool)
         for time in range(self._config.max_eval_steps):
             yield is_playing

@@ -221,8 +221,6 @@ class PPO(Trainer):
 
     def emit(self, hyper: Hyper, data: Any, state: PPOState, is_first: bool) -> dict[str, Array]:
         """Return the policy as a vector, and the recent return, which the first one has to earn."""
-        if self.host_loop:
-            raise InputError("A dataset is written from a JAX environment. Drop --dataset.")
         weights, found = state.learner.weights, recent_return(state.episodes)
         if is_first:
             key = jax.random.fold_in(state.key, _FIRST_RETURN_STREAM)

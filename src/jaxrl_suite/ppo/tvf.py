@@ -38,8 +38,8 @@ class TVF:
         if longest is None or (config.trimming and time_limit is None):
             key = "max_horizon=none" if longest is None else f"trimming={config.trimming}"
             raise InputError(
-                f"tvf.{key} needs the time limit, and this environment's parameters have no "
-                f"{TIME_LIMIT}. Declare it there, or change that key."
+                f"tvf.{key} needs a time limit, and this environment has none. Declare "
+                f"{TIME_LIMIT} in its parameters, or set a host's simulator.time_limit."
             )
         self.horizons, self.weights = horizons.spread(
             config.value_heads, longest, config.head_spacing

@@ -1,41 +1,51 @@
 """The program of a trainer whose experience comes from simulators on the host."""
 
 import contextlib
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
-from jaxrl_suite.errors import RunError, SimulatorError
+from jaxrl_suite.errors import InputError, RunError
 from jaxrl_suite.run.program import Members, Program
-from jaxrl_suite.trainer import Collect
+
+
+class Unfinished(Exception):
+    """An iteration was given up, and the one before is whole. Its cause, if any, is a failure."""
 
 
 class HostedProgram(Program):
     """A chunk is one iteration: the trainer's host loop collects, and the devices update."""
 
-    _collect: Collect
+    _collect: Callable[[Members], Any]
 
     @contextlib.contextmanager
-    def running(self, members: Members, seeds: Sequence[int], first: int) -> Iterator[None]:
+    def running(
+        self, members: Members, seeds: Sequence[int], first: int, must_stop: Callable[[], bool]
+    ) -> Iterator[None]:
+        def check_stop() -> None:
+            if must_stop():
+                raise Unfinished
+
         loop = self.traced.trainer.host_loop
         assert loop is not None
         with contextlib.ExitStack() as stack:
-            with _blaming_the_simulator():
+            with _giving_up_on_failure():
                 opened = loop.open(
                     self.placement.spread, members.hyper, members.state, seeds, first
                 )
-                self._collect = stack.enter_context(opened)
+                collect = stack.enter_context(opened)
+            self._collect = lambda members: collect(members.hyper, members.state, check_stop)
             yield
 
     def advance(self, members: Members, first: int, count: int) -> tuple[Members, dict[str, Any]]:
-        with _blaming_the_simulator():
-            experience = self.placement.scatter(self._collect(members.hyper, members.state))
+        with _giving_up_on_failure():
+            experience = self.placement.scatter(self._collect(members))
         members, metrics = super().advance(members._replace(given=(experience,)), first, count)
         return members._replace(given=()), metrics
 
 
 @contextlib.contextmanager
-def _blaming_the_simulator() -> Iterator[None]:
+def _giving_up_on_failure() -> Iterator[None]:
     try:
         yield
-    except RunError as error:
-        raise SimulatorError(str(error)) from error
+    except (InputError, RunError) as error:
+        raise Unfinished from error

@@ -7,7 +7,7 @@ checkpoint gives a state that an unbroken run also passed through.
 
 import contextlib
 import math
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from typing import Any
 
 import jax
@@ -81,9 +81,11 @@ class ActivePart:
             first = jax.tree.map(lambda x: x[:, None], self._gather(emitted))
             self._sink.add(0, first, np.zeros(len(self._indices), int))
 
-    def running(self, seeds: list[int]) -> contextlib.AbstractContextManager[None]:
+    def running(
+        self, seeds: list[int], must_stop: Callable[[], bool]
+    ) -> contextlib.AbstractContextManager[None]:
         """Hold what `advance` needs, such as simulators."""
-        return self._program.running(self._members, seeds, self.pending.iteration)
+        return self._program.running(self._members, seeds, self.pending.iteration, must_stop)
 
     def advance(self, count: int) -> dict[str, Any]:
         """Run a chunk of `count` iterations, and return its metrics for `pending.add`."""

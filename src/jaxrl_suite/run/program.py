@@ -1,7 +1,7 @@
 """The two compiled programs of a group: its start, and a chunk of its iterations."""
 
 import contextlib
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import jax
@@ -92,7 +92,7 @@ class Program:
         return self._start(own, (self._shared_data(), self.placement.share(weights)))
 
     def running(
-        self, members: Members, seeds: Sequence[int], first: int
+        self, members: Members, seeds: Sequence[int], first: int, must_stop: Callable[[], bool]
     ) -> contextlib.AbstractContextManager[None]:
         """Hold what `advance` needs for these members, from iteration `first` on."""
         return contextlib.nullcontext()

@@ -10,8 +10,8 @@ from typing import Any
 import numpy as np
 
 from jaxrl_suite.diagnostics.console import Console
-from jaxrl_suite.errors import InputError, RunError, SimulatorError
-from jaxrl_suite.run.hosted import HostedProgram
+from jaxrl_suite.errors import InputError, RunError
+from jaxrl_suite.run.hosted import HostedProgram, Unfinished
 from jaxrl_suite.run.machine import cached_compilation
 from jaxrl_suite.run.part import ActivePart
 from jaxrl_suite.run.placement import Placement
@@ -124,10 +124,12 @@ class Runner:
                 try:
                     with self._compiling():
                         program.compile_chunk()
-                        stack.enter_context(active.running(self._seeds(part)))
+                        stack.enter_context(
+                            active.running(self._seeds(part), self.stopper.is_signalled)
+                        )
                     self._run_chunks(number, program, active)
-                except SimulatorError as error:  # It has left the last iteration's state whole.
-                    failure = error
+                except Unfinished as reason:
+                    failure = reason.__cause__
 
         # This row covers part of an interval. A restore drops it and completes the interval.
         active.write_row()

@@ -51,6 +51,10 @@ class Stopper:
             for number, handler in before.items():
                 signal.signal(number, handler or signal.SIG_DFL)
 
+    def is_signalled(self) -> bool:
+        """Whether a signal has come, so that even half an iteration is too long to wait."""
+        return self.signal is not None
+
     def reason(self, train_seconds: float) -> str | None:
         """Say why to stop, or return None. Once there is a reason, it stays."""
         self._reason = self._reason or self._find(train_seconds)

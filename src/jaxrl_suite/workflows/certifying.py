@@ -28,7 +28,7 @@ FIRST_SEED = 1_000_000
 """Where environments start: far from those with which `jaxrl eval` may have guided the user."""
 
 _MAX_NUMBERS = 2**29
-_WORLD = ("env", "env_params", "env_kwargs")
+_WORLD = ("env", "env_params", "env_kwargs", "simulator")
 _UNCERTIFIED = ("total_steps", "init_from", "delta", "plot_parameters")
 """Keys that may change without changing a policy or its task."""
 

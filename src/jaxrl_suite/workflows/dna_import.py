@@ -30,7 +30,8 @@ def read_agent(
     if recipe.get("tvf.enabled") and recipe["tvf.max_horizon"] is None:
         recipe["tvf.max_horizon"] = spaces["time_limit"]  # The heads keep their horizons anywhere.
     try:
-        sweep = build_sweep(Request.of({"trainer": "ppo", **recipe, **env}).changed_by(given))
+        request = Request.of({"trainer": "ppo", **recipe, **env}).changed_by(given)
+        sweep = build_sweep(request, trusted=set(given.values))
         config: Any = sweep.points[0].config
     except InputError as error:
         raise InputError(

@@ -204,6 +204,8 @@ def _layout_of(plan: Plan) -> layouts.Layout:
         traced, config = group.traced, group.traced.config
         if not isinstance(config, PPOConfig) or config.network != "mlp":
             raise InputError("A dataset is written by PPO with network=mlp. Drop --dataset.")
+        if config.is_hosted:
+            raise InputError("A dataset is written from a JAX environment. Drop --dataset.")
         if config.normalize_observations:
             raise InputError(
                 "A dataset holds weights alone, and these would need their normaliser. Set "

@@ -66,6 +66,8 @@ class SimulatorConfig(Section):
         """Fill in the defaults of `env`'s family, and refuse the keys that it has no use for."""
         family, name = split(env)
         title = references.label(env)
+        if name == "":
+            raise InputError(f"env={title} needs a name after the colon, as in atari:Pong.")
         chosen = {
             key: getattr(self, key)
             for key, field in self.declared().items()

@@ -17,6 +17,7 @@ from jaxrl_suite import references
 from jaxrl_suite.envs.host.extras import missing, need
 from jaxrl_suite.envs.host.recipe import Recipe
 from jaxrl_suite.envs.host.simulator import Outcome
+from jaxrl_suite.envs.host.spaces import leaves_of
 from jaxrl_suite.envs.host.vector import OneOfVector
 from jaxrl_suite.errors import InputError, nearest
 
@@ -42,6 +43,13 @@ class GymnasiumCopies:
             self.notes = (
                 f"Each copy of {self.label} is built with num_envs=1, so that it depends on its "
                 "own seed alone.",
+            )
+        leaves = [leaf for _, leaf in leaves_of(self.observation_space)] + [self.action_space]
+        if any(isinstance(x, gymnasium.spaces.Discrete) and x.start for x in leaves):
+            self.notes += (
+                f"{self.label} has a Discrete space that does not start at 0. Policies count from "
+                "0, also in run.policy and in exports: subtract an observation's start, and add "
+                "an action's.",
             )
 
     def reset(self, seeds: Sequence[int]) -> list[Any]:

@@ -11,7 +11,6 @@ import socket
 import subprocess
 import sys
 from collections.abc import Sequence
-from pathlib import Path
 from typing import Any
 
 from jaxrl_suite.envs.host import wire
@@ -51,7 +50,6 @@ class Worker:
         self._owes_answer = False
         self._line, theirs = socket.socketpair()
         with theirs:
-            paths = [*map(str, sys.path), str(Path.cwd())]
             self._process = subprocess.Popen(
                 [
                     sys.executable,
@@ -60,7 +58,7 @@ class Worker:
                     _START,
                     str(theirs.fileno()),
                     str(os.getpid()),
-                    *paths,
+                    *map(str, sys.path),
                 ],
                 stdin=subprocess.DEVNULL,
                 stdout=_STANDARD_ERROR,

@@ -1,10 +1,12 @@
 """The worker's process: it builds simulators and does what the parent asks, until that leaves."""
 
 import contextlib
+import io
 import os
 import pickle
 import signal
 import socket
+import sys
 import threading
 import time
 from collections.abc import Callable, Sequence
@@ -89,8 +91,20 @@ class _Service:
         return np.ascontiguousarray(image[..., :3])
 
 
+class _Forgiving(io.FileIO):
+    """A simulator must not fail because nobody reads what it prints."""
+
+    def write(self, data: Any) -> int:
+        try:
+            return super().write(data)
+        except OSError:
+            return len(data)
+
+
 def serve(descriptor: int, parent: int) -> None:
     """Answer the parent's requests for as long as it keeps the line open."""
+    raw = _Forgiving(sys.stderr.fileno(), "w", closefd=False)
+    sys.stdout = sys.stderr = io.TextIOWrapper(raw, errors="backslashreplace", write_through=True)
     threading.Thread(target=_follow, args=(parent,), daemon=True).start()
     line, service = socket.socket(fileno=descriptor), _Service()
     line.setblocking(True)

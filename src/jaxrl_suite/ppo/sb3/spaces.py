@@ -92,7 +92,7 @@ def check_fit(
         raise InputError(
             f"The policy in {source} maps {_mapping(wanted, obs.is_uint8, *theirs)}, but one for "
             f"{task.label} maps {_mapping(shape, is_uint8, *ours)}. Give an env whose spaces fit, "
-            "or none."
+            "or none. Our Atari, Procgen and MuJoCo add a clock, unless simulator.embed_time=false."
         )
 
 
