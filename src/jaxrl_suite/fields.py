@@ -10,7 +10,8 @@
 | `setting` | does not change what is learned, so a restore may change it | nothing |
 """
 
-from collections.abc import Iterator, Mapping
+import functools
+from collections.abc import Mapping
 from typing import Any, Self, get_args, get_origin
 
 import pydantic
@@ -138,19 +139,25 @@ class Section(pydantic.BaseModel):
         return f"Bad value {key}={error['input']!r}: {reason.partition(', unable')[0]}.{hint}"
 
 
-def _declared(section: type[Section], prefix: str) -> Iterator[tuple[str, FieldInfo]]:
+@functools.lru_cache(maxsize=256)  # Every point of a sweep asks.
+def _declared(section: type[Section], prefix: str) -> dict[str, FieldInfo]:
+    found: dict[str, FieldInfo] = {}
     for name, field in section.model_fields.items():
         if isinstance(field.annotation, type) and issubclass(field.annotation, Section):
-            yield from _declared(field.annotation, f"{prefix}{name}.")
+            found |= _declared(field.annotation, f"{prefix}{name}.")
         else:
-            yield prefix + name, field
+            found[prefix + name] = field
+    return found
+
+
+_NESTED = (Mapping, Section)
 
 
 def flatten(values: Mapping[Any, Any], prefix: str = "") -> dict[str, Any]:
     """Turn nested mappings into dotted keys."""
     flat: dict[str, Any] = {}
     for key, value in values.items():
-        if isinstance(value, Mapping | Section):
+        if isinstance(value, _NESTED):
             flat |= flatten(dict(value), f"{prefix}{key}.")
         else:
             flat[f"{prefix}{key}"] = value

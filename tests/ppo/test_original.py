@@ -11,6 +11,7 @@ from jaxrl_suite import torch_io
 from jaxrl_suite.envs.spaces import Actions
 from jaxrl_suite.errors import InputError
 from jaxrl_suite.ppo.agent import Agent
+from jaxrl_suite.ppo.combinations import idle_notes
 from jaxrl_suite.ppo.config import PPOConfig
 from jaxrl_suite.ppo.original import checkpoints, flags, moments, tensors
 from tests.support import dna
@@ -141,7 +142,7 @@ def test_what_the_original_spells_out_or_leaves_idle_keeps_our_defaults():
     assert (config.distil.batch_size, config.tvf.gamma, config.rnd.scale) == (None, None, 0.3)
     assert (config.gaussian_ratio, config.entropy_bonus) == ("per_dimension", 0)
     single = config_of(read(model_architecture="single", grad_clip_mode="off"))
-    assert (single.phase_names, single.idle_notes(()), single.max_grad_norm) == (
+    assert (single.phase_names, idle_notes(single, ()), single.max_grad_norm) == (
         ("policy",),
         [],
         None,

@@ -58,7 +58,8 @@ def _make(name: str, kwargs: Mapping[str, Any]) -> Any:
         known = [*gymnax.registered_envs, *TASKS, GPT_CARTPOLE]
         raise InputError(
             f"Unknown environment {name!r}.{nearest(name, known)} "
-            "Give a gymnax name, a simulator such as gymnasium:CartPole-v1, or FILE.py:NAME."
+            "Give a gymnax name; gymnasium:ID, atari:GAME, procgen:GAME, mujoco:TASK or "
+            "brax:TASK; or FILE.py:NAME for your own."
         )
     return gymnax.make(name, **kwargs)
 

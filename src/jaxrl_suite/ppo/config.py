@@ -11,8 +11,9 @@ from jaxrl_suite.envs.host.config import SimulatorConfig
 from jaxrl_suite.envs.host_task import AnyTask, HostTask
 from jaxrl_suite.envs.task import Task
 from jaxrl_suite.errors import InputError
-from jaxrl_suite.fields import about, hyper, kind_of, saved_run, setting, static
+from jaxrl_suite.fields import hyper, saved_run, setting, static
 from jaxrl_suite.nets.encoders import EncoderConfig
+from jaxrl_suite.ppo import combinations
 from jaxrl_suite.ppo.part_configs import (
     DistilConfig,
     DistilPhaseConfig,
@@ -24,10 +25,7 @@ from jaxrl_suite.ppo.part_configs import (
     ShapingConfig,
     TVFConfig,
 )
-from jaxrl_suite.ppo.rnd import is_large_image
 from jaxrl_suite.trainer import as_hyper
-
-_PARTS, _ENDS = ("distil", "tvf", "rnd"), ("", "_opt")
 
 
 class PPOConfig(EncoderConfig, EnvConfig):
@@ -211,45 +209,15 @@ class PPOConfig(EncoderConfig, EnvConfig):
 
     def pinned(self) -> set[str]:
         is_pinned = {
-            PREFIX + TIME_LIMIT: self._spans_episode,
+            PREFIX + TIME_LIMIT: self.spans_episode,
             "observation_epsilon": self.reference_policy is not None,
             "tvf.feature_sparsity": self.init_from is not None,
         }
         return {key for key in is_pinned if is_pinned[key]}
 
-    def idle_notes(self, obs_shape: tuple[int, ...]) -> list[str]:
-        """Name the parts' static keys that are changed in vain. The runner finds idle numbers."""
-        why = {f"{part}{end}": f"without {part}.enabled=true" for part in _PARTS for end in _ENDS}
-        why["value_opt"] = "without architecture=dual"
-        if not self.is_hosted:
-            why["simulator"] = "in a JAX environment"
-        if self.reference_policy:
-            why |= dict.fromkeys(("policy_opt", "distil", "distil_opt"), "on a reference_policy")
-        used = {"tvf"} if self.tvf.enabled else set()
-        used |= {f"{phase}{end}" for phase in self.phase_names for end in _ENDS}
-        values, notes, tvf = self.flat(), dict[str, str](), self.tvf
-        is_fixed = tvf.return_distribution == "fixed"
-        is_read = {
-            "tvf.trimming_mode": tvf.trimming,
-            "tvf.trim_advantages": tvf.trimming,
-            "tvf.return_mode": not is_fixed,
-            "tvf.return_samples": not is_fixed and tvf.return_mode != "full",
-            "distil.max_heads": tvf.enabled and self.distil.target == "value",
-            "rnd.channel": is_large_image(obs_shape),
-            "rnd.widths": not is_large_image(obs_shape),
-        }
-        for key, field in self.declared().items():
-            section = key.partition(".")[0]
-            if section not in why or kind_of(field) != "static" or values[key] == field.default:
-                continue
-            if section not in used:
-                notes.setdefault(section, f"{key} has no effect {why[section]}.")
-            elif not is_read.get(key, True):
-                notes[key] = f"{key} has no effect on this training.{about(key, field)}"
-        return list(notes.values())
-
     @property
-    def _spans_episode(self) -> bool:
+    def spans_episode(self) -> bool:
+        """Whether TVF's longest horizon is the time limit."""
         return self.tvf.enabled and self.tvf.max_horizon is None
 
     @pydantic.field_validator("curriculum", mode="before")
@@ -264,74 +232,7 @@ class PPOConfig(EncoderConfig, EnvConfig):
         return ramps
 
     @pydantic.model_validator(mode="after")
-    def _check_batches(self) -> "PPOConfig":
-        samples = self.num_envs * self.rollout_steps
-        if samples >= 2**31:
-            raise InputError(f"num_envs × rollout_steps = {samples} is too large for one rollout.")
-        for phase in self.phase_names:
-            key, count = self.phase_key(phase, "minibatch_size"), samples
-            whole = (
-                f"the rollout of {samples} samples (num_envs={self.num_envs} × rollout_steps="
-                f"{self.rollout_steps})"
-            )
-            if phase == "distil" and self.phase_samples(phase) < samples:
-                count = self.phase_samples(phase)
-                whole = f"distil.batch_size={count}"
-            if count % (size := self.flat()[key]):
-                small = [d for d in range(1, int(count**0.5) + 1) if count % d == 0]
-                divisors = [*small, *(count // d for d in small)]
-                raise InputError(
-                    f"{key}={size} does not divide {whole}. The nearest size that does is "
-                    f"{min(divisors, key=lambda d: abs(d - size))}."
-                )
-        return self
-
-    @pydantic.model_validator(mode="after")
-    def _check_parts(self) -> "PPOConfig":
-        tvf, is_frozen = self.tvf, self.reference_policy is not None
-        if self.architecture == "single" and (self.distil.enabled or is_frozen):
-            key = "reference_policy" if is_frozen else "distil.enabled"
-            raise InputError(
-                f"{key} needs an actor and a critic, and architecture=single has one network. Set "
-                "architecture=dual."
-            )
-        if is_frozen and self.init_from is not None:
-            raise InputError("init_from and reference_policy both give the policy. Keep one.")
-        if self.rnd.enabled and not self.normalize_observations:
-            raise InputError(
-                "rnd.enabled needs normalize_observations=true: its frozen network cannot adapt "
-                "to the observations' scale."
-            )
-        if tvf.enabled and tvf.trimming and self.bootstrap_time_limits:
-            raise InputError(
-                f"tvf.trimming={tvf.trimming} takes the time limit for the episode's true end. "
-                "Set bootstrap_time_limits=false."
-            )
-        if tvf.enabled and tvf.trim_advantages == "average" and tvf.gamma not in (None, self.gamma):
-            raise InputError(
-                f"tvf.trim_advantages=average cannot be rediscounted from tvf.gamma={tvf.gamma} "
-                f"to gamma={self.gamma}. Make them equal, or set tvf.trim_advantages=trimmed."
-            )
-        if tvf.enabled and tvf.trimming and self.simulator.terminal_on_life_loss:
-            raise InputError(
-                "tvf.trimming counts time from the game's start, and "
-                "simulator.terminal_on_life_loss ends episodes within it. Keep one of them."
-            )
-        if self.sqrt_rewards and self.raw_reward_clip is not None:
-            raise InputError("sqrt_rewards and raw_reward_clip both squash rewards. Keep one.")
-        if self.curriculum and self.is_hosted:
-            raise InputError(
-                "A curriculum moves env_params, which a host simulator does not have. Drop it."
-            )
-        if self._spans_episode and TIME_LIMIT in self.curriculum:
-            raise InputError(
-                f"tvf.max_horizon=none takes the time limit, which curriculum.{TIME_LIMIT} moves. "
-                "Give tvf.max_horizon a number."
-            )
-        for name, ramp in self.curriculum.items():
-            if ramp.until_step < ramp.from_step:
-                raise InputError(
-                    f"curriculum.{name}.from_step={ramp.from_step:.0f} is after its end, at step "
-                    f"{ramp.until_step:.0f}. Lower it, or raise curriculum.{name}.until_step."
-                )
+    def _check_together(self) -> "PPOConfig":
+        combinations.check_batches(self)
+        combinations.check_parts(self)
         return self

@@ -87,7 +87,7 @@ class TVFConfig(Section):
     horizon_dropout: float | None = hyper(None, "Share of the loss's terms to drop.", ge=0, lt=1)
 
     trimming: Literal["timelimit", "est_term"] | None = static(
-        None, "Replace the heads that look past the time limit, or past the episode's likely end."
+        None, "Replace the heads that look past the time limit, or past the likely end; or none."
     )
     trimming_mode: Literal["average", "substitute", "interpolate", "random"] = static(
         "average", "What replaces a trimmed head."

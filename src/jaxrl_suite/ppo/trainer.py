@@ -24,6 +24,7 @@ from jaxrl_suite.errors import InputError
 from jaxrl_suite.nets.encoders import unread_keys
 from jaxrl_suite.ppo import curriculum, distillation, extra_columns, flat
 from jaxrl_suite.ppo.agent import Agent, Params, Weights
+from jaxrl_suite.ppo.combinations import idle_notes
 from jaxrl_suite.ppo.config import PPOConfig
 from jaxrl_suite.ppo.frozen import Frozen
 from jaxrl_suite.ppo.host_rollout import Experience
@@ -74,7 +75,7 @@ class PPO(Trainer):
         unread = (
             f"{key} has no effect on this network." for key in unread_keys(config, config.network)
         )
-        self.notes = (*self.task.notes, *config.idle_notes(self.task.obs.shape), *unread)
+        self.notes = (*self.task.notes, *idle_notes(config, self.task.obs.shape), *unread)
         self.description = {"subject": self.task.label}
         if self.learner.tvf:
             self.description |= {
