@@ -75,8 +75,12 @@ class Brax(environment.Environment):
         """Draw a state with MuJoCo, which needs OpenGL."""
         import mujoco
 
+        follows = (
+            mujoco.mj_name2id(self._env.sys.mj_model, mujoco.mjtObj.mjOBJ_CAMERA, "track") >= 0
+        )
         try:
-            return self._env.render([state.inner.pipeline_state])[0]
+            camera = "track" if follows else None
+            return self._env.render([state.inner.pipeline_state], camera=camera)[0]
         except mujoco.FatalError as error:
             raise InputError(
                 f"MuJoCo cannot draw: {error}. Without a display it needs MUJOCO_GL=egl and, on "
