@@ -12,9 +12,9 @@ network: nature
 hidden_units: 512
 architecture: single
 clip_epsilon: 0.1
-value_coef: 0.5
 epochs: 4
 minibatch_size: 256
+micro_batch_size: 64  # For a CPU's cache. On an accelerator, set it to none.
 anneal_learning_rate: true
 raw_reward_clip: 1
 log_interval: 20_480

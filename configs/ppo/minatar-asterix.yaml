@@ -9,7 +9,7 @@ minibatch_size: 512
 architecture: single
 network: conv
 widths: [128]
-micro_batch_size: 128
+micro_batch_size: 128  # For a CPU's cache. On an accelerator, set it to none.
 activation: relu
 learning_rate: 2e-3
 anneal_learning_rate: true

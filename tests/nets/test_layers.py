@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 from flax import linen as nn
 
-from jaxrl_suite.nets import layers
+from jaxrl_suite.nets import convolution, layers
 
 
 def assert_same_function(ours, standard, *shapes):
@@ -33,25 +33,26 @@ def test_affine(batch, inputs, outputs):
 
 
 @pytest.mark.parametrize(
-    ("size", "stride", "padding"), [(3, 1, 0), (4, 2, 0), (2, 3, 0), (3, 2, 1), (6, 3, 2)]
+    ("size", "stride", "padding", "features"),
+    [(3, 1, 0, 4), (3, 1, 1, 2), (4, 2, 0, 4), (2, 3, 0, 4), (3, 2, 1, 4), (6, 3, 2, 4)],
 )
-def test_convolve(size, stride, padding):
+def test_convolve(size, stride, padding, features):
     def standard(x, kernel):
         layout, sides = ("NHWC", "HWIO", "NHWC"), [(padding, padding)] * 2
         return jax.lax.conv_general_dilated(x, kernel, (stride,) * 2, sides, None, None, layout)
 
-    ours = functools.partial(layers.convolve, stride=stride, padding=padding)
-    assert_same_function(ours, standard, (2, 9, 7, 3), (size, size, 3, 4))
+    ours = functools.partial(convolution.convolve, stride=stride, padding=padding)
+    assert_same_function(ours, standard, (2, 9, 7, 3), (size, size, 3, features))
 
 
 def test_pooling_whole_cells():
     standard = functools.partial(nn.max_pool, window_shape=(2, 2), strides=(2, 2))
-    assert_same_function(lambda x: layers.max_pool(x, 2, 2), standard, (2, 5, 7, 3))
+    assert_same_function(lambda x: convolution.max_pool(x, 2, 2), standard, (2, 5, 7, 3))
 
 
 @pytest.mark.parametrize(("platform", "is_native"), [("cpu", False), ("cuda", True), ("tpu", True)])
 def test_only_accelerators_get_the_native_convolution(platform, is_native):
-    gradient = jax.jit(jax.grad(lambda kernel, x: layers.convolve(x, kernel, 1).sum()))
+    gradient = jax.jit(jax.grad(lambda kernel, x: convolution.convolve(x, kernel, 1).sum()))
     exported = jax.export.export(gradient, platforms=[platform])
     text = exported(jnp.ones((3, 3, 1, 2)), jnp.ones((1, 5, 5, 1))).mlir_module()
     assert ("stablehlo.convolution" in text) == is_native

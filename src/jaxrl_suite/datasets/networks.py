@@ -14,7 +14,7 @@ from jaxtyping import Array, Float, Num
 
 from jaxrl_suite.datasets.layouts import LAYOUTS, Layout
 from jaxrl_suite.errors import InputError
-from jaxrl_suite.nets.layers import convolve
+from jaxrl_suite.nets.convolution import convolve
 
 Vectors = Float[Array | np.ndarray, "*batch D"]
 

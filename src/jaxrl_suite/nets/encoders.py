@@ -11,8 +11,9 @@ from jaxtyping import Array, Float
 from jaxrl_suite import references
 from jaxrl_suite.errors import InputError, as_input_error, nearest
 from jaxrl_suite.fields import code, static
+from jaxrl_suite.nets.convolution import Conv
 from jaxrl_suite.nets.image_encoders import DownSample, Impala, Nature, Rtg, as_images
-from jaxrl_suite.nets.layers import ACTIVATIONS, Activation, Conv, Dense
+from jaxrl_suite.nets.layers import ACTIVATIONS, Activation, Dense
 from jaxrl_suite.trainer import TrainerConfig
 
 Sizes = tuple[Annotated[int, pydantic.Field(ge=1)], ...]

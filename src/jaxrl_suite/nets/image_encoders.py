@@ -9,8 +9,9 @@ from jax import lax
 from jaxtyping import Array, Float
 
 from jaxrl_suite.errors import InputError
+from jaxrl_suite.nets.convolution import Conv, max_pool
 from jaxrl_suite.nets.initializers import fan_in_uniform, normed, uniform
-from jaxrl_suite.nets.layers import Conv, Dense, max_pool
+from jaxrl_suite.nets.layers import Dense
 
 DownSample = Literal["pool", "stride"] | None
 

@@ -1,4 +1,4 @@
-"""Dense and convolutional layers, with the forms that XLA runs fastest on each platform.
+"""Dense layers and activations, with the forms that XLA runs fastest on each platform.
 
 A CPU form computes the same function as the standard one, to rounding, with the same parameters.
 `lax.platform_dependent` chooses when the program is lowered.
@@ -92,92 +92,6 @@ affine.defvjp(
     lambda x, kernel, bias: (affine(x, kernel, bias), (x, kernel)),
     lambda saved, g: lax.platform_dependent(*saved, g, cpu=_cpu_gradients, default=_gradients),
 )
-
-
-class Conv(nn.Module):
-    """A square convolution. By default it has orthogonal weights, a zero bias and no padding."""
-
-    features: int
-    size: int
-    stride: int = 1
-    precision: lax.Precision | None = None
-    kernel_init: Initializer = nn.initializers.orthogonal(2**0.5)
-    bias_init: Initializer = nn.initializers.zeros
-    padding: int = 0
-
-    @nn.compact
-    def __call__(self, x: Float[Array, "batch h w c"]) -> Float[Array, "batch y x features"]:
-        shape = (self.size, self.size, x.shape[-1], self.features)
-        kernel = self.param("kernel", self.kernel_init, shape)
-        bias = self.param("bias", self.bias_init, (self.features,))
-        return (
-            convolve(x, kernel, self.stride, self.precision, self.padding) + bias[None, None, None]
-        )
-
-
-def convolve(
-    x: Float[Array, "batch h w c"],
-    kernel: Float[Array, "size size c features"],
-    stride: int,
-    precision: lax.Precision | None = None,
-    padding: int = 0,
-) -> Float[Array, "batch y x features"]:
-    """Cross-correlate, with `padding` zeros on every side.
-
-    On CPU this is shifted slices and one matrix product, because `lax.conv` is many times slower
-    there inside a loop.
-    """
-
-    def native(x: Array, kernel: Array) -> Array:
-        layout = ("NHWC", "HWIO", "NHWC")
-        sides = [(padding, padding)] * 2
-        return lax.conv_general_dilated(
-            x, kernel, (stride, stride), sides, dimension_numbers=layout, precision=precision
-        )
-
-    def shifted(x: Array, kernel: Array) -> Array:
-        if padding:
-            x = jnp.pad(x, [(0, 0), (padding, padding), (padding, padding), (0, 0)])
-        gather = _patches_by_axis if padding or len(kernel) >= 8 else _patches
-        return gather(x, len(kernel), stride) @ kernel.reshape(-1, kernel.shape[-1])
-
-    return lax.platform_dependent(x, kernel, cpu=shifted, default=native)
-
-
-def _patches(x: Array, size: int, stride: int) -> Array:
-    """Lay each window's pixels along the channels, row by row."""
-    height, width = (extent - size + 1 for extent in x.shape[1:3])
-    shifts = [
-        lax.slice(
-            x,
-            (0, row, column, 0),
-            (len(x), row + height, column + width, x.shape[-1]),
-            (1, stride, stride, 1),
-        )
-        for row in range(size)
-        for column in range(size)
-    ]
-    return jnp.concatenate(shifts, axis=-1)
-
-
-def _patches_by_axis(x: Array, size: int, stride: int) -> Array:
-    """`_patches` from 2·size slices, not size². Deep and wide encoders compile sooner so."""
-    for axis in (2, 1):
-        span = x.shape[axis] - size + 1
-        shifts = [lax.slice_in_dim(x, at, at + span, stride, axis) for at in range(size)]
-        x = jnp.concatenate(shifts, axis=-1)
-    return x
-
-
-def max_pool(
-    x: Float[Array, "batch h w c"], size: int, stride: int, padding: int = 0
-) -> Float[Array, "batch y x c"]:
-    """Take the largest value of each window. Padding never wins."""
-    if size == stride and not padding:  # The general form's gradient is slow on CPU.
-        height, width = (extent // size for extent in x.shape[1:3])
-        whole = x[:, : height * size, : width * size]
-        return whole.reshape(len(x), height, size, width, size, -1).max((2, 4))
-    return nn.max_pool(x, (size, size), (stride, stride), [(padding, padding)] * 2)
 
 
 @jax.custom_jvp

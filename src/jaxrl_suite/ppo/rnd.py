@@ -12,8 +12,9 @@ from flax import linen as nn
 from jaxtyping import Array, Bool, Float, PRNGKeyArray
 
 from jaxrl_suite.errors import InputError
+from jaxrl_suite.nets.convolution import Conv
 from jaxrl_suite.nets.initializers import fan_in_uniform
-from jaxrl_suite.nets.layers import Conv, Dense
+from jaxrl_suite.nets.layers import Dense
 from jaxrl_suite.ppo import normalizers, returns
 from jaxrl_suite.ppo.normalizers import Moments
 from jaxrl_suite.ppo.part_configs import RNDConfig

@@ -72,6 +72,7 @@ class PPO(Trainer):
         rows = max(phase.micro_size for phase in self.learner.phases)
         widest = max(config.widest, config.rnd.features * config.rnd.enabled, 1)
         self.cpu_block = min(max(_CACHED_FEATURES // (rows * widest), 1), CPU_BLOCK)
+        self.is_concurrent = config.network in ("nature", "impala", "rtg")
         unread = (
             f"{key} has no effect on this network." for key in unread_keys(config, config.network)
         )
