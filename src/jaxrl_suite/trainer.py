@@ -117,14 +117,14 @@ class TrainerConfig(Section):
                     )
         return hypers
 
-    def pinned(self) -> set[str]:
+    def pinned_hypers(self) -> set[str]:
         """Name the hyper fields that this config also reads when it is built or checked.
 
         A sweep over one of them gives each value a group, as a static field does.
         """
         return set()
 
-    def saved_runs(self) -> dict[str, str]:
+    def saved_run_fields(self) -> dict[str, str]:
         """Return the `saved_run` fields that are set."""
         values = self.flat()
         keys = (key for key, field in self.declared().items() if kind_of(field) == "saved_run")

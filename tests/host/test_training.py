@@ -170,3 +170,13 @@ def test_what_a_simulator_cannot_do_is_refused(config, values, reason):
     with pytest.raises(InputError, match=reason):
         train(config, **values)
     assert not list(Path().iterdir())
+
+
+@pytest.mark.parametrize("preset", ["atari", "atari-dna", "atari-tvf"])
+def test_an_atari_preset_trains(preset):
+    small = {"num_envs": 2, "rollout_steps": 8, "minibatch_size": 16, "total_steps": 32}
+    small |= {"base_channels": 2, "hidden_units": 8, "policy_opt": {"minibatch_size": 16}}
+    run = train(f"ppo/{preset}", **small, warmup_steps=4, simulator={"time_limit": 12})
+    log = run.progress()
+    assert (run.members[0].status, log["LengthMax"][-1]) == ("finished", 12)
+    assert log["entropyMax"][-1] == pytest.approx(np.log(6 if preset == "atari" else 18), abs=0.02)

@@ -1,5 +1,8 @@
 """PPO through the Python API."""
 
+import json
+from pathlib import Path
+
 import flax.linen as nn
 import gymnax
 import jax
@@ -146,5 +149,9 @@ def test_a_certificate_is_for_one_environment_and_keeps_its_policies(swept):
     assert (result["config"]["env_params.gravity"], result["subject"]) == (9.8, "CartPole-v1")
     with pytest.raises(InputError, match=r"gravity was 9\.8 and is now 30"):
         swept.policy(7, certificate="out")
+    [file] = Path("out").glob("*.json")  # As a release that had fewer keys would have written it.
+    saved = json.loads(file.read_text())
+    saved["config"] = {k: v for k, v in saved["config"].items() if not k.startswith("simulator")}
+    file.write_text(json.dumps(saved))
     obs = np.random.default_rng(0).normal(size=(99, 4))
     np.testing.assert_array_equal(run.policy(5, certificate="out")(obs), run.policy(5)(obs))

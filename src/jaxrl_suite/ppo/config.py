@@ -207,7 +207,7 @@ class PPOConfig(EncoderConfig, EnvConfig):
                 hypers[f"{key}.{field}"] = as_hyper(f"{key}.{field}", float(value))
         return hypers
 
-    def pinned(self) -> set[str]:
+    def pinned_hypers(self) -> set[str]:
         is_pinned = {
             PREFIX + TIME_LIMIT: self.spans_episode,
             "observation_epsilon": self.reference_policy is not None,

@@ -75,7 +75,7 @@ class Sweep:
         groups: dict[str, list[int]] = {}
         places = itertools.product(*(range(len(items)) for items in self._values.values()))
         for number, (point, place) in enumerate(zip(self.points, places, strict=True)):
-            free = point.hyper.keys() - point.config.pinned()
+            free = point.hyper.keys() - point.config.pinned_hypers()
             shape = [
                 (point.hyper[key].shape, point.hyper[key].dtype) if key in free else at
                 for key, at in zip(self.keys, place, strict=True)

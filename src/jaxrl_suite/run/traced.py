@@ -96,7 +96,7 @@ class TracedTrainer:
         with as_input_error(f"Setting up {self.name}"), matmul_precision(config.precision):
             self.trainer = cls(config)
             if read_member:
-                members = {key: read_member(run) for key, run in config.saved_runs().items()}
+                members = {key: read_member(run) for key, run in config.saved_run_fields().items()}
                 self.trainer.before_training(members)
             units = self.trainer.units_per_step
             if not units >= 1 or units % 1:

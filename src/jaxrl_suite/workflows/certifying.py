@@ -113,8 +113,12 @@ def certified_policy(run: OpenedRun, saved: SavedCertificate, policy: int) -> Pl
     weights = saved.weights(policy)
     member, then = saved.members[policy], saved.configs[policy]
     now = _config_of(run, member)
-    # A key that only one side has is a later release's, unless it is the environment's.
-    keys = [k for k in then | now if k.startswith(_WORLD) or (k in then and k in now)]
+    # A key that only one side has is a later release's, unless the user has named it.
+    keys = [
+        k
+        for k in then | now
+        if k.startswith(("env_params", "env_kwargs")) or (k in then and k in now)
+    ]
     if changes := changes_between(then, now, keys):
         raise InputError(
             f"{saved.folder} certifies another config than this one: {changes[0]}. Open the run "
