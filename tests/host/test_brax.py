@@ -37,7 +37,7 @@ def test_a_brax_task_falls_times_out_and_starts_somewhere_new():
     assert (found.truncated.sum(), found.terminated.any()) == (10, False)
     assert len(np.unique(obs[found.truncated], axis=0)) == 10
     with pytest.raises(InputError, match="Did you mean 'hopper'"):
-        PPOConfig.parse({"env": "brax:hoper"})
+        PPOConfig.parse({"env": "brax:hoper"}).task()
 
 
 def test_a_brax_run_prints_only_its_json_and_resumes_to_the_same_bits():

@@ -35,11 +35,11 @@ def test_unshuffled_minibatches_come_in_order_each_at_its_epoch_s_rate():
     config = recipe(num_envs=1, minibatch_size=8, epochs=2, optimizer="sgd", max_grad_norm=None)
     phase, params = Phase(config, "policy", ("net",)), {"net": jnp.zeros(16)}
 
-    def loss(own, batch):
+    def loss(own, batch, key):
         return (own["net"][batch] * (batch + 1)).sum(), {"batch": batch}
 
-    args = (jnp.array([1.0, 0.5]), loss, params, phase.init({}, params), jnp.arange(16), None)
-    after, _, stats = phase.run({}, *args)
+    args = (jnp.array([1.0, 0.5]), loss, params, phase.init({}, params), jnp.arange(16))
+    after, _, stats = phase.run({}, *args, jax.random.key(0))
     np.testing.assert_array_equal(stats["batch"].reshape(2, 16), [range(16)] * 2)
     np.testing.assert_allclose(after["net"], -1.5 * np.arange(1, 17))
 

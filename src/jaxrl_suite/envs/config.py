@@ -9,7 +9,7 @@ import pydantic
 
 from jaxrl_suite import references
 from jaxrl_suite.envs.host.names import is_host
-from jaxrl_suite.envs.loading import load_env
+from jaxrl_suite.envs.loading import BRAX, load_env
 from jaxrl_suite.envs.spaces import read_actions
 from jaxrl_suite.errors import InputError, as_input_error, nearest
 from jaxrl_suite.fields import REQUIRED, code, static
@@ -50,6 +50,8 @@ class EnvConfig(TrainerConfig):
         if self.is_hosted:
             self._check_simulator()
             return
+        if str(self.env).startswith(BRAX) and not self.env_params:
+            return  # Such a config can be printed without the extra.
         _, params = load_env(self.env, self.env_kwargs)
         for name, value in self.env_params.items():
             _check_known(params, name, PREFIX + name, references.label(self.env))
@@ -85,7 +87,7 @@ class EnvConfig(TrainerConfig):
 
     def hypers(self) -> dict[str, np.ndarray]:
         """Add the environment parameters that are numbers and decide no shape."""
-        if self.is_hosted:
+        if not self.env_params:
             return super().hypers()
         env, params = load_env(self.env, self.env_kwargs)
         return super().hypers() | {
