@@ -152,7 +152,10 @@ def test_layers_that_old_versions_shared_and_settings_that_we_lack(capfd):
     state = sb3.tensors(**sizes, action_net=(1, 5), value_net=(1, 6))
     run = import_run(sb3.write(state=state, target_kl=0.1, batch_size=20), "run")
     err = capfd.readouterr().err
-    assert all(note in err for note in ("[-2.0, 2.0]", "target_kl", "batch_size=20"))
+    assert all(note in err for note in ("target_kl", "batch_size=20"))
+    assert "clips" not in err
+    unclipped = import_run("model.zip", "unclipped", clip_actions=False)
+    assert "[-2.0, 2.0]" in capfd.readouterr().err
 
     def dense(name, x):
         return x @ state[f"{name}.weight"].T + state[f"{name}.bias"]
@@ -160,7 +163,8 @@ def test_layers_that_old_versions_shared_and_settings_that_we_lack(capfd):
     obs = samples(spaces.Box(-1, 1, (3,), seed=0))
     shared = np.tanh(dense("mlp_extractor.shared_net.0", obs))
     mean = dense("action_net", np.tanh(dense("mlp_extractor.policy_net.0", shared)))
-    np.testing.assert_allclose(run.policy()(obs), mean, **TOLERANCE)
+    np.testing.assert_allclose(unclipped.policy()(obs), mean, **TOLERANCE)
+    np.testing.assert_allclose(run.policy()(obs), mean.clip(-2, 2), **TOLERANCE)
 
 
 def test_cartpole_is_played_and_trained_on_with_the_models_settings(capfd):
