@@ -1,5 +1,6 @@
 """Keys of PPO that cannot go together, and keys that others make idle."""
 
+import math
 from typing import TYPE_CHECKING
 
 from jaxrl_suite.envs.config import TIME_LIMIT
@@ -11,6 +12,12 @@ if TYPE_CHECKING:
     from jaxrl_suite.ppo.config import PPOConfig
 
 _PARTS, _ENDS = ("distil", "tvf", "rnd"), ("", "_opt")
+
+
+def nearest_divisor(count: int, wanted: float) -> int:
+    """Return the divisor of `count` that is nearest to `wanted`."""
+    small = [d for d in range(1, math.isqrt(count) + 1) if count % d == 0]
+    return min([*small, *(count // d for d in small)], key=lambda d: abs(d - wanted))
 
 
 def check_batches(config: "PPOConfig") -> None:
@@ -28,11 +35,9 @@ def check_batches(config: "PPOConfig") -> None:
             count = config.phase_samples(phase)
             whole = f"distil.batch_size={count}"
         if count % (size := config.flat()[key]):
-            small = [d for d in range(1, int(count**0.5) + 1) if count % d == 0]
-            divisors = [*small, *(count // d for d in small)]
             raise InputError(
                 f"{key}={size} does not divide {whole}. The nearest size that does is "
-                f"{min(divisors, key=lambda d: abs(d - size))}."
+                f"{nearest_divisor(count, size)}."
             )
 
 

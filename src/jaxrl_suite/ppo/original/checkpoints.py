@@ -146,7 +146,7 @@ def to_checkpoint(weights: Weights, config: PPOConfig, flags: Flags, step: int) 
     zeros = torch_io.AsNumPy(np.zeros(config.num_envs, np.float32))
     returns = moments.as_tuple(weights.return_moments)
     wrapper = {"ret_rms": returns, "ret_var": 0.0, "current_returns": zeros}
-    scale = 1 / math.sqrt(float(weights.return_moments.var) + 0.01)
+    scale = 1 / math.sqrt(float(weights.return_moments.var) + normalizers.REWARD_EPSILON)
     checkpoint = {
         "step": step,
         "model_state_dict": collections.OrderedDict(state),

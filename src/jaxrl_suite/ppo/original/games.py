@@ -130,5 +130,4 @@ def is_env_key(key: str) -> bool:
 
 
 def _is_name(env: Any) -> bool:
-    is_code = references.is_reference(env) or references.is_placeholder(env)
-    return isinstance(env, str) and not is_code
+    return isinstance(env, str) and references.code_name(env) is None

@@ -5,6 +5,7 @@ import math
 from typing import Any, NamedTuple
 
 from jaxrl_suite.errors import InputError
+from jaxrl_suite.ppo.combinations import nearest_divisor
 from jaxrl_suite.ppo.sb3.archive import attributes_of, name_of, number_of
 from jaxrl_suite.ppo.sb3.model import Model
 
@@ -65,9 +66,7 @@ def _add_minibatch(recipe: Recipe, model: Model) -> None:
     if not (type(samples) is int and 0 < samples < 2**31):
         raise model.archive.damaged("n_envs × n_steps is not a possible size of a rollout")
     wanted = min(_number(model, "batch_size"), samples) if model.archive.has("batch_size") else None
-    small = [d for d in range(1, math.isqrt(samples) + 1) if samples % d == 0]
-    divisors = [*small, *(samples // d for d in small)]
-    size = recipe.keys["minibatch_size"] = min(divisors, key=lambda d: abs(d - (wanted or samples)))
+    size = recipe.keys["minibatch_size"] = nearest_divisor(samples, wanted or samples)
     if wanted not in (size, None):
         recipe.lacking.append(f"batch_size={wanted} (minibatch_size={size} divides the rollout)")
 
