@@ -9,7 +9,7 @@ import abc
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager
 from types import MappingProxyType
-from typing import Any, ClassVar, Literal, NamedTuple
+from typing import Any, ClassVar, Literal, NamedTuple, Self
 
 import jax
 import numpy as np
@@ -194,6 +194,18 @@ class HostLoop(abc.ABC):
         """Evaluate: yield metrics [members, episodes], block by block, until `seeds` are done."""
 
 
+class Review(abc.ABC):
+    """What looks at a member outside JAX after some iterations, such as a user's evaluation."""
+
+    @abc.abstractmethod
+    def is_due(self, i: int) -> bool:
+        """Whether to look after iteration `i`."""
+
+    @abc.abstractmethod
+    def __call__(self, state: Any, i: int) -> tuple[Any, Mapping[str, Latest | Window]]:
+        """Return one member's state with the findings, and the metrics of `step` that change."""
+
+
 class Trainer(abc.ABC):
     """One run of an algorithm, as pure functions.
 
@@ -202,7 +214,7 @@ class Trainer(abc.ABC):
 
     Attributes:
         Config: The trainer's fields.
-        score: Its headline number.
+        score: Its headline number. An instance may choose another to suit its config.
         unit: What `total_steps` counts.
         log_interval: Units between log rows, unless the user sets it.
         units_per_step: How many units one call of `step` advances.
@@ -215,12 +227,13 @@ class Trainer(abc.ABC):
         cpu_block: Members that a CPU core takes at once. More would not stay in its cache.
         episode_block: Episodes that a member plays at once in an evaluation.
         host_loop: What collects its experience, if that is done outside JAX.
+        review: What looks at its members between iterations, if that is done outside JAX.
     """
 
     Config: ClassVar[type[TrainerConfig]] = TrainerConfig
-    score: ClassVar[Score]
+    score: Score
     unit: ClassVar[str] = "steps"
-    log_interval: ClassVar[int] = 100
+    log_interval: int = 100
     units_per_step: int = 1
     data: Any = ()
     notes: tuple[str, ...] = ()
@@ -230,9 +243,15 @@ class Trainer(abc.ABC):
     cpu_block: int = CPU_BLOCK
     episode_block: int = 256
     host_loop: HostLoop | None = None
+    review: Review | None = None
 
     def __init__(self, config: Any) -> None:
         self.config = config
+
+    @classmethod
+    def reopen(cls, config: Any, description: Mapping[str, Any]) -> Self:
+        """Build the trainer of saved weights, only to use them. It need not load its data."""
+        return cls(config)
 
     @abc.abstractmethod
     def init(self, hyper: Hyper, data: Any, key: PRNGKeyArray) -> Any:

@@ -90,11 +90,12 @@ class TracedTrainer:
         config: TrainerConfig,
         hyper: Mapping[str, np.ndarray],
         read_member: Callable[[str], SavedMember] | None = None,
+        description: Mapping[str, Any] | None = None,
     ) -> None:
-        """Give `read_member`, which opens RUN[:MEMBER], if the trainer is to train."""
+        """To train, give `read_member`, which opens RUN[:MEMBER]; else the saved `description`."""
         self.config, self.name = config, cls.__name__
         with as_input_error(f"Setting up {self.name}"), matmul_precision(config.precision):
-            self.trainer = cls(config)
+            self.trainer = cls(config) if description is None else cls.reopen(config, description)
             if read_member:
                 members = {key: read_member(run) for key, run in config.saved_run_fields().items()}
                 self.trainer.before_training(members)

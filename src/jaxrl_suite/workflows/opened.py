@@ -71,7 +71,9 @@ class OpenedRun:
                 if code.sha256 not in recorded and not self.overrides.every(code.key):
                     Console().warn(f"{code.reference} has changed since the run was saved.")
             point = sweep.points[0]
-            self._trainers[part] = TracedTrainer(sweep.trainer, point.config, point.hyper)
+            self._trainers[part] = TracedTrainer(
+                sweep.trainer, point.config, point.hyper, None, self.weights.description_of(member)
+            )
         return self._trainers[part]
 
     def tree_of(self, member: int, arrays: Mapping[str, np.ndarray]) -> Any:

@@ -1,0 +1,1 @@
+"""Multi-task behavioural cloning: demonstrations, augmentation, the network and its trainer."""

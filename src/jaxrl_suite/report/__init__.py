@@ -1,0 +1,1 @@
+"""Reading logs, summarising them with intervals, and drawing the result."""

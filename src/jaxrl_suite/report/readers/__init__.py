@@ -1,0 +1,1 @@
+"""Reading logs: ours and those of other programs."""

@@ -1,0 +1,62 @@
+"""What a report knows of runs, whichever program logged them."""
+
+import dataclasses
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import numpy as np
+from jaxtyping import Float
+
+
+class Curve(NamedTuple):
+    """One column of a run's log, in the order of `steps`. `values` may hold NaN."""
+
+    steps: Float[np.ndarray, " rows"]
+    seconds: Float[np.ndarray, " rows"] | None
+    values: Float[np.ndarray, " rows"]
+
+
+@dataclasses.dataclass(frozen=True)
+class Trial:
+    """One run: a member of our sweep, or one run of another program.
+
+    Attributes:
+        name: The member's index, or the run's folder within its group.
+        seed: None where the log does not say.
+        status: finished, stopped, running, diverged or imported; unknown for other programs.
+        score: None if it diverged or has logged none yet.
+    """
+
+    name: str
+    seed: int | None
+    status: str
+    score: float | None
+    curve: Curve
+
+
+@dataclasses.dataclass(frozen=True)
+class Group:
+    """Runs that differ only in their seed.
+
+    Attributes:
+        name: Its swept values, or else its folder's name.
+        path: The run or folder that it was read from.
+        program: What wrote the logs: jaxrl-suite, Stable-Baselines3, rlpyt, DNA or CleanRL.
+        unit: What `Curve.steps` counts.
+        subject: The task, where the logs name it.
+        settings: Its config by dotted key, as far as known, without what changes no result.
+        swept: The part of `settings` that its sweep varied.
+        notes: What to tell the user about the logs.
+    """
+
+    name: str
+    path: Path
+    program: str
+    trials: list[Trial]
+    score_name: str
+    higher_is_better: bool
+    unit: str
+    subject: str | None = None
+    settings: dict[str, Any] = dataclasses.field(default_factory=dict)
+    swept: dict[str, Any] = dataclasses.field(default_factory=dict)
+    notes: tuple[str, ...] = ()
