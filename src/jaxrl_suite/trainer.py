@@ -205,6 +205,10 @@ class Review(abc.ABC):
     def __call__(self, state: Any, i: int) -> tuple[Any, Mapping[str, Latest | Window]]:
         """Return one member's state with the findings, and the metrics of `step` that change."""
 
+    @abc.abstractmethod
+    def play(self, weights: Any, seeds: UInt32[np.ndarray, " episodes"]) -> dict[str, np.ndarray]:
+        """Evaluate one member: return each metric, `score` among them, for each episode."""
+
 
 class Trainer(abc.ABC):
     """One run of an algorithm, as pure functions.
@@ -290,6 +294,12 @@ class Trainer(abc.ABC):
     def adopt(self, state: Any, weights: Any) -> Any:
         """Return a first state that holds another run's `weights`, for `init_from`."""
         raise InputError(f"init_from needs {type(self).__name__} to define adopt(state, weights).")
+
+    def select_start(
+        self, arrays: Mapping[str, np.ndarray], description: Mapping[str, Any]
+    ) -> Mapping[str, np.ndarray]:
+        """Rearrange `init_from`'s arrays, named by leaf, into the shapes of this trainer's."""
+        return arrays
 
     def check_start(self, weights: Any, description: Mapping[str, Any]) -> tuple[str, ...]:
         """Refuse `init_from`'s weights, which have the right shapes, or return notes about them."""

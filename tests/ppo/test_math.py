@@ -7,9 +7,9 @@ import optax
 import pytest
 from scipy import special, stats
 
+from jaxrl_suite.nets.distributions import Categorical, Gaussian
 from jaxrl_suite.nets.optimizers import scale_by_adam
 from jaxrl_suite.ppo import losses, normalizers, returns
-from jaxrl_suite.ppo.distributions import Categorical, Gaussian
 from jaxrl_suite.shuffle import permutation
 
 

@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 
 from jaxrl_suite.envs.spaces import Actions
+from jaxrl_suite.nets.distributions import Categorical, Gaussian
 from jaxrl_suite.ppo import (
     distillation,
     horizons,
@@ -19,7 +20,6 @@ from jaxrl_suite.ppo import (
 )
 from jaxrl_suite.ppo.agent import Agent
 from jaxrl_suite.ppo.config import PPOConfig
-from jaxrl_suite.ppo.distributions import Categorical, Gaussian
 from jaxrl_suite.ppo.part_configs import DistilConfig, RNDConfig, TVFConfig
 from jaxrl_suite.ppo.tvf import TVF
 from tests.support.helpers import reference_cases

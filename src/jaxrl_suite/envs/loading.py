@@ -44,6 +44,7 @@ def _make(name: str, kwargs: Mapping[str, Any]) -> Any:
     from jaxrl_suite.envs.brax_env import Brax
     from jaxrl_suite.envs.control_env import ControlEnv
     from jaxrl_suite.envs.force_cartpole import ForceCartpole
+    from jaxrl_suite.envs.suite import SUITE, Pixels
     from jaxrl_suite.envs.unplayable import SpacesOnly
 
     if name.startswith(BRAX):
@@ -52,10 +53,12 @@ def _make(name: str, kwargs: Mapping[str, Any]) -> Any:
         return ControlEnv(TASKS[name], **kwargs)
     if name == GPT_CARTPOLE:
         return ForceCartpole(**kwargs)
+    if name in SUITE:
+        return Pixels(SUITE[name], **kwargs)
     if name == SPACES:
         return SpacesOnly(**kwargs)
     if name not in gymnax.registered_envs:
-        known = [*gymnax.registered_envs, *TASKS, GPT_CARTPOLE]
+        known = [*gymnax.registered_envs, *TASKS, *SUITE, GPT_CARTPOLE]
         raise InputError(
             f"Unknown environment {name!r}.{nearest(name, known)} "
             "Give a gymnax name; gymnasium:ID, atari:GAME, procgen:GAME, mujoco:TASK or "

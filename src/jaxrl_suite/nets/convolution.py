@@ -18,15 +18,16 @@ class Conv(nn.Module):
     kernel_init: Initializer = nn.initializers.orthogonal(2**0.5)
     bias_init: Initializer = nn.initializers.zeros
     padding: int = 0
+    use_bias: bool = True
 
     @nn.compact
     def __call__(self, x: Float[Array, "batch h w c"]) -> Float[Array, "batch y x features"]:
         shape = (self.size, self.size, x.shape[-1], self.features)
         kernel = self.param("kernel", self.kernel_init, shape)
-        bias = self.param("bias", self.bias_init, (self.features,))
-        return (
-            convolve(x, kernel, self.stride, self.precision, self.padding) + bias[None, None, None]
-        )
+        y = convolve(x, kernel, self.stride, self.precision, self.padding)
+        if not self.use_bias:
+            return y
+        return y + self.param("bias", self.bias_init, (self.features,))[None, None, None]
 
 
 def convolve(

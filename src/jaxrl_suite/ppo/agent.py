@@ -11,11 +11,11 @@ from jaxtyping import Array, Float, PRNGKeyArray, Shaped
 
 from jaxrl_suite.envs.spaces import Actions
 from jaxrl_suite.errors import InputError
+from jaxrl_suite.nets.distributions import Categorical, Distribution, Gaussian
 from jaxrl_suite.nets.encoders import build_encoder, check_only_params, conv_precision
 from jaxrl_suite.nets.layers import Dense
 from jaxrl_suite.ppo import masks, normalizers
 from jaxrl_suite.ppo.config import PPOConfig
-from jaxrl_suite.ppo.distributions import Categorical, Distribution, Gaussian
 from jaxrl_suite.ppo.normalizers import Moments
 from jaxrl_suite.ppo.rnd import Novelty
 from jaxrl_suite.trainer import Hyper

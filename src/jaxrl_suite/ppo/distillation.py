@@ -13,7 +13,7 @@ from jaxtyping import Array, ArrayLike, Float, Int, Shaped
 
 from jaxrl_suite.envs.spaces import Actions
 from jaxrl_suite.errors import InputError
-from jaxrl_suite.ppo.distributions import Distribution, Gaussian
+from jaxrl_suite.nets.distributions import Distribution, Gaussian
 from jaxrl_suite.ppo.part_configs import DistilConfig
 from jaxrl_suite.ppo.tvf import over_heads
 

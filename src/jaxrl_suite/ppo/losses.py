@@ -5,7 +5,7 @@ from typing import Any
 import jax.numpy as jnp
 from jaxtyping import Array, ArrayLike, Float, Shaped
 
-from jaxrl_suite.ppo.distributions import Distribution
+from jaxrl_suite.nets.distributions import Distribution
 
 Scalar = Float[Array, ""]
 

@@ -7,10 +7,10 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Bool, Float, PRNGKeyArray, Shaped
 
+from jaxrl_suite.nets.distributions import Distribution
 from jaxrl_suite.ppo import normalizers, returns, rnd
 from jaxrl_suite.ppo.agent import Agent, Estimates, Weights
 from jaxrl_suite.ppo.config import PPOConfig
-from jaxrl_suite.ppo.distributions import Distribution
 from jaxrl_suite.ppo.readings import Read, merge, read_rollout, read_steps
 from jaxrl_suite.ppo.rewards import Repeats, find_repeats
 from jaxrl_suite.ppo.rollout import Rollout

@@ -70,6 +70,7 @@ class Plan:
             traced, source = group.traced, group.traced.config.init_from
             if source is not None and group.start_weights is None:
                 _, arrays, description = read(source)
+                arrays = traced.trainer.select_start(arrays, description)
                 weights = trees.from_arrays(traced.weights["last"], arrays, f"init_from={source}")
                 with as_input_error(f"{traced.name}.adopt"):
                     self._start_notes += traced.trainer.check_start(weights, description)
