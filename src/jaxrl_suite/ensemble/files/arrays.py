@@ -8,8 +8,9 @@ from pathlib import Path
 import numpy as np
 
 from jaxrl_suite.ensemble.files.columns import Columns, Roles, choose, is_wanted
-from jaxrl_suite.ensemble.files.table import TEXT, Table
+from jaxrl_suite.ensemble.files.table import Table
 from jaxrl_suite.errors import InputError
+from jaxrl_suite.tables.cells import TEXT
 
 
 def read_npz(path: Path, columns: Columns, notes: Counter[str]) -> tuple[Table, Roles]:

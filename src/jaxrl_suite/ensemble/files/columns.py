@@ -9,9 +9,9 @@ from collections.abc import Iterable, Mapping
 import numpy as np
 
 from jaxrl_suite.ensemble.files import names
-from jaxrl_suite.ensemble.files.table import is_numeric
 from jaxrl_suite.errors import InputError, nearest
 from jaxrl_suite.fields import Section, static
+from jaxrl_suite.tables.cells import is_numeric
 
 
 class Columns(Section):

@@ -1,14 +1,11 @@
 """Splitting a CSV file, however it was saved, into columns of text."""
 
 import array
-import codecs
 import csv
-import gzip
 import io
 import itertools
 import re
 import statistics
-import zlib
 from collections import Counter
 from collections.abc import Callable, Iterable
 from pathlib import Path
@@ -16,14 +13,15 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from jaxrl_suite.ensemble.files.table import TEXT, Table, is_value
+from jaxrl_suite.ensemble.files.table import Table
 from jaxrl_suite.errors import InputError
+from jaxrl_suite.tables.cells import TEXT, is_value
+from jaxrl_suite.tables.encoding import BLANK, encodings_of, unpacked
 
 SEPARATORS = "\t;|, "  # Where several fit, the first is taken. A space stands for any whitespace.
 SAMPLE_LINES = 500
 CHUNK_CELLS = 100_000
 
-_BLANK = " \t\xa0\ufeff\u200b\x1a"
 _UNIT = re.compile(
     r"|[\[(].*[\])]|.*[/°%^²·*].*|-+|[mµunk]?(?:s|m|g|N|Nm|V|A|W|J|Pa|Hz)|sec|rad|deg|rpm|bar|K|1"
 )
@@ -67,22 +65,11 @@ def read_csv(path: Path, is_known: Callable[[str], bool], notes: Counter[str]) -
 
 def _open(path: Path) -> tuple[io.TextIOWrapper, bool]:
     """Return a file's lines, and whether the last of them is ended."""
-    raw = path.read_bytes()
-    if raw.startswith(b"\x1f\x8b"):
-        try:
-            raw = gzip.decompress(raw)
-        except (EOFError, OSError, zlib.error):
-            raise InputError(f"{path} is a cut or damaged gzip file. Copy it again.") from None
-    if raw.startswith((b"PK\x03\x04", b"\xd0\xcf\x11\xe0")):
-        raise InputError(f"{path} is an Excel workbook or a zip archive. Save the table as CSV.")
+    with unpacked(path) as file:
+        raw = file.read()
     if not raw or raw.isspace():
         raise InputError(f"{path} is empty. It needs a header and a row for each step.")
-    encodings = ["utf-8-sig", "cp1252"]
-    if raw.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
-        encodings = ["utf-32" if raw.startswith(codecs.BOM_UTF32_LE) else "utf-16"]
-    elif re.match(rb"(?:[^\0]\0){4}|(?:\0[^\0]){4}", raw):
-        encodings = ["utf-16-le" if raw[0] else "utf-16-be"]
-    for encoding in encodings:
+    for encoding in encodings_of(raw):
         try:
             nul = (text := raw.decode(encoding)).find("\0")
         except UnicodeDecodeError:
@@ -112,7 +99,7 @@ def _split(line: str, separator: str) -> list[str]:
 
 def _clean(row: list[str], separator: str) -> list[str]:
     """Strip the cells, and the mark that makes a header a comment."""
-    cells = [cell.strip(_BLANK + "\n") for cell in row]
+    cells = [cell.strip(BLANK + "\n") for cell in row]
     if cells and cells[0][:1] in ("#", "%") and not is_value(cells[0]):
         cells[0] = cells[0].lstrip("#% \t")
         return cells[1:] if separator == " " and not cells[0] else cells
@@ -177,9 +164,9 @@ def _read_rows(
         line, end = end + 1, start + reader.line_num
         if end > line and _swallows_rows(row, separator, width):
             raise InputError(f"{path}, line {line}: a quote is not closed. Close or delete it.")
-        while len(row) > width and not row[-1].strip(_BLANK):
+        while len(row) > width and not row[-1].strip(BLANK):
             row.pop()
-        first = row[0].strip(_BLANK) if row else ""
+        first = row[0].strip(BLANK) if row else ""
         if len(row) != width or first in suspect or first[0] in "#%" or not lines:
             cells = _trim(_clean(row, separator))
             if cells == names:
@@ -211,7 +198,7 @@ def _read_rows(
     if "" in names[1:]:
         notes["Left out {n} column(s) with no name."] += names[1:].count("")
     columns = {
-        name: np.concatenate([np.strings.strip(chunk[:, index], _BLANK) for chunk in chunks])
+        name: np.concatenate([np.strings.strip(chunk[:, index], BLANK) for chunk in chunks])
         for index, name in enumerate(names)
         if name
     }

@@ -1,0 +1,194 @@
+"""A few columns of a CSV log that may be huge, cut short, or saved again by a spreadsheet."""
+
+import array
+import contextlib
+import csv
+import io
+import itertools
+import operator
+from collections.abc import Collection, Iterator, Sequence
+from pathlib import Path
+from typing import NamedTuple
+
+import numpy as np
+from jaxtyping import Float
+
+from jaxrl_suite.errors import InputError
+from jaxrl_suite.tables.cells import TEXT, Cells
+from jaxrl_suite.tables.encoding import BLANK, encodings_of, unpacked
+
+_SEPARATORS = ",;\t|"
+_HEADER_WITHIN = 50
+_CHUNK_CELLS = 100_000
+_GAPS = ("", "nan", "-nan", "na", "n/a", "#n/a", "null", "none")
+
+Lines = Iterator[tuple[int, str]]
+
+
+class Header(NamedTuple):
+    """The start of a log. It has no names while its writer has not finished a first row.
+
+    Attributes:
+        width: How many cells the line has, with the empty ones that a spreadsheet adds.
+        above: The lines before it.
+    """
+
+    names: list[str]
+    separator: str
+    width: int
+    above: str
+
+
+class CsvLog:
+    """A log whose header is the first line that has one of the names in `landmarks`.
+
+    Attributes:
+        notes: What to tell the user. Reading adds to it.
+    """
+
+    def __init__(self, path: Path, landmarks: Collection[str], notes: list[str]) -> None:
+        self.path, self.notes, self._landmarks = path, notes, landmarks
+        with self._lines() as lines:
+            self.header = self._find_header(lines)
+
+    def first_of(self, names: Sequence[str]) -> str | None:
+        """Return the first of these names that the log has."""
+        return next((name for name in names if name in self.header.names), None)
+
+    def read(self, names: Sequence[str], *, drop_doubtful: bool = False) -> Cells:
+        """Read some columns as text, leaving out the rows in which all of them are empty.
+
+        A last line with too few cells is dropped. One with no line end may be cut inside its last
+        cell. If that cell is among `names`, the log is refused, unless `drop_doubtful`.
+        """
+        names = list(dict.fromkeys(names))
+        with self._lines() as lines:
+            # A writer that adds a column replaces the file, so the header may be a new one.
+            header = self._find_header(lines)
+            places = [self._place(header, name) for name in names]
+            numbers, pending, chunks = array.array("q"), [], []
+            pick = operator.itemgetter(*places, places[0])  # Always gives a tuple.
+            for number, cells in self._rows(lines, header, max(places), drop_doubtful):
+                numbers.append(number)
+                pending += pick(cells)
+                if len(pending) >= _CHUNK_CELLS:
+                    chunks.append(_as_columns(pending, len(names)))
+                    pending = []
+        table = np.concatenate([*chunks, _as_columns(pending, len(names))], axis=1)
+        is_filled = (table != "").any(axis=0)
+        at = np.array(numbers, np.int64)[is_filled]
+        columns = dict(zip(names, table if is_filled.all() else table[:, is_filled], strict=True))
+        return Cells(str(self.path), columns, lambda row: f"line {at[row]}")
+
+    @contextlib.contextmanager
+    def _lines(self) -> Iterator[Lines]:
+        with unpacked(self.path) as file:
+            encoding = encodings_of(file.read(8))[0]
+            file.seek(0)
+            with io.TextIOWrapper(file, encoding, errors="replace") as text:
+                yield enumerate(text, 1)
+
+    def _find_header(self, lines: Lines) -> Header:
+        above, has_rows = "", False
+        for _, line in itertools.islice(lines, _HEADER_WITHIN):
+            for separator in _SEPARATORS:
+                with contextlib.suppress(csv.Error):
+                    cells = _split(iter([line]), separator)
+                    if line.endswith("\n") and any(cell in self._landmarks for cell in cells):
+                        width = max(index for index, cell in enumerate(cells) if cell) + 1
+                        return Header(cells[:width], separator, len(cells), above)
+            above += line
+            content = line.strip(BLANK + _SEPARATORS + '"\n')
+            has_rows |= line.endswith("\n") and content[:1] not in ("", "#")
+        if has_rows:
+            raise InputError(
+                f"{self.path} has no header with one of the columns {', '.join(self._landmarks)}. "
+                "Put back the log's own first line."
+            )
+        return Header([], ",", 0, above)
+
+    def _place(self, header: Header, name: str) -> int:
+        if (count := header.names.count(name)) != 1:
+            raise InputError(
+                f"{self.path} has {count or 'no'} columns named {name!r}, and needs one. "
+                "Put back the log as it was written."
+            )
+        return header.names.index(name)
+
+    def _rows(
+        self, lines: Lines, header: Header, furthest: int, drop_doubtful: bool
+    ) -> Iterator[tuple[int, list[str]]]:
+        """Yield each row's line number and cells, which are split only as far as `furthest`."""
+        separator, width = header.separator, len(header.names)
+        padded = None
+        for number, line in lines:
+            is_ended = line[-1] == "\n"
+            if is_ended and line.count(separator) == width - 1 and '"' not in line:
+                yield number, line.split(separator, furthest + 1)
+                continue
+            if not line.strip(BLANK + _SEPARATORS + "\n"):
+                continue
+            try:
+                cells = _split(itertools.chain([line], (text for _, text in lines)), separator)
+            except csv.Error as error:
+                if is_ended:
+                    raise InputError(
+                        f"{self.path}, line {number}: {error}. Look for an unclosed quote."
+                    ) from None
+                cells = [line]
+            if not any(cells):
+                continue
+            if len(cells) < width and not any(text.strip(BLANK + "\n") for _, text in lines):
+                self.notes.append(f"The last line of {self.path} is cut short, and was left out.")
+                return
+            padded = padded or max(header.width, len(cells))
+            if len(cells) not in (width, padded) or any(cells[width:]):
+                raise InputError(f"{self.path}, line {number}: {_ragged(len(cells), header)}")
+            if not is_ended and furthest == len(cells) - 1 and not line.endswith('"'):
+                doubt = f"has no line end, so its {header.names[-1]}, {cells[-1]!r}, may be cut"
+                if not drop_doubtful:
+                    raise InputError(
+                        f"{self.path}, line {number} {doubt} short. End the line if it is whole, "
+                        "or else delete it."
+                    )
+                self.notes.append(f"The last line of {self.path} {doubt} short. It was left out.")
+                return
+            yield number, cells
+
+
+def measured(cells: Cells, name: str) -> Float[np.ndarray, " rows"]:
+    """Read a column that may have gaps, as NaN. Any other text in it is refused."""
+    values = cells.numbers(name, np.arange(len(cells)), strict=False)
+    unread = np.flatnonzero(np.isnan(values))
+    words = np.strings.lower(cells.columns[name][unread])
+    cells.numbers(name, unread[~np.any([words == gap for gap in _GAPS], axis=0)])
+    return values
+
+
+def counted(cells: Cells, name: str, rows: np.ndarray | None = None) -> Float[np.ndarray, " rows"]:
+    """Read a column of counts, which has no gaps in `rows`."""
+    rows = np.arange(len(cells)) if rows is None else rows
+    values = cells.numbers(name, rows)
+    if (wrong := (values % 1 != 0) | (values < 0)).any():
+        row = rows[wrong][0]
+        problem = f"{cells.columns[name][row]!r} is not a count. Save it as a plain whole number."
+        raise cells.error(name, row, problem)
+    return values
+
+
+def _split(lines: Iterator[str], separator: str) -> list[str]:
+    """Split one row, which takes more than a line if a quoted cell does."""
+    reader = csv.reader(lines, delimiter=separator, skipinitialspace=True, strict=True)
+    return [cell.strip(BLANK) for cell in next(reader, [])]
+
+
+def _as_columns(picked: list[str], count: int) -> np.ndarray:
+    columns = np.array([picked[at :: count + 1] for at in range(count)], TEXT)
+    return np.strings.strip(columns, BLANK + "\n")
+
+
+def _ragged(count: int, header: Header) -> str:
+    problem = f"{count} cell(s), but the header has {len(header.names)}."
+    if count > len(header.names) and header.separator == ",":
+        return f"{problem} If numbers have decimal commas, separate the cells with ';'."
+    return f"{problem} Delete the line, or put back the log as it was written."

@@ -1,0 +1,117 @@
+"""Our own run folders, finished or not: a group for each setting."""
+
+import itertools
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from jaxrl_suite.diagnostics.rows import MEMBER, STEPS
+from jaxrl_suite.fields import flatten
+from jaxrl_suite.report.readers.csv_log import CsvLog, counted, measured
+from jaxrl_suite.report.readers.curves import EMPTY, newest, no_column, take
+from jaxrl_suite.report.results import Curve, Group, Trial
+from jaxrl_suite.store.folder import RunFolder
+from jaxrl_suite.store.record import Member, Record
+
+PROGRAM = "jaxrl-suite"
+SECONDS = "Diagnostics/CumTime (s)"
+
+
+def read_run(path: Path, column: str | None) -> list[Group]:
+    """Read a run without its lock, its checkpoints or the code that it names."""
+    folder = RunFolder(path)
+    record = folder.read_record()
+    column = column or record.score_name
+    notes: list[str] = []
+    curves = _read_curves(folder.table.path, record, column, notes)
+    lost = _diverged_since_saving(record, curves)
+    if any(member.status == "running" for member in record.members):
+        notes.append(f"{folder.path} is still training, or was killed. Scores are the newest yet.")
+
+    points: dict[str, list[Member]] = {}
+    for member in record.members:
+        points.setdefault(repr(member.swept), []).append(member)
+    subjects = {i: part.description.get("subject") for part in record.parts for i in part.members}
+    shared = trainer_settings(record.config)
+    return [
+        Group(
+            name=_name(members[0].swept) or folder.path.resolve().name,
+            path=folder.path,
+            program=PROGRAM,
+            trials=[
+                _trial(member, curves[member.index], member.index in lost, record, column)
+                for member in members
+            ],
+            score_name=column,
+            higher_is_better=record.higher_is_better,
+            unit=record.unit,
+            subject=subjects.get(members[0].index),
+            settings=shared | members[0].swept,
+            swept=members[0].swept,
+            notes=tuple(notes),
+        )
+        for members in points.values()
+    ]
+
+
+def trainer_settings(config: dict[str, Any]) -> dict[str, Any]:
+    """Keep the trainer's keys of a saved config. The runner's follow them, from `seeds` on."""
+    return flatten(dict(itertools.takewhile(lambda item: item[0] != "seeds", config.items())))
+
+
+def _read_curves(path: Path, record: Record, column: str, notes: list[str]) -> list[Curve]:
+    count = len(record.members)
+    log = CsvLog(path, (MEMBER, STEPS), notes) if path.exists() else None
+    if log is None or not log.header.names:
+        if any(member.steps and member.status != "imported" for member in record.members):
+            notes.append(f"{path} is missing or empty, so there are no curves.")
+        return [EMPTY] * count
+    if column not in log.header.names:
+        raise no_column(path, column, log.header.names)
+    is_live = any(member.status == "running" for member in record.members)
+    cells = log.read([MEMBER, STEPS, SECONDS, column], drop_doubtful=is_live)
+    members = counted(cells, MEMBER)
+    if (unknown := members >= count).any():
+        problem = f"run.json lists only {count} member(s). Put back this run's own progress.csv."
+        raise cells.error(MEMBER, int(unknown.argmax()), problem)
+    rows = Curve(counted(cells, STEPS), measured(cells, SECONDS), measured(cells, column))
+    order = np.lexsort((rows.steps, members))
+    rows, ends = take(rows, order), np.searchsorted(members[order], np.arange(count + 1))
+    return [take(rows, slice(start, end)) for start, end in itertools.pairwise(ends)]
+
+
+def _diverged_since_saving(record: Record, curves: list[Curve]) -> set[int]:
+    """Find running members that have stopped logging while the others of their part go on.
+
+    A part writes each row member by member, so its last members may be one row behind.
+    """
+    lost = set()
+    for part in record.parts:
+        rows = np.array([len(curves[index].steps) for index in part.members])
+        most_after = np.maximum.accumulate(rows[::-1])[::-1]
+        is_behind = (rows < most_after) | (rows < rows.max() - 1)
+        lost |= set(itertools.compress(part.members, is_behind))
+    return {index for index in lost if record.members[index].status == "running"}
+
+
+def _trial(member: Member, curve: Curve, is_lost: bool, record: Record, column: str) -> Trial:
+    status = "diverged" if is_lost else member.status
+    if status == "diverged":
+        score = None
+    elif column == record.score_name and member.steps >= curve.steps.max(initial=0):
+        score = member.score
+    else:
+        score = newest(curve)
+    return Trial(str(member.index), member.seed, status, score, curve)
+
+
+def _name(swept: dict[str, Any]) -> str:
+    return ", ".join(f"{key}={_written(value)}" for key, value in swept.items())
+
+
+def _written(value: Any) -> str:
+    """Write a value as it is typed on the command line."""
+    if isinstance(value, list):
+        return f"[{','.join(map(_written, value))}]"
+    return str(value).lower() if isinstance(value, bool | None) else str(value)
