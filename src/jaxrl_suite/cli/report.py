@@ -1,0 +1,121 @@
+"""`jaxrl report`."""
+
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Literal
+
+import typer
+
+from jaxrl_suite.cli.common import Json, print_json, working
+from jaxrl_suite.cli.tables import print_table
+from jaxrl_suite.errors import InputError
+from jaxrl_suite.report.text import listed, plain
+
+if TYPE_CHECKING:
+    from jaxrl_suite.report.findings import Report, Section
+
+
+def report(
+    paths: Annotated[
+        list[str],
+        typer.Argument(
+            metavar="[NAME=]PATH...",
+            help="Run folders, or other programs' logs. Paths with one name are one group.",
+        ),
+    ],
+    out: Annotated[
+        Path | None,
+        typer.Option(metavar="FILE.html", help="The page.  [default: reports/NAME.html]"),
+    ] = None,
+    column: Annotated[
+        str | None, typer.Option(metavar="NAME", help="A column to use in place of the score.")
+    ] = None,
+    better: Annotated[
+        Literal["higher", "lower"] | None,
+        typer.Option(help="Which scores win.  [default: as for the trainer's score]"),
+    ] = None,
+    where: Annotated[
+        list[str] | None,
+        typer.Option(
+            metavar="KEY=A,B",
+            help="Keep only these runs, by seed, status, member or config key. Also !=, <, <=, "
+            "> and >=. Repeat it for several.",
+        ),
+    ] = None,
+    across: Annotated[
+        list[str] | None,
+        typer.Option(metavar="KEY", help="A swept key whose values are tasks, such as env."),
+    ] = None,
+    task: Annotated[
+        str | None,
+        typer.Option(metavar="NAME", help="The task of all runs, whatever their logs call it."),
+    ] = None,
+    baselines: Annotated[
+        str | None,
+        typer.Option(metavar="FILE.csv|atari", help="Normalise by each task's low and high score."),
+    ] = None,
+    csv: Annotated[
+        Path | None, typer.Option(metavar="FILE.csv", help="Also write the mean curves.")
+    ] = None,
+    as_json: Json = False,
+) -> None:
+    """Compare runs: print a table, and write a page and figures with 95% intervals.
+
+    \b
+    Examples:
+      jaxrl report runs/my-sweep
+      jaxrl report ours=runs/my-run SB3=logs/sb3 --out paper/cartpole.html
+      jaxrl report runs/my-sweep --across env --baselines scores.csv --where 'seed<8'
+    """
+    with working(as_json):
+        from jaxrl_suite.workflows.reporting import make_report
+
+        try:
+            result = make_report(
+                *paths,
+                out=out,
+                column=column,
+                better=better,
+                where=where or (),
+                across=across or (),
+                task=task,
+                baselines=baselines,
+                csv=csv,
+            )
+        except InputError as error:  # It may quote a stranger's log.
+            raise InputError(plain(error)) from error
+
+    if as_json:
+        print_json(result.summary())
+    else:
+        _print_report(result)
+
+
+def _print_report(result: "Report") -> None:
+    for section in result.sections:
+        _print_section(section)
+    for note in result.notes:
+        print(plain(f"Note: {note}"))
+    print(plain(f"Page:    {result.page}"))
+    if result.figures:
+        print(plain(f"Figures: {result.figures[0].parent}"))
+    if result.csv:
+        print(plain(f"Curves:  {result.csv}"))
+
+
+def _print_section(section: "Section") -> None:
+    from jaxrl_suite.report import tables
+
+    comparison, command, cautions = section
+    direction = "higher" if comparison.higher_is_better else "lower"
+    print(plain(f"{comparison.title} ({direction} is better):"), end="\n\n")
+    rows = tables.leading(comparison)
+    print_table([list(map(plain, line)) for line in tables.score_table(rows)], left=1)
+    if more := len(comparison.rows) - len(rows):
+        print(f"... and {more:,} more, on the page and in --json")
+    print()
+    if keys := tables.differing(comparison):
+        print(plain(f"Groups differ in: {listed(keys, 10)}"))
+    if comparison.best and len(comparison.rows) > 1:
+        for line in (f"Best: {comparison.best.entry.name}", *cautions):
+            print(plain(line))
+        print(f"\n  {command}\n" if command else "")

@@ -1,0 +1,78 @@
+"""The scores that count as 0 and as 1 on each task."""
+
+import csv
+import math
+from collections.abc import Callable, Sequence
+from pathlib import Path
+
+from jaxrl_suite.errors import InputError, nearest
+from jaxrl_suite.files import expanded
+from jaxrl_suite.report.entries import Entry
+
+_COLUMNS = ("task", "low", "high")
+_FORM = "Write the line task,low,high and then one such as CartPole-v1,22,500 for each task."
+
+
+def normalise(entries: Sequence[Entry], source: str) -> None:
+    """Give the entries their scales, from a CSV file or from the table named `atari`."""
+    find = _from_file(expanded(source))
+    for entry in entries:
+        entry.scales = {task: find(task) for task in entry.tasks}
+        if len({high > low for low, high in entry.scales.values()}) > 1:
+            raise InputError(
+                f"In {source}, high is above low for some tasks of {entry.name!r} and below it for "
+                "others. Make low the poor score and high the good one for all."
+            )
+
+
+def _from_file(path: Path) -> Callable[[str], tuple[float, float]]:
+    table = _read(path)
+
+    def find(task: str) -> tuple[float, float]:
+        for name in (task, task.partition(", ")[0]):
+            if name in table:
+                return table[name]
+        if not task:
+            raise InputError("--baselines needs a task, and the logs name none. Give --task NAME.")
+        raise InputError(
+            f"{path} has no line for the task {task!r}.{nearest(task, table)} Add one."
+        )
+
+    return find
+
+
+def _read(path: Path) -> dict[str, tuple[float, float]]:
+    """Read task, low and high, also as a spreadsheet saves them."""
+    try:
+        raw = path.read_bytes()
+        is_wide = raw[:2] in (b"\xff\xfe", b"\xfe\xff")
+        lines = raw.decode("utf-16" if is_wide else "utf-8-sig").splitlines()
+        separator = max(",;\t", key=next(filter(str.strip, lines), "").count)
+        rows = [[cell.strip() for cell in row] for row in csv.reader(lines, delimiter=separator)]
+    except OSError as error:
+        raise InputError(
+            f"Cannot read the baselines {path}: {error.strerror}. Give a CSV file, or atari."
+        ) from error
+    except (UnicodeError, csv.Error) as error:
+        raise InputError(f"{path} is not a CSV file in UTF-8. Save it as one.") from error
+    filled = [(at, row) for at, row in enumerate(rows, 1) if any(row)]
+    header = [name.lower() for name in filled[0][1]] if filled else []
+    if missing := [name for name in _COLUMNS if name not in header]:
+        raise InputError(f"{path} has no column {missing[0]}. {_FORM}")
+
+    table: dict[str, tuple[float, float]] = {}
+    for at, row in filled[1:]:
+        try:
+            cells = dict(zip(header, row, strict=True))
+            comma = "," if separator == "," else "."
+            low, high = (float(cells[name].replace(",", comma)) for name in _COLUMNS[1:])
+        except ValueError:
+            raise InputError(
+                f"{path}, line {at}: expected a task and two numbers. {_FORM}"
+            ) from None
+        if low == high or not math.isfinite(high - low):
+            raise InputError(f"{path}, line {at}: low and high should be finite, and differ.")
+        if cells["task"] in table:
+            raise InputError(f"{path}, line {at}: {cells['task']!r} is listed twice. Keep one.")
+        table[cells["task"]] = low, high
+    return table

@@ -1,0 +1,89 @@
+"""What a reader must know before trusting a comparison."""
+
+from collections.abc import Iterator, Sequence
+
+from jaxrl_suite.report.comparison import Comparison, Row
+from jaxrl_suite.report.text import counted, listed, number
+
+_UNDER_WAY = ("running", "stopped")
+
+
+def about_best(comparison: Comparison) -> Iterator[str]:
+    """Say why the best row may not be as good as it looks."""
+    best, rows = comparison.best, comparison.rows
+    if best is None or best.aggregates is None or len(rows) < 2:
+        return
+    yield (
+        f"The best of {len(rows):,} groups is optimistic: it was chosen on the runs that score it. "
+        "Rerun it on fresh seeds before you quote its score."
+    )
+    if best.diverged:
+        yield f"{best.diverged} of its {best.runs} runs diverged, and its scores leave them out."
+    sign = 1 if comparison.higher_is_better else -1
+    passed_over = [
+        f"{row.entry.name} (IQM {number(row.aggregates.iqm.value)}, {row.diverged} of {row.runs} "
+        "diverged)"
+        for row in rows
+        if row.aggregates and sign * row.aggregates.iqm.value > sign * best.aggregates.iqm.value
+    ]
+    if passed_over:
+        yield (
+            "The ranking counts a diverged run as the worst, and so passes over "
+            f"{listed(passed_over, 3)}."
+        )
+    chance = comparison.improvement_over(rows[1])
+    if chance and (chance.interval is None or chance.interval[0] <= 0.5):
+        yield f"These runs do not show that it is better than the next, {rows[1].entry.name}."
+
+
+def about_all(comparisons: Sequence[Comparison], drawn: int) -> Iterator[str]:
+    """Say what the tables leave out or mix. Only the first `drawn` comparisons have figures."""
+    if len(comparisons) > 1:
+        yield (
+            "Groups with different tasks or scores are ranked apart: "
+            f"{listed(comparison.title for comparison in comparisons)}. To join tasks, use "
+            "--across KEY or give their paths one name. If they are one task, use --task NAME."
+        )
+    if len(comparisons) > drawn:
+        yield f"Only the first {drawn} of these have figures. Choose others with --where."
+    for comparison in comparisons:
+        for note in _about_rows(comparison):
+            yield f"{comparison.title}: {note}" if len(comparisons) > 1 else note
+
+
+def _about_rows(comparison: Comparison) -> Iterator[str]:
+    rows = comparison.rows
+    trials = [trial for row in rows for trial in row.entry.trials]
+    if len(comparison.tasks) > 1 and not rows[0].entry.scales:
+        yield (
+            f"Raw scores of {len(comparison.tasks)} tasks are pooled, so the task with the largest "
+            "scale counts most. Normalise them with --baselines."
+        )
+    if comparison.tasks != ("",) and (names := _names([r for r in rows if "" in r.entry.tasks])):
+        yield f"The logs of {names} name no task. It is taken to be {comparison.tasks[0]}."
+    if diverged := sum(row.diverged for row in rows):
+        yield (
+            f"{diverged:,} of {counted(len(trials), 'run')} diverged. Mean, median and IQM are "
+            "those of the others."
+        )
+    if early := sum(trial.status in _UNDER_WAY for trial in trials):
+        yield f"Still running or stopped early: {counted(early, 'run')}, scored as they stand."
+    if unscored := sum(row.runs - row.scored - row.diverged for row in rows):
+        yield f"No score yet: {counted(unscored, 'run')}."
+    ends = [t.curve.steps[-1] for t in trials if t.score is not None and len(t.curve.steps)]
+    if ends and min(ends) < 0.9 * max(ends):
+        yield (
+            f"The scores come from unequal amounts of training: {min(ends):,.0f} to "
+            f"{max(ends):,.0f} {rows[0].entry.groups[0].unit}."
+        )
+    fewest = {row: min(map(len, row.scores)) for row in rows}
+    if names := _names([row for row in rows if fewest[row] == 1]):
+        yield f"One run on a task gives no interval: {names}."
+    if names := _names([row for row in rows if 1 < fewest[row] < 5]):
+        yield f"Under five runs on a task give only a rough interval: {names}."
+    if names := _names([row for row in rows if len(set(map(len, row.scores))) > 1]):
+        yield f"Tasks with more scored runs count for more in the IQM of {names}."
+
+
+def _names(rows: Sequence[Row]) -> str:
+    return listed((row.entry.name for row in rows), 3)

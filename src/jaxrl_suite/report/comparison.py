@@ -1,0 +1,125 @@
+"""Scoring and ranking the entries that can be compared: those with one score and the same tasks."""
+
+import dataclasses
+import functools
+from collections.abc import Sequence
+
+import numpy as np
+from jaxtyping import Float
+
+from jaxrl_suite.report import estimates
+from jaxrl_suite.report.entries import Entry
+from jaxrl_suite.report.estimates import Aggregates, Estimate
+
+MOST_SHOWN = 8
+
+
+@dataclasses.dataclass(frozen=True, eq=False)
+class Row:
+    """An entry's scores."""
+
+    entry: Entry
+
+    @functools.cached_property
+    def scores(self) -> list[Float[np.ndarray, " runs"]]:
+        """For each task in the order of their names, the scores of the runs that have one."""
+        found = []
+        for task in sorted(self.entry.tasks):
+            scores = np.array([trial.score for trial in self.entry.trials_on(task)], float)
+            found.append(self.entry.scaled(task, scores[np.isfinite(scores)]))
+        return found
+
+    @functools.cached_property
+    def merits(self) -> list[Float[np.ndarray, " runs"]]:
+        """`scores`, signed so that higher is better, and -inf for each run that diverged."""
+        sign = 1 if self.entry.higher_is_better else -1
+        return [
+            np.r_[sign * scores, [-np.inf] * self._diverged_on(task)]
+            for task, scores in zip(sorted(self.entry.tasks), self.scores, strict=True)
+        ]
+
+    @functools.cached_property
+    def aggregates(self) -> Aggregates | None:
+        """The aggregates of `scores`; None if some task has no score."""
+        return estimates.aggregate(self.scores) if all(map(len, self.scores)) else None
+
+    @property
+    def runs(self) -> int:
+        """How many runs it has, with or without a score."""
+        return len(self.entry.trials)
+
+    @property
+    def scored(self) -> int:
+        """How many runs have a score."""
+        return sum(map(len, self.scores))
+
+    @property
+    def diverged(self) -> int:
+        """How many runs diverged."""
+        return sum(map(self._diverged_on, self.entry.tasks))
+
+    def standing(self) -> tuple[float, ...]:
+        """Order by the IQM with diverged runs as the worst, then by divergence, IQM and mean."""
+        if self.aggregates is None:
+            return (-np.inf, -np.inf)
+        sign = 1 if self.entry.higher_is_better else -1
+        return (
+            float(estimates.interquartile_mean(np.concatenate(self.merits))),
+            -self.diverged / self.runs,
+            sign * self.aggregates.iqm.value,
+            sign * self.aggregates.mean.value,
+        )
+
+    def _diverged_on(self, task: str) -> int:
+        return sum(trial.status == "diverged" for trial in self.entry.trials_on(task))
+
+
+@dataclasses.dataclass(frozen=True)
+class Comparison:
+    """Rows with one score and the same tasks, the best first."""
+
+    score_name: str
+    higher_is_better: bool
+    tasks: tuple[str, ...]
+    rows: list[Row]
+
+    @property
+    def title(self) -> str:
+        """The score and the tasks."""
+        on = f"{len(self.tasks)} tasks" if len(self.tasks) > 1 else self.tasks[0]
+        return f"{self.score_name} on {on}" if on else self.score_name
+
+    @property
+    def best(self) -> Row | None:
+        """The first row, unless no row has a score."""
+        return self.rows[0] if self.rows[0].aggregates else None
+
+    @functools.cached_property
+    def shown(self) -> list[Row]:
+        """The rows that fit in a figure: the best of each sweep or baseline, then the next best."""
+        leaders = {row.entry.family: row for row in reversed(self.rows)}.values()
+        chosen = sorted(self.rows, key=lambda row: row not in leaders)[:MOST_SHOWN]
+        return [row for row in self.rows if row in chosen]
+
+    def improvement_over(self, row: Row) -> Estimate | None:
+        """Estimate the chance that a run of the best row beats a run of this one."""
+        if self.best in (None, row) or not all(map(len, row.merits)):
+            return None
+        return estimates.improvement(self.rows[0].merits, row.merits)
+
+
+def compare(rows: Sequence[Row]) -> list[Comparison]:
+    """Sort rows into comparisons. A row whose task is unknown joins the only one that fits."""
+    kinds: dict[tuple[str, bool, tuple[str, ...]], list[Row]] = {}
+    for row in rows:
+        entry = row.entry
+        kind = entry.score_name, entry.higher_is_better, tuple(sorted(entry.tasks))
+        kinds.setdefault(kind, []).append(row)
+    for unknown in [kind for kind in kinds if kind[2] == ("",)]:
+        fitting = [kind for kind in kinds if kind[:2] == unknown[:2] and kind != unknown]
+        if len(fitting) == 1 and len(fitting[0][2]) == 1:
+            kinds[fitting[0]] += kinds.pop(unknown)
+    return [
+        Comparison(*kind, sorted(alike, key=Row.standing, reverse=True))
+        for kind, alike in kinds.items()
+    ]

@@ -1,0 +1,71 @@
+"""Many runs' curves as one: their mean and its band, where the runs have data."""
+
+from collections.abc import Sequence
+from typing import Literal, NamedTuple
+
+import numpy as np
+from jaxtyping import Float, Int
+
+from jaxrl_suite.report.entries import Entry
+from jaxrl_suite.report.estimates import Band, mean_band
+from jaxrl_suite.report.results import Curve
+
+Axis = Literal["steps", "seconds"]
+AXES: tuple[Axis, ...] = ("steps", "seconds")
+MOST_POINTS = 1000
+
+_Line = tuple[Float[np.ndarray, " rows"], Float[np.ndarray, " rows"]]
+
+
+class MeanCurve(NamedTuple):
+    """The mean of an entry's runs.
+
+    Attributes:
+        runs: How many runs have data at each point. Under the entry's count, the mean is only that
+            of the runs that came so far.
+        extent: The least and the greatest value of any run.
+    """
+
+    x: Float[np.ndarray, " points"]
+    band: Band
+    runs: Int[np.ndarray, " points"]
+    extent: tuple[float, float]
+
+
+def mean_curve(entry: Entry, axis: Axis) -> MeanCurve | None:
+    """Average the runs, each interpolated between its own first and last value and never beyond.
+
+    Returns None if there is no point at which every task has a run.
+    """
+    tasks = {
+        task: [line for trial in entry.trials_on(task) if (line := _line(trial.curve, axis))]
+        for task in entry.tasks
+    }
+    if not all(tasks.values()):
+        return None
+    x = _grid([x for lines in tasks.values() for x, _ in lines])
+    strata = [
+        entry.scaled(task, np.array([np.interp(x, *line, np.nan, np.nan) for line in lines]))
+        for task, lines in tasks.items()
+    ]
+    band, pooled = mean_band(strata), np.concatenate(strata)
+    if np.isnan(band.value).all():
+        return None
+    extent = float(np.nanmin(pooled)), float(np.nanmax(pooled))
+    return MeanCurve(x, band, np.sum(~np.isnan(pooled), axis=0), extent)
+
+
+def _line(curve: Curve, axis: Axis) -> _Line | None:
+    x = getattr(curve, axis)
+    if x is None or not (known := np.isfinite(x) & np.isfinite(curve.values)).any():
+        return None
+    return np.maximum.accumulate(x[known]), curve.values[known]
+
+
+def _grid(places: Sequence[Float[np.ndarray, " rows"]]) -> Float[np.ndarray, " points"]:
+    """Take the logged points if they are few; else even ones, and the ends that all runs share."""
+    logged = np.unique(np.concatenate(places))
+    if len(logged) <= MOST_POINTS:
+        return logged
+    shared = max(x[0] for x in places), min(x[-1] for x in places)
+    return np.union1d(np.linspace(logged[0], logged[-1], MOST_POINTS - 2), shared)

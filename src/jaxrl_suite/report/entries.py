@@ -1,0 +1,174 @@
+"""From the groups that were read to the lines of a report: named, and joined across tasks."""
+
+import collections
+import dataclasses
+from collections.abc import Collection, Sequence
+from typing import Any, NamedTuple
+
+from jaxrl_suite.errors import InputError, nearest
+from jaxrl_suite.references import SIMULATORS
+from jaxrl_suite.report.results import Group, Trial
+from jaxrl_suite.report.text import counted, listed, setting
+
+
+class Source(NamedTuple):
+    """A group, the path that the user gave for it, and their name for that path."""
+
+    group: Group
+    path: str
+    label: str | None
+
+
+@dataclasses.dataclass
+class Entry:
+    """One line of a report: a setting's runs on one task or on several.
+
+    Attributes:
+        family: The name or path that it shares with the other settings of its sweep.
+        tasks: The groups on each task.
+        swept: The swept values that set it apart within its family.
+        scales: For each task, the scores that count as 0 and as 1. Empty for raw scores.
+    """
+
+    name: str
+    family: str
+    tasks: dict[str, list[Group]]
+    swept: dict[str, Any]
+    scales: dict[str, tuple[float, float]] = dataclasses.field(default_factory=dict)
+
+    @property
+    def groups(self) -> list[Group]:
+        """Its groups, on all tasks."""
+        return [group for groups in self.tasks.values() for group in groups]
+
+    @property
+    def trials(self) -> list[Trial]:
+        """Its runs, on all tasks."""
+        return [trial for group in self.groups for trial in group.trials]
+
+    @property
+    def score_name(self) -> str:
+        """What its scores measure."""
+        name = self.groups[0].score_name
+        return f"Normalised {name}" if self.scales else name
+
+    @property
+    def higher_is_better(self) -> bool:
+        """The direction of its scores, after normalising."""
+        low, high = next(iter(self.scales.values()), (0, 1))
+        return self.groups[0].higher_is_better == (high > low)
+
+    def scaled(self, task: str, values: Any) -> Any:
+        """Normalise scores on a task, if there are baselines."""
+        low, high = self.scales.get(task, (0.0, 1.0))
+        return (values - low) / (high - low)
+
+    def trials_on(self, task: str) -> list[Trial]:
+        """Return its runs on one task."""
+        return [trial for group in self.tasks[task] for trial in group.trials]
+
+
+def assemble(
+    sources: Sequence[Source], across: Collection[str], task: str | None
+) -> tuple[list[Entry], list[str]]:
+    """Name the groups, and join those of one name. Return them and what to tell the user.
+
+    Args:
+        sources: What was read.
+        across: Swept keys whose values are tasks, not settings to choose among.
+        task: The one task of all groups, whatever their logs call it.
+    """
+    swept_keys = {key for source in sources for key in source.group.swept}
+    for key in sorted(set(across) - swept_keys):
+        raise InputError(
+            f"--across {key}: no run sweeps that key.{nearest(key, swept_keys)} To join separate "
+            "runs, give them one name: NAME=PATH NAME=PATH."
+        )
+    joined: dict[tuple[str, str], list[Source]] = {}
+    for source in sources:
+        values = ", ".join(f"{k}={setting(v)}" for k, v in _swept(source, across).items())
+        joined.setdefault((source.label or source.path, values), []).append(source)
+
+    entries, notes = [], []
+    for (family, values), together in joined.items():
+        first = together[0]
+        if first.label:
+            name = ", ".join(filter(None, [first.label, values]))
+        else:
+            name = values or (first.group.path.name if first.group.swept else first.group.name)
+        entry = Entry(name, family, {}, _swept(first, across))
+        for source in together:
+            unnamed = source.path if len({other.path for other in together}) > 1 else ""
+            on = _task_name(source.group, across, task, unnamed)
+            notes += _add(entry, on, source.group)
+        entries.append(entry)
+
+    for names in (lambda entry: entry.groups[0].path.name, lambda entry: entry.family):
+        uses = collections.Counter(entry.name for entry in entries)
+        renamed = [f"{names(e)}, {e.name}" if e.swept else names(e) for e in entries]
+        renamed = [
+            new if uses[e.name] > 1 else e.name for e, new in zip(entries, renamed, strict=True)
+        ]
+        if len(set(renamed)) == len(entries):
+            break
+    for entry, name in zip(entries, renamed, strict=True):
+        entry.name = name
+    return entries, notes
+
+
+def differences(groups: Sequence[Group]) -> list[str]:
+    """List the settings in which groups differ. What one program lacks is not a difference."""
+    keys = dict.fromkeys(key for group in groups for key in group.settings)
+    found = []
+    for key in keys:
+        programs = {group.program for group in groups if key in group.settings}
+        first, *others = (
+            g.settings.get(key) for g in groups if g.program in programs and g.settings
+        )
+        if any(other != first for other in others):
+            found.append(key)
+    return found
+
+
+def _swept(source: Source, across: Collection[str]) -> dict[str, Any]:
+    return {key: value for key, value in source.group.swept.items() if key not in across}
+
+
+def _task_name(group: Group, across: Collection[str], given: str | None, unnamed: str) -> str:
+    """Name a group's task, without the simulator that ran it. "" is a task that no log names."""
+    family, _, rest = (group.subject or "").partition(":")
+    subject = rest if family in SIMULATORS and rest else group.subject
+    values = [
+        f"{key}={setting(value)}"
+        for key, value in group.swept.items()
+        if key in across and (given or not (subject and setting(value).endswith(subject)))
+    ]
+    return ", ".join(filter(None, [given or subject or unnamed, *values]))
+
+
+def _add(entry: Entry, task: str, group: Group) -> list[str]:
+    """Give an entry a group's runs, but not those that it has already."""
+    for other in entry.groups[:1]:
+        if (other.score_name, other.higher_is_better) != (group.score_name, group.higher_is_better):
+            raise InputError(
+                f"{entry.name!r} would join {other.score_name} of {other.path} with "
+                f"{group.score_name} of {group.path}. Give them different names, or choose a "
+                "column that both have with --column."
+            )
+    notes, trials = [], group.trials
+    for other in entry.tasks.get(task, []):
+        if keys := differences([other, group]):
+            notes.append(
+                f"{entry.name} pools runs on one task although they differ in {listed(keys)}."
+            )
+        elif other.program == group.program:
+            seen = {trial.seed for trial in other.trials} - {None}
+            trials = [trial for trial in trials if trial.seed not in seen]
+    if repeats := len(group.trials) - len(trials):
+        notes.append(
+            f"{entry.name} leaves out {counted(repeats, 'run')} of {group.path}: it has the same "
+            "seeds at the same settings already."
+        )
+    if trials:
+        entry.tasks.setdefault(task, []).append(dataclasses.replace(group, trials=trials))
+    return notes

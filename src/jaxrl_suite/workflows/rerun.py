@@ -1,0 +1,140 @@
+"""The command that trains a report's best setting again, on seeds that it has not seen."""
+
+import itertools
+import math
+import os
+import re
+import shlex
+import socket
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+import yaml
+
+from jaxrl_suite import references
+from jaxrl_suite.report.readers.own import PROGRAM
+from jaxrl_suite.report.results import Group
+from jaxrl_suite.report.text import listed, setting
+from jaxrl_suite.run.presets import presets
+from jaxrl_suite.run.values import parse_assignments
+from jaxrl_suite.store.folder import RunFolder
+from jaxrl_suite.store.record import Record
+from jaxrl_suite.workflows.destination import RUNS
+
+_KEY = re.compile(r"\w[\w.]*")
+_WORD = re.compile(r"[\w./:+-]+")
+
+
+def rerun_command(groups: Sequence[Group], used: set[int]) -> tuple[str | None, list[str]]:
+    """Return a shell command for one setting's groups, and what to know before running it.
+
+    The command names the run's folder, not its config.yaml: `jaxrl train` runs the code that a
+    config file names without asking, and a folder may be someone else's.
+
+    Args:
+        groups: The setting on each of its tasks.
+        used: Seeds that the rerun must avoid.
+    """
+    if others := [group.program for group in groups if group.program != PROGRAM]:
+        return None, [f"It was trained by {listed(others)}, so rerun it there."]
+    commands, cautions, taken = [], [], set()
+    for path in dict.fromkeys(group.path for group in groups):
+        record = RunFolder(path).read_record()
+        points = [group.swept for group in groups if group.path == path]
+        swept = {key: _unique([point[key] for point in points]) for key in points[0]}
+        values = [*_leaves(swept), *_leaves({**record.config, "sweep": None})]
+        if record.members[0].status == "imported":
+            return None, ["It was imported, so there is no training to repeat."]
+        if objects := list(filter(references.is_placeholder, values)):
+            return None, [
+                f"Its config holds a Python object, {listed(objects)}, so rerun it from Python, "
+                f"with seed={max(used) + 1}."
+            ]
+        if not all(map(_KEY.fullmatch, swept)):
+            return None, ["Its swept keys are not a trainer's, so there is no command for it."]
+
+        seeds = len({member.seed for member in record.members})
+        first = _fresh(used | {member.seed or 0 for member in record.members}, seeds)
+        flags = ["--seeds", str(seeds), "--seed", str(first)]
+        if record.config.get("dataset"):
+            flags.insert(0, "dataset=none")  # The dataset belongs to the sweep.
+        if code := list(filter(references.is_reference, values)):
+            is_own = _is_own(path, record)
+            flags += ["--trust-code"] * is_own
+            advice = (
+                "" if is_own else " The run was made elsewhere: read it, then add --trust-code."
+            )
+            cautions.append(f"The command runs the code {listed(code)}.{advice}")
+        is_grid = math.prod(map(len, swept.values())) == len(_unique(points))
+        for grid in [swept] if is_grid else [{k: [v] for k, v in p.items()} for p in points]:
+            out = _new_folder(f"{path.name}-rerun", taken)
+            taken.add(out)
+            words = ["jaxrl", "train", _typed_path(path), *_assignments(grid), *flags]
+            commands.append(" ".join(map(_quoted, [*words, "--out", str(out)])))
+    return " && ".join(commands), list(dict.fromkeys(cautions))
+
+
+def _assignments(grid: dict[str, list[Any]]) -> list[str]:
+    words = []
+    for key, values in grid.items():
+        words += ["--sweep"] * (len(values) > 1) + [f"{key}={','.join(map(_typed, values))}"]
+    return words
+
+
+def _typed(value: Any) -> str:
+    """Write a value so that the command line reads it back."""
+    if isinstance(value, list):
+        return f"[{','.join(_typed(item) for item in value)}]"
+    if isinstance(value, dict):
+        return f"{{{','.join(f'{_typed(key)}: {_typed(item)}' for key, item in value.items())}}}"
+    if not isinstance(value, str):
+        return setting(value)
+    if _WORD.fullmatch(value) and parse_assignments([f"key={value}"])["key"] == value:
+        return value
+    quoted = yaml.safe_dump(value, default_style='"', width=math.inf).strip()
+    # A sweep is split at commas and brackets, even between quotes.
+    return re.sub(r"[][{},]", lambda match: f"\\x{ord(match[0]):02x}", quoted)
+
+
+def _quoted(word: str) -> str:
+    """Quote for the shell, in a form that can be printed and pasted."""
+    if word.isprintable():
+        return shlex.quote(word)
+    is_safe = re.compile(rb"[\w ./=-]").match
+    spelled = (chr(x) if is_safe(bytes([x])) else f"\\{x:03o}" for x in os.fsencode(word))
+    return f"$'{''.join(spelled)}'"
+
+
+def _typed_path(path: Path) -> str:
+    text = str(path.relative_to(Path.cwd()) if path.is_relative_to(Path.cwd()) else path)
+    return f"./{text}" if text.startswith(("-", "~")) or text in presets() else text
+
+
+def _new_folder(name: str, taken: set[Path]) -> Path:
+    names = (RUNS / (f"{name}-{count}" if count > 1 else name) for count in itertools.count(1))
+    return next(path for path in names if path not in taken and not os.path.lexists(path))
+
+
+def _fresh(used: set[int], count: int) -> int:
+    """Return the first of `count` unused seeds: after all others, if there is room."""
+    if max(used) + count < 2**32:
+        return max(used) + 1
+    gaps = itertools.pairwise([-1, *sorted(used)])
+    return next(before + 1 for before, after in gaps if after - before > count)
+
+
+def _is_own(path: Path, record: Record) -> bool:
+    is_owner = not hasattr(os, "getuid") or path.stat().st_uid == os.getuid()
+    return is_owner and record.host == socket.gethostname()
+
+
+def _unique(values: list[Any]) -> list[Any]:
+    return list({repr(value): value for value in values}.values())
+
+
+def _leaves(value: Any) -> list[Any]:
+    if isinstance(value, dict | list):
+        items = value.values() if isinstance(value, dict) else value
+        return [leaf for item in items for leaf in _leaves(item)]
+    return [value]
