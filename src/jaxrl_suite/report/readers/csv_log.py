@@ -18,6 +18,7 @@ from jaxrl_suite.tables.cells import TEXT, Cells
 from jaxrl_suite.tables.encoding import BLANK, encodings_of, unpacked
 
 _SEPARATORS = ",;\t|"
+_FILLER = BLANK + _SEPARATORS + "\n"
 _HEADER_WITHIN = 50
 _CHUNK_CELLS = 100_000
 _GAPS = ("", "nan", "-nan", "na", "n/a", "#n/a", "null", "none")
@@ -42,33 +43,35 @@ class Header(NamedTuple):
 class CsvLog:
     """A log whose header is the first line that has one of the names in `landmarks`.
 
+    Failing that, it is the first line that is no comment.
+
     Attributes:
         notes: What to tell the user. Reading adds to it.
     """
 
     def __init__(self, path: Path, landmarks: Collection[str], notes: list[str]) -> None:
-        self.path, self.notes, self._landmarks = path, notes, landmarks
-        with self._lines() as lines:
-            self.header = self._find_header(lines)
+        self.path, self.notes, self._landmarks = path, notes, set(landmarks)
+        with self._opened() as (self.header, _):
+            pass
 
     def first_of(self, names: Sequence[str]) -> str | None:
         """Return the first of these names that the log has."""
         return next((name for name in names if name in self.header.names), None)
 
-    def read(self, names: Sequence[str], *, drop_doubtful: bool = False) -> Cells:
+    def read(self, names: Sequence[str], clock: str | None, *, is_live: bool = False) -> Cells:
         """Read some columns as text, leaving out the rows in which all of them are empty.
 
         A last line with too few cells is dropped. One with no line end may be cut inside its last
-        cell. If that cell is among `names`, the log is refused, unless `drop_doubtful`.
+        cell. If that is among `names`, the log is refused; or the line dropped, if it `is_live`.
+        The column `clock` is read too. Its cell may be cut, which `elapsed` allows for.
         """
-        names = list(dict.fromkeys(names))
-        with self._lines() as lines:
-            # A writer that adds a column replaces the file, so the header may be a new one.
-            header = self._find_header(lines)
+        vital, names = set(names), list(dict.fromkeys([*names, *filter(None, [clock])]))
+        # A writer that adds a column replaces the file, so the header may be a new one.
+        with self._opened() as (header, lines):
             places = [self._place(header, name) for name in names]
             numbers, pending, chunks = array.array("q"), [], []
             pick = operator.itemgetter(*places, places[0])  # Always gives a tuple.
-            for number, cells in self._rows(lines, header, max(places), drop_doubtful):
+            for number, cells in self._rows(lines, header, max(places), vital, is_live):
                 numbers.append(number)
                 pending += pick(cells)
                 if len(pending) >= _CHUNK_CELLS:
@@ -81,31 +84,34 @@ class CsvLog:
         return Cells(str(self.path), columns, lambda row: f"line {at[row]}")
 
     @contextlib.contextmanager
-    def _lines(self) -> Iterator[Lines]:
+    def _opened(self) -> Iterator[tuple[Header, Lines]]:
+        """Give the header, and the numbered lines after it."""
         with unpacked(self.path) as file:
             encoding = encodings_of(file.read(8))[0]
             file.seek(0)
             with io.TextIOWrapper(file, encoding, errors="replace") as text:
-                yield enumerate(text, 1)
+                start = list(itertools.islice(text, _HEADER_WITHIN))
+                header, length = self._find_header(start)
+                yield header, enumerate(itertools.chain(start[length:], text), length + 1)
 
-    def _find_header(self, lines: Lines) -> Header:
-        above, has_rows = "", False
-        for _, line in itertools.islice(lines, _HEADER_WITHIN):
-            for separator in _SEPARATORS:
+    def _find_header(self, lines: list[str]) -> tuple[Header, int]:
+        """Return the header, and how many lines it ends after."""
+        first = None
+        for at, line in enumerate(lines):
+            splits = []
+            for separator in _SEPARATORS if line.endswith("\n") else ():
                 with contextlib.suppress(csv.Error):
-                    cells = _split(iter([line]), separator)
-                    if line.endswith("\n") and any(cell in self._landmarks for cell in cells):
-                        width = max(index for index, cell in enumerate(cells) if cell) + 1
-                        return Header(cells[:width], separator, len(cells), above)
-            above += line
-            content = line.strip(BLANK + _SEPARATORS + '"\n')
-            has_rows |= line.endswith("\n") and content[:1] not in ("", "#")
-        if has_rows:
-            raise InputError(
-                f"{self.path} has no header with one of the columns {', '.join(self._landmarks)}. "
-                "Put back the log's own first line."
-            )
-        return Header([], ",", 0, above)
+                    splits.append((_split(iter([line]), separator), separator))
+            for cells, separator in sorted(splits, key=lambda each: -len(each[0])):
+                width = max((index + 1 for index, cell in enumerate(cells) if cell), default=0)
+                found = Header(cells[:width], separator, len(cells), "".join(lines[:at])), at + 1
+                if self._landmarks.intersection(cells):
+                    return found
+                if not first and line.strip(_FILLER + '"')[:1] not in ("", "#"):
+                    first = found
+        if "\0" in "".join(lines).strip("\0"):
+            raise InputError(f"{self.path} is a binary or damaged file, not a CSV log.")
+        return first or (Header([], ",", 0, "".join(lines)), len(lines))
 
     def _place(self, header: Header, name: str) -> int:
         if (count := header.names.count(name)) != 1:
@@ -116,7 +122,7 @@ class CsvLog:
         return header.names.index(name)
 
     def _rows(
-        self, lines: Lines, header: Header, furthest: int, drop_doubtful: bool
+        self, lines: Lines, header: Header, furthest: int, vital: set[str], is_live: bool
     ) -> Iterator[tuple[int, list[str]]]:
         """Yield each row's line number and cells, which are split only as far as `furthest`."""
         separator, width = header.separator, len(header.names)
@@ -126,7 +132,7 @@ class CsvLog:
             if is_ended and line.count(separator) == width - 1 and '"' not in line:
                 yield number, line.split(separator, furthest + 1)
                 continue
-            if not line.strip(BLANK + _SEPARATORS + "\n"):
+            if not line.strip(_FILLER):
                 continue
             try:
                 cells = _split(itertools.chain([line], (text for _, text in lines)), separator)
@@ -138,15 +144,16 @@ class CsvLog:
                 cells = [line]
             if not any(cells):
                 continue
-            if len(cells) < width and not any(text.strip(BLANK + "\n") for _, text in lines):
+            if len(cells) < width and not any(text.strip(_FILLER) for _, text in lines):
                 self.notes.append(f"The last line of {self.path} is cut short, and was left out.")
                 return
             padded = padded or max(header.width, len(cells))
             if len(cells) not in (width, padded) or any(cells[width:]):
                 raise InputError(f"{self.path}, line {number}: {_ragged(len(cells), header)}")
-            if not is_ended and furthest == len(cells) - 1 and not line.endswith('"'):
+            is_doubtful = not (is_ended or len(cells) > width or line.endswith('"'))
+            if is_doubtful and header.names[-1] in vital:
                 doubt = f"has no line end, so its {header.names[-1]}, {cells[-1]!r}, may be cut"
-                if not drop_doubtful:
+                if not is_live:
                     raise InputError(
                         f"{self.path}, line {number} {doubt} short. End the line if it is whole, "
                         "or else delete it."
@@ -163,6 +170,13 @@ def measured(cells: Cells, name: str) -> Float[np.ndarray, " rows"]:
     words = np.strings.lower(cells.columns[name][unread])
     cells.numbers(name, unread[~np.any([words == gap for gap in _GAPS], axis=0)])
     return values
+
+
+def elapsed(cells: Cells, name: str) -> Float[np.ndarray, " rows"]:
+    """Read a column of seconds. The last, which may be cut, is no less than the one before."""
+    seconds = measured(cells, name)
+    seconds[-1:] = np.fmax.reduce(seconds[-2:], initial=0)
+    return seconds
 
 
 def counted(cells: Cells, name: str, rows: np.ndarray | None = None) -> Float[np.ndarray, " rows"]:

@@ -1,6 +1,8 @@
 """From what a log holds to a curve and a score."""
 
+import dataclasses
 from collections.abc import Iterable
+from typing import Any
 
 import numpy as np
 from jaxtyping import Float
@@ -9,7 +11,20 @@ from jaxrl_suite.errors import InputError, nearest
 from jaxrl_suite.report.results import Curve
 
 EPISODE_WINDOW = 100
+RETURN = "ReturnAverage"
+"""Our name for the mean raw return of recent episodes, whichever program logged it."""
 EMPTY = Curve(np.zeros(0), np.zeros(0), np.zeros(0))
+
+
+@dataclasses.dataclass(frozen=True)
+class Reading:
+    """What one run of another program has logged. `program` is None while it has logged nothing."""
+
+    program: str | None
+    curve: Curve
+    score_name: str | None = None
+    unit: str = "steps"
+    settings: dict[str, Any] = dataclasses.field(default_factory=dict)
 
 
 def running_mean(values: Float[np.ndarray, " episodes"]) -> Float[np.ndarray, " episodes"]:
@@ -24,6 +39,25 @@ def take(curve: Curve, rows: np.ndarray | slice) -> Curve:
     """Keep some rows of a curve."""
     seconds = None if curve.seconds is None else curve.seconds[rows]
     return Curve(curve.steps[rows], seconds, curve.values[rows])
+
+
+def is_shuffled(values: Float[np.ndarray, " rows"]) -> bool:
+    """Whether a count falls back more often than restarts would explain, as after a sort."""
+    return bool(np.count_nonzero(np.diff(values) < 0) > max(1, len(values) / 10))
+
+
+def in_order(curve: Curve, source: object, notes: list[str]) -> Curve:
+    """Order rows by their steps. Where a run went back, its later rows replace the earlier."""
+    if is_shuffled(curve.steps):
+        notes.append(f"The rows of {source} are out of order, and were sorted by their steps.")
+        return take(curve, np.argsort(curve.steps, kind="stable"))
+    is_kept = curve.steps <= np.minimum.accumulate(curve.steps[::-1])[::-1]
+    if not is_kept.all():
+        notes.append(
+            f"The steps in {source} go back, as after a restart. {np.count_nonzero(~is_kept):,} "
+            "earlier row(s) gave way to later ones."
+        )
+    return take(curve, is_kept)
 
 
 def newest(curve: Curve) -> float | None:

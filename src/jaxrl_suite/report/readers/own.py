@@ -11,6 +11,7 @@ from jaxrl_suite.fields import flatten
 from jaxrl_suite.report.readers.csv_log import CsvLog, counted, measured
 from jaxrl_suite.report.readers.curves import EMPTY, newest, no_column, take
 from jaxrl_suite.report.results import Curve, Group, Trial
+from jaxrl_suite.report.text import setting
 from jaxrl_suite.store.folder import RunFolder
 from jaxrl_suite.store.record import Member, Record
 
@@ -26,8 +27,6 @@ def read_run(path: Path, column: str | None) -> list[Group]:
     notes: list[str] = []
     curves = _read_curves(folder.table.path, record, column, notes)
     lost = _diverged_since_saving(record, curves)
-    if any(member.status == "running" for member in record.members):
-        notes.append(f"{folder.path} is still training, or was killed. Scores are the newest yet.")
 
     points: dict[str, list[Member]] = {}
     for member in record.members:
@@ -36,7 +35,7 @@ def read_run(path: Path, column: str | None) -> list[Group]:
     shared = trainer_settings(record.config)
     return [
         Group(
-            name=_name(members[0].swept) or folder.path.resolve().name,
+            name=setting_name(members[0].swept) or folder.path.resolve().name,
             path=folder.path,
             program=PROGRAM,
             trials=[
@@ -67,10 +66,10 @@ def _read_curves(path: Path, record: Record, column: str, notes: list[str]) -> l
         if any(member.steps and member.status != "imported" for member in record.members):
             notes.append(f"{path} is missing or empty, so there are no curves.")
         return [EMPTY] * count
-    if column not in log.header.names:
+    if column not in log.header.names and MEMBER in log.header.names:
         raise no_column(path, column, log.header.names)
     is_live = any(member.status == "running" for member in record.members)
-    cells = log.read([MEMBER, STEPS, SECONDS, column], drop_doubtful=is_live)
+    cells = log.read([MEMBER, STEPS, SECONDS, column], None, is_live=is_live)
     members = counted(cells, MEMBER)
     if (unknown := members >= count).any():
         problem = f"run.json lists only {count} member(s). Put back this run's own progress.csv."
@@ -78,7 +77,13 @@ def _read_curves(path: Path, record: Record, column: str, notes: list[str]) -> l
     rows = Curve(counted(cells, STEPS), measured(cells, SECONDS), measured(cells, column))
     order = np.lexsort((rows.steps, members))
     rows, ends = take(rows, order), np.searchsorted(members[order], np.arange(count + 1))
-    return [take(rows, slice(start, end)) for start, end in itertools.pairwise(ends)]
+    curves = [take(rows, slice(start, end)) for start, end in itertools.pairwise(ends)]
+    if short := sum(
+        member.status == "finished" and curve.steps.max(initial=0) < member.steps
+        for member, curve in zip(record.members, curves, strict=True)
+    ):
+        notes.append(f"{path} lacks the last rows of {short:,} member(s), whose curves end early.")
+    return curves
 
 
 def _diverged_since_saving(record: Record, curves: list[Curve]) -> set[int]:
@@ -106,12 +111,6 @@ def _trial(member: Member, curve: Curve, is_lost: bool, record: Record, column: 
     return Trial(str(member.index), member.seed, status, score, curve)
 
 
-def _name(swept: dict[str, Any]) -> str:
-    return ", ".join(f"{key}={_written(value)}" for key, value in swept.items())
-
-
-def _written(value: Any) -> str:
-    """Write a value as it is typed on the command line."""
-    if isinstance(value, list):
-        return f"[{','.join(map(_written, value))}]"
-    return str(value).lower() if isinstance(value, bool | None) else str(value)
+def setting_name(swept: dict[str, Any]) -> str:
+    """Name a setting by its swept values."""
+    return ", ".join(f"{key}={setting(value)}" for key, value in swept.items())

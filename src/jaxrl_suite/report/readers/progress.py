@@ -1,0 +1,95 @@
+"""Logs with a row for each stretch of training: Stable-Baselines3's, rlpyt's and the DNA code's."""
+
+from typing import NamedTuple
+
+import numpy as np
+from jaxtyping import Float
+
+from jaxrl_suite.diagnostics.rows import ITERATION, MEMBER, STEPS
+from jaxrl_suite.errors import InputError
+from jaxrl_suite.report.readers import monitor
+from jaxrl_suite.report.readers.csv_log import CsvLog, counted, elapsed, measured
+from jaxrl_suite.report.readers.curves import EMPTY, RETURN, Reading, in_order, no_column
+from jaxrl_suite.report.readers.own import SECONDS
+from jaxrl_suite.report.results import Curve
+
+
+class _Format(NamedTuple):
+    """A program's names for each column, the preferred first."""
+
+    program: str
+    steps: tuple[str, ...]
+    seconds: tuple[str, ...]
+    returns: tuple[str, ...]
+
+
+def _averages(*fields: str) -> tuple[str, ...]:
+    forms = ("{}Average", "{}/Average", "Average{}")
+    return tuple(form.format(field) for field in fields for form in forms)
+
+
+_SB3 = _Format(
+    monitor.PROGRAM,
+    ("time/total_timesteps", "time/total timesteps"),
+    ("time/time_elapsed",),
+    ("rollout/ep_rew_mean",),
+)
+_DNA = _Format("DNA", ("env_step",), ("walltime",), ("ep_score_mean",))
+# On Atari, rlpyt's Return is clipped and ends with a life. GameScore is the raw one.
+_RLPYT = _Format(
+    "rlpyt",
+    (STEPS, "CumSteps"),
+    (SECONDS, "CumTime (s)"),
+    _averages("GameScore", "Return"),
+)
+_FORMATS = (_SB3, _DNA, _RLPYT)
+_ITERATIONS = (ITERATION, "Iteration")
+
+LANDMARKS = (*(name for each in _FORMATS for name in each.steps + each.returns), *_ITERATIONS)
+
+
+def read_progress(log: CsvLog, column: str | None) -> Reading:
+    """Read a log. Any that is no other program's is taken to be from a logger like rlpyt's."""
+    if not log.header.names:
+        return Reading(None, EMPTY)
+    form = next((each for each in _FORMATS if log.first_of(each.steps + each.returns)), _RLPYT)
+    score = column or log.first_of(form.returns)
+    if score is None:
+        lack = no_column(log.path, RETURN if form is _RLPYT else form.returns[0], log.header.names)
+        raise InputError(f"{lack} If the log is whole, choose a score with --column.")
+    if score not in log.header.names:
+        raise no_column(log.path, score, log.header.names)
+    steps = log.first_of(form.steps + _ITERATIONS) if form is _RLPYT else log.first_of(form.steps)
+    if steps is None and form is not _RLPYT:
+        raise no_column(log.path, form.steps[0], log.header.names)
+    clock, member = log.first_of(form.seconds), log.first_of([MEMBER])
+    cells = log.read([name for name in (steps, score, member) if name], clock)
+    if member and len(np.unique(counted(cells, member))) > 1:
+        raise InputError(
+            f"{log.path} holds several members of a sweep, and only its run.json says what they "
+            "are. Give the run's own folder."
+        )
+
+    values = measured(cells, score)
+    # Stable-Baselines3 also writes rows that hold only an evaluation, or only the losses.
+    rows = np.flatnonzero(cells.columns[score] != "") if form is not _DNA else np.arange(len(cells))
+    curve = Curve(
+        counted(cells, steps, rows) if steps else rows + 1.0,
+        elapsed(cells, clock)[rows] if clock else None,
+        values[rows],
+    )
+    curve = in_order(curve, log.path, log.notes)
+    if curve.seconds is not None and not (np.diff(curve.seconds, prepend=0) >= 0).all():
+        curve = curve._replace(seconds=None)  # Some rows lack it, or it starts again.
+    if form is _DNA:
+        seconds = None if curve.seconds is None else _at_ends(curve.seconds)
+        curve = Curve(_at_ends(curve.steps), seconds, curve.values)
+    unit = "steps" if steps in form.steps else "iterations" if steps else "rows"
+    return Reading(form.program, curve, column or RETURN, unit)
+
+
+def _at_ends(starts: Float[np.ndarray, " rows"]) -> Float[np.ndarray, " rows"]:
+    """Move counts from each iteration's start to its end. The last is as long as the one before."""
+    if len(starts) < 2:
+        return starts
+    return np.append(starts[1:], 2 * starts[-1] - starts[-2])
