@@ -8,24 +8,28 @@ from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from jaxrl_suite.datasets.pairs import load_dataset
+    from jaxrl_suite.diagnostics.logger import Logger
     from jaxrl_suite.errors import InputError, RunError
     from jaxrl_suite.planning.mppi import MPPI
     from jaxrl_suite.run.machine import setup
     from jaxrl_suite.workflows.certificates import certify_costs
     from jaxrl_suite.workflows.importing import import_run
     from jaxrl_suite.workflows.planning import plan
+    from jaxrl_suite.workflows.reporting import make_report
     from jaxrl_suite.workflows.runs import Run, load_run
     from jaxrl_suite.workflows.training import train
 
 __all__ = [
     "MPPI",
     "InputError",
+    "Logger",
     "Run",
     "RunError",
     "certify_costs",
     "import_run",
     "load_dataset",
     "load_run",
+    "make_report",
     "plan",
     "setup",
     "train",
@@ -33,6 +37,7 @@ __all__ = [
 
 _HOMES = {
     "InputError": "errors",
+    "Logger": "diagnostics.logger",
     "MPPI": "planning.mppi",
     "Run": "workflows.runs",
     "RunError": "errors",
@@ -40,6 +45,7 @@ _HOMES = {
     "import_run": "workflows.importing",
     "load_dataset": "datasets.pairs",
     "load_run": "workflows.runs",
+    "make_report": "workflows.reporting",
     "plan": "workflows.planning",
     "setup": "run.machine",
     "train": "workflows.training",

@@ -10,6 +10,7 @@ BUILT_IN = {
     "ppo": "jaxrl_suite.ppo.trainer:PPO",
     "ensemble": "jaxrl_suite.ensemble.trainer:Ensemble",
     "evolution": "jaxrl_suite.evolution.trainer:Evolution",
+    "imitation": "jaxrl_suite.imitation.trainer:Imitation",
 }
 
 

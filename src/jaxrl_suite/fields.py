@@ -37,7 +37,10 @@ def code(default: Any, help: str) -> Any:
 
 
 def files(default: Any, help: str, words: tuple[str, ...] = ()) -> Any:
-    """Declare a field that takes a path or a glob, to be made absolute, or one of `words`."""
+    """Declare a field that takes a path or a glob, to be made absolute, or one of `words`.
+
+    A word that ends in a colon is a prefix. A field that is a tuple takes several.
+    """
     return pydantic.Field(
         default, description=help, json_schema_extra={"kind": "files", "words": list(words)}
     )
@@ -67,7 +70,10 @@ def kind_of(field: FieldInfo) -> str:
 def names_files(field: FieldInfo | None, value: Any) -> bool:
     """Whether `value` is a path or a glob in a field that takes one."""
     extra: Any = field and kind_of(field) == "files" and field.json_schema_extra
-    return bool(extra) and isinstance(value, str) and value not in ("", *extra["words"])
+    if not (extra and isinstance(value, str)):
+        return False
+    prefixes = tuple(word for word in extra["words"] if word.endswith(":"))
+    return value not in ("", *extra["words"]) and not value.startswith(prefixes)
 
 
 def about(key: str, field: FieldInfo | None) -> str:

@@ -14,6 +14,8 @@ from jaxrl_suite.cli import (
     evaluate,
     plan,
     presets,
+    record,
+    report,
     train,
 )
 from jaxrl_suite.cli.common import Command
@@ -29,6 +31,8 @@ app = typer.Typer(
 app.command("presets", cls=Command)(presets.presets)
 app.command("train", cls=Command)(train.train)
 app.command("eval", cls=Command)(evaluate.evaluate)
+app.command("report", cls=Command)(report.report)
+app.command("record", cls=Command)(record.record)
 app.command("plan", cls=Command)(plan.plan)
 app.command("certify", cls=Command)(certify.certify)
 app.command("draw", cls=Command)(draw.draw)

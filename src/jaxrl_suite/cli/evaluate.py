@@ -16,7 +16,7 @@ from jaxrl_suite.cli.common import (
     print_json,
     working,
 )
-from jaxrl_suite.cli.tables import print_scores, print_table
+from jaxrl_suite.cli.tables import print_grids, print_scores, print_table
 
 
 def evaluate(
@@ -68,6 +68,7 @@ def evaluate(
         subject = f" on {summary['subject']}" if summary["subject"] else ""
         print(f"Mean {what} of {episodes:,} episodes{subject}:\n")
         print_scores(members, summary["higher_is_better"])
+        print_grids(members)
 
 
 def _print_errors(member: dict[str, Any]) -> None:

@@ -16,16 +16,21 @@ def print_table(rows: Sequence[Sequence[str]], left: int) -> None:
         print("  ".join(cells).rstrip())
 
 
-def print_scores(members: Sequence[dict[str, Any]], higher_is_better: bool) -> None:
-    """Print one line for each setting, over its seeds, and name the best member."""
+def by_setting(members: Sequence[dict[str, Any]]) -> list[list[dict[str, Any]]]:
+    """Gather the members that differ only in their seed."""
     settings: list[list[dict[str, Any]]] = []
     for member in members:
         if not settings or member["seed"] <= settings[-1][-1]["seed"]:
             settings.append([])
         settings[-1].append(member)
+    return settings
+
+
+def print_scores(members: Sequence[dict[str, Any]], higher_is_better: bool) -> None:
+    """Print one line for each setting, over its seeds, and name the best member."""
     keys = list(members[0]["swept"])
     rows = [[*keys, "members", "median", "mean", "min", "max", "diverged"]]
-    for group in settings:
+    for group in by_setting(members):
         scores = [member["score"] for member in group if member["score"] is not None]
         summaries = (statistics.median, statistics.fmean, min, max)
         first, last = group[0]["index"], group[-1]["index"]
@@ -42,6 +47,40 @@ def print_scores(members: Sequence[dict[str, Any]], higher_is_better: bool) -> N
     if len(scored) > 1:
         best = (max if higher_is_better else min)(scored, key=lambda member: member["score"])
         print(f"\nBest: member {best['index']} (seed {best['seed']}), {_score(best['score'])}")
+
+
+def print_grids(members: Sequence[dict[str, Any]]) -> None:
+    """Print each setting's values named TITLE/ROW/COLUMN, as means over its seeds."""
+    for group in by_setting(members):
+        cells: dict[tuple[str, str], list[float]] = {}
+        for member in group:
+            for name, value in member.get("results", member).items():
+                if is_cell(name) and value is not None:
+                    title, row, column = name.split("/")
+                    cells.setdefault((row, column), []).append(value)
+        if not cells:
+            continue
+        rows, columns = (list(dict.fromkeys(names)) for names in zip(*cells, strict=True))
+        setting = " ".join(f"{key}={_value(value)}" for key, value in group[0]["swept"].items())
+        seeds = max(map(len, cells.values()))
+        spread = f", mean ± 95% interval over {seeds} seeds" if seeds > 1 else ""
+        print(f"\n{title} scores{f' at {setting}' * bool(setting)}{spread}:\n")
+        lines = [[row, *(_mean(cells.get((row, name))) for name in columns)] for row in rows]
+        print_table([["", *columns], *lines], left=1)
+
+
+def is_cell(name: str) -> bool:
+    """Whether `print_grids` shows the value of this name."""
+    return name.count("/") == 2
+
+
+def _mean(values: list[float] | None) -> str:
+    if not values or len(values) == 1:
+        return f"{values[0]:.2f}" if values else "-"
+    from scipy import stats
+
+    half = stats.t.ppf(0.975, len(values) - 1) * stats.sem(values)
+    return f"{statistics.fmean(values):.2f} ± {half:.2f}"
 
 
 def _score(score: float) -> str:

@@ -1,5 +1,6 @@
 """`jaxrl train`."""
 
+import itertools
 import shlex
 import statistics
 import sys
@@ -9,7 +10,7 @@ from typing import Annotated, Any, Literal
 import typer
 
 from jaxrl_suite.cli.common import Json, Overrides, TrustCode, number_option, print_json, working
-from jaxrl_suite.cli.tables import print_scores
+from jaxrl_suite.cli.tables import is_cell, print_grids, print_scores
 from jaxrl_suite.errors import InputError
 from jaxrl_suite.run.values import parse_assignments, parse_sweeps
 
@@ -97,7 +98,8 @@ def _print_result(result: dict[str, Any]) -> None:
     subject = f" on {result['subject']}" if result["subject"] else ""
     print(f"\n{result['score_name']}{subject} after {result['steps']:,} {unit} ({status}):\n")
     print_scores(result["members"], result["higher_is_better"])
-    for name in result["members"][0]["results"]:
+    print_grids(result["members"])
+    for name in itertools.filterfalse(is_cell, result["members"][0]["results"]):
         values = [x for m in result["members"] if (x := m["results"].get(name)) is not None]
         if values:
             print(f"{name}: {statistics.median(values):.4g}{' (median)' * (len(values) > 1)}")

@@ -25,10 +25,10 @@ class Game(NamedTuple):
 
 
 SUITE = {
-    "Asterix-Pixels": Game("Asterix-MinAtar", 0.47),
-    "Breakout-Pixels": Game("Breakout-MinAtar", 0.52),
-    "Freeway-Pixels": Game("Freeway-MinAtar", 0.02),
-    "SpaceInvaders-Pixels": Game("SpaceInvaders-MinAtar", 2.8),
+    "Asterix-Pixels": Game("Asterix-MinAtar", 0.50),
+    "Breakout-Pixels": Game("Breakout-MinAtar", 0.53),
+    "Freeway-Pixels": Game("Freeway-MinAtar", 0.026),
+    "SpaceInvaders-Pixels": Game("SpaceInvaders-MinAtar", 2.98),
 }
 
 _SHIFTS = {"hue": 45.0, "jitter": 1.0, "reshape": 1.0, "sticky": 0.25}

@@ -28,7 +28,7 @@ class HostedProgram(Program):
         loop = self.traced.trainer.host_loop
         assert loop is not None
         with contextlib.ExitStack() as stack:
-            with _giving_up_on_failure():
+            with giving_up_on_failure():
                 opened = loop.open(
                     self.placement.spread, members.hyper, members.state, seeds, first
                 )
@@ -37,14 +37,15 @@ class HostedProgram(Program):
             yield
 
     def advance(self, members: Members, first: int, count: int) -> tuple[Members, dict[str, Any]]:
-        with _giving_up_on_failure():
+        with giving_up_on_failure():
             experience = self.placement.scatter(self._collect(members))
         members, metrics = super().advance(members._replace(given=(experience,)), first, count)
         return members._replace(given=()), metrics
 
 
 @contextlib.contextmanager
-def _giving_up_on_failure() -> Iterator[None]:
+def giving_up_on_failure() -> Iterator[None]:
+    """Let the runner save the last whole iteration before it reports a failure."""
     try:
         yield
     except (InputError, RunError) as error:

@@ -41,6 +41,12 @@ class Plan:
             traced = TracedTrainer(sweep.trainer, point.config, point.hyper, read_member)
             self.groups.append(Group(members, traced))
         check_effects(sweep, [(group.members, group.traced) for group in self.groups])
+        self.score, *others = dict.fromkeys(group.traced.trainer.score for group in self.groups)
+        if others:
+            raise InputError(
+                f"Some members of this sweep would be scored by {self.score.column}, and others by "
+                f"{others[0].column}. Train them in separate runs."
+            )
         self._group_of = {member: group for group in self.groups for member in group.members}
         self._start_notes: list[str] = []
         self.trace_seconds = time.perf_counter() - start
@@ -106,8 +112,8 @@ class Plan:
             user_code=sweep.user_code,
             data_sha256=[group.traced.data_sha256() for group in self.groups],
             unit=sweep.trainer.unit,
-            score_name=sweep.trainer.score.column,
-            higher_is_better=sweep.trainer.score.higher_is_better,
+            score_name=self.score.column,
+            higher_is_better=self.score.higher_is_better,
             parts=parts,
             members=members,
         )

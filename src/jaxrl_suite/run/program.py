@@ -57,7 +57,7 @@ class Program:
         self._reported = traced.metrics | ({EMITTED: self._emit.outputs} if self._emit else {})
         stacked = [metric for metric in self._reported.values() if not is_snapshot(metric)]
         each = trees.byte_count(stacked) * placement.size
-        chunk_length = 1 if traced.experience else chunk_length
+        chunk_length = 1 if traced.experience or traced.trainer.review else chunk_length
         self.capacity = max(1, min(chunk_length, _METRIC_BYTES // max(each, 1)))
         self._start: Any = None
         self._chunk: Any = None

@@ -3,8 +3,9 @@
 import dataclasses
 import itertools
 import math
+import os
 from collections.abc import Mapping
-from typing import Any
+from typing import Any, get_origin
 
 import numpy as np
 
@@ -148,9 +149,7 @@ class Sweep:
     def _point(self, values: tuple[Any, ...]) -> Point:
         swept = dict(zip(self.keys, values, strict=True))
         given = self.request.trainer_values() | swept
-        for key in self._file_keys:
-            if names_files(self.trainer.Config.field_of(key), given.get(key)):
-                given[key] = self.request.absolute(key, given[key])
+        given |= {key: self._anchored(key, given[key]) for key in self._file_keys if key in given}
         given |= {key: anchor_source(given[key]) for key in self._run_keys if key in given}
         config = self.trainer.Config.parse(given)
         resolved = config.flat()
@@ -158,6 +157,20 @@ class Sweep:
             raise InputError(f"Sweep the keys inside {whole[0]} one by one, as {whole[0]}.KEY=a,b.")
         saved = {key: self._saved(key, resolved[key]) for key in self.keys}
         return Point(saved, config, config.hypers())
+
+    def _anchored(self, key: str, value: Any) -> Any:
+        field = self.trainer.Config.declared()[key]
+
+        def anchor(item: Any) -> Any:
+            item = os.fspath(item) if isinstance(item, os.PathLike) else item
+            return self.request.absolute(key, item) if names_files(field, item) else item
+
+        if get_origin(field.annotation) is not tuple:
+            return anchor(value)
+        if isinstance(value, str):  # Commas part a list, unless they are in a file's name.
+            is_one = os.path.exists(anchor(value))  # noqa: PTH110  Unlike Path's, it never raises.
+            value = [value] if is_one else [item.strip() for item in value.split(",")]
+        return list(map(anchor, value)) if isinstance(value, list | tuple) else value or ()
 
     def _swept_values(self) -> dict[str, list[Any]]:
         values, stride = {}, len(self.points)

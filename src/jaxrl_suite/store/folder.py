@@ -17,12 +17,16 @@ from jaxrl_suite.store.table import Table
 
 
 class RunFolder:
-    """The files of one run. A folder is a run once it holds run.json, which is written first."""
+    """The files of one run. A folder is a run once it holds run.json.
+
+    That is written first, but for the `teachers` whose demonstrations the run is to learn from.
+    """
 
     def __init__(self, path: Path) -> None:
         self.path = expanded(path).absolute()
         self.log_file = self.path / "log.txt"
         self.table = Table(self.path / "progress.csv")
+        self.teachers = self.path / "teachers"
         self._record_file = self.path / "run.json"
         self._lock_file = self.path / ".lock"
         self._lock_inode: int | None = None
@@ -42,7 +46,7 @@ class RunFolder:
         """Refuse a place for a new run if anything else is there."""
         if not self.path.exists():
             return
-        leftovers = {self._lock_file, draft_of(self._record_file)}
+        leftovers = {self._lock_file, draft_of(self._record_file), self.teachers}
         if not self.path.is_dir() or set(self.path.iterdir()) - leftovers:
             raise InputError(
                 f"{self.path} exists and is not a run. Give --out a new or an empty folder."

@@ -49,6 +49,9 @@ def play_episodes(
     with console.bar(), cached_compilation(settings.compilation_cache):
         if trainer.host_loop:
             blocks = trainer.host_loop.play(placement.spread, hyper, weights, seeds)
+        elif trainer.review:
+            played = [trainer.review.play(own, seeds) for _, own in members]
+            blocks = iter([{name: np.stack([x[name] for x in played]) for name in played[0]}])
         else:
             changed = sorted(set(run.overrides.values) & set(hyper))
             blocks = _play_in_jax(traced, placement, stacked, seeds, changed, console)

@@ -1,0 +1,85 @@
+"""Evaluation by a function of the user's, on the host, between iterations."""
+
+from collections.abc import Callable, Mapping
+from typing import Any
+
+import jax
+import numpy as np
+from jaxtyping import Float, UInt32
+
+from jaxrl_suite import references
+from jaxrl_suite.errors import InputError, as_input_error
+from jaxrl_suite.imitation.agent import Agent, Weights
+from jaxrl_suite.imitation.config import DEMO, ImitationConfig
+from jaxrl_suite.imitation.exams import Exam, Marks
+from jaxrl_suite.imitation.rounds import Rounds
+from jaxrl_suite.trainer import Latest, Review, Window, matmul_precision
+
+_SEEDS = 2**30
+"""Seeds of training's evaluations lie below this, so that a user's `seed + episode` fits int32."""
+
+
+class CallbackExam(Exam, Review):
+    """Every task, played by `evaluator(policy, task, variant, episodes, seed) -> scores`."""
+
+    def __init__(self, config: ImitationConfig, agent: Agent) -> None:
+        variants = tuple(dict.fromkeys((DEMO, *config.variants)))
+        super().__init__(config, agent, dict.fromkeys(range(len(agent.layout.tasks)), variants))
+        self._rounds = Rounds.of(config, agent.layout)
+        self._name = f"evaluator={references.label(config.evaluator)}"
+        self._evaluator = references.resolve(config.evaluator)
+        if not callable(self._evaluator):
+            raise InputError(f"{self._name} should be a function. Give FILE.py:NAME.")
+
+    def is_due(self, i: int) -> bool:
+        return bool(self.config.eval_n_traj and self._rounds.ends(i))
+
+    def __call__(self, state: Any, i: int) -> tuple[Any, Mapping[str, Latest | Window]]:
+        config, marks = self.config, self.blank()
+        seeds = jax.random.randint(self._rounds.exam_key(state.key, i), (2,), 0, _SEEDS).tolist()
+        for task, variants in self.variants.items():
+            found = self._scores(state.weights, task, DEMO, config.eval_n_traj, seeds[0])
+            marks[task] = marks[task]._replace(episodes=found)
+            if config.test_n_traj and self._rounds.is_last(i):
+                tests = [
+                    self._scores(state.weights, task, variant, config.test_n_traj, seeds[1]).mean()
+                    for variant in variants
+                ]
+                marks[task] = Marks(found, np.array(tests))
+        return state._replace(marks=marks), self.metrics(marks)
+
+    def play(self, weights: Weights, seeds: UInt32[np.ndarray, " episodes"]) -> dict[str, Any]:
+        given = (len(seeds), int(seeds[0]))
+        return self.evaluation(
+            {
+                task: [self._scores(weights, task, own, *given) for own in self.variants[task]]
+                for task in self.chosen()
+            }
+        )
+
+    def _scores(
+        self, weights: Weights, task: int, variant: str, episodes: int, seed: int
+    ) -> Float[np.ndarray, " episodes"]:
+        name = self.agent.layout.tasks[task].name
+        policy = _sampling(self.agent.policy(jax.device_put(weights), task), seed)
+        with as_input_error(self._name), matmul_precision(self.config.precision):
+            given = self._evaluator(policy, name, variant, episodes, seed)
+            scores = np.array(list(given) if np.iterable(given) else given, np.float32)
+        if scores.shape != (episodes,):
+            raise InputError(
+                f"{self._name} should return one score for each of {episodes} episodes, but "
+                f"returned an array of shape {list(scores.shape)}."
+            )
+        return self.normalized(task, scores)
+
+
+def _sampling(policy: Callable[..., jax.Array], seed: int) -> Callable[[Any], Any]:
+    """Hide the key, for code that knows no JAX."""
+    key = jax.random.key(seed)
+
+    def sample(obs: Any) -> Any:
+        nonlocal key
+        key, own = jax.random.split(key)
+        return np.asarray(policy(obs, own))[()]
+
+    return sample

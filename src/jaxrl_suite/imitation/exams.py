@@ -1,0 +1,146 @@
+"""Playing a cloned policy after a round: normalised scores by task and by variant."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+from jaxtyping import Array, Bool, Float, Int, PRNGKeyArray
+
+from jaxrl_suite.imitation.agent import Agent, Weights
+from jaxrl_suite.imitation.config import ImitationConfig
+from jaxrl_suite.imitation.stages import Stage, is_built_in
+from jaxrl_suite.trainer import Latest, Window
+
+SCORE = "Score"
+TESTS = "Test/"
+"""The start of a result's name. A task's tag, a slash and a variant follow."""
+
+
+class Marks(NamedTuple):
+    """A task's scores: the newest round's episodes, and each variant's mean after the last."""
+
+    episodes: Float[Any, " episodes"]
+    tests: Float[Any, " variants"]
+
+
+class Exam:
+    """Some tasks to play. `variants` lists each one's, Demo first, by the task's number."""
+
+    def __init__(
+        self, config: ImitationConfig, agent: Agent, variants: Mapping[int, Sequence[str]]
+    ) -> None:
+        self.config, self.agent, self.variants = config, agent, variants
+        layout = agent.layout
+        self.baselines = {task: layout.tasks[task].baselines or (0.0, 1.0) for task in variants}
+        for name, pair in config.baselines.items():
+            self.baselines[layout.number_of(name, "baselines")] = pair
+
+    def notes(self) -> list[str]:
+        """Warn of scales that cannot be trusted."""
+        return [
+            f"The demonstrations of {self._tag(task)} score {teacher:.4g}, and random actions "
+            f"{random:.4g}, so its normalised scores mean little. Record a better teacher, or set "
+            f"baselines.{self._tag(task)}=[RANDOM,TEACHER]."
+            for task, (random, teacher) in self.baselines.items()
+            if teacher <= random
+        ]
+
+    def normalized(self, task: int, score: Any) -> Any:
+        """Return (score − random) / (teacher − random). More is always better."""
+        random, teacher = self.baselines[task]
+        return (score - random) / (abs(teacher - random) or float("nan"))
+
+    def blank(self) -> dict[int, Marks]:
+        """Return the marks before any round."""
+        tested = bool(self.config.test_n_traj)
+        return {
+            task: Marks(
+                *(jnp.full(n, jnp.nan) for n in (self.config.eval_n_traj, len(own) * tested))
+            )
+            for task, own in self.variants.items()
+        }
+
+    def metrics(self, marks: Mapping[int, Marks]) -> dict[str, Latest | Window]:
+        """Name the marks. `Score` takes the tests of Demo, which are longer, once it has them."""
+        found: dict[str, Latest | Window] = {}
+        means, tests = [], {}
+        for task, own in marks.items():
+            found[SCORE + self._tag(task)] = Window(own.episodes, jnp.int32(len(own.episodes)))
+            mean = own.episodes.mean()
+            if len(own.tests):
+                mean = jnp.where(jnp.isnan(own.tests[0]), mean, own.tests[0])
+                tests |= dict(zip(self.names(task), map(Latest, own.tests), strict=True))
+            means.append(mean)
+        return found | {SCORE: Latest(jnp.stack(means).mean())} | tests
+
+    def names(self, task: int) -> list[str]:
+        """List the names of a task's results."""
+        return [f"{TESTS}{self._tag(task)}/{variant}" for variant in self.variants[task]]
+
+    def evaluation(self, scores: Mapping[int, Any]) -> dict[str, Any]:
+        """Name each task's scores [variants, ...], and add their mean on Demo as `score`."""
+        named = {
+            name: score
+            for task, own in scores.items()
+            for name, score in zip(self.names(task), own, strict=True)
+        }
+        return {"score": sum(own[0] for own in scores.values()) / len(scores), **named}
+
+    def chosen(self) -> list[int]:
+        """List the tasks that an evaluation plays."""
+        name = self.config.task
+        return list(self.variants) if name is None else [self.agent.layout.number_of(name)]
+
+    def _tag(self, task: int) -> str:
+        return self.agent.layout.tasks[task].tag
+
+
+class StagedExam(Exam):
+    """The tasks that have a built-in environment, played on the device."""
+
+    def __init__(self, config: ImitationConfig, agent: Agent) -> None:
+        self.stages = {
+            task: Stage(entry.env, config.variants)
+            for task, entry in enumerate(agent.layout.tasks)
+            if entry.env and is_built_in(entry.env)
+        }
+        super().__init__(config, agent, {k: stage.variants for k, stage in self.stages.items()})
+
+    def sit(
+        self, weights: Weights, key: PRNGKeyArray, is_last: Bool[Array, ""]
+    ) -> dict[int, Marks]:
+        """Play a round's fresh episodes of every task and, after the last round, the tests."""
+        return {
+            task: self._sit(weights, task, jax.random.fold_in(key, task), is_last)
+            for task in self.stages
+        }
+
+    def episode(self, weights: Weights, key: PRNGKeyArray) -> dict[str, Array]:
+        """Play one episode of every variant of the chosen tasks."""
+
+        def of_task(task: int) -> Array:
+            variants = jnp.arange(len(self.variants[task]))
+            return jax.lax.map(lambda variant: self._play(weights, task, key, variant), variants)
+
+        return self.evaluation({task: of_task(task) for task in self.chosen()})
+
+    def _play(self, weights: Weights, task: int, key: Array, variant: Int[Array, ""]) -> Array:
+        total = self.stages[task].play(self.agent.player(weights, task), key, variant)
+        return self.normalized(task, total)
+
+    def _sit(self, weights: Weights, task: int, key: Array, is_last: Bool[Array, ""]) -> Marks:
+        """Rounds and tests share one loop, so that the environment is compiled once."""
+        size, tested = self.config.eval_n_traj, self.config.test_n_traj
+        turns, variants = -(-tested // size), len(self.variants[task])
+
+        def turn(at: Array, scores: Array) -> Array:
+            variant, number = jnp.divmod(jnp.maximum(at - 1, 0), max(turns, 1))
+            keys = jax.random.split(jax.random.fold_in(key, (at > 0) + number), size)
+            played = jax.vmap(lambda key: self._play(weights, task, key, variant))(keys)
+            return scores.at[at].set(played)
+
+        scores = jnp.full((1 + variants * turns, size), jnp.nan)
+        scores = jax.lax.fori_loop(0, jnp.where(is_last, len(scores), 1), turn, scores)
+        tests = scores[1:].reshape(variants, -1)[:, :tested].mean(1) if tested else scores[0, :0]
+        return Marks(scores[0], tests)

@@ -1,0 +1,61 @@
+"""Demonstrated steps on the device: drawing balanced batches, and going through held-out ones."""
+
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+from jaxtyping import Array, Float, Int, PRNGKeyArray, Shaped
+
+from jaxrl_suite.imitation.learner import Batch
+
+
+class Pairs(NamedTuple):
+    """Observations, as the numbers of their frames, with their actions. Tasks are in order."""
+
+    stacks: Int[Any, "pairs stacked"]
+    actions: Shaped[Any, "pairs ..."]
+    tasks: Int[Any, " pairs"]
+    sources: Int[Any, " pairs"]
+
+
+class Scales(NamedTuple):
+    """What standardises observations that are not uint8."""
+
+    mean: Float[Any, " features"]
+    std: Float[Any, " features"]
+
+
+class Data(NamedTuple):
+    """What all members share. Each frame is held once, images as uint8."""
+
+    frames: Shaped[Any, "frames *frame"]
+    training: Pairs
+    held_out: Pairs | None
+    scales: Scales | None
+
+
+def draw(data: Data, key: PRNGKeyArray, tasks: int, size: int) -> Batch:
+    """Draw with replacement, each pair with the chance 1 / (tasks × pairs of its task)."""
+    task_key, pair_key = jax.random.split(key)
+    edges = jnp.searchsorted(data.training.tasks, jnp.arange(tasks + 1), method="scan_unrolled")
+    task = jax.random.randint(task_key, (size,), 0, tasks)
+    rows = jax.random.randint(pair_key, (size,), edges[task], edges[task + 1])
+    return _batch(data.frames, data.training, rows)
+
+
+def held_out_means(
+    data: Data, tasks: int, size: int, measure: Callable[[Batch], Float[Array, "batch values"]]
+) -> Float[Array, "tasks values"]:
+    """Average what `measure` gives for each task's held-out pairs, `size` pairs at a time."""
+    assert data.held_out is not None
+    pairs, count = data.held_out, len(data.held_out.tasks)
+    rows = jnp.minimum(jnp.arange(count + -count % size), count - 1).reshape(-1, size)
+    values = jax.lax.map(lambda rows: measure(_batch(data.frames, pairs, rows)), rows)
+    sums = jax.ops.segment_sum(jax.lax.collapse(values, 0, 2)[:count], pairs.tasks, tasks)
+    return sums / jnp.bincount(pairs.tasks, length=tasks)[:, None]
+
+
+def _batch(frames: Array, pairs: Pairs, rows: Int[Array, " batch"]) -> Batch:
+    stacks, *rest = (column[rows] for column in pairs)
+    return Batch(jnp.concatenate([frames[each] for each in stacks.T], -1), *rest)

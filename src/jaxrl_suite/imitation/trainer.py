@@ -1,0 +1,274 @@
+"""Multi-task cloning on the trainer contract: an iteration is a few updates of a round."""
+
+import dataclasses
+from collections.abc import Callable, Iterator, Mapping
+from typing import Any, NamedTuple, Self
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Array, Float, Int, PRNGKeyArray, UInt32
+
+from jaxrl_suite.envs.demonstrating import demonstrate
+from jaxrl_suite.envs.pictures import painter
+from jaxrl_suite.errors import InputError
+from jaxrl_suite.imitation import learner, pairs, warm_start
+from jaxrl_suite.imitation.agent import Agent, Weights
+from jaxrl_suite.imitation.augment import augment, check_mode
+from jaxrl_suite.imitation.callback import CallbackExam
+from jaxrl_suite.imitation.config import ImitationConfig
+from jaxrl_suite.imitation.corpus import Corpus, blank_corpus, build_corpus
+from jaxrl_suite.imitation.demos.reading import read_sources
+from jaxrl_suite.imitation.exams import SCORE, Marks, StagedExam
+from jaxrl_suite.imitation.layout import KIND, Layout
+from jaxrl_suite.imitation.learner import Batch, RoundLosses, Trained
+from jaxrl_suite.imitation.pairs import Data
+from jaxrl_suite.imitation.rounds import Rounds
+from jaxrl_suite.imitation.stages import Stage
+from jaxrl_suite.trainer import (
+    CPU_BLOCK,
+    Demonstrations,
+    Hyper,
+    Latest,
+    Metrics,
+    Score,
+    Trainer,
+    Window,
+    matmul_precision,
+)
+
+_VALIDATION = ("ValidationLoss", "ValidationAccuracy")
+
+
+class ImitationState(NamedTuple):
+    """Everything that the next iteration needs. `key` is fixed: updates fold their number in."""
+
+    weights: Weights
+    source_logits: Float[Array, "tasks sources+1"] | None
+    moments: Any
+    losses: RoundLosses
+    marks: dict[int, Marks]
+    validation: Float[Array, "tasks 2"] | None
+    key: PRNGKeyArray
+
+
+class Imitation(Trainer):
+    """One policy for several tasks. Its score is their mean normalised score.
+
+    Where nothing can play the tasks, it is the validation loss, or else the training loss.
+    """
+
+    Config = ImitationConfig
+    score = Score(SCORE, higher_is_better=True)
+    unit = "updates"
+    is_concurrent = True
+    episode_block = 32
+
+    def __init__(self, config: ImitationConfig, corpus: Corpus | None = None) -> None:
+        super().__init__(config)
+        if corpus is None and not config.demos:
+            raise InputError(
+                "The config needs demos=FILES, such as demos='demos/*.npz'. `jaxrl record RUN` "
+                "makes them, and teachers.games=Breakout trains a teacher first."
+            )
+        corpus = corpus or build_corpus(config, read_sources(config.demos, config.add_preproc))
+        self.layout, self.data = layout, _ = corpus[:2]
+        if config.aug_mode:
+            check_mode(config.aug_mode, layout.obs)
+        if config.task is not None:
+            layout.number_of(config.task)
+        self.agent, self.rounds = Agent(config, layout), Rounds.of(config, layout)
+        self.units_per_step, self.log_interval = self.rounds.updates, config.eval_every_n_batches
+        architecture = self.agent.network.architecture
+        self.cpu_block = CPU_BLOCK if architecture.convs == "dense" else 1
+
+        self.exam = (CallbackExam if config.evaluator else StagedExam)(config, self.agent)
+        self.review = self.exam if isinstance(self.exam, CallbackExam) else None
+        self._plays = bool(self.exam.variants and config.eval_n_traj)
+        self.notes = (*corpus.notes, *self.exam.notes())
+        if not self._plays:
+            self.score = Score(_VALIDATION[0] if self.data.held_out else "LossAverage", False)
+        elif config.test_n_traj:
+            self.results = tuple(n for task in self.exam.variants for n in self.exam.names(task))
+        idle = [task.name for at, task in enumerate(layout.tasks) if at not in self.exam.variants]
+        if idle and config.eval_n_traj:
+            self.notes += (
+                f"No built-in environment plays {', '.join(idle)}. For scores there, give "
+                "evaluator=FILE.py:NAME.",
+            )
+        self.description = layout.model_dump(mode="json") | {
+            "kind": KIND,
+            "subject": ", ".join(task.tag for task in layout.tasks),
+            "architecture": dataclasses.asdict(architecture),
+        }
+
+    @classmethod
+    def reopen(cls, config: ImitationConfig, description: Mapping[str, Any]) -> Self:
+        return cls(config, blank_corpus(Layout.of(description, "The run")))
+
+    def init(self, hyper: Hyper, data: Data, key: PRNGKeyArray) -> ImitationState:
+        config, (weights_key, key) = self.config, jax.random.split(key)
+        tasks, weights = len(self.layout.tasks), self.agent.init(weights_key, data.scales)
+        logits = jnp.zeros((tasks, len(self.layout.sources) + 1)) if config.min_bc else None
+        return ImitationState(
+            weights,
+            logits,
+            learner.optimizer(config, hyper, jnp.int32(0)).init(Trained(weights.params, logits)),
+            RoundLosses.empty(tasks, config.eval_every_n_batches),
+            self.exam.blank() if self._plays else {},
+            jnp.full((tasks, 2), jnp.nan) if data.held_out else None,
+            key,
+        )
+
+    def step(
+        self, hyper: Hyper, data: Data, state: ImitationState, i: Int[Array, ""]
+    ) -> tuple[ImitationState, Metrics]:
+        rounds = self.rounds
+        state, (losses, tasks) = jax.lax.scan(
+            lambda state, update: self._update(hyper, data, state, update),
+            state,
+            i * rounds.updates + jnp.arange(rounds.updates),
+        )
+        marks, validation = jax.lax.cond(
+            rounds.ends(i),
+            lambda: self._end_round(data, state, i),
+            lambda: (state.marks, state.validation),
+        )
+        so_far = state.losses.add(losses, tasks, i % rounds.iterations == 0)
+        state = state._replace(losses=so_far, marks=marks, validation=validation)
+
+        metrics: dict[str, Any] = self.exam.metrics(marks) if marks else {}
+        for at, task in enumerate(self.layout.tasks):
+            metrics[f"Loss{task.tag}"] = Window(so_far.of_task[at], so_far.filled[at])
+        metrics |= {
+            "Round": Latest(i // rounds.iterations + 1),
+            "LossEWMA": Latest(so_far.ewma),
+            "Loss": losses.mean(1),
+        }
+        return state, metrics | self._validation_metrics(state) | self._source_metrics(state)
+
+    def _update(
+        self, hyper: Hyper, data: Data, state: ImitationState, update: Int[Array, ""]
+    ) -> tuple[ImitationState, tuple[Array, Array]]:
+        config, weights = self.config, state.weights
+        keys = jax.random.split(self.rounds.update_key(state.key, update), 3)
+        batch = pairs.draw(data, keys[0], len(self.layout.tasks), config.batch_size)
+        obs = augment(config.aug_mode, keys[1], batch.obs) if config.aug_mode else batch.obs
+        dropout = hyper["net_dropout"] if config.net_dropout else None
+
+        def predict(params: Any) -> Any:
+            own = weights._replace(params=params)
+            return self.agent.rehearse(own, obs, batch.tasks, dropout, keys[2])
+
+        (params, logits), moments, losses, statistics = learner.update(
+            learner.optimizer(config, hyper, update),
+            predict,
+            Trained(weights.params, state.source_logits),
+            state.moments,
+            batch,
+        )
+        weights = Weights(params, statistics, weights.scales)
+        state = state._replace(weights=weights, source_logits=logits, moments=moments)
+        return state, (losses, batch.tasks)
+
+    def _end_round(self, data: Data, state: ImitationState, i: Int[Array, ""]) -> tuple[Any, Any]:
+        def measure(batch: Batch) -> Float[Array, "batch 2"]:
+            predicted = self.agent.predict(state.weights, batch.obs, batch.tasks)
+            losses = learner.cross_entropy(predicted, batch.actions)
+            is_right = jnp.zeros_like(losses)
+            if self.layout.actions.discrete:
+                is_right = predicted[0].argmax(-1) == batch.actions
+            return jnp.stack([losses, is_right], -1)
+
+        marks, validation = state.marks, None
+        if marks and isinstance(self.exam, StagedExam):
+            key = self.rounds.exam_key(state.key, i)
+            marks = self.exam.sit(state.weights, key, self.rounds.is_last(i))
+        if data.held_out:
+            size = self.config.batch_size
+            validation = pairs.held_out_means(data, len(self.layout.tasks), size, measure)
+        return marks, validation
+
+    def _validation_metrics(self, state: ImitationState) -> dict[str, Latest]:
+        if state.validation is None:
+            return {}
+        found = {}
+        for at, name in enumerate(_VALIDATION[: 1 + self.layout.actions.discrete]):
+            found[name] = Latest(state.validation[:, at].mean())
+            for task, value in zip(self.layout.tasks, state.validation[:, at], strict=True):
+                found[name + task.tag] = Latest(value)
+        return found
+
+    def _source_metrics(self, state: ImitationState) -> dict[str, Latest]:
+        """Each source's softmax of θ among the sources of its task."""
+        if state.source_logits is None:
+            return {}
+        tasks = np.array([task for _, task in self.layout.sources])
+        is_own = np.arange(len(self.layout.tasks))[:, None] == tasks[None]
+        shares = jax.nn.softmax(state.source_logits[:, 1:], where=is_own).sum(0)
+        return {f"SourceWeight{number}": Latest(x) for number, x in enumerate(shares, 1)}
+
+    def weights(self, state: ImitationState) -> dict[str, Weights]:
+        return {"last": state.weights}
+
+    def learned(self, state: ImitationState) -> Any:
+        return state.weights, state.source_logits, state.moments
+
+    def parameters(self, weights: Weights) -> Any:
+        return weights.params
+
+    def select_start(
+        self, arrays: Mapping[str, np.ndarray], description: Mapping[str, Any]
+    ) -> Mapping[str, np.ndarray]:
+        architecture = self.agent.network.architecture
+        return warm_start.pick_heads(arrays, description, self.layout, architecture, self._start)
+
+    def check_start(self, weights: Weights, description: Mapping[str, Any]) -> tuple[str, ...]:
+        return warm_start.changes(Layout.of(description, self._start), self.layout, self._start)
+
+    def adopt(self, state: ImitationState, weights: Weights) -> ImitationState:
+        kept = jax.tree.map(lambda x, new: jnp.where(jnp.isnan(x), new, x), weights, state.weights)
+        return state._replace(weights=kept)
+
+    @property
+    def _start(self) -> str:
+        return f"init_from={self.config.init_from}"
+
+    def evaluate(
+        self, hyper: Hyper, data: Data, weights: Weights, key: PRNGKeyArray
+    ) -> dict[str, Array]:
+        assert isinstance(self.exam, StagedExam)
+        for task in self.exam.chosen() or [0]:
+            self._stage(task)
+        return self.exam.episode(weights, key)
+
+    def policy(self, hyper: Hyper, weights: Weights) -> Callable[..., Array]:
+        def policy(obs: Any, key: PRNGKeyArray | None = None, task: str | None = None) -> Array:
+            return self.agent.policy(weights, self.layout.number_of(task or self.config.task))(
+                obs, key
+            )
+
+        return policy
+
+    def frames(self, hyper: Hyper, weights: Weights, seed: int) -> Iterator[np.ndarray]:
+        task = self.layout.number_of(self.config.task)
+        stage, key = self._stage(task), self.episodes(np.array([seed], np.uint32))[0]
+        params, act = stage.params(), self.agent.player(weights, task)
+        with matmul_precision(self.config.precision):
+            return map(painter(stage.task, params), stage.task.watch(act, key, params, stage.limit))
+
+    def demonstrate(
+        self, hyper: Hyper, weights: Weights, seeds: UInt32[np.ndarray, " episodes"], epsilon: float
+    ) -> Demonstrations:
+        task = self.layout.number_of(self.config.task)
+        stage, act = self._stage(task), self.agent.player(weights, task)
+        found = demonstrate(stage.task, act, stage.params(), seeds, epsilon, stage.limit)
+        return found._replace(env=self.layout.tasks[task].env)
+
+    def _stage(self, task: int) -> Stage:
+        if task not in (stages := getattr(self.exam, "stages", {})):
+            raise InputError(
+                f"No built-in environment plays {self.layout.tasks[task].name}. Evaluate it with "
+                "evaluator=FILE.py:NAME, or take run.policy(member) from Python."
+            )
+        return stages[task]

@@ -1,0 +1,97 @@
+"""Training and recording the PPO teachers of a cloning run that is given no demonstrations."""
+
+import dataclasses
+import re
+import tempfile
+from collections.abc import Callable, Sequence
+from pathlib import Path
+
+import numpy as np
+
+from jaxrl_suite.diagnostics.console import Console
+from jaxrl_suite.envs.spaces import Actions
+from jaxrl_suite.errors import InputError, RunError
+from jaxrl_suite.run.plan import Plan
+from jaxrl_suite.run.sweep import Sweep
+from jaxrl_suite.store.folder import RunFolder
+from jaxrl_suite.store.record import Part, Record
+from jaxrl_suite.workflows.runs import Run
+from jaxrl_suite.workflows.weights import read_member
+
+_SHARED = {"quiet", "device", "ignore_devices", "cpu_cores", "deterministic", "compilation_cache"}
+"""The run's settings that its teachers follow."""
+
+
+def with_teachers(
+    sweep: Sweep, folder: RunFolder, saved: Record | None, train: Callable[..., Run]
+) -> Sweep:
+    """Return a sweep whose `demos` are those of its teachers, if it asks for that.
+
+    Each teacher is a run of its own under `teachers/`, so an interrupted one goes on.
+    """
+    if sweep.request.values["trainer"] != "imitation":
+        return sweep
+    if swept := [key for key in sweep.keys if key.startswith("teachers.")]:
+        raise InputError(
+            f"All members learn from the same teachers, so {swept[0]} cannot be swept. Record "
+            "each set, and sweep demos."
+        )
+    values = sweep.saved_values()
+    games, demos = values["teachers.games"], values.get("demos")
+    # A saved run names its own teachers' files, even after its folder has moved.
+    is_own = saved and demos == saved.config.get("demos") and folder.teachers.is_dir()
+    if not games or "demos" in sweep.keys or (demos and not is_own):
+        return sweep
+
+    files = {game: folder.teachers / f"{game}.npz" for game in games}
+    if saved is None:
+        _rehearse(sweep, games)
+    for game, file in files.items():
+        if saved is None or not file.exists():
+            _teach(sweep, game, file, train)
+    return _with_demos(sweep, list(files.values()))
+
+
+def _with_demos(sweep: Sweep, files: Sequence[Path]) -> Sweep:
+    values = sweep.request.values | {"demos": [str(file) for file in files]}
+    return Sweep(dataclasses.replace(sweep.request, values=values), sweep.trainer)
+
+
+def _teach(sweep: Sweep, game: str, file: Path, train: Callable[..., Run]) -> None:
+    from jaxrl_suite.envs.suite import STEPS
+
+    values, console = sweep.saved_values(), Console(quiet=sweep.settings.quiet)
+    length = values["teachers.total_steps"]
+    console.info(f"The teacher of {game}:")
+    run = train(
+        "ppo/minatar" + re.sub("(?=[A-Z])", "-", game).lower(),
+        out=file.with_suffix(""),
+        seed=values["teachers.seed"],
+        env_params={"max_steps_in_episode": STEPS},
+        **({"total_steps": length} if length else {}),
+        **sweep.settings.model_dump(include=_SHARED),
+    )
+    if (status := run.members[0].status) != "finished":
+        raise RunError(
+            f"The teacher in {run.path} {status} before its end. Repeat the command with "
+            f"--out {file.parents[1]} to go on, or give another teachers.seed and --out."
+        )
+    found = run.record(file, values["teachers.episodes"], overwrite=True)
+    console.info(f"Recorded {found['steps']:,} steps, at a return of {found['mean_return']:.4g}.")
+
+
+def _rehearse(sweep: Sweep, games: Sequence[str]) -> None:
+    """Plan the cloning on blank demonstrations, so that bad input shows before teachers train."""
+    from jaxrl_suite.envs.suite import ACTIONS, FRAMES
+    from jaxrl_suite.imitation.demos.npz import write_npz
+    from jaxrl_suite.imitation.demos.source import Episode, Source
+
+    frames, stacks = np.zeros((2, 20, 20, 3 * FRAMES), np.uint8), np.arange(2)[:, None]
+    episode = Episode(frames, stacks, np.ones(1, np.int32), np.ones(1, np.float32), True)
+    episodes = [episode] * sweep.saved_values()["teachers.episodes"]
+    with tempfile.TemporaryDirectory() as scratch:
+        files = [Path(scratch, f"{game}.npz") for game in games]
+        for game, file in zip(games, files, strict=True):
+            write_npz(file, Source(game, f"{game}-Pixels", episodes, Actions(True, ACTIONS, ())))
+        plan = Plan(_with_demos(sweep, files), read_member)
+    plan.load_start_weights([Part(members=group.members) for group in plan.groups], read_member)
