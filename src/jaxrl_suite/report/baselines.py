@@ -5,6 +5,7 @@ import math
 from collections.abc import Callable, Sequence
 from pathlib import Path
 
+from jaxrl_suite.diagnostics.scores import normalized
 from jaxrl_suite.errors import InputError, nearest
 from jaxrl_suite.files import expanded
 from jaxrl_suite.report.entries import Entry
@@ -15,7 +16,7 @@ _FORM = "Write the line task,low,high and then one such as CartPole-v1,22,500 fo
 
 def normalise(entries: Sequence[Entry], source: str) -> None:
     """Give the entries their scales, from a CSV file or from the table named `atari`."""
-    find = _from_file(expanded(source))
+    find = _atari if source == "atari" else _from_file(expanded(source))
     for entry in entries:
         entry.scales = {task: find(task) for task in entry.tasks}
         if len({high > low for low, high in entry.scales.values()}) > 1:
@@ -23,6 +24,18 @@ def normalise(entries: Sequence[Entry], source: str) -> None:
                 f"In {source}, high is above low for some tasks of {entry.name!r} and below it for "
                 "others. Make low the poor score and high the good one for all."
             )
+
+
+def _atari(task: str) -> tuple[float, float]:
+    """Return the random and the human score: those that the table's line takes to 0 and 1."""
+    line = normalized("x", task.partition(", ")[0])
+    at_zero, at_one = (line({"x": x})["xNormalized"] for x in (0.0, 1.0))
+    if math.isnan(at_zero):
+        raise InputError(
+            f"--baselines atari has no game {task!r}. Name the game with --task, or give a CSV "
+            "file of task, low and high."
+        )
+    return -at_zero / (at_one - at_zero), (1 - at_zero) / (at_one - at_zero)
 
 
 def _from_file(path: Path) -> Callable[[str], tuple[float, float]]:

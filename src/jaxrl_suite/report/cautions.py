@@ -64,7 +64,7 @@ def _about_rows(comparison: Comparison) -> Iterator[str]:
     if diverged := sum(row.diverged for row in rows):
         yield (
             f"{diverged:,} of {counted(len(trials), 'run')} diverged. Mean, median and IQM are "
-            "those of the others."
+            "those of the others; the ranking counts a diverged run as the worst."
         )
     if early := sum(trial.status in _UNDER_WAY for trial in trials):
         yield f"Still running or stopped early: {counted(early, 'run')}, scored as they stand."

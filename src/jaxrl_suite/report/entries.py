@@ -3,6 +3,7 @@
 import collections
 import dataclasses
 from collections.abc import Collection, Sequence
+from pathlib import Path
 from typing import Any, NamedTuple
 
 from jaxrl_suite.errors import InputError, nearest
@@ -12,10 +13,9 @@ from jaxrl_suite.report.text import counted, listed, setting
 
 
 class Source(NamedTuple):
-    """A group, the path that the user gave for it, and their name for that path."""
+    """A group, and the user's name for the path that it was read from."""
 
     group: Group
-    path: str
     label: str | None
 
 
@@ -87,32 +87,27 @@ def assemble(
     joined: dict[tuple[str, str], list[Source]] = {}
     for source in sources:
         values = ", ".join(f"{k}={setting(v)}" for k, v in _swept(source, across).items())
-        joined.setdefault((source.label or source.path, values), []).append(source)
+        joined.setdefault((source.label or str(source.group.path), values), []).append(source)
 
     entries, notes = [], []
     for (family, values), together in joined.items():
-        first = together[0]
-        if first.label:
-            name = ", ".join(filter(None, [first.label, values]))
+        first, label = together[0]
+        if label:
+            name = ", ".join(filter(None, [label, values]))
         else:
-            name = values or (first.group.path.name if first.group.swept else first.group.name)
-        entry = Entry(name, family, {}, _swept(first, across))
-        for source in together:
-            unnamed = source.path if len({other.path for other in together}) > 1 else ""
-            on = _task_name(source.group, across, task, unnamed)
-            notes += _add(entry, on, source.group)
+            name = values or (first.path.name if first.swept else first.name)
+        entry = Entry(name, family, {}, _swept(together[0], across))
+        has_folders = len({group.path for group, _ in together}) > 1
+        for group, _ in together:
+            unnamed = group.path.name if has_folders else ""
+            notes += _add(entry, _task_name(group, across, task, unnamed), group)
+        if has_folders and not (task or all(group.subject for group, _ in together)):
+            notes.append(
+                "Where logs name no task, each folder of a group counts as a task. If they are "
+                "one task, use --task NAME."
+            )
         entries.append(entry)
-
-    for names in (lambda entry: entry.groups[0].path.name, lambda entry: entry.family):
-        uses = collections.Counter(entry.name for entry in entries)
-        renamed = [f"{names(e)}, {e.name}" if e.swept else names(e) for e in entries]
-        renamed = [
-            new if uses[e.name] > 1 else e.name for e, new in zip(entries, renamed, strict=True)
-        ]
-        if len(set(renamed)) == len(entries):
-            break
-    for entry, name in zip(entries, renamed, strict=True):
-        entry.name = name
+    _tell_apart(entries)
     return entries, notes
 
 
@@ -128,6 +123,21 @@ def differences(groups: Sequence[Group]) -> list[str]:
         if any(other != first for other in others):
             found.append(key)
     return found
+
+
+def _tell_apart(entries: Sequence[Entry]) -> None:
+    """Put as much of its path as it takes before a name that several entries have."""
+    alike = collections.defaultdict(list)
+    for entry in entries:
+        alike[entry.name].append(entry)
+    for name, same in alike.items():
+        paths = [Path(entry.family).parts for entry in same]
+        depth = 1
+        while len({parts[-depth:] for parts in paths}) < len(set(paths)):
+            depth += 1
+        for entry, parts in zip(same, paths, strict=True) if len(same) > 1 else ():
+            folder = Path(*parts[-depth:]).as_posix()
+            entry.name = f"{folder}, {name}" if entry.swept else folder
 
 
 def _swept(source: Source, across: Collection[str]) -> dict[str, Any]:
@@ -161,13 +171,15 @@ def _add(entry: Entry, task: str, group: Group) -> list[str]:
             notes.append(
                 f"{entry.name} pools runs on one task although they differ in {listed(keys)}."
             )
-        elif other.program == group.program:
+        elif other.path == group.path:
+            trials = []
+        elif other.program == group.program and other.settings and group.settings:
             seen = {trial.seed for trial in other.trials} - {None}
             trials = [trial for trial in trials if trial.seed not in seen]
     if repeats := len(group.trials) - len(trials):
         notes.append(
-            f"{entry.name} leaves out {counted(repeats, 'run')} of {group.path}: it has the same "
-            "seeds at the same settings already."
+            f"{entry.name} leaves out {counted(repeats, 'run')} of {group.path}: it has those "
+            "seeds at those settings already."
         )
     if trials:
         entry.tasks.setdefault(task, []).append(dataclasses.replace(group, trials=trials))

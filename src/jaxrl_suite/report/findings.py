@@ -39,11 +39,13 @@ class Report:
 
     def summary(self) -> dict[str, Any]:
         """Return what `jaxrl report --json` prints."""
-        homes = {
-            row: section.comparison for section in self.sections for row in section.comparison.rows
+        places = {
+            row: (section.comparison, rank)
+            for section in self.sections
+            for rank, row in enumerate(section.comparison.rows, 1)
         }
         return {
-            "groups": [_group(row, homes[row]) for row in self.rows],
+            "groups": [_group(row, *places[row]) for row in self.rows],
             "best": [
                 {
                     "name": comparison.best.entry.name,
@@ -64,7 +66,7 @@ class Report:
         }
 
 
-def _group(row: Row, comparison: Comparison) -> dict[str, Any]:
+def _group(row: Row, comparison: Comparison, rank: int) -> dict[str, Any]:
     entry = row.entry
     found = row.aggregates._asdict() if row.aggregates else dict.fromkeys(Aggregates._fields)
     found["best_beats"] = comparison.improvement_over(row)
@@ -78,7 +80,7 @@ def _group(row: Row, comparison: Comparison) -> dict[str, Any]:
         "scored": row.scored,
         "diverged": row.diverged,
         **numbers,
-        "rank": comparison.rows.index(row) + 1,
+        "rank": rank,
         "score_name": entry.score_name,
         "higher_is_better": entry.higher_is_better,
         "tasks": list(filter(None, entry.tasks)),

@@ -3,8 +3,9 @@
 import contextlib
 import functools
 import io
+import re
 import textwrap
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import matplotlib.style
@@ -16,7 +17,7 @@ from matplotlib.lines import Line2D
 
 from jaxrl_suite.report import estimates
 from jaxrl_suite.report.comparison import Comparison, Row
-from jaxrl_suite.report.curves import AXES, Axis, mean_curve
+from jaxrl_suite.report.curves import AXES, Axis, MeanCurve, mean_curve
 from jaxrl_suite.report.estimates import Estimate
 from jaxrl_suite.report.text import plain, setting, shortened
 
@@ -51,7 +52,7 @@ class Picture(NamedTuple):
     is_wide: bool
 
 
-NAMES = ("steps", "time", "aggregates", "profile", "improvement", "sweep")
+NAMES = ("steps", "time", "aggregates", "sweep", "profile", "improvement")
 
 
 def draw(comparison: Comparison) -> list[Picture]:
@@ -79,7 +80,7 @@ def figures(comparison: Comparison) -> dict[str, Figure]:
     """Lay out the figures, by name."""
     drawn = [_curves(comparison, axis) for axis in AXES]
     if comparison.best:
-        drawn += [plot(comparison) for plot in (_aggregates, _profile, _improvement, _sweep)]
+        drawn += [plot(comparison) for plot in (_aggregates, _sweep, _profile, _improvement)]
     return {name: figure for name, figure in zip(NAMES, drawn, strict=False) if figure}
 
 
@@ -94,16 +95,18 @@ def _curves(comparison: Comparison, axis: Axis) -> Figure | None:
         colour, is_whole = _colour(comparison, row), runs == row.runs
         is_partial = np.convolve(~is_whole, np.ones(3))[1:-1] > 0  # With the points beside it.
         is_any_partial |= bool(np.any(~is_whole & ~np.isnan(band.value)))
-        for where, style, alpha in ((is_whole, "-", 0.2), (is_partial, ":", 0.08)):
+        shade = 0.2 if len(curves) <= 4 else 0.13
+        for where, style, alpha in ((is_whole, "-", shade), (is_partial, ":", 0.08)):
             axes.fill_between(x, band.low, band.high, where, color=colour, alpha=alpha, linewidth=0)
             line = np.where(where, band.value, np.nan)
             marker = "o" if np.sum(~np.isnan(line)) == 1 else ""
             axes.plot(x, line, style, color=colour, linewidth=1.5, marker=marker, markersize=3)
-    _limit(axes, [end for curve in curves.values() for end in curve.extent], 0.25)
+    _limit(axes, curves)
     units = dict.fromkeys(group.unit for row in curves for group in row.entry.groups)
     label = " or ".join(units).capitalize() if axis == "steps" else "Wall-clock seconds"
-    axes.set(xlabel=_label(label), ylabel=_label(comparison.score_name), title=_tasks(comparison))
+    axes.set(xlabel=_label(label), ylabel=_score(comparison), title=_tasks(comparison))
     axes.set_xlim(left=0)
+    axes.xaxis.set_major_locator(ticker.MaxNLocator(7, steps=[1, 2, 5, 10]))
     axes.xaxis.set_major_formatter(lambda value, _: _compact(value))
     keys = [(_name(row), {"color": _colour(comparison, row)}) for row in curves]
     partial = [("only some of the runs", {"color": _INK, "linestyle": ":"})]
@@ -114,12 +117,12 @@ def _curves(comparison: Comparison, axis: Axis) -> Figure | None:
 def _aggregates(comparison: Comparison) -> Figure:
     scored = {row: row.aggregates for row in comparison.shown if row.aggregates}
     figure = Figure((_WIDE, _height(list(scored))))
-    panels = figure.subplots(1, 3, sharey=True, sharex=True)
+    panels = figure.subplots(1, 3, sharey=True, sharex=True, gridspec_kw={"wspace": 0.08})
     for at, (axes, title) in enumerate(zip(panels, ("Mean", "Median", "IQM"), strict=True)):
         _intervals(axes, comparison, {row: found[at] for row, found in scored.items()})
         axes.set_title(title)
         axes.xaxis.set_major_locator(ticker.MaxNLocator(4, steps=[1, 2, 5, 10]))
-    figure.supxlabel(_label(comparison.title, 80), fontsize=9)
+    figure.supxlabel(" on ".join(filter(None, [_score(comparison), _tasks(comparison)])), size=9)
     return figure
 
 
@@ -149,11 +152,14 @@ def _profile(comparison: Comparison) -> Figure:
     axes = figure.subplots()
     for row in reversed(rows):
         band, colour = estimates.profile(row.merits, thresholds), _colour(comparison, row)
-        alpha = min(0.15, 0.45 / len(rows))
-        axes.fill_between(x, band.low, band.high, step="post", color=colour, alpha=alpha, lw=0)
+        # Beyond the rows' own scores, their bands would only pile up into grey.
+        changes = np.flatnonzero(np.diff(band.value)) + 1
+        own = slice(changes.min(initial=len(x)), changes.max(initial=0) + 1)
+        ends = band.low[own], band.high[own]
+        axes.fill_between(x[own], *ends, step="post", color=colour, alpha=0.13, linewidth=0)
         axes.step(x, band.value, where="post", color=colour, linewidth=1.5)
     axes.set(
-        xlabel=f"{_label(comparison.score_name)}, τ",
+        xlabel=f"{_score(comparison)}, τ",
         ylabel=f"Share of runs {'above' if comparison.higher_is_better else 'below'} τ",
         ylim=(-0.02, 1.02),
         title=_tasks(comparison),
@@ -187,7 +193,7 @@ def _sweep(comparison: Comparison) -> Figure | None:
     for axes in panels.flat[len(keys) :]:
         axes.remove()
     for axes in panels[:, 0]:
-        axes.set_ylabel(_label(comparison.score_name))
+        axes.set_ylabel(_score(comparison))
     figure.suptitle(_tasks(comparison), fontsize=10)
     line = "IQM of the best setting" if is_grid else "IQM"
     legend = [(_label(name) if len(styles) > 1 else line, style) for name, style in styles.items()]
@@ -249,7 +255,7 @@ def _sweep_panel(
 
 def _places(axes: Axes, values: dict[str, Any]) -> dict[str, float]:
     """Choose an axis for swept values, logarithmic, linear or by name, and place them on it."""
-    names = sorted(values)
+    names = sorted(values, key=lambda name: re.sub(r"\d+", lambda x: x[0].zfill(20), name))
     if all(type(x) in (int, float) and np.isfinite(x) for x in values.values()):
         names.sort(key=values.__getitem__)
         numbers = np.array([values[name] for name in names], float)
@@ -260,7 +266,7 @@ def _places(axes: Axes, values: dict[str, Any]) -> dict[str, float]:
         is_log = numbers[0] > 0 and numbers[-1] >= 4 * numbers[0]
         is_log = is_log and crowding(np.log(numbers)) <= crowding(numbers)
         places = np.log(numbers) if is_log else numbers
-        if len(names) > _MOST_TICKS or np.diff(places).min() > np.ptp(places) / 20:
+        if len(names) > _MOST_TICKS or np.diff(places).min() > 0.35 * np.diff(places).mean():
             axes.set_xscale("log" if is_log else "linear")
             axes.xaxis.set_minor_locator(ticker.NullLocator())
             if len(names) <= _MOST_TICKS:
@@ -276,7 +282,7 @@ def _places(axes: Axes, values: dict[str, Any]) -> dict[str, float]:
 
 def _name_ticks(axes: Axes, places: Sequence[float], names: Sequence[str]) -> None:
     axes.set_xticks(places, names)
-    room = 11 * axes.get_position().width * axes.figure.bbox.width / axes.figure.dpi
+    room = 15 * axes.get_position().width * axes.figure.bbox.width / axes.figure.dpi
     if len(names) * (1 + max(map(len, names))) > room:
         axes.set_xticks(places, names, rotation=40, ha="right", rotation_mode="anchor")
 
@@ -306,12 +312,16 @@ def _legend(figure: Figure, keys: Sequence[tuple[str, dict[str, Any]]]) -> None:
     figure.set_figheight(figure.get_figheight() + 0.17 * -(-len(keys) // columns))
 
 
-def _limit(axes: Axes, values: Sequence[float], slack: float) -> None:
+def _limit(axes: Axes, curves: Mapping[Row, MeanCurve]) -> None:
     """Keep the wide band of two or three runs from flattening every line."""
-    low, high = min(values), max(values)
-    if room := slack * (high - low):
-        bottom, top = axes.get_ylim()
-        axes.set_ylim(max(bottom, low - room), min(top, high + room))
+    wanted, extents = [], [curve.extent for curve in curves.values()]
+    for row, (_, band, runs, _) in curves.items():
+        wanted += [band.value, band.low[runs == row.runs], band.high[runs == row.runs]]
+    slack = 0.25 * np.ptp(extents)
+    values = np.clip(np.concatenate(wanted), np.min(extents) - slack, np.max(extents) + slack)
+    low, high = np.nanmin(values), np.nanmax(values)
+    if high - low > 1e-9 * abs(high):
+        axes.set_ylim(low - 0.05 * (high - low), high + 0.05 * (high - low))
 
 
 def _colour(comparison: Comparison, row: Row) -> str:
@@ -321,6 +331,16 @@ def _colour(comparison: Comparison, row: Row) -> str:
 def _height(rows: Sequence[Row]) -> float:
     lines = max(_wrapped(row).count("\n") for row in rows) + 1
     return 0.9 + len(rows) * max(0.3, 0.05 + 0.14 * lines)
+
+
+def _score(comparison: Comparison) -> str:
+    """Write a column such as ReturnAverage in words."""
+    name = comparison.score_name
+    if re.fullmatch(r"( ?[A-Z][a-z]+)+[A-Z]*", name):
+        name = re.sub(r"(\w+)Average$", r"Average\1", name)
+        name = re.sub(r"(?<=[a-z])(?=[A-Z])", " ", name)
+        name = re.sub(r" [A-Z](?=[a-z])", lambda initial: initial[0].lower(), name)
+    return _label(name)
 
 
 def _tasks(comparison: Comparison) -> str:
@@ -333,7 +353,8 @@ def _name(row: Row, most: int = 66) -> str:
 
 
 def _wrapped(row: Row) -> str:
-    return textwrap.fill(_name(row, 96), 34)
+    lost = f"\n({row.diverged} of {row.runs} diverged)" if row.diverged else ""
+    return textwrap.fill(_name(row, 96), 34) + lost
 
 
 def _label(text: str, most: int = 44) -> str:
@@ -351,7 +372,7 @@ def _glyphs() -> frozenset[int]:
 
 
 def _compact(value: float) -> str:
-    for size, suffix in ((1e9, "G"), (1e6, "M"), (1e4, "k")):
-        if abs(value) >= size:
-            return f"{value / (1e3 if suffix == 'k' else size):g}{suffix}"
+    for size, suffix in ((1e9, "G"), (1e6, "M"), (1e3, "k")):
+        if abs(value) >= size and value % (size / 100) == 0:
+            return f"{value / size:g}{suffix}"
     return f"{value:g}"

@@ -43,13 +43,11 @@ def differing(comparison: Comparison) -> list[str]:
     return list(dict.fromkeys(key for groups in by_task for key in differences(groups)))
 
 
-def settings_table(comparison: Comparison) -> list[list[str]]:
-    """Tabulate those settings for the rows that the figures show; nothing if there are none."""
-    table = [["setting", *(row.entry.name for row in comparison.shown)]]
-    for key in differing(comparison):
-        values = (
-            [setting(group.settings[key]) for group in row.entry.groups if key in group.settings]
-            for row in comparison.shown
-        )
-        table.append([key, *(listed(known) or "-" for known in values)])
-    return table if len(table) > 1 else []
+def settings_table(comparison: Comparison) -> dict[str, list[str]]:
+    """Give the values of those settings for each row that the figures show."""
+
+    def cell(row: Row, key: str) -> str:
+        known = (group.settings[key] for group in row.entry.groups if key in group.settings)
+        return listed(map(setting, known)) or "-"
+
+    return {key: [cell(row, key) for row in comparison.shown] for key in differing(comparison)}

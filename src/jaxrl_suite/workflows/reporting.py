@@ -17,7 +17,7 @@ from jaxrl_suite.report.readers import read_groups
 from jaxrl_suite.report.selection import Condition, select
 from jaxrl_suite.report.spreadsheet import curves_csv, is_curves_csv
 from jaxrl_suite.run.values import parse_sweeps
-from jaxrl_suite.workflows.rerun import rerun_command
+from jaxrl_suite.workflows.rerun import can_rerun, rerun_command
 
 REPORTS = Path("reports")
 _MOST_DRAWN = 4
@@ -69,11 +69,7 @@ def make_report(
     page_file = _page_file(out, [path for _, path in named])
     csv_file = None if csv is None else _csv_file(csv)
 
-    sources = [
-        Source(group, str(path), label)
-        for label, path in named
-        for group in read_groups(path, column)
-    ]
+    sources = [Source(group, label) for label, path in named for group in read_groups(path, column)]
     groups = [source.group for source in sources]
     kept, notes = select(groups, conditions)
     changes = {"higher_is_better": better == "higher"} if better else {}
@@ -103,8 +99,14 @@ def make_report(
 def _section(comparison: Comparison, used: set[int]) -> Section:
     if comparison.best is None or len(comparison.rows) < 2:
         return Section(comparison, None, [])
-    command, notes = rerun_command(comparison.best.entry.groups, used)
-    return Section(comparison, command, [*cautions.about_best(comparison), *notes])
+    said, command = list(cautions.about_best(comparison)), None
+    ours = (row for row in comparison.rows if row.aggregates and can_rerun(row.entry.groups))
+    if row := next(ours, None):
+        if row != comparison.best:
+            said.append(f"The best that jaxrl can rerun is {row.entry.name}.")
+        command, notes = rerun_command(row.entry.groups, used)
+        said += notes
+    return Section(comparison, command, said)
 
 
 def _write(report: Report) -> None:

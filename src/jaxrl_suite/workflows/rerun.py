@@ -26,6 +26,11 @@ _KEY = re.compile(r"\w[\w.]*")
 _WORD = re.compile(r"[\w./:+-]+")
 
 
+def can_rerun(groups: Sequence[Group]) -> bool:
+    """Whether these were trained here, not imported or logged by another program."""
+    return all(group.program == PROGRAM and group.trials[0].seed is not None for group in groups)
+
+
 def rerun_command(groups: Sequence[Group], used: set[int]) -> tuple[str | None, list[str]]:
     """Return a shell command for one setting's groups, and what to know before running it.
 
@@ -36,43 +41,64 @@ def rerun_command(groups: Sequence[Group], used: set[int]) -> tuple[str | None, 
         groups: The setting on each of its tasks.
         used: Seeds that the rerun must avoid.
     """
-    if others := [group.program for group in groups if group.program != PROGRAM]:
-        return None, [f"It was trained by {listed(others)}, so rerun it there."]
-    commands, cautions, taken = [], [], set()
+    commands, cautions, taken = [], [], set[Path]()
     for path in dict.fromkeys(group.path for group in groups):
         record = RunFolder(path).read_record()
-        points = [group.swept for group in groups if group.path == path]
+        points = _unique([group.swept for group in groups if group.path == path])
         swept = {key: _unique([point[key] for point in points]) for key in points[0]}
-        values = [*_leaves(swept), *_leaves({**record.config, "sweep": None})]
-        if record.members[0].status == "imported":
-            return None, ["It was imported, so there is no training to repeat."]
-        if objects := list(filter(references.is_placeholder, values)):
-            return None, [
-                f"Its config holds a Python object, {listed(objects)}, so rerun it from Python, "
-                f"with seed={max(used) + 1}."
-            ]
-        if not all(map(_KEY.fullmatch, swept)):
-            return None, ["Its swept keys are not a trainer's, so there is no command for it."]
+        seeds = {member.seed or 0 for member in record.members}
+        first, is_own = _fresh(used | seeds, len(seeds)), _is_own(path, record)
+        values = _leaves([swept, {**record.config, "sweep": None}])
+        if obstacle := _obstacle(swept, values, is_own):
+            return None, [f"There is no command for it: {obstacle}, from seed {first}."]
 
-        seeds = len({member.seed for member in record.members})
-        first = _fresh(used | {member.seed or 0 for member in record.members}, seeds)
-        flags = ["--seeds", str(seeds), "--seed", str(first)]
-        if record.config.get("dataset"):
-            flags.insert(0, "dataset=none")  # The dataset belongs to the sweep.
-        if code := list(filter(references.is_reference, values)):
-            is_own = _is_own(path, record)
+        flags = [
+            *_without_outlets(record, is_own),
+            "--seeds",
+            str(len(seeds)),
+            "--seed",
+            str(first),
+        ]
+        if code := listed(filter(references.is_reference, values)):
             flags += ["--trust-code"] * is_own
-            advice = (
-                "" if is_own else " The run was made elsewhere: read it, then add --trust-code."
+            cautions.append(
+                f"The command runs the code {code}."
+                if is_own
+                else f"The run was made elsewhere, and names the code {code}. If you trust it, add "
+                "--trust-code."
             )
-            cautions.append(f"The command runs the code {listed(code)}.{advice}")
-        is_grid = math.prod(map(len, swept.values())) == len(_unique(points))
+        is_grid = math.prod(map(len, swept.values())) == len(points)
         for grid in [swept] if is_grid else [{k: [v] for k, v in p.items()} for p in points]:
-            out = _new_folder(f"{path.name}-rerun", taken)
+            out = _new_folder(f"{path.resolve().name}-rerun", taken)
             taken.add(out)
             words = ["jaxrl", "train", _typed_path(path), *_assignments(grid), *flags]
             commands.append(" ".join(map(_quoted, [*words, "--out", str(out)])))
     return " && ".join(commands), list(dict.fromkeys(cautions))
+
+
+def _obstacle(swept: dict[str, list[Any]], values: list[Any], is_own: bool) -> str | None:
+    """Say why no command could, or should, be pasted."""
+    if objects := listed(filter(references.is_placeholder, values)):
+        return f"its config holds the Python object {objects}. Train it from Python"
+    if not all(map(_KEY.fullmatch, swept)):
+        return "its swept keys are not a trainer's. Train it from its preset"
+    # `jaxrl train` trusts whatever is typed, so a stranger's code must not be typed for the user.
+    arguments = _leaves([items for key, items in swept.items() if key.startswith("env_kwargs")])
+    code = [
+        *filter(references.is_reference, _leaves(swept)),
+        *(x for x in arguments if ":" in str(x)),
+    ]
+    if code and not is_own:
+        return (
+            f"it sweeps the code {listed(code)}, and was made elsewhere. Read that, then train it"
+        )
+    return None
+
+
+def _without_outlets(record: Record, is_own: bool) -> list[str]:
+    """Keep the rerun out of the sweep's dataset, and out of someone else's W&B project."""
+    is_sent = not is_own and "wandb" in _leaves(record.config.get("log_to"))
+    return ["dataset=none"] * bool(record.config.get("dataset")) + ["log_to=none"] * is_sent
 
 
 def _assignments(grid: dict[str, list[Any]]) -> list[str]:

@@ -1,0 +1,204 @@
+"""From groups of made-up runs to rankings, curves, figures and CSV."""
+
+import csv
+import dataclasses
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+from jaxrl_suite.errors import InputError
+from jaxrl_suite.report import cautions, plots, tables
+from jaxrl_suite.report.baselines import normalise
+from jaxrl_suite.report.comparison import Row, compare
+from jaxrl_suite.report.curves import MOST_POINTS, mean_curve
+from jaxrl_suite.report.entries import Source, assemble
+from jaxrl_suite.report.results import Curve, Group, Trial
+from jaxrl_suite.report.spreadsheet import curves_csv
+
+
+def trial(seed, score, steps=(10, 20), values=None):
+    steps = np.array(steps, float)
+    values = np.linspace(0, score or 1, len(steps)) if values is None else np.array(values, float)
+    status = "diverged" if score is None else "finished"
+    return Trial(str(seed), seed, status, score, Curve(steps, steps / 10, values))
+
+
+def group(path, scores, task="A", higher=True, **swept):
+    trials = [x if isinstance(x, Trial) else trial(seed, x) for seed, x in enumerate(scores)]
+    name, settings = Path(path).name, {"gamma": 0.9} | swept
+    return Group(name, Path(path), "ours", trials, "Score", higher, "steps", task, settings, swept)
+
+
+def joined(*groups, label=None, across=(), task=None):
+    return assemble([Source(each, label) for each in groups], across, task)
+
+
+def ranked(*groups, **options):
+    return compare([Row(entry) for entry in joined(*groups, **options)[0]])
+
+
+def names(rows):
+    return [row.entry.name for row in rows]
+
+
+@pytest.mark.parametrize(("higher", "order"), [(True, ["b", "a"]), (False, ["a", "b"])])
+def test_ranking_follows_the_direction(higher, order):
+    [found] = ranked(group("a", [1, 2], higher=higher), group("b", [3, 4], higher=higher))
+    assert names(found.rows) == order
+    assert found.improvement_over(found.rows[1]).value == 1
+
+
+def test_survivors_of_a_setting_that_mostly_diverged_do_not_win():
+    [found] = ranked(
+        group("lost", [None] * 4), group("wild", [9, None, None, None]), group("calm", [1, 2, 3, 4])
+    )
+    assert names(found.rows) == ["calm", "wild", "lost"]
+    assert (found.rows[1].aggregates.iqm.value, found.rows[2].aggregates) == (9, None)
+    assert found.improvement_over(found.rows[1]).value == 0.75
+    assert "passes over wild (IQM 9, 3 of 4 diverged)" in " ".join(cautions.about_best(found))
+
+
+def test_a_winner_that_diverged_says_so():
+    [found] = ranked(group("a", [9, None, None]), group("b", [None] * 3))
+    assert "2 of its 3 runs diverged" in " ".join(cautions.about_best(found))
+
+
+def test_tasks_and_scores_are_ranked_apart():
+    cost = dataclasses.replace(group("c", [1, 2]), score_name="Cost")
+    found = ranked(group("a", [1, 2]), group("b", [1, 2], task="B"), cost)
+    assert [each.title for each in found] == ["Score on A", "Score on B", "Cost on A"]
+    assert "ranked apart" in next(cautions.about_all(found, 4))
+    assert len(ranked(group("a", [1, 2]), group("b", [1, 2], task="B"), task="C")) == 1
+    with pytest.raises(InputError, match="would join Score of a with Cost of c"):
+        joined(group("a", [1, 2]), cost, label="both")
+
+
+def test_logs_without_a_task_join_the_only_one():
+    found = ranked(group("a", [1], task="gymnasium:A"), group("b", [2]), group("c", [3], task=None))
+    assert [names(each.rows) for each in found] == [["c", "b", "a"]]
+    assert "The logs of c name no task" in " ".join(cautions.about_all(found, 4))
+
+
+def test_one_name_joins_tasks_and_baselines_normalise_them():
+    groups = group("a", [10, 20]), group("b", [-300, -100], task="B")
+    assert "Raw scores of 2 tasks" in next(cautions.about_all(ranked(*groups, label="x"), 4))
+    Path("b.csv").write_text("\ufeffTask;low;high\r\n;;\r\nA;0;40,0\r\nB;-500;-100\r\n", "utf-8")
+    [entry], _ = joined(*groups, label="x")
+    normalise([entry], "b.csv")
+    assert np.concatenate(Row(entry).scores) == pytest.approx([0.25, 0.5, 0.5, 1])
+    assert mean_curve(entry, "steps").band.value[-1] == pytest.approx(0.5625)
+    assert "Raw" not in " ".join(cautions.about_all(compare([Row(entry)]), 4))
+
+
+def test_a_normalised_cost_is_better_when_higher():
+    Path("b.csv").write_text("task,low,high\nA,1,0\n")
+    [entry], _ = joined(group("a", [0.1, 0.3], higher=False))
+    normalise([entry], "b.csv")
+    assert entry.higher_is_better
+    assert Row(entry).aggregates.mean.value == pytest.approx(0.8)
+
+
+def test_atari_scores_run_from_random_to_human():
+    [entry], _ = joined(group("a", [-20.7, 14.6], task="atari:Pong"))
+    normalise([entry], "atari")
+    assert Row(entry).scores[0] == pytest.approx([0, 1], abs=1e-9)
+    with pytest.raises(InputError, match="no game 'A'"):
+        normalise(joined(group("a", [1]))[0], "atari")
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        ("", "no column task"),
+        ("task,low,high\nB,0,1", "no line for the task 'A'"),
+        ("task,low,high\nA,1,1", "line 2: low and high"),
+        ("task,low,high\nA,0,5,1", "line 2: expected"),
+        ("task,low,high\nA,0,1\nA,0,2", "line 3: 'A' is listed twice"),
+    ],
+)
+def test_bad_baselines(text, message):
+    Path("b.csv").write_text(text)
+    with pytest.raises(InputError, match=message):
+        normalise(joined(group("a", [1]))[0], "b.csv")
+
+
+def test_a_swept_key_can_be_the_tasks():
+    groups = [group("s", [1, 2], task=env, env=env, rate=rate) for env in "AB" for rate in (1, 2)]
+    [found] = ranked(*groups, across=["env"])
+    assert (names(found.rows), found.tasks) == (["rate=1", "rate=2"], ("A", "B"))
+    assert tables.settings_table(found) == {"rate": ["1", "2"]}
+
+
+def test_a_repeated_seed_counts_once_and_mixed_settings_are_named():
+    [entry], [note] = joined(group("a", [1, 2]), group("b", [1, 2, 3]), label="x")
+    assert (len(entry.trials), "leaves out 2 runs" in note) == (3, True)
+    other = dataclasses.replace(group("b", [1, 2]), settings={"gamma": 0.5})
+    [entry], [note] = joined(group("a", [1, 2]), other, label="x")
+    assert (len(entry.trials), "differ in gamma" in note) == (4, True)
+
+
+def test_like_names_are_told_apart_by_their_paths():
+    groups = [group("/x/run", [1]), group("/y/run", [1]), *(group(p, [1], k=1) for p in "ab")]
+    assert [entry.name for entry in joined(*groups)[0]] == ["x/run", "y/run", "a, k=1", "b, k=1"]
+
+
+def test_curves_are_interpolated_but_never_extended():
+    runs = trial(0, 4, [10, 20, 30, 50], [np.nan, 2, 3, 5]), trial(1, None, [15, 35], [0, 20])
+    [entry], _ = joined(group("a", runs))
+    curve = mean_curve(entry, "steps")
+    assert curve.x.tolist() == [15, 20, 30, 35, 50]
+    assert curve.runs.tolist() == [1, 2, 2, 2, 1]
+    assert curve.band.value == pytest.approx([0, 3.5, 9, 11.75, 5])
+    assert np.isnan(curve.band.low).tolist() == [True, False, False, False, True]
+    assert mean_curve(entry, "seconds").x == pytest.approx(curve.x / 10)
+
+
+def test_irregular_curves_share_a_bounded_grid():
+    steps = np.random.default_rng(0).integers(1, 99, (3, 900)).cumsum(1)
+    [entry], _ = joined(group("a", [trial(at, 1, x, 2 * x) for at, x in enumerate(steps)]))
+    curve = mean_curve(entry, "steps")
+    assert len(curve.x) <= MOST_POINTS
+    assert curve.band.value == pytest.approx(2 * curve.x)
+    assert curve.x[curve.runs == 3][[0, -1]].tolist() == [steps[:, 0].max(), steps[:, -1].min()]
+
+
+def test_a_large_sweep_shows_its_best_and_the_baseline():
+    rates = np.geomspace(1e-5, 1, 200).tolist()
+    [found] = ranked(*(group("s", [rate], rate=rate) for rate in rates), group("torch", [-1]))
+    assert names(found.shown) == [*(f"rate={rate}" for rate in rates[:-8:-1]), "torch"]
+    assert len(tables.leading(found)) == tables.MOST_ROWS + 1
+    [axes] = plots.figures(found)["sweep"].axes
+    assert axes.get_xscale() == "log"
+    assert axes.lines[1].get_xydata() == pytest.approx(np.c_[rates, rates])
+
+
+def test_figures_mark_survivors_and_keep_names_as_text():
+    runs = trial(0, 4, [1, 2, 3], [2, 3, 4]), trial(1, None, [1, 2], [0, 1])
+    [found] = ranked(group("_$\\x$\x1b中", runs, higher=False))
+    with plots.styled():
+        drawn = plots.figures(found)
+        drawn["steps"].draw_without_rendering()
+    legend = [text.get_text() for text in drawn["steps"].legends[0].get_texts()]
+    assert legend == ["_$\\x$\\x1b\\u4e2d", "only some of the runs"]
+    whole, partial = drawn["steps"].axes[0].lines
+    np.testing.assert_array_equal(whole.get_ydata(), [1, 2, np.nan])
+    np.testing.assert_array_equal(partial.get_ydata(), [np.nan, 2, 4])
+    assert "1 of 2 diverged" in drawn["aggregates"].axes[0].get_yticklabels()[0].get_text()
+    x, share = drawn["profile"].axes[0].lines[0].get_data()
+    assert (share[x > 4].tolist(), share[x < 4].tolist()) == ([0.5], [0])
+
+
+@pytest.mark.parametrize("name", ["=cmd()", "+1", "-1", "@a", " =é"])
+def test_a_name_is_no_formula_in_a_spreadsheet(name):
+    entries, _ = joined(group("a", [-1, -3]), label=f'{name},"\r=x')
+    data = curves_csv(entries)
+    lines = list(csv.DictReader(data.decode("utf-8-sig").splitlines()))
+    assert {line["group"] for line in lines} == {f"'{name},\"\\r=x"}
+    assert data.startswith(b"\xef\xbb\xbf") == ("é" in name)
+    assert [lines[1][key] for key in ("axis", "x", "mean", "runs")] == [
+        "steps",
+        "20.0",
+        "-2.0",
+        "2",
+    ]
