@@ -6,20 +6,22 @@ complete trainer.
 """
 
 import abc
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager
 from types import MappingProxyType
 from typing import Any, ClassVar, Literal, NamedTuple, Self
 
 import jax
 import numpy as np
-from jaxtyping import Array, ArrayLike, Int, PRNGKeyArray, Shaped, UInt32
+from jaxtyping import Array, ArrayLike, Float, Int, PRNGKeyArray, Shaped, UInt32
 
 from jaxrl_suite.errors import InputError
 from jaxrl_suite.fields import REQUIRED, Section, hyper, kind_of, setting, static
 
 __all__ = [
     "Count",
+    "Demonstration",
+    "Demonstrations",
     "Latest",
     "Rate",
     "Score",
@@ -87,6 +89,33 @@ class SavedMember(NamedTuple):
     values: Mapping[str, Any]
     arrays: Mapping[str, np.ndarray]
     description: Mapping[str, Any]
+
+
+class Demonstration(NamedTuple):
+    """An episode, with its final observation. Unless it `terminated`, a time limit cut it off."""
+
+    observations: Shaped[np.ndarray, "steps+1 *obs"]
+    actions: Shaped[np.ndarray, "steps *action"]
+    rewards: Float[np.ndarray, " steps"]
+    terminated: bool
+
+
+class Demonstrations(NamedTuple):
+    """What `jaxrl record` writes.
+
+    Attributes:
+        task: The task's name.
+        episodes: One for each seed. They may be played as they are asked for.
+        num_actions: How many actions there are to choose from, or None if they are continuous.
+        bounds: The lowest and the highest value of each continuous action, flattened, if known.
+        env: The `env`, `env_kwargs` and `env_params` played in, where the config has none.
+    """
+
+    task: str
+    episodes: Iterable[Demonstration]
+    num_actions: int | None = None
+    bounds: tuple[list[float], list[float]] | None = None
+    env: Mapping[str, Any] | None = None
 
 
 class TrainerConfig(Section):
@@ -319,3 +348,16 @@ class Trainer(abc.ABC):
     def frames(self, hyper: Hyper, weights: Any, seed: int) -> Iterator[np.ndarray]:
         """Yield an RGB picture for each step of the episode that `seed` gives an evaluation."""
         raise InputError(f"{type(self).__name__} makes no videos. Drop --video.")
+
+    def demonstrate(
+        self, hyper: Hyper, weights: Any, seeds: UInt32[np.ndarray, " episodes"], epsilon: float
+    ) -> Demonstrations:
+        """Play the episodes that `seeds` give an evaluation, and keep their steps.
+
+        With chance `epsilon` an action is replaced by a uniformly random one. For a `Task`,
+        `jaxrl_suite.envs.demonstrating.demonstrate` does all of this.
+        """
+        raise InputError(
+            f"{type(self).__name__} has no policy to record. Give a run of a trainer that acts, or "
+            "define demonstrate(hyper, weights, seeds, epsilon)."
+        )

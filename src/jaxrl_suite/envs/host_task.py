@@ -45,6 +45,10 @@ class HostTask:
         """Give a policy's flat action the simulator's shape and, if asked, its bounds."""
         return spaces.fit_action(action, self._action_space, clip)
 
+    def bounds(self, params: None) -> spaces.Bounds | None:
+        """Return the bounds of continuous actions, if they are finite."""
+        return spaces.read_bounds(self._action_space)
+
 
 AnyTask = Task | HostTask
 

@@ -6,9 +6,13 @@ from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jaxtyping import Array
 
 from jaxrl_suite.errors import InputError
+
+Bounds = tuple[list[float], list[float]]
+"""The lowest and the highest value of each number of a flat action."""
 
 
 class Actions(NamedTuple):
@@ -29,6 +33,16 @@ def read_actions(space: Any) -> Actions:
     raise InputError(
         f"Actions of a {type(space).__name__} space are not supported. Use Discrete or Box."
     )
+
+
+def read_bounds(space: Any) -> Bounds | None:
+    """Return the bounds of a box of actions. Other spaces, and infinite bounds, give None."""
+    if _is_discrete(space):
+        return None
+    shape = read_actions(space).shape
+    sides = np.array([np.broadcast_to(side, shape).ravel() for side in (space.low, space.high)])
+    low, high = sides.astype(np.float32).tolist()
+    return (low, high) if np.isfinite([low, high]).all() else None
 
 
 def fit_action(action: Array, space: Any, clip: bool) -> Array:

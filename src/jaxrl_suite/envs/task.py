@@ -5,7 +5,7 @@ import dataclasses
 import functools
 import inspect
 import math
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from typing import Any, NamedTuple
 
 import jax
@@ -129,6 +129,10 @@ class Task:
             return action
         return spaces.fit_action(action, self.env.action_space(params), clip)
 
+    def bounds(self, params: Any) -> spaces.Bounds | None:
+        """Return the bounds of continuous actions, if they are finite."""
+        return spaces.read_bounds(self.env.action_space(params))
+
     def reset(self, key: PRNGKeyArray, params: Any) -> Position:
         """Start an episode."""
         obs, state = self._reset(key, params)
@@ -186,18 +190,38 @@ class Task:
         end = jax.lax.while_loop(lambda now: ~now.is_over & (now.length < limit), step, start)
         return end.total, end.length
 
+    def watch(self, act: Act, key: PRNGKeyArray, params: Any, limit: int) -> Iterator[Position]:
+        """Return the position before each step of the episode that `play` plays."""
+        start, step = self.episode(act, key, params)
+        compiled = jax.jit(step).lower(start).compile()
+
+        def positions(now: Episode) -> Iterator[Position]:
+            while not now.is_over and now.length < limit:
+                yield now.position
+                now = compiled(now)
+
+        return positions(start)
+
     def episode(
         self, act: Act, key: PRNGKeyArray, params: Any
     ) -> tuple[Episode, Callable[[Episode], Episode]]:
         """Return the start of the episode that `play` plays, and the function that steps it."""
+        start, step = self.transitions(act, key, params)
+        return start, lambda now: step(now)[0]
+
+    def transitions(
+        self, act: Act, key: PRNGKeyArray, params: Any
+    ) -> tuple[Episode, Callable[[Episode], tuple[Episode, Array, Outcome]]]:
+        """As `episode`, but a step also returns its action and its outcome."""
         reset_key, key = jax.random.split(key)
 
-        def step(now: Episode) -> Episode:
+        def step(now: Episode) -> tuple[Episode, Array, Outcome]:
             act_key, env_key = jax.random.split(jax.random.fold_in(key, now.length))
             action, is_sound = act(now.position.obs, act_key)
             position, outcome = self.advance(env_key, now.position, action, params)
             total = jnp.where(is_sound, now.total + outcome.reward, jnp.nan)
-            return Episode(position, total, now.length + 1, outcome.terminated | outcome.truncated)
+            is_over = outcome.terminated | outcome.truncated
+            return Episode(position, total, now.length + 1, is_over), action, outcome
 
         start = self.reset(reset_key, params)
         return Episode(start, jnp.float32(0), jnp.int32(0), jnp.bool(False)), step

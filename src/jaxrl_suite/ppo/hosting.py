@@ -10,13 +10,23 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Bool, Float, Int, PRNGKeyArray, UInt32
 
+from jaxrl_suite.envs.demonstrating import Explorer, Steps, blocks_of, join_steps
 from jaxrl_suite.envs.host_task import HostTask
 from jaxrl_suite.ppo.agent import Agent, Weights
 from jaxrl_suite.ppo.config import PPOConfig
 from jaxrl_suite.ppo.host_rollout import Batch, Collector, Experience
 from jaxrl_suite.ppo.rollout import Rollout
 from jaxrl_suite.ppo.warmup import WARMUP_STREAM, Warmup, draw_cuts
-from jaxrl_suite.trainer import Collect, HostLoop, Hyper, Spread, episode_keys, matmul_precision
+from jaxrl_suite.trainer import (
+    Collect,
+    Demonstration,
+    Demonstrations,
+    HostLoop,
+    Hyper,
+    Spread,
+    episode_keys,
+    matmul_precision,
+)
 
 _SEED_STRIDE = 997
 _EVALUATION_STREAM = 2**31  # Past every iteration.
@@ -116,6 +126,44 @@ class PPOHostLoop(HostLoop):
             batch = Batch(pool, 1, self._task.raw_obs)
             for _ in self._episodes(batch, act, np.array([seed], np.uint32), np.zeros((1, 1))):
                 yield pool.render()
+
+    def demonstrate(
+        self, hyper: Hyper, weights: Weights, seeds: UInt32[np.ndarray, " episodes"], epsilon: float
+    ) -> Demonstrations:
+        """Play the episodes that `play` does, and keep their steps."""
+        task, limit = self._task, self._config.max_eval_steps
+        explorer = Explorer.of(task.label, task.actions, task.bounds(None), epsilon)
+        encode = jax.jit(jax.vmap(task.encode))
+
+        @jax.jit
+        def act(hyper: Hyper, weights: Weights, block: Array, time: Array, obs: Any) -> Array:
+            keys = jax.vmap(lambda key: jax.random.fold_in(key, time))(episode_keys(block))
+            return jax.vmap(explorer)(self._evaluate(hyper, weights, block, time, obs), keys)
+
+        def only(tree: Any) -> Any:
+            return jax.tree.map(lambda x: np.array(x[0]), tree)
+
+        def steps(batch: Batch, block: UInt32[np.ndarray, " block"]) -> Iterator[Steps]:
+            for time in range(limit):
+                actions = np.asarray(act(hyper, weights, block, np.int32(time), only(batch.obs)))
+                step = only(batch.step(actions[None]))
+                is_over = step.terminated | step.truncated | (time + 1 == limit)
+                after = np.array(encode(only(batch.obs)))
+                if (ended := step.terminated | step.truncated).any():
+                    after[ended] = np.asarray(encode(step.final_obs))[ended]
+                found = Steps(after, actions, step.reward, step.terminated, is_over)
+                yield jax.tree.map(lambda x: x[:, None], found)
+
+        def episodes() -> Iterator[Demonstration]:
+            size, blocks = blocks_of(seeds, _EVALUATED_AT_ONCE)
+            with task.open(size) as pool:
+                batch = Batch(pool, 1, task.raw_obs)
+                for block, count in blocks:
+                    batch.reset(evaluation_seeds(block))
+                    first = np.asarray(encode(only(batch.obs)))
+                    yield from join_steps(first[:count], steps(batch, block))
+
+        return explorer.describe(task.label, episodes())
 
     def _episodes(
         self,

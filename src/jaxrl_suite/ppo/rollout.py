@@ -79,7 +79,7 @@ def play(
     config: PPOConfig, task: Task, agent: Agent, hyper: Hyper, weights: Weights, key: PRNGKeyArray
 ) -> dict[str, Array]:
     """Play one episode with frozen normalisers, and return its raw return and its length."""
-    act = _player(config, task, agent, hyper, weights)
+    act = player(config, task, agent, hyper, weights)
     total, length = task.play(act, key, task.params(hyper), config.max_eval_steps)
     return {"score": total, "length": length}
 
@@ -87,18 +87,15 @@ def play(
 def watch(
     config: PPOConfig, task: Task, agent: Agent, hyper: Hyper, weights: Weights, key: PRNGKeyArray
 ) -> Iterator[Position]:
-    """Yield the position before each step of the episode that `play` plays."""
+    """Return the position before each step of the episode that `play` plays."""
     with matmul_precision(config.precision):
-        now, step = task.episode(
-            _player(config, task, agent, hyper, weights), key, task.params(hyper)
-        )
-        compiled = jax.jit(step).lower(now).compile()
-    while not now.is_over and now.length < config.max_eval_steps:
-        yield now.position
-        now = compiled(now)
+        act = player(config, task, agent, hyper, weights)
+        return task.watch(act, key, task.params(hyper), config.max_eval_steps)
 
 
-def _player(config: PPOConfig, task: Task, agent: Agent, hyper: Hyper, weights: Weights) -> Act:
+def player(config: PPOConfig, task: Task, agent: Agent, hyper: Hyper, weights: Weights) -> Act:
+    """Return how an evaluation acts."""
+
     def act(obs: Array, key: PRNGKeyArray) -> tuple[Array, bool]:
         noise = agent.noise(key, (1,)) * (not config.greedy)
         actions, _ = agent.act(hyper, weights, obs[None], noise)

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Array, ArrayLike, Int, PRNGKeyArray
+from jaxtyping import Array, ArrayLike, Int, PRNGKeyArray, UInt32
 
 from jaxrl_suite.diagnostics.episodes import (
     FIELDS,
@@ -17,6 +17,7 @@ from jaxrl_suite.diagnostics.episodes import (
     record_episodes,
     restart_episodes,
 )
+from jaxrl_suite.envs.demonstrating import demonstrate
 from jaxrl_suite.envs.host_task import HostTask
 from jaxrl_suite.envs.pictures import painter
 from jaxrl_suite.envs.task import Position, Task
@@ -31,10 +32,26 @@ from jaxrl_suite.ppo.host_rollout import Experience
 from jaxrl_suite.ppo.hosting import PPOHostLoop
 from jaxrl_suite.ppo.learner import Learner
 from jaxrl_suite.ppo.policy import make_policy
-from jaxrl_suite.ppo.rollout import Rollout, collect, first_return, play, start_episodes, watch
+from jaxrl_suite.ppo.rollout import (
+    Rollout,
+    collect,
+    first_return,
+    play,
+    player,
+    start_episodes,
+    watch,
+)
 from jaxrl_suite.ppo.targets import LearnerState
 from jaxrl_suite.ppo.warmup import WARMUP_STREAM, Warmup, warm_up
-from jaxrl_suite.trainer import CPU_BLOCK, Hyper, Metrics, SavedMember, Score, Trainer
+from jaxrl_suite.trainer import (
+    CPU_BLOCK,
+    Demonstrations,
+    Hyper,
+    Metrics,
+    SavedMember,
+    Score,
+    Trainer,
+)
 
 _FIRST_RETURN_STREAM = 0x66697273
 _MASK_KEYS = ("feature_sparsity", "feature_window")
@@ -259,3 +276,13 @@ class PPO(Trainer):
         key = self.episodes(np.array([seed], np.uint32))[0]
         positions = watch(self.config, self.task, self.agent, hyper, weights, key)
         return map(painter(self.task, self.task.params(hyper)), positions)
+
+    def demonstrate(
+        self, hyper: Hyper, weights: Weights, seeds: UInt32[np.ndarray, " episodes"], epsilon: float
+    ) -> Demonstrations:
+        self._check_playable()
+        if isinstance(self.host_loop, PPOHostLoop):
+            return self.host_loop.demonstrate(hyper, weights, seeds, epsilon)
+        config, task = self.config, self.task
+        act = player(config, task, self.agent, hyper, weights)
+        return demonstrate(task, act, task.params(hyper), seeds, epsilon, config.max_eval_steps)

@@ -4,7 +4,7 @@ import contextlib
 import gzip
 import io
 import zipfile
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any
 
@@ -83,8 +83,17 @@ def loads(data: bytes, source: str, *, stand_ins: bool = False) -> Any:
 
 
 def _explained(read: Callable[[bytes], Any], data: bytes, source: str) -> Any:
-    try:
+    with explaining(source):
         return read(_gunzip(data) if data[:2] == b"\x1f\x8b" else bytes(data))
+
+
+@contextlib.contextmanager
+def explaining(source: str) -> Iterator[None]:
+    """Turn whatever reading a stranger's file raises into one line that names `source`."""
+    try:
+        yield
+    except InputError as error:
+        raise _error(str(error)) from None
     except Refusal as refusal:
         raise _error(f"{source} {refusal}") from None
     except MemoryError:
@@ -101,13 +110,18 @@ def _read(data: bytes, stand_ins: bool) -> Any:
         return read_zip(data, stand_ins)
     if data.startswith(b"\x80") and LEGACY_MAGIC in data[:32]:
         return read_legacy(data, stand_ins)
-    if not data:
-        raise Refusal(f"is empty. {_AGAIN}")
-    if data.startswith(b"version https://git-lfs"):
-        raise Refusal("is a Git LFS pointer, not the file itself. Run `git lfs pull`.")
-    if data[:1024].lstrip(b"\xef\xbb\xbf \t\r\n").lower().startswith((b"<!doctype", b"<html")):
-        raise Refusal("is an HTML page, not a torch file. Download it from the raw file's link.")
+    refuse_failed_download(data[:1024], "a torch file")
     raise Refusal(f"is not a torch file: it has neither the zip nor the legacy header. {RESAVE}")
+
+
+def refuse_failed_download(start: bytes, wanted: str) -> None:
+    """Recognise, by a file's first bytes, what a download leaves in place of the `wanted` file."""
+    if not start:
+        raise Refusal(f"is empty. {_AGAIN}")
+    if start.startswith(b"version https://git-lfs"):
+        raise Refusal("is a Git LFS pointer, not the file itself. Run `git lfs pull`.")
+    if start.lstrip(b"\xef\xbb\xbf \t\r\n").lower().startswith((b"<!doctype", b"<html")):
+        raise Refusal(f"is an HTML page, not {wanted}. Download it from the raw file's link.")
 
 
 def _gunzip(data: bytes) -> bytes:

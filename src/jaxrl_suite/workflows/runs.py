@@ -21,6 +21,7 @@ from jaxrl_suite.workflows import drawing
 from jaxrl_suite.workflows.assessing import assess_members
 from jaxrl_suite.workflows.certificates import SavedCertificate
 from jaxrl_suite.workflows.certifying import certified_policy, certify_run
+from jaxrl_suite.workflows.demonstrating import record_member
 from jaxrl_suite.workflows.evaluation import episode_seeds, evaluate_members
 from jaxrl_suite.workflows.exporting import export_member, member_values
 from jaxrl_suite.workflows.filming import film
@@ -185,6 +186,34 @@ class Run:
                 for index, metrics in zip(indices, found, strict=True):
                     results[index] |= metrics
         return list(results.values())
+
+    def record(
+        self,
+        out: str | os.PathLike[str],
+        episodes: int = 25,
+        *,
+        member: int = 0,
+        weights: str = "best",
+        seed: int = 0,
+        epsilon: float = 0.0,
+        overwrite: bool = False,
+    ) -> dict[str, Any]:
+        """Write a member's episodes as demonstrations. docs/demonstrations.md has the formats.
+
+        Args:
+            out: A .npz file, or `minari:ID` for a local Minari dataset.
+            episodes: How many. They are those that `evaluate` plays for the same seeds.
+            member: The member that acts.
+            weights: `best` or `last`.
+            seed: The first episode's seed.
+            epsilon: The chance that an action is replaced by a uniformly random one.
+            overwrite: Replace `out` if it exists.
+
+        Returns:
+            What `jaxrl record --json` prints.
+        """
+        seeds = episode_seeds(seed, episodes)
+        return record_member(self._opened, out, member, weights, seeds, epsilon, overwrite)
 
     def certify(
         self,

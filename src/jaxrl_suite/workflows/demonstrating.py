@@ -1,0 +1,123 @@
+"""Recording a saved member's episodes as demonstrations."""
+
+import contextlib
+import functools
+import os
+from collections.abc import Callable, Iterable, Iterator
+from typing import Any
+
+import jax
+import numpy as np
+from jaxtyping import UInt32
+
+from jaxrl_suite import references
+from jaxrl_suite.diagnostics.console import Console
+from jaxrl_suite.envs.config import EnvConfig
+from jaxrl_suite.errors import InputError, RunError, as_input_error
+from jaxrl_suite.files import check_writable, expanded
+from jaxrl_suite.imitation.demos import checks
+from jaxrl_suite.imitation.demos.npz import write_npz
+from jaxrl_suite.imitation.demos.source import Source
+from jaxrl_suite.run.devices import choose_devices
+from jaxrl_suite.run.machine import cached_compilation
+from jaxrl_suite.trainer import Demonstration, matmul_precision
+from jaxrl_suite.workflows.opened import OpenedRun
+
+
+def record_member(
+    run: OpenedRun,
+    out: str | os.PathLike[str],
+    member: int,
+    which: str,
+    seeds: UInt32[np.ndarray, " episodes"],
+    epsilon: float,
+    overwrite: bool,
+) -> dict[str, Any]:
+    """Play the episodes of `seeds`, write them, and return what `jaxrl record --json` prints."""
+    if not 0 <= epsilon <= 1:
+        raise InputError(f"--epsilon is a chance, so it should be from 0 to 1, not {epsilon}.")
+    name, write = _destination(os.fspath(out), overwrite)
+    source = _play(run, member, which, seeds, float(epsilon))
+    write(source)
+    returns = np.array([episode.rewards.sum(dtype=np.float64) for episode in source.episodes])
+    return {
+        "run_dir": str(run.folder.path),
+        "member": member,
+        "file": name,
+        "task": source.task,
+        "episodes": len(returns),
+        "steps": sum(len(episode.actions) for episode in source.episodes),
+        "epsilon": source.epsilon,
+        "mean_return": float(returns.mean()),
+        "return_std": float(returns.std()),
+    }
+
+
+def _destination(out: str, overwrite: bool) -> tuple[str, Callable[[Source], None]]:
+    """Refuse, before anything is played, a place that could not be written."""
+    path = expanded(out)
+    if path.suffix != ".npz":
+        raise InputError(f"--out should be a .npz file or minari:ID, not {out}.")
+    check_writable(path)
+    if os.path.lexists(path) and not overwrite:
+        raise InputError(f"{path} exists. Give another path, or --overwrite.")
+    return str(path.absolute()), functools.partial(write_npz, path)
+
+
+def _play(
+    run: OpenedRun, member: int, which: str, seeds: UInt32[np.ndarray, " episodes"], epsilon: float
+) -> Source:
+    if run.kind(member) == "ensemble":
+        raise InputError(
+            f"{run.folder.path} holds an ensemble, which is a model of dynamics and has no policy "
+            "to record. Give a run of a trainer that acts, such as ppo."
+        )
+    if run.record.members[member].status == "diverged":
+        raise InputError(f"Member {member} diverged. Give another with --member.")
+    traced, point, settings = run.trainer_of(member), run.point_of(member), run.overrides.settings()
+    weights = run.tree_of(member, run.weights.of(member, which))
+    console = Console(quiet=settings.quiet)
+
+    def counted(episodes: Iterable[Demonstration]) -> Iterator[Demonstration]:
+        title = f"{len(seeds):,} episodes"
+        console.progress(0, title)
+        for number, episode in enumerate(episodes, 1):
+            yield Demonstration(*episode)
+            console.progress(number / len(seeds), title)
+
+    with (
+        console.bar(),
+        cached_compilation(settings.compilation_cache),
+        jax.default_device(choose_devices(settings)[0]),
+        matmul_precision(traced.config.precision),
+        _blaming(f"{traced.name}.demonstrate"),
+    ):
+        hyper, weights = jax.device_put((dict(point.hyper), weights))
+        found = traced.trainer.demonstrate(hyper, weights, seeds, epsilon)
+        label = f"The recording of member {member}"
+        about = found._asdict() | {"env": found.env or _env_of(point.config), "epsilon": epsilon}
+        metadata = checks.read_metadata(label, about)
+        with contextlib.closing(counted(found.episodes)) as episodes:
+            return checks.checked_source(label, metadata, episodes, is_clipped=False)
+
+
+@contextlib.contextmanager
+def _blaming(doing: str) -> Iterator[None]:
+    """A fault in a user's code is bad input. A simulator that dies is not."""
+    with as_input_error(doing):
+        try:
+            yield
+            return
+        except RunError as error:
+            failure = error
+    raise failure
+
+
+def _env_of(config: Any) -> dict[str, Any] | None:
+    if not isinstance(config, EnvConfig) or config.env is None:
+        return None
+    return {
+        "env": references.label(config.env),
+        "env_kwargs": config.env_kwargs,
+        "env_params": config.env_params,
+    }
