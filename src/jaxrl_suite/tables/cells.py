@@ -11,6 +11,8 @@ from jaxrl_suite.errors import InputError
 
 TEXT = np.dtypes.StringDType()
 FLOAT32_MAX = float(np.finfo(np.float32).max)
+SUMMARY = re.compile(r"(?:(?:grand )?totals?|sum|mean|average):?", re.IGNORECASE)
+"""The label of a row that someone has added under a table."""
 
 _WORDS = {"true": 1.0, "yes": 1.0, "on": 1.0, "false": 0.0, "no": 0.0, "off": 0.0}
 _VALUE = re.compile(

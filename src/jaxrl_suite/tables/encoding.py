@@ -11,8 +11,8 @@ from typing import IO, cast
 
 from jaxrl_suite.errors import InputError
 
-BLANK = " \t\xa0\ufeff\u200b\x1a"
-"""What editors leave around a cell."""
+BLANK = " \t\x1a\xa0\ufeff\u200b"
+"""What editors leave around a cell. ASCII comes first, or NumPy's strip may miss it."""
 
 
 @contextlib.contextmanager

@@ -15,7 +15,7 @@ import numpy as np
 
 from jaxrl_suite.ensemble.files.table import Table
 from jaxrl_suite.errors import InputError
-from jaxrl_suite.tables.cells import TEXT, is_value
+from jaxrl_suite.tables.cells import SUMMARY, TEXT, is_value
 from jaxrl_suite.tables.encoding import BLANK, encodings_of, unpacked
 
 SEPARATORS = "\t;|, "  # Where several fit, the first is taken. A space stands for any whitespace.
@@ -25,7 +25,6 @@ CHUNK_CELLS = 100_000
 _UNIT = re.compile(
     r"|[\[(].*[\])]|.*[/°%^²·*].*|-+|[mµunk]?(?:s|m|g|N|Nm|V|A|W|J|Pa|Hz)|sec|rad|deg|rpm|bar|K|1"
 )
-_SUMMARY = re.compile(r"(?:(?:grand )?totals?|sum|mean|average):?", re.IGNORECASE)
 
 
 class _Layout(NamedTuple):
@@ -191,7 +190,7 @@ def _read_rows(
     if not lines:
         raise InputError(f"{path} has no rows of numbers under its header on line {start + 1}.")
     chunks.append(np.array(pending, TEXT).reshape(-1, width))
-    if _SUMMARY.fullmatch(label := np.concatenate([c[-1:, 0] for c in chunks])[-1].strip()):
+    if SUMMARY.fullmatch(label := np.concatenate([c[-1:, 0] for c in chunks])[-1].strip()):
         raise InputError(
             f"{path}, line {lines[-1]}: {label!r} is a summary, not a step. Delete it."
         )

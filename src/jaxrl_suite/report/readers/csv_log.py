@@ -14,7 +14,7 @@ import numpy as np
 from jaxtyping import Float
 
 from jaxrl_suite.errors import InputError
-from jaxrl_suite.tables.cells import TEXT, Cells
+from jaxrl_suite.tables.cells import SUMMARY, TEXT, Cells
 from jaxrl_suite.tables.encoding import BLANK, encodings_of, unpacked
 
 _SEPARATORS = ",;\t|"
@@ -51,8 +51,9 @@ class CsvLog:
 
     def __init__(self, path: Path, landmarks: Collection[str], notes: list[str]) -> None:
         self.path, self.notes, self._landmarks = path, notes, set(landmarks)
-        with self._opened() as (self.header, _):
-            pass
+        self._doubtful: str | None = None
+        with self._opened() as (header, _):
+            self.header = header
 
     def first_of(self, names: Sequence[str]) -> str | None:
         """Return the first of these names that the log has."""
@@ -77,11 +78,20 @@ class CsvLog:
                 if len(pending) >= _CHUNK_CELLS:
                     chunks.append(_as_columns(pending, len(names)))
                     pending = []
+        if numbers and SUMMARY.fullmatch(label := cells[0].strip(BLANK)):
+            raise InputError(f"{self.path}, line {number}: {label!r} is a summary. Delete it.")
         table = np.concatenate([*chunks, _as_columns(pending, len(names))], axis=1)
         is_filled = (table != "").any(axis=0)
         at = np.array(numbers, np.int64)[is_filled]
         columns = dict(zip(names, table if is_filled.all() else table[:, is_filled], strict=True))
         return Cells(str(self.path), columns, lambda row: f"line {at[row]}")
+
+    def elapsed(self, cells: Cells, clock: str) -> Float[np.ndarray, " rows"]:
+        """Read the seconds. A last cell that may be cut counts as no less than the one before."""
+        seconds = measured(cells, clock)
+        if self._doubtful == clock:
+            seconds[-1:] = np.fmax.reduce(seconds[-2:], initial=0)
+        return seconds
 
     @contextlib.contextmanager
     def _opened(self) -> Iterator[tuple[Header, Lines]]:
@@ -116,7 +126,7 @@ class CsvLog:
     def _place(self, header: Header, name: str) -> int:
         if (count := header.names.count(name)) != 1:
             raise InputError(
-                f"{self.path} has {count or 'no'} columns named {name!r}, and needs one. "
+                f"{self.path} has {count} columns named {name!r}, and needs one. "
                 "Put back the log as it was written."
             )
         return header.names.index(name)
@@ -150,8 +160,9 @@ class CsvLog:
             padded = padded or max(header.width, len(cells))
             if len(cells) not in (width, padded) or any(cells[width:]):
                 raise InputError(f"{self.path}, line {number}: {_ragged(len(cells), header)}")
-            is_doubtful = not (is_ended or len(cells) > width or line.endswith('"'))
-            if is_doubtful and header.names[-1] in vital:
+            if not (is_ended or len(cells) > width or line.endswith('"')):
+                self._doubtful = header.names[-1]
+            if self._doubtful in vital:
                 doubt = f"has no line end, so its {header.names[-1]}, {cells[-1]!r}, may be cut"
                 if not is_live:
                     raise InputError(
@@ -172,13 +183,6 @@ def measured(cells: Cells, name: str) -> Float[np.ndarray, " rows"]:
     return values
 
 
-def elapsed(cells: Cells, name: str) -> Float[np.ndarray, " rows"]:
-    """Read a column of seconds. The last, which may be cut, is no less than the one before."""
-    seconds = measured(cells, name)
-    seconds[-1:] = np.fmax.reduce(seconds[-2:], initial=0)
-    return seconds
-
-
 def counted(cells: Cells, name: str, rows: np.ndarray | None = None) -> Float[np.ndarray, " rows"]:
     """Read a column of counts, which has no gaps in `rows`."""
     rows = np.arange(len(cells)) if rows is None else rows
@@ -197,8 +201,10 @@ def _split(lines: Iterator[str], separator: str) -> list[str]:
 
 
 def _as_columns(picked: list[str], count: int) -> np.ndarray:
-    columns = np.array([picked[at :: count + 1] for at in range(count)], TEXT)
-    return np.strings.strip(columns, BLANK + "\n")
+    blank = BLANK + "\n"
+    return np.array(
+        [[x.strip(blank) for x in picked[at :: count + 1]] for at in range(count)], TEXT
+    )
 
 
 def _ragged(count: int, header: Header) -> str:

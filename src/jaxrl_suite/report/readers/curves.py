@@ -9,6 +9,7 @@ from jaxtyping import Float
 
 from jaxrl_suite.errors import InputError, nearest
 from jaxrl_suite.report.results import Curve
+from jaxrl_suite.report.text import listed
 
 EPISODE_WINDOW = 100
 RETURN = "ReturnAverage"
@@ -51,7 +52,9 @@ def in_order(curve: Curve, source: object, notes: list[str]) -> Curve:
     if is_shuffled(curve.steps):
         notes.append(f"The rows of {source} are out of order, and were sorted by their steps.")
         return take(curve, np.argsort(curve.steps, kind="stable"))
-    is_kept = curve.steps <= np.minimum.accumulate(curve.steps[::-1])[::-1]
+    following = np.append(curve.steps[1:], np.inf)
+    returns_to = np.where(following < curve.steps, following, np.inf)
+    is_kept = curve.steps < np.minimum.accumulate(returns_to[::-1])[::-1]
     if not is_kept.all():
         notes.append(
             f"The steps in {source} go back, as after a restart. {np.count_nonzero(~is_kept):,} "
@@ -69,5 +72,5 @@ def newest(curve: Curve) -> float | None:
 def no_column(source: object, column: str, known: Iterable[str]) -> InputError:
     """Word the lack of the column that a user asked for."""
     names = [name for name in known if name]
-    listed = f" It has {', '.join(names[:12])}{', ...' if len(names) > 12 else '.'}"
-    return InputError(f"{source} has no column {column!r}.{nearest(column, names) or listed}")
+    hint = nearest(column, names) or f" Its columns are {listed(names, 12)}."
+    return InputError(f"{source} has no column {column!r}.{hint}")

@@ -9,7 +9,7 @@ import numpy as np
 from jaxtyping import Float
 
 from jaxrl_suite.errors import InputError
-from jaxrl_suite.report.readers.csv_log import CsvLog, counted, elapsed
+from jaxrl_suite.report.readers.csv_log import CsvLog, counted
 from jaxrl_suite.report.readers.curves import EMPTY, RETURN, Reading, is_shuffled, running_mean
 from jaxrl_suite.report.results import Curve
 
@@ -71,11 +71,11 @@ def _start(log: CsvLog, is_needed: bool) -> float:
 def _episodes(log: CsvLog, column: str) -> _Episodes:
     cells = log.read(["l", column], clock="t")
     every = np.arange(len(cells))
-    cells.numbers("t", every[:-1])
-    episodes = _Episodes(elapsed(cells, "t"), counted(cells, "l"), cells.numbers(column, every))
+    ends = log.elapsed(cells, "t")
+    cells.numbers("t", every[~np.isfinite(ends)])  # Refuses gaps.
+    episodes = _Episodes(ends, counted(cells, "l"), cells.numbers(column, every))
     if is_shuffled(episodes.ends):
         log.notes.append(f"The rows of {log.path} are out of order, and were sorted by their time.")
-        ends = np.concatenate([episodes.ends[:-1], cells.numbers("t", every[-1:])])
         order = np.argsort(ends, kind="stable")
         return _Episodes(ends[order], episodes.lengths[order], episodes.values[order])
     # A monitor that appends to an earlier one's file counts its time from 0 again.

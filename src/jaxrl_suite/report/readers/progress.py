@@ -8,10 +8,11 @@ from jaxtyping import Float
 from jaxrl_suite.diagnostics.rows import ITERATION, MEMBER, STEPS
 from jaxrl_suite.errors import InputError
 from jaxrl_suite.report.readers import monitor
-from jaxrl_suite.report.readers.csv_log import CsvLog, counted, elapsed, measured
+from jaxrl_suite.report.readers.csv_log import CsvLog, counted, measured
 from jaxrl_suite.report.readers.curves import EMPTY, RETURN, Reading, in_order, no_column
 from jaxrl_suite.report.readers.own import SECONDS
 from jaxrl_suite.report.results import Curve
+from jaxrl_suite.report.text import listed
 
 
 class _Format(NamedTuple):
@@ -38,7 +39,7 @@ _DNA = _Format("DNA", ("env_step",), ("walltime",), ("ep_score_mean",))
 # On Atari, rlpyt's Return is clipped and ends with a life. GameScore is the raw one.
 _RLPYT = _Format(
     "rlpyt",
-    (STEPS, "CumSteps"),
+    (STEPS, "CumSteps", "steps", "step"),
     (SECONDS, "CumTime (s)"),
     _averages("GameScore", "Return"),
 )
@@ -52,30 +53,32 @@ def read_progress(log: CsvLog, column: str | None) -> Reading:
     """Read a log. Any that is no other program's is taken to be from a logger like rlpyt's."""
     if not log.header.names:
         return Reading(None, EMPTY)
+    if log.first_of([MEMBER]) and len(np.unique(counted(log.read([MEMBER], None), MEMBER))) > 1:
+        raise InputError(
+            f"{log.path} holds several members of a sweep, and only its run.json says what they "
+            "are. Give the run's own folder."
+        )
     form = next((each for each in _FORMATS if log.first_of(each.steps + each.returns)), _RLPYT)
     score = column or log.first_of(form.returns)
     if score is None:
-        lack = no_column(log.path, RETURN if form is _RLPYT else form.returns[0], log.header.names)
-        raise InputError(f"{lack} If the log is whole, choose a score with --column.")
+        raise InputError(
+            f"{log.path} has no column of returns, such as {RETURN}, {_SB3.returns[0]} or "
+            f"{_DNA.returns[0]}. Its columns are {listed(log.header.names, 12)}. Choose one with "
+            "--column, or wait for the run's first episode."
+        )
     if score not in log.header.names:
         raise no_column(log.path, score, log.header.names)
     steps = log.first_of(form.steps + _ITERATIONS) if form is _RLPYT else log.first_of(form.steps)
     if steps is None and form is not _RLPYT:
         raise no_column(log.path, form.steps[0], log.header.names)
-    clock, member = log.first_of(form.seconds), log.first_of([MEMBER])
-    cells = log.read([name for name in (steps, score, member) if name], clock)
-    if member and len(np.unique(counted(cells, member))) > 1:
-        raise InputError(
-            f"{log.path} holds several members of a sweep, and only its run.json says what they "
-            "are. Give the run's own folder."
-        )
-
+    clock = log.first_of(form.seconds)
+    cells = log.read([steps, score] if steps else [score], clock)
     values = measured(cells, score)
     # Stable-Baselines3 also writes rows that hold only an evaluation, or only the losses.
     rows = np.flatnonzero(cells.columns[score] != "") if form is not _DNA else np.arange(len(cells))
     curve = Curve(
         counted(cells, steps, rows) if steps else rows + 1.0,
-        elapsed(cells, clock)[rows] if clock else None,
+        log.elapsed(cells, clock)[rows] if clock else None,
         values[rows],
     )
     curve = in_order(curve, log.path, log.notes)
