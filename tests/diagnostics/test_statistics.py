@@ -49,3 +49,11 @@ def test_the_window_is_the_last_hundred_episodes(end_chance):
         values, filled = metrics["Return"]
         assert values[100 - filled :].tolist() == finished[-100:]
         assert metrics["Diagnostics/NewCompletedTrajs"].value == len(finished) - before
+
+
+def test_the_ends_of_integers_stay_integers_beside_an_empty_member():
+    found = five_stats("x", np.array([[2**62 + 1, 3], [0, 0]]), np.array([2, 0]))
+    assert [repr(found[name].tolist()) for name in ("xMin", "xMax")] == [
+        "[3, nan]",
+        f"[{2**62 + 1}, nan]",
+    ]

@@ -40,3 +40,15 @@ def test_a_table_in_another_form_is_named_and_left_alone(table):
     with pytest.raises(InputError, match="Line 1 of"):
         table.trim([0], iterations=0)
     assert table.path.read_text() == changed
+
+
+def test_the_table_is_scanned_once_however_many_parts_start(table, monkeypatch):
+    table.trim([0], iterations=2)
+    table.append([0], {ITERATION: np.array([2])})
+    lines, counted = table.file.lines, []
+    monkeypatch.setattr(table.file, "lines", lambda: (counted.append(x) or x for x in lines()))
+    table.trim([1], iterations=2)
+    table.trim([2], iterations=0)
+    assert counted == [["member", ITERATION, "a", "b"]] * 2
+    table.trim([0], iterations=2)
+    assert table.read(0)[ITERATION].tolist() == [0, 1]

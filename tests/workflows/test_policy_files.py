@@ -61,7 +61,7 @@ def test_exports_replace_only_their_own_files_and_only_when_told(imported):
 
 
 def test_what_cannot_be_exported_is_named(imported, capfd, monkeypatch):
-    with pytest.raises(InputError, match="torch, safetensors, onnx or original"):
+    with pytest.raises(InputError, match="torch, safetensors, onnx, original or viskit"):
         imported.export("out/", to="keras")
     with pytest.raises(InputError, match="your own Flax module"):
         load_run(imported.path, network=MLP((7,), tanh)).export("out/", to="torch")

@@ -76,12 +76,15 @@ def import_(
 def export(
     path: Annotated[Path, typer.Argument(metavar="RUN", help="The run's folder.")],
     to: Annotated[
-        Literal["torch", "safetensors", "onnx", "original"], typer.Option(help="The format.")
+        Literal["torch", "safetensors", "onnx", "original", "viskit"],
+        typer.Option(help="The format."),
     ],
     out: Annotated[
         str, typer.Option(metavar="PATH", help="A file; or a folder, to get the usual name.")
     ],
-    member: Annotated[int, number_option("The member to export.", "I")] = 0,
+    member: Annotated[
+        int | None, number_option("The member to export.  [default: 0; for viskit, all]", "I")
+    ] = None,
     weights: Weights = "best",
     overwrite: Annotated[bool, typer.Option("--overwrite", help="Replace the file.")] = False,
     trust_code: TrustCode = False,
@@ -97,9 +100,12 @@ def export(
     code. An evolved robot becomes mu_X.pt and logvar_X.pt for the PAC-Vision-Planning code. A PPO
     agent becomes a checkpoint and params.txt for the DNA code.
 
+    viskit gives the log of any trainer as rlpyt's folders, one for each member.
+
     \b
-    Example:
+    Examples:
       jaxrl export runs/cartpole --to onnx --out policy.onnx
+      jaxrl export runs/cartpole --to viskit --out logs/cartpole
     """
     with working(as_json):
         from jaxrl_suite.run.request import Request
@@ -111,6 +117,7 @@ def export(
 
     if as_json:
         run_dir, paths = str(opened.folder.path), [str(each.absolute()) for each in files]
+        member = 0 if member is None and to != "viskit" else member
         print_json({"run_dir": run_dir, "member": member, "file": paths[0], "files": paths})
     else:
         print(f"Wrote {' and '.join(map(str, files))}")

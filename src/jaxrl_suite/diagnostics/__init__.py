@@ -1,1 +1,1 @@
-"""Statistics, log rows and the console."""
+"""Statistics, log rows, and where they go. The runner and `Logger` share all of it."""

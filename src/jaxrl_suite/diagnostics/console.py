@@ -24,17 +24,20 @@ class Console:
         )
         self._bar: rich.progress.Progress | None = None
         self._last_line = time.monotonic()
+        self._has_lost_lines = False
 
     def record(self, message: str, level: str = "DEBUG") -> None:
         """Write to the file alone. A log that cannot be written never ends a run."""
         if self._file is None:
             return
         now = datetime.datetime.now().astimezone().isoformat(" ", "seconds")
-        with (
-            contextlib.suppress(OSError),
-            self._file.open("a", encoding="utf-8", errors="backslashreplace") as file,
-        ):
-            file.write(f"{f'[{level}]':<10}{now} {message}\n")
+        try:
+            with self._file.open("a", encoding="utf-8", errors="backslashreplace") as file:
+                file.write(f"{f'[{level}]':<10}{now} {message}\n")
+        except OSError as error:
+            if not self._has_lost_lines:
+                self._has_lost_lines = True
+                self._show(f"Warning: Cannot write {self._file}: {error.strerror}.")
 
     def info(self, message: str) -> None:
         """Tell the user, unless quiet."""

@@ -12,10 +12,12 @@ from typing import Any
 
 import jax
 import numpy as np
+from jaxtyping import Shaped
 
 from jaxrl_suite import trees
 from jaxrl_suite.diagnostics.console import Console
 from jaxrl_suite.diagnostics.rows import Pending, is_snapshot
+from jaxrl_suite.run.mirrored import MirroredMembers
 from jaxrl_suite.run.program import EMITTED, Members, Program
 from jaxrl_suite.run.sink import Sink
 from jaxrl_suite.store.folder import RunFolder
@@ -90,10 +92,10 @@ class ActivePart:
     def advance(self, count: int) -> dict[str, Any]:
         """Run a chunk of `count` iterations, and return its metrics for `pending.add`."""
         self._members, metrics = self._program.advance(self._members, self.pending.iteration, count)
-        alive, metrics = self._gather((self._members.alive, metrics))
+        alive, size = self._gather(self._members.alive), len(self._indices)
         if self._sink:
-            reached = self._gather(self._members.iterations)
-            self._sink.add(self.pending.iteration + 1, metrics.pop(EMITTED), reached)
+            reached, emitted = self._gather((self._members.iterations, metrics.pop(EMITTED)))
+            self._sink.add(self.pending.iteration + 1, emitted, reached)
         if lost := np.array(self._indices)[self.alive & ~alive].tolist():
             names = ", ".join(map(str, lost[:10])) + (", ..." if len(lost) > 10 else "")
             self._console.warn(
@@ -102,20 +104,22 @@ class ActivePart:
             )
         self.alive = alive
         return {
-            name: metric
+            name: self._gather(metric)
             if is_snapshot(metric)
-            else jax.tree.map(lambda x: x[:, :count].copy(), metric)
+            else jax.tree.map(lambda x: _filled(x, count)[:size], metric)
             for name, metric in metrics.items()
         }
 
-    def write_row(self) -> None:
+    def write_row(self, mirrored: MirroredMembers) -> None:
         """Log what is pending. It stays pending until `pending.start_row`."""
         if self.pending.iteration == self.pending.row_iteration:
             return
         row = self._summarize()
         if self.alive.any():
             members = np.array(self._indices)[self.alive].tolist()
-            self._folder.table.append(members, {k: column[self.alive] for k, column in row.items()})
+            row = {name: column[self.alive] for name, column in row.items()}
+            self._folder.table.append(members, row)
+            mirrored.write(members, row)
 
     def save(self, keep: int, members: list[Member]) -> None:
         """Write a checkpoint, unless this step has one, and bring `members` up to date."""
@@ -160,3 +164,15 @@ class ActivePart:
 
     def _gather(self, tree: Any) -> Any:
         return self._program.placement.gather(tree, len(self._indices))
+
+
+def _filled(
+    stacked: Shaped[jax.Array | np.ndarray, "places capacity *rest"], count: int
+) -> Shaped[np.ndarray, "places count *rest"]:
+    """Copy only the iterations that a chunk ran. A large sweep fills little of its room."""
+    if isinstance(stacked, np.ndarray):
+        return stacked[:, :count].copy()
+    found = np.empty((len(stacked), count, *stacked.shape[2:]), stacked.dtype)
+    for shard in stacked.addressable_shards:
+        found[shard.index[0]] = np.asarray(shard.data)[:, :count]
+    return found

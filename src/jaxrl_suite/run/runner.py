@@ -13,16 +13,18 @@ from jaxrl_suite.diagnostics.console import Console
 from jaxrl_suite.errors import InputError, RunError
 from jaxrl_suite.run.hosted import HostedProgram, Unfinished
 from jaxrl_suite.run.machine import cached_compilation
+from jaxrl_suite.run.mirrored import MirroredMembers
 from jaxrl_suite.run.part import ActivePart
 from jaxrl_suite.run.placement import Placement
 from jaxrl_suite.run.plan import Group, Plan
 from jaxrl_suite.run.program import Program
+from jaxrl_suite.run.reviewed import ReviewedProgram
 from jaxrl_suite.run.sink import Sink
 from jaxrl_suite.run.stopping import Stopper
 from jaxrl_suite.store.folder import RunFolder
 from jaxrl_suite.store.record import Part, Record
 
-_CHUNK_SECONDS = 2.0
+CHUNK_SECONDS = 2.0
 """How long a chunk should take. Signals wait for its end, and so do the faster devices."""
 
 
@@ -48,6 +50,7 @@ class Runner:
         self._plan, self._folder, self._record = plan, folder, record
         self._devices, self._console, self._stop_after = devices, console, stop_after
         self._settings = plan.sweep.settings
+        self._mirrored = MirroredMembers(self._settings, folder, record, console)
         self._program: Program | None = None
         most = max(len(part.members) for part in record.parts)
         self.devices = Placement(devices, most).devices
@@ -72,10 +75,19 @@ class Runner:
         """Whether there is nothing to train or to repair."""
         return not self._due
 
+    def catch_up(self) -> None:
+        """Give the row sinks what they lack of the parts that need no training."""
+        due = set(self._due)
+        parts = [part for number, part in enumerate(self._record.parts) if number not in due]
+        self._mirrored.catch_up([index for part in parts for index in part.members])
+
     def run(self) -> None:
         """Train every part as far as asked, or until there is a reason to stop."""
         record = self._record
         record.compile_seconds += self._plan.trace_seconds
+        for note in self._mirrored.notes:
+            self._console.info(note)
+        self.catch_up()
         self._began = time.perf_counter()
         for number in self._due:
             for index in record.parts[number].members:
@@ -118,7 +130,12 @@ class Runner:
         part = self._record.parts[number]
         group = self._plan.group_of(part)
         program, active = self._open(number, group)
-        failure = None
+        logged = active.pending.row_iteration * group.traced.trainer.units_per_step
+        with self._mirrored.following(part.members, logged):  # They close after the checkpoint.
+            self._train_and_save(number, program, active)
+
+    def _train_and_save(self, number: int, program: Program, active: ActivePart) -> None:
+        part, failure = self._record.parts[number], None
         if self._goes_on(part, active):
             with contextlib.ExitStack() as stack:
                 try:
@@ -132,9 +149,9 @@ class Runner:
                     failure = reason.__cause__
 
         # This row covers part of an interval. A restore drops it and completes the interval.
-        active.write_row()
+        active.write_row(self._mirrored)
         self._save(part, active)
-        status = "finished" if active.pending.iteration >= group.traced.iterations else "stopped"
+        status = "finished" if active.pending.iteration >= program.traced.iterations else "stopped"
         for index in np.array(part.members)[active.alive]:
             self._record.members[index].status = status  # type: ignore[assignment]
         self._write_record()
@@ -166,13 +183,13 @@ class Runner:
             began = self._seconds()
             metrics = active.advance(count)
             now = self._seconds()
-            length = max(1, int(count * _CHUNK_SECONDS / max(now - began, 1e-6)))
+            length = max(1, int(count * CHUNK_SECONDS / max(now - began, 1e-6)))
             pending.add(count, now - mark, metrics)
             mark = now
 
             self._folder.check_lock()
             if pending.iteration % row_every == 0:
-                active.write_row()
+                active.write_row(self._mirrored)
                 pending.start_row()
             is_due = save_every and pending.iteration % save_every == 0
             if pending.iteration < target and (
@@ -193,7 +210,14 @@ class Runner:
             most = max(len(part.members) for part in parts)
             placement = Placement(self._devices, most, group.traced.trainer.cpu_block)
             hyper = plan.sweep.point_of(members[0]).hyper
-            kind = HostedProgram if group.traced.trainer.host_loop else Program
+            trainer = group.traced.trainer
+            kind = (
+                HostedProgram
+                if trainer.host_loop
+                else ReviewedProgram
+                if trainer.review
+                else Program
+            )
             self._program = kind(
                 group.traced, hyper, placement, self._settings.chunk_length, emits=bool(self._sink)
             )

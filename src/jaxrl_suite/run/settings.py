@@ -23,6 +23,17 @@ class Settings(Section):
     log_interval: int | None = setting(
         None, "Steps between log rows; none takes the trainer's default.", ge=1
     )
+    log_to: tuple[str, ...] = setting(
+        (), "Where rows go beside progress.csv: any of console, tensorboard and wandb."
+    )
+    log_members: int = setting(64, "Most members whose rows go there, first seeds first.", ge=1)
+    log_columns: tuple[str, ...] = setting(
+        (), "Patterns, such as *Average, for the columns that go there; none for all."
+    )
+    wandb_project: str | None = setting(
+        None, "W&B's project; none takes WANDB_PROJECT, or jaxrl-suite."
+    )
+    wandb_entity: str | None = setting(None, "W&B's user or team; none takes your default.")
     quiet: bool = setting(False, "Show only warnings and errors.")
     checkpoint_seconds: float = setting(60.0, "Seconds between checkpoints; 0 for never.", ge=0)
     checkpoint_every: int = setting(0, "Steps between further checkpoints; 0 for never.", ge=0)
@@ -49,6 +60,11 @@ class Settings(Section):
     chunk_length: int = setting(
         128, "Most iterations between two looks at the clock, signals and logs.", ge=1, le=10_000
     )
+
+    @pydantic.field_validator("log_to", "log_columns", mode="before")
+    @classmethod
+    def _none_is_empty(cls, value: object) -> object:
+        return () if value is None else value
 
     @pydantic.field_validator("device", "ignore_devices")
     @classmethod

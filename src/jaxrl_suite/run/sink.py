@@ -1,4 +1,4 @@
-"""Where the arrays that a trainer emits go."""
+"""Where the arrays that a trainer emits go. The sinks of log rows are in `diagnostics.sinks`."""
 
 from collections.abc import Sequence
 from typing import Any, Protocol

@@ -7,8 +7,10 @@ whose first axis is the part's members. It is tied to no device, and reading it 
 import contextlib
 import logging
 import shutil
+import sys
 from collections.abc import Callable, Iterator, Mapping
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 from orbax.checkpoint import v1 as orbax
@@ -38,15 +40,18 @@ class Checkpoints:
         Orbax writes under another name and renames, so a checkpoint is whole or absent.
         """
         self.path.mkdir(parents=True, exist_ok=True)
-        for entry in self.path.iterdir():  # What a killed process left half done.
-            if entry.name.endswith((_DISCARDED, "orbax-checkpoint-tmp")):
-                shutil.rmtree(entry)
+        self._drop_leftovers()
         trees_by_item = {
             item: nest({name: array for name, array in arrays.items() if array.size}, "/")
             for item, arrays in items.items()
         }
-        with _hushed():
-            orbax.save_checkpointables(self.path / str(step), trees_by_item)
+        try:
+            with _hushed(), _without_echoes():
+                orbax.save_checkpointables(self.path / str(step), trees_by_item)
+        except Exception:
+            with contextlib.suppress(OSError):  # On a full disk, run.json needs the room.
+                self._drop_leftovers()
+            raise
         for old in self.steps()[:-keep] if keep else ():
             shutil.rmtree((self.path / str(old)).rename(self.path / f"{old}{_DISCARDED}"))
 
@@ -78,6 +83,12 @@ class Checkpoints:
             taken = len(list(self.path.glob(f"{later}.damaged*")))
             (self.path / str(later)).rename(self.path / f"{later}.damaged{taken or ''}")
 
+    def _drop_leftovers(self) -> None:
+        """Remove what a failed save, or a killed process, left half done."""
+        for entry in self.path.iterdir():
+            if entry.name.endswith((_DISCARDED, "orbax-checkpoint-tmp")):
+                shutil.rmtree(entry)
+
 
 @contextlib.contextmanager
 def _hushed() -> Iterator[None]:
@@ -89,3 +100,20 @@ def _hushed() -> Iterator[None]:
         yield
     finally:
         logger.setLevel(level)
+
+
+@contextlib.contextmanager
+def _without_echoes() -> Iterator[None]:
+    """Keep a failed save's other writes from each printing that their event loop is closed.
+
+    They may end after the failure is raised, so only a success takes the filter away again.
+    """
+    usual = sys.unraisablehook
+
+    def report(unraisable: Any) -> None:
+        if repr(unraisable.exc_value) != repr(RuntimeError("Event loop is closed")):
+            usual(unraisable)
+
+    sys.unraisablehook = report
+    yield
+    sys.unraisablehook = usual

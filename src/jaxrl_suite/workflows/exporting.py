@@ -1,4 +1,4 @@
-"""Writing a member's weights as another program's file."""
+"""Writing a member's weights, or a run's log, as another program's files."""
 
 import functools
 import os
@@ -19,6 +19,7 @@ from jaxrl_suite.files import expanded, is_folder, write_output, write_outputs
 from jaxrl_suite.workflows.dna_export import export_agent
 from jaxrl_suite.workflows.opened import OpenedRun
 from jaxrl_suite.workflows.policy_export import FORMATS, export_policy
+from jaxrl_suite.workflows.viskit_export import export_viskit
 
 _NOT_IN_THE_FILE = {
     "activation": ("model_pe_activation", "tanh"),
@@ -100,11 +101,22 @@ _ORIGINALS = {"ppo": export_agent, "ensemble": _export_ensemble, EVOLUTION: _exp
 
 
 def export_member(
-    opened: OpenedRun, to: str, index: int, which: str, out: str | os.PathLike[str], overwrite: bool
+    opened: OpenedRun,
+    to: str,
+    index: int | None,
+    which: str,
+    out: str | os.PathLike[str],
+    overwrite: bool,
 ) -> list[Path]:
-    """Write a member in the format `to`, and return the files, the main one first."""
+    """Write a member in the format `to`, and return the files, the main one first.
+
+    Without an `index`, `viskit` takes every member's log, and the others member 0.
+    """
+    if to == "viskit":
+        return [export_viskit(opened, index, out, overwrite)]
     if to not in (*FORMATS, "original"):
-        raise InputError(f"to should be {', '.join(FORMATS)} or original, not {to!r}.")
+        raise InputError(f"to should be {', '.join(FORMATS)}, original or viskit, not {to!r}.")
+    index = 0 if index is None else index
     trainer = member_values(opened, index)["trainer"]
     kind = trainer if trainer == "ppo" else opened.kind(index)
     if kind not in _ORIGINALS or (to != "original" and kind != "ppo"):

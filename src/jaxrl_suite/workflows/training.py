@@ -1,5 +1,6 @@
 """Training a sweep: check everything, take the folder, run, and return the result."""
 
+import errno
 import functools
 import os
 import shlex
@@ -12,16 +13,19 @@ from jaxrl_suite.diagnostics.console import Console
 from jaxrl_suite.errors import InputError, RunError
 from jaxrl_suite.run import machine, provenance
 from jaxrl_suite.run.devices import choose_devices, total_memory
+from jaxrl_suite.run.mirrored import choice_of
 from jaxrl_suite.run.plan import Plan
 from jaxrl_suite.run.request import Request
 from jaxrl_suite.run.runner import Runner
 from jaxrl_suite.run.sweep import Sweep
+from jaxrl_suite.store.folder import RunFolder
 from jaxrl_suite.store.record import Record
 from jaxrl_suite.workflows.compare import check_restorable
 from jaxrl_suite.workflows.destination import Job, resolve_job
 from jaxrl_suite.workflows.drawing import draw_latest
 from jaxrl_suite.workflows.recording import dataset_sink
 from jaxrl_suite.workflows.runs import Run
+from jaxrl_suite.workflows.teaching import with_teachers
 from jaxrl_suite.workflows.trust import build_sweep
 from jaxrl_suite.workflows.weights import read_member
 
@@ -78,7 +82,9 @@ def run_job(job: Job) -> tuple[Run, signal.Signals | None]:
     """Do a job. Return its run, and the signal that stopped it early, if one did."""
     folder = job.folder
     sweep = build_sweep(job.request, job.trusted)
+    choice_of(sweep.settings).check()
     saved, _ = _find_saved(job, sweep)
+    sweep = with_teachers(sweep, folder, saved, train)
     devices = choose_devices(sweep.settings)
     plan = Plan(sweep, read_member)
     record = plan.new_record(provenance.this_launch(devices))
@@ -98,6 +104,7 @@ def run_job(job: Job) -> tuple[Run, signal.Signals | None]:
         runner = Runner(plan, folder, record, devices, console, job.stop_after, sink)
         if saved is not None and runner.is_done:
             Console(quiet=sweep.settings.quiet).info("The run has come this far already.")
+            runner.catch_up()
         else:
             try:
                 with runner.stopper.catching_signals():
@@ -111,7 +118,10 @@ def run_job(job: Job) -> tuple[Run, signal.Signals | None]:
                     runner.run()
                     draw_latest(folder, record)
             except Exception as error:
-                console.record(traceback.format_exc(), "ERROR")
+                if folder.holds_run():  # Or else log.txt would bar the folder from a second try.
+                    console.record(traceback.format_exc(), "ERROR")
+                if _is_full_disk(error):
+                    raise RunError(_full_disk_message(folder)) from error
                 if isinstance(error, InputError | RunError):
                     raise
                 reason = str(error).strip().partition("\n")[0]
@@ -128,6 +138,22 @@ def run_job(job: Job) -> tuple[Run, signal.Signals | None]:
         {key: items for key, items in swept.items() if sweep.kind(key) == "code"},
     )
     return Run(folder.path, own, trust_code=True), runner.stopper.signal
+
+
+def _is_full_disk(error: BaseException | None) -> bool:
+    """Orbax and TensorStore wrap the system's error, or keep only its text."""
+    texts = (os.strerror(errno.ENOSPC), os.strerror(errno.EDQUOT))
+    if error is None or isinstance(error, InputError | RunError):
+        return False
+    return any(text in str(error) for text in texts) or _is_full_disk(error.__cause__)
+
+
+def _full_disk_message(folder: RunFolder) -> str:
+    again = f"go on with: jaxrl train {shlex.quote(str(folder.path))}"
+    return (
+        f"The disk is full, or your quota is used up, at {folder.path}. The checkpoints are "
+        f"intact. Free some space, and {again if folder.holds_run() else 'repeat the command.'}"
+    )
 
 
 def _find_saved(job: Job, sweep: Sweep) -> tuple[Record | None, list[str]]:

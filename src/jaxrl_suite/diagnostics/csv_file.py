@@ -1,0 +1,115 @@
+"""A CSV file of numbers in rlpyt's form, which survives a kill or a full disk at any moment."""
+
+import contextlib
+import csv
+import io
+import os
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from pathlib import Path
+
+from jaxrl_suite.errors import InputError
+from jaxrl_suite.files import replacing
+
+Line = list[str]
+
+
+class CsvFile:
+    """Rows are appended; any other change replaces the file. It is open only during a call.
+
+    Args:
+        path: The file, which need not exist yet.
+        counters: Columns that every row must have, as whole numbers.
+    """
+
+    def __init__(self, path: Path, counters: Sequence[str] = ()) -> None:
+        self.path, self._counters = path, counters
+
+    def header(self) -> Line:
+        """List the columns."""
+        return next(self.lines(), [])
+
+    def append(self, columns: Mapping[str, Sequence[float]]) -> None:
+        """Add rows, or none of them. A new column goes last, and a cell that is absent is `nan`."""
+        header = self.header()
+        if new := [name for name in columns if name not in header]:
+            header += new
+            self._rewrite(header, lambda _: True)
+        absent = ["nan"] * len(next(iter(columns.values())))
+        text = io.StringIO()
+        csv.writer(text).writerows(zip(*(columns.get(k, absent) for k in header), strict=True))
+        size = self.path.stat().st_size
+        try:
+            with self.path.open("a", encoding="utf-8", newline="") as file:
+                file.write(text.getvalue())
+        except OSError:
+            with contextlib.suppress(OSError):
+                os.truncate(self.path, size)
+            raise
+
+    def sync(self) -> None:
+        """Put the rows on disk, as they must be before a checkpoint that covers them."""
+        if self.path.exists():
+            with self.path.open("a") as file:
+                os.fsync(file.fileno())
+
+    def is_cut(self) -> bool:
+        """Whether the file ends in half a line."""
+        if not (self.path.exists() and self.path.stat().st_size):
+            return False
+        with self.path.open("rb") as file:
+            file.seek(-1, os.SEEK_END)
+            return file.read() != b"\n"
+
+    def keep(self, is_kept: Callable[[Line], bool]) -> None:
+        """Drop the other rows, and a half-written line."""
+        if header := self.header():
+            self._rewrite(header, is_kept)
+
+    def rows(self, is_wanted: Callable[[Line], bool] = bool) -> Iterator[dict[str, float]]:
+        """Yield rows as the numbers that were appended, integers as integers."""
+        lines = self.lines()
+        header = next(lines, [])
+        for line in filter(is_wanted, lines):
+            try:
+                yield {name: _number(cell) for name, cell in zip(header, line, strict=True)}
+            except ValueError as error:
+                raise self._damaged(f"A cell ({error})") from None
+
+    def lines(self) -> Iterator[Line]:
+        """Yield the header and then the rows, without a last line that a kill cut short."""
+        if not self.path.exists():
+            return
+        with self.path.open(encoding="utf-8-sig", errors="replace", newline="") as file:
+            reader = csv.reader(text for text in file if text.endswith("\n"))
+            width, counters = 0, [0]
+            try:
+                for line in filter(lambda line: any(map(str.strip, line)), reader):
+                    if not width:
+                        width = len(line)
+                        counters = [line.index(name) for name in self._counters if name in line]
+                        is_sound = len(counters) == len(self._counters)
+                    else:
+                        is_sound = len(line) == width and all(line[i].isdecimal() for i in counters)
+                    if not is_sound:
+                        raise self._damaged(f"Line {reader.line_num}")
+                    yield line
+            except csv.Error:
+                raise self._damaged(f"Line {reader.line_num}") from None
+
+    def _damaged(self, part: str) -> InputError:
+        return InputError(
+            f"{part} of {self.path} is not as the run wrote it. Put the original back, or move "
+            "the file away to go on without its rows."
+        )
+
+    def _rewrite(self, header: Line, is_kept: Callable[[Line], bool]) -> None:
+        lines = self.lines()
+        padding = ["nan"] * (len(header) - len(next(lines, [])))
+        with replacing(self.path) as file:
+            writer = csv.writer(file)
+            writer.writerow(header)
+            writer.writerows(line + padding for line in lines if is_kept(line))
+
+
+def _number(cell: str) -> float:
+    return int(cell) if cell.removeprefix("-").isdecimal() else float(cell.strip() or "nan")
