@@ -15,6 +15,7 @@ from gymnax.environments import environment, spaces
 from jaxtyping import Array, Float, PRNGKeyArray, UInt8
 
 from jaxrl_suite.errors import InputError, nearest
+from jaxrl_suite.extras import need
 
 
 @struct.dataclass
@@ -39,12 +40,7 @@ class Brax(environment.Environment):
         _choose_opengl()
         # Brax prints the optional packages that it lacks, and warns about its upkeep.
         with contextlib.redirect_stdout(io.StringIO()), warnings.catch_warnings(action="ignore"):
-            try:
-                from brax import envs
-            except ImportError as error:
-                raise InputError(
-                    f"env=brax:{task} needs an extra: pip install '.[brax]' ({error})"
-                ) from error
+            envs = need("brax.envs", "brax", f"env=brax:{task}")
             if task not in envs._envs:
                 known = ", ".join(envs._envs)
                 raise InputError(

@@ -1,7 +1,7 @@
 """What evolution minimises: the cost of flat weights in an environment that a seed names."""
 
 import abc
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import jax
@@ -13,18 +13,21 @@ from jaxtyping import Array, Float, PRNGKeyArray, UInt32
 from jaxrl_suite import references, trees
 from jaxrl_suite.envs import spaces
 from jaxrl_suite.envs.batches import over_batches
-from jaxrl_suite.envs.robots.base import Robot
-from jaxrl_suite.envs.task import Task
+from jaxrl_suite.envs.demonstrating import Explorer, blocks_of, compiled, demonstrate
+from jaxrl_suite.envs.robots.base import Decisions, Override, Robot, obey
+from jaxrl_suite.envs.task import Act, Task
 from jaxrl_suite.errors import InputError
 from jaxrl_suite.evolution.config import EvolutionConfig
 from jaxrl_suite.evolution.flat import FlatNetwork
 from jaxrl_suite.nets.encoders import BUILT_IN, build_encoder
 from jaxrl_suite.nets.layers import Dense
-from jaxrl_suite.trainer import Hyper, episode_keys
+from jaxrl_suite.trainer import Demonstration, Demonstrations, Hyper, episode_keys
 
 Flat = Float[Array, " size"]
 WeightsOf = Callable[[PRNGKeyArray | None], Flat]
 """Gives the mean weights for None, and a draw for a key."""
+
+_RECORDED_AT_ONCE = 16
 
 
 class Problem(abc.ABC):
@@ -56,6 +59,14 @@ class Problem(abc.ABC):
         """Return the function behind `Run.policy`."""
         raise InputError("A cost function defines no actions. Use run.weights(member)['mu'].")
 
+    def demonstrate(
+        self, hyper: Hyper, flat: Flat, seeds: UInt32[np.ndarray, " count"], epsilon: float
+    ) -> Demonstrations:
+        """Keep the steps of the rollouts that `play` plays."""
+        raise InputError(
+            "A cost function defines no actions to record. Give a run with env=NAME or task=NAME."
+        )
+
 
 class RobotProblem(Problem):
     """One of the three robots."""
@@ -76,10 +87,12 @@ class RobotProblem(Problem):
     def environments(self, seeds: UInt32[np.ndarray, " count"]) -> Any:
         return self.robot.worlds(seeds)
 
-    def rollout(self, flat: Flat, world: Any) -> tuple[Float[Array, ""], Any]:
+    def rollout(
+        self, flat: Flat, world: Any, override: Override = obey
+    ) -> tuple[Float[Array, ""], Any]:
         """Return a rollout's cost, and its trace for drawing."""
         variables = self.network.variables(flat)
-        return self.robot.rollout(lambda obs: self.network.apply(variables, obs), world)
+        return self.robot.rollout(lambda obs: self.network.apply(variables, obs), world, override)
 
     def play(self, hyper: Hyper, flat: Flat, environment: Any) -> dict[str, Array]:
         return {"score": self.rollout(flat, environment)[0]}
@@ -90,6 +103,35 @@ class RobotProblem(Problem):
             return jax.vmap(lambda obs: self.network.apply(variables, obs))(obs)
 
         return over_batches(jax.jit(act), self.robot.observation())
+
+    def demonstrate(
+        self, hyper: Hyper, flat: Flat, seeds: UInt32[np.ndarray, " count"], epsilon: float
+    ) -> Demonstrations:
+        """A robot has a cost and no rewards, so its last reward is minus that cost."""
+        robot = self.robot
+        explorer = Explorer.of(robot.name, *robot.action_space(), epsilon)
+
+        def play(key: PRNGKeyArray, world: Any) -> tuple[Array, Decisions]:
+            cost, trace = self.rollout(
+                flat, world, lambda action, at: explorer(action, jax.random.fold_in(key, at))
+            )
+            found = robot.decisions(world, trace)
+            encoded = jax.vmap(lambda obs: spaces.encode(obs, None))(found.observations)
+            return cost, found._replace(observations=encoded)
+
+        def play_block(block: Array, worlds: Any) -> Any:
+            return trees.vmap_unless_alone(play, episode_keys(block), worlds)
+
+        def episodes() -> Iterator[Demonstration]:
+            size, blocks = blocks_of(seeds, min(self.cpu_block, _RECORDED_AT_ONCE))
+            call = compiled(play_block, seeds[:size], robot.worlds(seeds[:size]))
+            for block, count in blocks:
+                costs, found = jax.device_get(call(block, robot.worlds(block)))
+                for cost, seen, actions, made, ended in zip(costs[:count], *found, strict=False):
+                    rewards = np.append(np.zeros(made - 1, np.float32), -cost)
+                    yield Demonstration(seen[: made + 1].copy(), actions[:made], rewards, ended)
+
+        return explorer.describe(robot.name, episodes())
 
 
 class EnvProblem(Problem):
@@ -108,13 +150,8 @@ class EnvProblem(Problem):
         self.size = self.network.size
 
     def play(self, hyper: Hyper, flat: Flat, environment: PRNGKeyArray) -> dict[str, Array]:
-        task, variables = self._task, self.network.variables(flat)
-        params = task.params(hyper)
-
-        def act(obs: Array, _: PRNGKeyArray) -> tuple[Array, Array]:
-            return self._act(variables, obs, params)
-
-        total, length = task.play(act, environment, params, self._config.max_episode_steps)
+        params, limit = self._task.params(hyper), self._config.max_episode_steps
+        total, length = self._task.play(self._player(flat, params), environment, params, limit)
         low, high = self._config.return_range or (-1, 0)
         return {"score": (high - total) / (high - low), "return": total, "length": length}
 
@@ -126,6 +163,16 @@ class EnvProblem(Problem):
             return jax.vmap(lambda obs: self._act(variables, task.encode(obs), params)[0])(obs)
 
         return over_batches(jax.jit(act), task.raw_obs)
+
+    def demonstrate(
+        self, hyper: Hyper, flat: Flat, seeds: UInt32[np.ndarray, " count"], epsilon: float
+    ) -> Demonstrations:
+        params, limit = self._task.params(hyper), self._config.max_episode_steps
+        return demonstrate(self._task, self._player(flat, params), params, seeds, epsilon, limit)
+
+    def _player(self, flat: Flat, params: Any) -> Act:
+        variables = self.network.variables(flat)
+        return lambda obs, _: self._act(variables, obs, params)
 
     def _act(self, variables: Any, obs: Array, params: Any) -> tuple[Array, Array]:
         """Return the action, and whether it came from finite outputs."""

@@ -16,7 +16,7 @@ from jaxrl_suite.evolution.gradients import Gaussian
 from jaxrl_suite.evolution.population import Population
 from jaxrl_suite.evolution.problems import problem_of
 from jaxrl_suite.nets.encoders import unread_keys
-from jaxrl_suite.trainer import Hyper, Latest, Metrics, Score, Total, Trainer
+from jaxrl_suite.trainer import Demonstrations, Hyper, Latest, Metrics, Score, Total, Trainer
 
 KIND = "evolution"
 
@@ -146,6 +146,11 @@ class Evolution(Trainer):
     def evaluate(self, hyper: Hyper, data: Any, weights: Weights, key: Any) -> dict[str, Array]:
         """Play the mean weights in one environment."""
         return self.problem.play(hyper, weights.mu, key)
+
+    def demonstrate(
+        self, hyper: Hyper, weights: Weights, seeds: UInt32[np.ndarray, " episodes"], epsilon: float
+    ) -> Demonstrations:
+        return self.problem.demonstrate(hyper, weights.mu, seeds, epsilon)
 
     def learned(self, state: EvolutionState) -> Any:
         return state.last.mu, jnp.exp(state.last.logvar / 2), state.adam

@@ -5,9 +5,9 @@ Arguments come from the file, so each function checks them before NumPy sees the
 
 import math
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -116,16 +116,24 @@ def _array(data: Any, dtype: Any, shape: Any, order: Any = "C", axes: Any = None
     if axes is not None:
         require(_counts(axes), "an array is invalid")
         return _array(data, dtype, shape).transpose(axes)
+    return _view(data, dtype, shape, order).copy("K")
+
+
+def _view(data: Any, dtype: Any, shape: Any, order: Any) -> np.ndarray:
     dtype = _checked_dtype(dtype)
     data = data.encode("latin-1") if isinstance(data, str) else data
     valid = isinstance(data, bytes) and _counts(shape) and len(shape) <= 64 and order in ("C", "F")
     require(valid and len(data) == math.prod(shape) * dtype.itemsize, "an array is invalid")
-    array = np.ndarray(shape, dtype, bytearray(data), order=order)
+    array = np.ndarray(shape, dtype, data, order=order)
     return array if dtype.isnative else array.astype(dtype.newbyteorder("="))
 
 
 def _finish_array(version: Any, shape: Any, dtype: Any, fortran: Any, data: Any) -> np.ndarray:
     return _array(data, dtype, shape, "F" if fortran else "C")
+
+
+def _finish_view(version: Any, shape: Any, dtype: Any, fortran: Any, data: Any) -> np.ndarray:
+    return _view(data, dtype, shape, "F" if fortran else "C")
 
 
 def _items(items: Any = ()) -> list[Any]:
@@ -178,3 +186,22 @@ CONSTANTS: dict[str, Any] = {
     **{f"torch.{storage}": DTYPES[name] for name, storage in STORAGE_CLASSES.items()},
     **{f"torch.cuda.{storage}": DTYPES[name] for name, storage in STORAGE_CLASSES.items()},
 }
+
+
+class AllowList(NamedTuple):
+    """All the globals that one kind of file may name."""
+
+    constants: Mapping[str, Any]
+    functions: Mapping[str, Callable[..., Any]]
+    tensors: Mapping[str, Callable[..., np.ndarray]]
+
+
+TORCH = AllowList(CONSTANTS, FUNCTIONS, TENSORS)
+
+ARRAYS = AllowList(
+    {"numpy.ndarray": CONSTANTS["numpy.ndarray"]},
+    {name: FUNCTIONS[name] for name in ("numpy.dtype", "collections.OrderedDict")}
+    | {"numpy._core.multiarray._reconstruct": lambda *empty: Pending(_finish_view)},
+    {},
+)
+"""NumPy arrays and ordered dicts. The arrays are read-only views of the bytes that were read."""

@@ -12,14 +12,7 @@ from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import IO, Any
 
-from jaxrl_suite.torch_io.allowed import (
-    CONSTANTS,
-    FUNCTIONS,
-    TENSORS,
-    Pending,
-    Unsupported,
-    checked_key,
-)
+from jaxrl_suite.torch_io.allowed import TORCH, AllowList, Pending, Unsupported, checked_key
 from jaxrl_suite.torch_io.limits import Allowance, require
 
 _LITERALS = frozenset(
@@ -55,13 +48,16 @@ class Unpickler:
     persistent: Callable[[Any], Any]
     allowance: Allowance
     stand_ins: bool = False
+    allowed: AllowList = TORCH
+    max_instructions: int = sys.maxsize
 
     def load(self, file: IO[bytes]) -> Any:
         """Read one pickle, and leave `file` just after it."""
         self._stack: list[Any] = []
         self._outer: list[list[Any]] = []
         self._memo: dict[int, Any] = {}
-        for op, arg, _ in pickletools.genops(file):
+        for count, (op, arg, _) in enumerate(pickletools.genops(file)):
+            require(count < self.max_instructions, "its pickle has too many instructions")
             self._step(op.name, arg)
         require(len(self._stack) == 1 and not self._outer, "its pickle is incomplete")
         return self._stack[0]
@@ -144,9 +140,9 @@ class Unpickler:
         # Python 2's and NumPy 1's names.
         module = re.sub(r"^numpy\.core\b", "numpy._core", module)
         name = f"{'builtins' if module == '__builtin__' else module}.{name}"
-        if name in CONSTANTS:
-            return CONSTANTS[name]
-        if name in FUNCTIONS or name in TENSORS or self.stand_ins:
+        if name in self.allowed.constants:
+            return self.allowed.constants[name]
+        if name in self.allowed.functions or name in self.allowed.tensors or self.stand_ins:
             return Global(name)
         raise Unsupported(name)
 
@@ -155,14 +151,14 @@ class Unpickler:
         if isinstance(target, StandIn):
             return StandIn(target.name, args)
         require(isinstance(target, Global), "its pickle calls something that is not a function")
-        return self._run(target.name, FUNCTIONS.get(target.name), args)
+        return self._run(target.name, self.allowed.functions.get(target.name), args)
 
     def _run(self, name: str, function: Callable[..., Any] | None, args: tuple[Any, ...]) -> Any:
         # A function may copy its arguments, and a pickle may pass the same ones many times.
         self.allowance.spend(sum(map(sys.getsizeof, (args, *args))))
         try:
-            if name in TENSORS:
-                return TENSORS[name](self.allowance, *args)
+            if name in self.allowed.tensors:
+                return self.allowed.tensors[name](self.allowance, *args)
             if function is not None:
                 return function(*args)
         except Unsupported:

@@ -15,7 +15,7 @@ from jaxrl_suite.diagnostics.console import Console
 from jaxrl_suite.envs.config import EnvConfig
 from jaxrl_suite.errors import InputError, RunError, as_input_error
 from jaxrl_suite.files import check_writable, expanded
-from jaxrl_suite.imitation.demos import checks
+from jaxrl_suite.imitation.demos import checks, minari_datasets
 from jaxrl_suite.imitation.demos.npz import write_npz
 from jaxrl_suite.imitation.demos.source import Source
 from jaxrl_suite.run.devices import choose_devices
@@ -55,6 +55,9 @@ def record_member(
 
 def _destination(out: str, overwrite: bool) -> tuple[str, Callable[[Source], None]]:
     """Refuse, before anything is played, a place that could not be written."""
+    if out.startswith(minari_datasets.PREFIX):
+        folder = minari_datasets.check_destination(out, overwrite)
+        return str(folder.absolute()), functools.partial(minari_datasets.write_minari, out)
     path = expanded(out)
     if path.suffix != ".npz":
         raise InputError(f"--out should be a .npz file or minari:ID, not {out}.")

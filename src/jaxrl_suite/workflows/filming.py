@@ -13,6 +13,7 @@ import numpy as np
 
 from jaxrl_suite.envs.pictures import Picture
 from jaxrl_suite.errors import InputError, RunError
+from jaxrl_suite.extras import need
 from jaxrl_suite.files import check_writable, expanded, write_output
 from jaxrl_suite.workflows.opened import OpenedRun
 
@@ -32,17 +33,14 @@ def film(run: OpenedRun, member: int, which: str, seed: int, out: str | os.PathL
     if path.exists():
         raise InputError(f"{path} exists. Give --video another path.")
     check_writable(path)
-    try:
-        from imageio_ffmpeg import get_ffmpeg_exe
-    except ImportError:
-        raise InputError("--video needs an extra: pip install '.[video]'") from None
+    ffmpeg = need("imageio_ffmpeg", "video", "--video")
 
     weights = run.tree_of(member, run.weights.of(member, which))
     hyper, weights = jax.tree.map(jax.numpy.asarray, (run.point_of(member).hyper, weights))
     pictures = run.trainer_of(member).trainer.frames(hyper, weights, seed)
     with tempfile.TemporaryDirectory() as folder:
         draft = Path(folder, f"video{path.suffix}")
-        _encode(get_ffmpeg_exe(), map(_enlarged, pictures), draft)
+        _encode(ffmpeg.get_ffmpeg_exe(), map(_enlarged, pictures), draft)
         write_output(path, draft.read_bytes(), overwrite=False)
 
 

@@ -1,6 +1,5 @@
 """Writing a PPO member's policy for programs that have neither JAX nor this package."""
 
-import importlib.util
 import os
 from collections.abc import Callable
 from pathlib import Path
@@ -8,6 +7,7 @@ from typing import Any
 
 from jaxrl_suite.diagnostics.console import Console
 from jaxrl_suite.errors import InputError
+from jaxrl_suite.extras import need
 from jaxrl_suite.files import expanded, is_folder, write_outputs
 from jaxrl_suite.ppo.portable import describing, safetensors_file, torch_module
 from jaxrl_suite.ppo.portable.graph import Graph
@@ -42,11 +42,7 @@ def _safetensors_files(graph: Graph, path: Path) -> dict[Path, bytes]:
 
 
 def _onnx_files(graph: Graph, path: Path) -> dict[Path, bytes]:
-    if importlib.util.find_spec("onnx") is None:
-        raise InputError(
-            "Writing ONNX needs the onnx package. In the project's folder, run: "
-            "pip install '.[onnx]'"
-        )
+    need("onnx", "onnx", "Writing ONNX")
     from jaxrl_suite.ppo.portable import onnx_model
 
     return {path: onnx_model.dumps(graph)}

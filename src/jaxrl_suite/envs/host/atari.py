@@ -10,11 +10,11 @@ from typing import Any
 import numpy as np
 from gymnasium import spaces
 
-from jaxrl_suite.envs.host.extras import need
 from jaxrl_suite.envs.host.pixels import Pixels
 from jaxrl_suite.envs.host.recipe import Recipe
 from jaxrl_suite.envs.host.simulator import Outcome, find_name, small_seed
 from jaxrl_suite.errors import InputError, nearest
+from jaxrl_suite.extras import need
 
 TIME_LIMIT = 27_000
 _NOOP = 0
@@ -28,7 +28,7 @@ class AtariCopies:
     """An emulator for each copy, stepped in turn."""
 
     def __init__(self, recipe: Recipe, count: int, renders: bool) -> None:
-        ale_py = need("ale_py", "atari", recipe.title)
+        ale_py = need("ale_py", "atari", f"env={recipe.title}")
         ale_py.ALEInterface.setLoggerMode(ale_py.LoggerMode.Error)
         self._recipe, self._emulator = recipe, ale_py.ALEInterface
         self._pixels = Pixels(recipe, recipe.frame_size, "atari")

@@ -8,11 +8,11 @@ from typing import Any
 
 import numpy as np
 
-from jaxrl_suite.envs.host.extras import need
 from jaxrl_suite.envs.host.pixels import Pixels
 from jaxrl_suite.envs.host.recipe import Recipe
 from jaxrl_suite.envs.host.simulator import Outcome, find_name, small_seed
 from jaxrl_suite.errors import InputError, nearest
+from jaxrl_suite.extras import need
 
 PROCGEN_TIME_LIMIT = 1000
 PROCGEN_OWN_TIME_LIMITS = {"bigfish": 6000, "bossfight": 8000, "plunder": 4000}
@@ -136,7 +136,7 @@ def _load_egl(title: str) -> None:
 
 def _import_envpool(title: str) -> Any:
     sys.modules.setdefault("jax", None)  # type: ignore[arg-type]  # envpool would import it.
-    return need("envpool", "envpool", title)
+    return need("envpool", "envpool", f"env={title}")
 
 
 def _tasks(title: str, package: str) -> dict[str, dict[str, Any]]:

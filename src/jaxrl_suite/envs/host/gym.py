@@ -14,12 +14,12 @@ from gymnasium.envs.registration import find_highest_version, get_env_id, parse_
 from gymnasium.vector import VectorEnv
 
 from jaxrl_suite import references
-from jaxrl_suite.envs.host.extras import missing, need
 from jaxrl_suite.envs.host.recipe import Recipe
 from jaxrl_suite.envs.host.simulator import Outcome
 from jaxrl_suite.envs.host.spaces import leaves_of
 from jaxrl_suite.envs.host.vector import OneOfVector
 from jaxrl_suite.errors import InputError, nearest
+from jaxrl_suite.extras import missing, need
 
 _DRAWN = {"render_mode": "rgb_array"}
 
@@ -75,7 +75,7 @@ class GymnasiumCopies:
             return self._envs[0].render()
         except gymnasium.error.DependencyNotInstalled as error:
             if "pygame" in str(error):
-                raise missing("pygame", "video", self._title) from None
+                raise missing("pygame", "video", f"env={self._title}") from None
             raise
 
     def close(self) -> None:
@@ -99,7 +99,7 @@ def _find_spec(recipe: Recipe) -> Any:
     if recipe.source is not None:
         return recipe.source
     if name.startswith("ALE/"):
-        need("ale_py", "atari", recipe.title)
+        need("ale_py", "atari", f"env={recipe.title}")
     elif name not in gymnasium.registry:
         with contextlib.suppress(ImportError):  # It registers the likes of PongNoFrameskip-v4.
             import ale_py  # noqa: F401

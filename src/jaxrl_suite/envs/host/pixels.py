@@ -7,8 +7,8 @@ from typing import TYPE_CHECKING
 import numpy as np
 from gymnasium import spaces
 
-from jaxrl_suite.envs.host.extras import need
 from jaxrl_suite.envs.host.recipe import Recipe
+from jaxrl_suite.extras import need
 
 if TYPE_CHECKING:
     from jaxtyping import UInt8
@@ -22,7 +22,7 @@ class Pixels:
     """
 
     def __init__(self, recipe: Recipe, side: int, extra: str) -> None:
-        self._cv2 = cv2 = need("cv2", extra, recipe.title)
+        self._cv2 = cv2 = need("cv2", extra, f"env={recipe.title}")
         cv2.setNumThreads(0)
         self._code = {"grey": cv2.COLOR_RGB2GRAY, "yuv": cv2.COLOR_RGB2YUV}.get(recipe.color)
         self._side = side

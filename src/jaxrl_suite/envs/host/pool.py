@@ -12,11 +12,12 @@ from jaxtyping import Bool, Float, Int, Shaped, UInt8
 from jaxrl_suite import references
 from jaxrl_suite.cores import usable_cores
 from jaxrl_suite.envs.host.config import SimulatorConfig
-from jaxrl_suite.envs.host.extras import check_installed, need
+from jaxrl_suite.envs.host.extras import check_installed
 from jaxrl_suite.envs.host.names import GYMNASIUM
 from jaxrl_suite.envs.host.process import Worker
 from jaxrl_suite.envs.host.recipe import Description
 from jaxrl_suite.errors import InputError, RunError, as_input_error
+from jaxrl_suite.extras import need
 
 __all__ = ["Description", "Pool", "Step", "describe", "open_pool"]
 
@@ -193,10 +194,10 @@ def _pickled_recipe(env: Any, env_kwargs: Mapping[str, Any], config: SimulatorCo
     recipe = config.recipe(env, env_kwargs)
     check_installed(recipe.family, recipe.title)
     if recipe.family == GYMNASIUM and recipe.name:
-        gymnasium = need("gymnasium", "gymnasium", recipe.title)
+        gymnasium = need("gymnasium", "gymnasium", f"env={recipe.title}")
         recipe = recipe._replace(source=gymnasium.registry.get(recipe.name))
     with as_input_error(f"Sending env={recipe.title} to its workers"):
-        return bytes(need("cloudpickle", "gymnasium", recipe.title).dumps(recipe))
+        return bytes(need("cloudpickle", "gymnasium", f"env={recipe.title}").dumps(recipe))
 
 
 def _checked(name: str, values: Any, shape: tuple[int, ...]) -> np.ndarray:

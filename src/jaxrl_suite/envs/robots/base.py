@@ -2,19 +2,37 @@
 
 import abc
 from collections.abc import Callable
-from typing import Any, ClassVar
+from typing import Any, ClassVar, NamedTuple
 
 import numpy as np
 from flax import linen as nn
-from jaxtyping import Array, Float, Int
+from jaxtyping import Array, Bool, Float, Int, Shaped
 
+from jaxrl_suite.envs.spaces import Actions, Bounds
 from jaxrl_suite.errors import InputError
 from jaxrl_suite.fields import Section
 
 Policy = Callable[[Any], Float[Array, " outputs"]]
 """Maps one observation, with no batch axis, to the robot's `outputs` numbers."""
 
+Override = Callable[[Array, Int[Array, ""]], Array]
+"""Maps the policy's action, and the number of its decision, to the action that is taken."""
+
 LAST_SEED = 2**32 - 1
+
+
+def obey(action: Array, decision: Int[Array, ""]) -> Array:
+    """Take the policy's own action."""
+    return action
+
+
+class Decisions(NamedTuple):
+    """What a robot saw and did: `made` actions and one more observation, then padding."""
+
+    observations: Any
+    actions: Shaped[Array, "decisions *action"]
+    made: Int[Array, ""]
+    terminated: Bool[Array, ""]
 
 
 class Robot(Section):
@@ -33,6 +51,10 @@ class Robot(Section):
     def outputs(self) -> int:
         """How many numbers a policy returns."""
 
+    def action_space(self) -> tuple[Actions, Bounds | None]:
+        """What the robot makes of those numbers: unless it says otherwise, a choice among them."""
+        return Actions(True, self.outputs, ()), None
+
     @abc.abstractmethod
     def worlds(self, seeds: Int[np.ndarray, " worlds"]) -> Any:
         """Build each seed's world on the host, as a named tuple of arrays with a row a seed."""
@@ -46,11 +68,17 @@ class Robot(Section):
         """The published policy network, sized for these settings."""
 
     @abc.abstractmethod
-    def rollout(self, policy: Policy, world: Any) -> tuple[Float[Array, ""], Any]:
+    def rollout(
+        self, policy: Policy, world: Any, override: Override = obey
+    ) -> tuple[Float[Array, ""], Any]:
         """Play one episode in one world. Return its cost and a trace of what happened.
 
         The cost lies in [0, 1], or is NaN if the robot acted on an output that is not finite.
         """
+
+    @abc.abstractmethod
+    def decisions(self, world: Any, trace: Any) -> Decisions:
+        """Return the observations and actions of a rollout, from its trace."""
 
 
 def checked_seeds(seeds: Int[np.ndarray, " worlds"]) -> list[int]:

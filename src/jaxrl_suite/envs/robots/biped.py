@@ -10,7 +10,7 @@ import pydantic
 from jax import lax
 from jaxtyping import Array, Bool, Float, Int
 
-from jaxrl_suite.envs.robots.base import Policy, Robot, checked_seeds
+from jaxrl_suite.envs.robots.base import Decisions, Override, Policy, Robot, checked_seeds, obey
 from jaxrl_suite.envs.robots.hoisting import hoisted
 from jaxrl_suite.fields import static
 from jaxrl_suite.nets.robot_policies import BipedPolicy
@@ -102,23 +102,38 @@ class Biped(Robot):
     def network(self) -> BipedPolicy:
         return BipedPolicy(self.outputs)
 
-    def rollout(self, policy: Policy, world: World) -> tuple[Float[Array, ""], Trace]:
+    def rollout(
+        self, policy: Policy, world: World, override: Override = obey
+    ) -> tuple[Float[Array, ""], Trace]:
         policy = hoisted(policy, self)
-        turns = jnp.asarray(TURN_GAIN * np.radians(self.actions), jnp.float32)
+        turns = self._turns()
 
         def stride(state: _State, now: World) -> tuple[_State, Any]:
             scores = policy(_observe(state))
-            action = jnp.argmax(scores)
+            action = override(jnp.argmax(scores), state.steps)
             turn = jnp.where(jnp.isfinite(scores).all(), turns[action], jnp.nan)
             moved, is_down = _step(state, turn, now), _has_fallen(state)
             state = jax.tree.map(lambda old, new: jnp.where(is_down, old, new), state, moved)
             return state, (jnp.stack([state.x, state.y]), action)
 
-        start = _State._make([*jnp.zeros(8, jnp.float32), jnp.int32(0)])
-        end, (path, actions) = lax.scan(stride, start, world)
+        end, (path, actions) = lax.scan(stride, _start(), world)
         cost = jnp.sqrt(end.worst / jnp.maximum(end.x**2 + end.y**2, 1e-12))
         path = jnp.pad(path, ((1, 0), (0, 0)))
         return jnp.minimum(cost, 1), Trace(path, actions, end.steps, _has_fallen(end))
+
+    def decisions(self, world: World, trace: Trace) -> Decisions:
+        def stride(state: _State, now: tuple[Array, World]) -> tuple[_State, Array]:
+            return _step(state, *now), _observe(state)
+
+        end, seen = lax.scan(stride, _start(), (self._turns()[trace.actions], world))
+        return Decisions(jnp.vstack([seen, _observe(end)]), trace.actions, trace.steps, trace.fell)
+
+    def _turns(self) -> Float[Array, " outputs"]:
+        return jnp.asarray(TURN_GAIN * np.radians(self.actions), jnp.float32)
+
+
+def _start() -> _State:
+    return _State._make([*jnp.zeros(8, jnp.float32), jnp.int32(0)])
 
 
 def _observe(state: _State) -> Float[Array, " 20"]:

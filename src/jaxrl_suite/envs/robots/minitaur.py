@@ -11,8 +11,9 @@ from jax import lax
 from jaxtyping import Array, Bool, Float, Int
 
 from jaxrl_suite.envs.robots import camera
-from jaxrl_suite.envs.robots.base import Policy, Robot, checked_seeds
+from jaxrl_suite.envs.robots.base import Decisions, Override, Policy, Robot, checked_seeds, obey
 from jaxrl_suite.envs.robots.hoisting import hoisted
+from jaxrl_suite.envs.spaces import Actions, Bounds
 from jaxrl_suite.fields import static
 from jaxrl_suite.nets.robot_policies import MinitaurPolicy
 
@@ -81,6 +82,9 @@ class Minitaur(Robot):
     def outputs(self) -> int:
         return 4
 
+    def action_space(self) -> tuple[Actions, Bounds]:
+        return Actions(False, 4, (4,)), ([0.0] * 4, [1.0] * 4)
+
     def worlds(self, seeds: Int[np.ndarray, " worlds"]) -> World:
         listed, stream = checked_seeds(seeds), np.random.RandomState(0)
         angles = np.empty((len(listed), RIDGES))
@@ -113,7 +117,9 @@ class Minitaur(Robot):
             "state": jnp.concatenate([motors, jnp.stack([x, zero, height, zero, -pitch, zero])]),
         }
 
-    def rollout(self, policy: Policy, world: World) -> tuple[Float[Array, ""], Trace]:
+    def rollout(
+        self, policy: Policy, world: World, override: Override = obey
+    ) -> tuple[Float[Array, ""], Trace]:
         policy = hoisted(policy, self)
         world = World(*map(jnp.asarray, world))
 
@@ -124,6 +130,7 @@ class Minitaur(Robot):
             outputs = policy(self.observe(world, state.x, state.pitch))
             is_sound &= jnp.isfinite(outputs).all() | self._has_ended(state)
             command = jnp.clip(jnp.nan_to_num(outputs), 0, 1)
+            command = override(command, state.steps // self.prim_horizon)
             state, (xs, pitches) = self._walk(world, state, command)
             return (state, is_sound), (xs, pitches, command)
 
@@ -140,6 +147,12 @@ class Minitaur(Robot):
         path = jnp.stack([xs, ground(world, xs) + CLEARANCE], axis=1)
         trace = Trace(path, pitches, commands, end.steps, fell, arrived)
         return jnp.where(is_sound, cost, jnp.nan), trace
+
+    def decisions(self, world: World, trace: Trace) -> Decisions:
+        every = self.prim_horizon
+        observe = functools.partial(self.observe, World(*map(jnp.asarray, world)))
+        seen = jax.vmap(observe)(trace.path[::every, 0], trace.pitch[::every])
+        return Decisions(seen, trace.commands, -(-trace.steps // every), trace.fell | trace.arrived)
 
     def _has_ended(self, state: _State) -> Bool[Array, ""]:
         return (state.x > self.goal) | (jnp.abs(state.pitch) > FALL_PITCH)

@@ -10,7 +10,7 @@ from jax import lax
 from jaxtyping import Array, Bool, Float, Int
 
 from jaxrl_suite.envs.robots import corridor
-from jaxrl_suite.envs.robots.base import Policy, Robot, checked_seeds
+from jaxrl_suite.envs.robots.base import Decisions, Override, Policy, Robot, checked_seeds, obey
 from jaxrl_suite.envs.robots.corridor import START, Box, World
 from jaxrl_suite.envs.robots.corridor_view import farthest_first, render
 from jaxrl_suite.envs.robots.hoisting import hoisted
@@ -101,7 +101,9 @@ class Quadrotor(Robot):
         """The depth image from `position`."""
         return render(world, self.boxes, position, self.image_size)
 
-    def rollout(self, policy: Policy, world: World) -> tuple[Float[Array, ""], Trace]:
+    def rollout(
+        self, policy: Policy, world: World, override: Override = obey
+    ) -> tuple[Float[Array, ""], Trace]:
         policy = hoisted(policy, self)
         world, horizon = farthest_first(World(*map(jnp.asarray, world))), self.prim_horizon
         library = primitives(horizon)
@@ -112,7 +114,7 @@ class Quadrotor(Robot):
             depth = self.observe(world, state.position)
             outputs = policy(depth)
             row, column = jnp.divmod(jnp.argmax(outputs + block_means(depth)), 5)
-            primitive = 5 * column + 4 - row
+            primitive = override(5 * column + 4 - row, state.decision)
             path = state.position[:, None] + offsets[primitive]
             hits = corridor.collisions(world, self.boxes, path, normals[primitive])
             last = jnp.where(hits, jnp.arange(horizon), horizon).min()
@@ -145,6 +147,20 @@ class Quadrotor(Robot):
         path = jnp.where(jnp.arange(total)[:, None] < end.steps, path, end.position[None])
         trace = Trace(path, end.chosen, end.steps, end.collided)
         return jnp.where(end.is_sound, cost, jnp.nan), trace
+
+    def decisions(self, world: World, trace: Trace) -> Decisions:
+        world, horizon = farthest_first(World(*map(jnp.asarray, world))), self.prim_horizon
+        legs = jnp.asarray(primitives(horizon).offsets[:, horizon - 1], jnp.float32)
+        made = (trace.primitives >= 0).sum()
+
+        # Added up in turn, as in the flight: other rounding could move an edge across a pixel.
+        def fly(position: Array, decision: Array) -> tuple[Array, Array]:
+            position = jnp.where(decision < made, position, trace.path[-1])
+            leg = legs[trace.primitives.at[decision].get(mode="clip")]
+            return position + leg, self.observe(world, position)
+
+        _, seen = lax.scan(fly, jnp.asarray(START, jnp.float32), jnp.arange(self.comp_len + 1))
+        return Decisions(seen, trace.primitives, made, trace.collided)
 
 
 def block_means(depth: Float[Array, "size size"]) -> Float[Array, " 25"]:
