@@ -90,9 +90,10 @@ class PixelsParams(environment.EnvParams):
 
 
 @struct.dataclass
-class PixelsState(environment.EnvState):
+class PixelsState:
     """The game, its previous frame and action, and the looks that this episode has drawn."""
 
+    time: Int[Array, ""]
     game: Any
     frame: UInt8[Array, "20 20 3"]
     action: Int[Array, ""]

@@ -73,7 +73,7 @@ class Agent:
         shape = (len(obs), space.size)
         actions = predicted.sample(jnp.zeros(shape) if key is None else predicted.noise(key, shape))
         if bounds := self.layout.tasks[task].bounds:
-            actions = jnp.clip(actions, *(np.float32(side).reshape(1, -1) for side in bounds))
+            actions = jnp.clip(actions, *(np.array([side], np.float32) for side in bounds))
         return actions.reshape(len(obs), *space.shape)
 
     def player(self, weights: Weights, task: int) -> Act:

@@ -64,7 +64,8 @@ class Exam:
     def metrics(self, marks: Mapping[int, Marks]) -> dict[str, Latest | Window]:
         """Name the marks. `Score` takes the tests of Demo, which are longer, once it has them."""
         found: dict[str, Latest | Window] = {}
-        means, tests = [], {}
+        tests: dict[str, Latest] = {}
+        means = []
         for task, own in marks.items():
             found[SCORE + self._tag(task)] = Window(own.episodes, jnp.int32(len(own.episodes)))
             mean = own.episodes.mean()

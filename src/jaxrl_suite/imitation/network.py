@@ -60,7 +60,7 @@ class Architecture:
                 "dense", config.net_width_mul, False, False, False, config.net_task_spec_layers
             )
         values = {f.name: getattr(config, f"net_{f.name}") for f in dataclasses.fields(cls)}
-        return cls(**values | {"convs": convs})
+        return dataclasses.replace(cls(**values), convs=convs)
 
 
 class BatchNorm(nn.Module):

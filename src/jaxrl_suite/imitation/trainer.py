@@ -1,6 +1,7 @@
 """Multi-task cloning on the trainer contract: an iteration is a few updates of a round."""
 
 import dataclasses
+import functools
 from collections.abc import Callable, Iterator, Mapping
 from typing import Any, NamedTuple, Self
 
@@ -124,11 +125,9 @@ class Imitation(Trainer):
         self, hyper: Hyper, data: Data, state: ImitationState, i: Int[Array, ""]
     ) -> tuple[ImitationState, Metrics]:
         rounds = self.rounds
-        state, (losses, tasks) = jax.lax.scan(
-            lambda state, update: self._update(hyper, data, state, update),
-            state,
-            i * rounds.updates + jnp.arange(rounds.updates),
-        )
+        updates = i * rounds.updates + jnp.arange(rounds.updates)
+        state, fits = jax.lax.scan(functools.partial(self._update, hyper, data), state, updates)
+        losses, tasks = fits
         marks, validation = jax.lax.cond(
             rounds.ends(i),
             lambda: self._end_round(data, state, i),

@@ -56,10 +56,31 @@ def convolve(
         size, _, channels, features = kernel.shape
         if size % stride == 0 and features <= channels * stride**2:
             return _narrowing(*_without_stride(x, kernel, stride))
-        gather = _patches_by_axis if padding or size >= 8 else _patches
+        if padding:
+            patches = _patches_by_axis(x, size, stride)
+            rows = _tall_product(lax.collapse(patches, 0, 3), kernel.reshape(-1, features))
+            return rows.reshape(*patches.shape[:3], features)
+        gather = _patches_by_axis if size >= 8 else _patches
         return gather(x, size, stride) @ kernel.reshape(-1, kernel.shape[-1])
 
     return lax.platform_dependent(x, kernel, cpu=shifted, default=native)
+
+
+@jax.custom_vjp
+def _tall_product(rows: Array, kernel: Array) -> Array:
+    return rows @ kernel
+
+
+def _tall_gradients(saved: tuple[Array, Array], g: Array) -> tuple[Array, Array]:
+    """Left to itself, XLA computes `g` a second time, transposed, which costs more than this."""
+    rows, kernel = saved
+    g = lax.optimization_barrier(g)
+    return g @ kernel.T, lax.optimization_barrier(
+        lax.dot_general(g, rows, (((0,), (0,)), ((), ())))
+    ).T
+
+
+_tall_product.defvjp(lambda rows, kernel: (rows @ kernel, (rows, kernel)), _tall_gradients)
 
 
 def _without_stride(x: Array, kernel: Array, stride: int) -> tuple[Array, Array]:
@@ -117,9 +138,28 @@ def _patches_by_axis(x: Array, size: int, stride: int) -> Array:
     """`_patches` from 2·size slices, not size². Deep and wide encoders compile sooner so."""
     for axis in (2, 1):
         span = x.shape[axis] - size + 1
+        if stride > 1 and x.shape[axis] % stride == 0 and size < 2 * stride:
+            x = _overlapping_blocks(x, size, stride, axis)
+            continue
         shifts = [lax.slice_in_dim(x, at, at + span, stride, axis) for at in range(size)]
         x = jnp.concatenate(shifts, axis=-1)
     return x
+
+
+def _overlapping_blocks(x: Array, size: int, stride: int, axis: int) -> Array:
+    """Windows along one axis from plain slices: a strided slice has a slow gradient."""
+    count = (x.shape[axis] - size) // stride + 1
+    blocks = x.reshape(*x.shape[:axis], -1, stride, *x.shape[axis + 1 :])
+    shifts = [
+        lax.index_in_dim(
+            lax.slice_in_dim(blocks, at // stride, at // stride + count, axis=axis),
+            at % stride,
+            axis + 1,
+            keepdims=False,
+        )
+        for at in range(size)
+    ]
+    return jnp.concatenate(shifts, axis=-1)
 
 
 def max_pool(

@@ -1,0 +1,107 @@
+"""From files to tasks, splits and balanced batches."""
+
+import jax
+import numpy as np
+import pytest
+
+from jaxrl_suite.envs.spaces import Actions
+from jaxrl_suite.imitation import pairs
+from jaxrl_suite.imitation.config import ImitationConfig
+from jaxrl_suite.imitation.corpus import build_corpus
+from jaxrl_suite.imitation.demos.reading import read_sources
+from jaxrl_suite.imitation.demos.source import Episode, Source
+from jaxrl_suite.imitation.learner import RoundLosses
+from tests.support import cloning
+
+
+def corpus_of(files, **values):
+    return build_corpus(ImitationConfig(**values), read_sources(files))
+
+
+def drawn(data, tasks, size):
+    draw = jax.jit(pairs.draw, static_argnums=(2, 3))
+    return jax.device_get(draw(data, jax.random.key(0), tasks, size))
+
+
+def test_tasks_go_by_name_sources_by_order_and_batches_are_balanced():
+    files = [
+        cloning.write("1.npz", "b", 1, 4),
+        cloning.write("2.npz", "a", 6, 50),
+        cloning.write("3.npz", "b", 1, 12),
+    ]
+    layout, data, _ = corpus_of(files)
+    assert [task.name for task in layout.tasks] == ["a", "b"]
+    batch = drawn(data, 2, 20_000)
+    np.testing.assert_allclose(
+        np.bincount(batch.sources) / 20_000, [0, 1 / 8, 1 / 2, 3 / 8], atol=0.015
+    )
+    assert np.array_equal(batch.tasks, batch.sources != 2)
+    assert len(np.unique(batch.obs, axis=0)) == 316  # Every step, and no final observation.
+    for number, name in enumerate("ab"):
+        own = batch.tasks == number
+        assert np.array_equal(batch.actions[own], cloning.teacher(name, batch.obs[own]))
+
+
+def test_no_ops_are_dropped_after_stacking_and_only_for_magical_by_default():
+    frames = np.arange(5, dtype=np.uint8).reshape(5, 1, 1, 1)
+    stacks = np.array([[0, 0], [0, 1], [1, 2], [2, 3], [3, 4]])
+    episode = Episode(frames, stacks, np.array([2, 0, 1, 0]), np.zeros(4), False)
+
+    def seen(preprocessor, **values):
+        source = Source("file", "task", [episode], Actions(True, 3, ()), preprocessor=preprocessor)
+        data = build_corpus(ImitationConfig(**values), [source]).data
+        assert (data.frames.dtype, len(data.frames)) == (np.uint8, 5)
+        return np.unique(drawn(data, 1, 99).obs.reshape(-1, 2), axis=0).tolist()
+
+    assert seen("LoRes4E") == seen(None, omit_noop=True) == [[0, 0], [1, 2]]
+    assert seen(None) == stacks[:-1].tolist()
+
+
+def test_validation_holds_out_whole_episodes_of_every_task():
+    files = [cloning.write("a.npz", "a", 10, 5), cloning.write("b.npz", "b", 3, 5)]
+    data = corpus_of(files, validation_share=0.2).data
+    training, held = (set(side.stacks.ravel() // 6) for side in (data.training, data.held_out))
+    assert (held, training) == ({2, 7, 11}, set(range(13)) - held)
+    used = data.frames[data.training.stacks[:, 0]]
+    np.testing.assert_allclose(data.scales.mean, used.mean(0), rtol=1e-5)
+
+    means = pairs.held_out_means(jax.device_put(data), 2, 4, lambda batch: batch.obs)
+    obs = data.frames[data.held_out.stacks[:, 0]]
+    np.testing.assert_allclose(means, [obs[:10].mean(0), obs[10:].mean(0)], rtol=1e-5)
+
+
+def test_the_teacher_is_the_most_careful_source_and_random_actions_are_played():
+    def source(epsilon, length):
+        rows = np.arange(length + 1)[:, None]
+        frames = np.zeros((length + 1, 4), np.float32)
+        episode = Episode(frames, rows, np.ones(length, int), np.ones(length), True)
+        return Source(
+            "file",
+            "pole",
+            [episode],
+            Actions(True, 2, ()),
+            env={"env": "CartPole-v1"},
+            epsilon=epsilon,
+        )
+
+    sources = [source(1, 9), source(0, 100), source(0, 200)]
+    [task] = build_corpus(ImitationConfig(), sources).layout.tasks
+    assert task.baselines == (pytest.approx(22.2, abs=1.5), 150)
+
+
+@pytest.mark.parametrize("env", ["stranger.py:Env", "gymnasium:stranger:Id-v0", ["CartPole-v1"]])
+def test_code_that_a_file_names_is_not_imported(env, tmp_path):
+    (tmp_path / "stranger.py").write_text("raise SystemError")
+    [task] = corpus_of([cloning.write("a.npz", "a", env={"env": env})]).layout.tasks
+    assert task.env is None
+
+
+def test_a_tasks_losses_skip_the_batches_without_it_and_restart_with_the_round():
+    tasks, losses = np.array([[0, 0], [0, 1]]), np.array([[1.0, 3.0], [4.0, 8.0]])
+    add = jax.jit(RoundLosses.add)
+    first = add(RoundLosses.empty(2, 4), losses, tasks, True)
+    second = add(first, losses, tasks, False)
+    assert second.filled.tolist() == [4, 2]
+    assert second.of_task.tolist() == [[2, 4, 2, 4], [0, 0, 8, 8]]
+    again = add(second, losses, tasks, True)
+    assert (again.filled.tolist(), again.ewma) == ([2, 1], pytest.approx(2.4))
