@@ -58,7 +58,7 @@ def make_run(model: Path, path: Path, settings: int, seeds: int, rows: int) -> N
 
 
 def measure(run: Path, members: int) -> dict[str, float]:
-    """Run the report, and return its wall time and its peak resident memory."""
+    """Run the report, and return its wall and CPU time, and its peak resident memory."""
     command = [*COMMAND, "report", str(run), "--out", str(run / "report.html"), "--json"]
     start = time.perf_counter()
     with subprocess.Popen(command, stdout=subprocess.PIPE) as process:
@@ -68,7 +68,7 @@ def measure(run: Path, members: int) -> dict[str, float]:
     if status or sum(group["scored"] for group in json.loads(output)["groups"]) != members:
         sys.exit(f"The report on {run} failed.")
     peak = usage.ru_maxrss * (1 if sys.platform == "darwin" else 1024)
-    return {"seconds": seconds, "megabytes": peak / 1e6}
+    return {"seconds": seconds, "cpu": usage.ru_utime + usage.ru_stime, "megabytes": peak / 1e6}
 
 
 def main() -> None:
@@ -82,7 +82,8 @@ def main() -> None:
     with tempfile.TemporaryDirectory() as scratch:
         model = Path(scratch) / "model"
         short = [f"total_steps={INTERVAL}", "learning_rate=3e-4", "--quiet", "--out", str(model)]
-        subprocess.run([*COMMAND, "train", "ppo/cartpole", *short], check=True, stdout=sys.stderr)
+        train = [*COMMAND, "train", "ppo/cartpole", *short]
+        subprocess.run(train, check=True, stdout=subprocess.DEVNULL)
         for settings in arguments.settings:
             seeds, run = arguments.members // settings, Path(scratch) / f"settings-{settings}"
             make_run(model, run, settings, seeds, arguments.rows)
@@ -92,7 +93,8 @@ def main() -> None:
             is_over |= any(found[name] > limit for name, limit in LIMITS.items())
             print(
                 f"{settings:,} setting(s) × {seeds:,} seeds × {arguments.rows:,} rows "
-                f"({size:,.0f} MB of log): {found['seconds']:.1f} s, {found['megabytes']:.0f} MB"
+                f"({size:,.0f} MB of log): {found['seconds']:.1f} s "
+                f"({found['cpu']:.1f} s of CPU), {found['megabytes']:.0f} MB"
             )
     if is_over:
         sys.exit("Over the limit of {seconds} s or {megabytes} MB.".format(**LIMITS))

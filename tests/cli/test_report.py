@@ -240,3 +240,19 @@ def test_bad_input_writes_nothing(capfd, sweep, args, message):
     code, _, err = call(capfd, "report", sweep.path, *args)
     assert (code, message in err) == (2, True), err
     assert (contents("."), contents(sweep.path)) == before
+
+
+def test_a_baseline_that_wins_leaves_a_command_for_the_best_setting(capfd, sweep):
+    def as_returns(record):
+        record["score_name"] = "ReturnAverage"
+
+    path = edited(sweep, "ours", as_returns)
+    table = Path(path, "progress.csv")
+    table.write_text(table.read_text().replace(",mean,", ",ReturnAverage,", 1))
+    Path("torch").mkdir()
+    Path("torch/monitor.csv").write_text('#{"t_start": 1}\nr,l,t\n400,90,1\n600,110,2\n')
+    result = report(capfd, path, "SB3=torch")
+    [best] = result["best"]
+    assert (best["name"], result["groups"][-1]["iqm_interval"]) == ("SB3", None)
+    assert f"The best that jaxrl can rerun is {BEST}." in best["cautions"]
+    assert best["command"].startswith("jaxrl train ours drift=1.0 breaks_at=99 ")

@@ -202,3 +202,11 @@ def test_a_name_is_no_formula_in_a_spreadsheet(name):
         "-2.0",
         "2",
     ]
+
+
+def test_a_run_that_exploded_does_not_flatten_the_curves():
+    wild = trial(0, 4), trial(1, None, values=[0, 1e30])
+    [found] = ranked(group("calm", [1, 2, 3, 4, 5]), group("wild", wild))
+    low, high = plots.figures(found)["steps"].axes[0].get_ylim()
+    assert -2 < low < 0
+    assert 5 < high < 7

@@ -23,13 +23,13 @@ class MeanCurve(NamedTuple):
     Attributes:
         runs: How many runs have data at each point. Under the entry's count, the mean is only that
             of the runs that came so far.
-        extent: The least and the greatest value of any run.
+        extent: The least and the greatest value of the runs that did not diverge, if there are any.
     """
 
     x: Float[np.ndarray, " points"]
     band: Band
     runs: Int[np.ndarray, " points"]
-    extent: tuple[float, float]
+    extent: tuple[float, float] | None
 
 
 def mean_curve(entry: Entry, axis: Axis) -> MeanCurve | None:
@@ -51,7 +51,13 @@ def mean_curve(entry: Entry, axis: Axis) -> MeanCurve | None:
     band, pooled = mean_band(strata), np.concatenate(strata)
     if np.isnan(band.value).all():
         return None
-    extent = float(np.nanmin(pooled)), float(np.nanmax(pooled))
+    sound = [
+        entry.scaled(task, np.array([line[1].min(), line[1].max()]))
+        for task in entry.tasks
+        for trial in entry.trials_on(task)
+        if trial.status != "diverged" and (line := _line(trial.curve, axis))
+    ]
+    extent = (float(np.min(sound)), float(np.max(sound))) if sound else None
     return MeanCurve(x, band, np.sum(~np.isnan(pooled), axis=0), extent)
 
 

@@ -70,7 +70,7 @@ def _group(row: Row, comparison: Comparison, rank: int) -> dict[str, Any]:
     entry = row.entry
     found = row.aggregates._asdict() if row.aggregates else dict.fromkeys(Aggregates._fields)
     found["best_beats"] = comparison.improvement_over(row)
-    numbers = {}
+    numbers: dict[str, Any] = {}
     for name, estimate in found.items():
         value, interval = estimate or (None, None)
         numbers |= {name: value, f"{name}_interval": interval and list(interval)}

@@ -94,7 +94,9 @@ def _curves(comparison: Comparison, axis: Axis) -> Figure | None:
     for row, (x, band, runs, _) in reversed(curves.items()):
         colour, is_whole = _colour(comparison, row), runs == row.runs
         is_partial = np.convolve(~is_whole, np.ones(3))[1:-1] > 0  # With the points beside it.
-        is_any_partial |= bool(np.any(~is_whole & ~np.isnan(band.value)))
+        if np.isnan(band.value[~is_whole]).all():
+            is_partial[:] = False
+        is_any_partial |= bool(is_partial.any())
         shade = 0.2 if len(curves) <= 4 else 0.13
         for where, style, alpha in ((is_whole, "-", shade), (is_partial, ":", 0.08)):
             axes.fill_between(x, band.low, band.high, where, color=colour, alpha=alpha, linewidth=0)
@@ -313,8 +315,10 @@ def _legend(figure: Figure, keys: Sequence[tuple[str, dict[str, Any]]]) -> None:
 
 
 def _limit(axes: Axes, curves: Mapping[Row, MeanCurve]) -> None:
-    """Keep the wide band of two or three runs from flattening every line."""
-    wanted, extents = [], [curve.extent for curve in curves.values()]
+    """Keep a run that exploded, or the wide band of two runs, from flattening every line."""
+    wanted, extents = [], [curve.extent for curve in curves.values() if curve.extent]
+    if not extents:
+        return
     for row, (_, band, runs, _) in curves.items():
         wanted += [band.value, band.low[runs == row.runs], band.high[runs == row.runs]]
     slack = 0.25 * np.ptp(extents)

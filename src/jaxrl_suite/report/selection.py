@@ -37,7 +37,7 @@ def select(
 
     A run whose log does not give a key, such as another program's, is not judged by it.
     """
-    kept, notes = [group.trials for group in groups], []
+    kept = [group.trials for group in groups]
     for condition in conditions:
         key = condition.key
         facts = [[_facts(group, trial) for trial in group.trials] for group in groups]
@@ -57,14 +57,14 @@ def select(
             for group, trials in zip(groups, kept, strict=True)
         ]
     if not conditions:
-        return kept, notes
+        return kept, []
     wording = " and ".join(map(str, conditions))
     if not any(kept):
         raise InputError(f"No run has {wording}. Drop one of these conditions.")
     before, after = (
         [t for trials in x for t in trials] for x in ([g.trials for g in groups], kept)
     )
-    notes.append(f"Only runs with {wording}: {len(after):,} of {counted(len(before), 'run')}.")
+    notes = [f"Only runs with {wording}: {len(after):,} of {counted(len(before), 'run')}."]
     if hidden := _diverged(before) - _diverged(after):
         notes.append(f"The filter leaves out {counted(hidden, 'diverged run')}.")
     return kept, notes

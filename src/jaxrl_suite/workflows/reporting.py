@@ -90,13 +90,14 @@ def make_report(
         notes.append(f"For {column}, {direction} is taken to be better. --better changes that.")
     notes += cautions.about_all(comparisons, _MOST_DRAWN)
     used = {trial.seed for group in groups for trial in group.trials if trial.seed is not None}
-    sections = [_section(comparison, used) for comparison in comparisons]
+    taken: set[Path] = set()
+    sections = [_section(comparison, used, taken) for comparison in comparisons]
     report = Report(rows, sections, list(dict.fromkeys(notes)), page_file, csv_file)
     _write(report)
     return report
 
 
-def _section(comparison: Comparison, used: set[int]) -> Section:
+def _section(comparison: Comparison, used: set[int], taken: set[Path]) -> Section:
     if comparison.best is None or len(comparison.rows) < 2:
         return Section(comparison, None, [])
     said, command = list(cautions.about_best(comparison)), None
@@ -104,7 +105,7 @@ def _section(comparison: Comparison, used: set[int]) -> Section:
     if row := next(ours, None):
         if row != comparison.best:
             said.append(f"The best that jaxrl can rerun is {row.entry.name}.")
-        command, notes = rerun_command(row.entry.groups, used)
+        command, notes = rerun_command(row.entry.groups, used, taken)
         said += notes
     return Section(comparison, command, said)
 

@@ -31,7 +31,9 @@ def can_rerun(groups: Sequence[Group]) -> bool:
     return all(group.program == PROGRAM and group.trials[0].seed is not None for group in groups)
 
 
-def rerun_command(groups: Sequence[Group], used: set[int]) -> tuple[str | None, list[str]]:
+def rerun_command(
+    groups: Sequence[Group], used: set[int], taken: set[Path]
+) -> tuple[str | None, list[str]]:
     """Return a shell command for one setting's groups, and what to know before running it.
 
     The command names the run's folder, not its config.yaml: `jaxrl train` runs the code that a
@@ -40,8 +42,9 @@ def rerun_command(groups: Sequence[Group], used: set[int]) -> tuple[str | None, 
     Args:
         groups: The setting on each of its tasks.
         used: Seeds that the rerun must avoid.
+        taken: Folders that other commands write to. This command's are added.
     """
-    commands, cautions, taken = [], [], set[Path]()
+    commands, cautions = [], []
     for path in dict.fromkeys(group.path for group in groups):
         record = RunFolder(path).read_record()
         points = _unique([group.swept for group in groups if group.path == path])
