@@ -157,8 +157,8 @@ def test_a_number_that_is_set_but_never_read_gives_a_warning(capfd):
 def test_memory_does_not_grow_with_the_run_s_length(monkeypatch):
     held, write_row = [], part.ActivePart.write_row
 
-    def measure(self):
-        write_row(self)
+    def measure(self, mirrored):
+        write_row(self, mirrored)
         if self.pending.iteration in (1000, 4000):
             arrays = tracemalloc.take_snapshot().filter_traces(
                 [tracemalloc.DomainFilter(True, np.lib.tracemalloc_domain)]
