@@ -15,6 +15,15 @@ from scripts.bench.peer_torch_imitation import Policy
 SHAPE, TASKS, ACTIONS = (36, 36, 6), 3, 5
 
 
+@pytest.fixture
+def float64():
+    """In 32 bits, one ReLU whose input rounds to the other side of 0 changes every gradient."""
+    torch.set_default_dtype(torch.float64)
+    with jax.enable_x64():
+        yield
+    torch.set_default_dtype(torch.float32)
+
+
 def of_kind(modules, kind):
     return [module for module in modules if isinstance(module, kind)]
 
@@ -48,6 +57,7 @@ def as_ours(policy, read):
 @pytest.mark.parametrize(
     ("convs", "layers", "bn", "extras"), [("magical", 1, True, False), ("small", 2, False, True)]
 )
+@pytest.mark.usefixtures("float64")
 def test_a_training_pass_and_then_inference(convs, layers, bn, extras):
     torch.manual_seed(0)
     policy = Policy(SHAPE, TASKS, ACTIONS, convs, 1, layers, bn, extras)
@@ -81,21 +91,25 @@ def test_a_training_pass_and_then_inference(convs, layers, bn, extras):
 
     def loss(params):
         predicted, statistics = agent.rehearse(
-            weights._replace(params=params), images.numpy(), tasks.numpy(), None, jax.random.key(0)
+            weights._replace(params=params),
+            images.double().numpy(),
+            tasks.numpy(),
+            None,
+            jax.random.key(0),
         )
         return cross_entropy(predicted, jax.device_put(actions.numpy())).mean(), statistics
 
     (ours, statistics), grads = jax.jit(jax.value_and_grad(loss, has_aux=True))(weights.params)
     assert float(ours) == pytest.approx(theirs.item(), rel=1e-5)
     jax.tree.map(
-        lambda a, b: np.testing.assert_allclose(a, b, atol=1e-5),
+        lambda a, b: np.testing.assert_allclose(a, b, atol=1e-9),
         grads,
         as_ours(policy, lambda x: x.grad),
     )
     for at, norm in enumerate(of_kind(policy.convs, torch.nn.BatchNorm2d)):
         np.testing.assert_allclose(statistics[f"norm{at}"]["variance"], norm.running_var, rtol=1e-5)
     found = jax.jit(agent.predict)(
-        weights._replace(statistics=statistics), images.numpy(), tasks.numpy()
+        weights._replace(statistics=statistics), images.double().numpy(), tasks.numpy()
     )
     expected = policy.eval()(images.permute(0, 3, 1, 2), tasks).detach()
     np.testing.assert_allclose(found.logits, expected, atol=1e-5)
