@@ -100,7 +100,7 @@ def match(ours, subject, steps=None, env_id=None):
         theirs["freeze_observation_normalization"] = False
 
     found = _match_env(ours, theirs, subject, env_id)
-    baseline = Baseline(theirs, found, env_id or subject or found, [])
+    baseline = Baseline(theirs, found, subject or found, [])
     _match_network(ours, theirs, baseline.is_atari)
     if baseline.is_atari:
         theirs["normalize_observations"] = False

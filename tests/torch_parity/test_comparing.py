@@ -73,7 +73,7 @@ def test_the_guide(capfd):
     assert groups["Stable-Baselines3"]["mean"] == pytest.approx(np.mean(theirs), rel=1e-12)
     assert theirs[0] != theirs[1]
     # Its rate in each update is ours: 1 − steps/total_steps, at the rollout's start.
-    np.testing.assert_allclose(tables[0]["train/learning_rate"][1:], 1e-3 * (1 - np.arange(5) / 6))
+    np.testing.assert_allclose(tables[0]["train/learning_rate"][1:], 3e-4 * (1 - np.arange(5) / 6))
     for figure in ("steps.pdf", "time.pdf"):
         assert f"`{figure}`" in page
         assert Path("reports/cartpole-figures", figure).read_bytes().startswith(b"%PDF")
