@@ -114,14 +114,13 @@ class Pixels(environment.Environment[PixelsState, PixelsParams]):
         return PixelsParams()
 
     def reset_env(self, key: PRNGKeyArray, params: PixelsParams) -> tuple[Array, PixelsState]:
-        game_key, hue_key, *keys = jax.random.split(key, 6)
+        game_key, key = jax.random.split(key)
         planes, game = self._game.reset_env(game_key, self._params)
-        angle = jnp.radians(params.hue) * jax.random.uniform(hue_key, minval=-1)
-        lit = jax.random.choice(keys[0], _PATTERNS, (len(_PALETTE),)).reshape(-1, 2, 2, 1)
-        lit |= ~jax.random.bernoulli(keys[1], params.reshape)
-        tiles = _turned(angle)[:, None, None] * lit
-        shift = jax.random.choice(keys[2], _NEIGHBOURS)
-        shift *= jax.random.bernoulli(keys[3], params.jitter)
+        # One draw for all: each one is slow to compile on CPU.
+        (turn, way, jitter, reshape), shapes = jnp.split(jax.random.uniform(key, (12,)), [4])
+        lit = _chosen(_PATTERNS, shapes).reshape(-1, 2, 2, 1) | (reshape >= params.reshape)
+        tiles = _turned(jnp.radians(params.hue) * (2 * turn - 1))[:, None, None] * lit
+        shift = _chosen(_NEIGHBOURS, way) * (jitter < params.jitter)
         frame = _moved(paint(planes, tiles), shift)
         state = PixelsState(
             time=jnp.int32(0), game=game, frame=frame, action=jnp.int32(0), tiles=tiles, shift=shift
@@ -154,6 +153,10 @@ class Pixels(environment.Environment[PixelsState, PixelsParams]):
 
     def observation_space(self, params: PixelsParams) -> spaces.Box:
         return spaces.Box(0, 255, (20, 20, 3 * FRAMES), jnp.uint8)
+
+
+def _chosen(options: np.ndarray, uniform: Float[Array, "*draws"]) -> Array:
+    return jnp.asarray(options)[(uniform * len(options)).astype(jnp.int32)]
 
 
 def _turned(angle: Float[Array, ""]) -> UInt8[Array, "8 3"]:
