@@ -1,9 +1,10 @@
 """`make bench-logging`: the share of training time that logging takes, in ppo/benchmark.
 
-A whole run of 1,024 members is too long to repeat, so the two costs are timed apart:
+A whole run of 1,024 members is too long to repeat, so the three costs are timed apart:
 
-- Metrics: computing them, fetching them and keeping them until a row is due. Chunks of the real
-  program alternate with chunks of one that reports nothing, and the median ratio counts.
+- Computing the metrics, on the device. Chunks of the real program alternate with chunks of one that
+  reports nothing, and the median ratio counts. Only this figure needs an idle machine.
+- Fetching them and keeping them until a row is due: the rest of those chunks' time.
 - Rows: all that a whole run does to reduce and write them, from opening the sinks to closing them.
   A real chunk's metrics stand for every chunk's. The time is set against that of the whole run.
 
@@ -55,6 +56,16 @@ class Silent(PPO):
         return super().step(*args)[0], {self.score.column: Latest(0.0)}
 
 
+class TimedProgram(Program):
+    """Notes how long the devices took over the last chunk."""
+
+    def advance(self, *args):
+        start = time.perf_counter()
+        result = jax.block_until_ready(super().advance(*args))
+        self.seconds = time.perf_counter() - start
+        return result
+
+
 class Contender:
     """One part of the standard workload, compiled and ready to advance."""
 
@@ -64,7 +75,7 @@ class Contender:
         self.settings, self.traced = self.plan.sweep.settings, self.plan.groups[0].traced
         placement = Placement(jax.devices(), members, self.traced.trainer.cpu_block)
         hyper = self.plan.sweep.points[0].hyper
-        self.program = Program(self.traced, hyper, placement, self.settings.chunk_length)
+        self.program = TimedProgram(self.traced, hyper, placement, self.settings.chunk_length)
         self.program.compile_start(None)
         self.program.compile_chunk()
         self.part = self.part_in(RunFolder(folder))
@@ -74,11 +85,11 @@ class Contender:
         """Return a part that logs to `folder`."""
         return ActivePart(folder, 0, self.members, self.program, Console(), None)
 
-    def time_chunk(self, count: int) -> float:
-        """Return the seconds of `count` iterations, as the runner does them."""
+    def time_chunk(self, count: int) -> tuple[float, float]:
+        """Return the seconds of `count` iterations: on the devices, and then on the host."""
         start = time.perf_counter()
         self.part.pending.add(count, 0.0, self.part.advance(count))
-        return time.perf_counter() - start
+        return self.program.seconds, time.perf_counter() - start - self.program.seconds
 
 
 def time_rows(real: Contender, metrics: dict, sinks: tuple[str, ...], path: Path) -> float:
@@ -112,25 +123,26 @@ def measure(members: int, pairs: int, rounds: int, folder: Path) -> list[tuple[l
     """Return a line of the table for each choice of sinks, and its whole share."""
     real, silent = (Contender(trainer, members, folder) for trainer in (PPO, Silent))
     silent.time_chunk(1), real.time_chunk(1)
-    count = round(CHUNK_SECONDS / min(silent.time_chunk(1), real.time_chunk(1)))
+    count = round(CHUNK_SECONDS / min(silent.time_chunk(1)[0], real.time_chunk(1)[0]))
     count = max(1, min(count, real.program.capacity))
     times = []
     for pair in range(pairs):
         order = (real, silent) if pair % 2 else (silent, real)
         seconds = {each: each.time_chunk(count) for each in order}
-        times.append((seconds[real], seconds[silent]))
-    low, middle, high = statistics.quantiles([on / off - 1 for on, off in times], n=4)
-    bare = statistics.median(off for _, off in times) / count * real.traced.iterations
+        times.append((*seconds[real], seconds[silent][0]))
+    low, middle, high = statistics.quantiles([on / off - 1 for on, _, off in times], n=4)
+    fetching = statistics.median(host / off for _, host, off in times)
+    bare = statistics.median(off for *_, off in times) / count * real.traced.iterations
 
     metrics, lines = real.part.advance(1), []
     for number, (name, sinks) in enumerate(SINKS.items()):
         paths = [folder / f"{members}-{number}-{each}" for each in range(rounds)]
         rows = statistics.median(time_rows(real, metrics, sinks, path) for path in paths)
-        cost = middle * bare + rows
+        cost = (middle + fetching) * bare + rows
         share, shown = cost / (bare + cost), min(members, real.settings.log_members)
         name += f" ({shown} members)" if sinks and shown < members else ""
         spread = f"{middle:.1%} ({low:.1%} to {high:.1%})"
-        cells = [f"{bare:.0f}", spread, f"{rows:.2f}", f"{rows / bare:.2%}", f"{share:.1%}"]
+        cells = [f"{bare:.0f}", spread, f"{fetching:.2%}", f"{rows / bare:.2%}", f"{share:.1%}"]
         lines.append(([f"{members:,}", name, *cells], share))
     return lines
 
@@ -155,7 +167,7 @@ def main() -> None:
         ]
         sys.modules["wandb"].teardown()
     print(f"{processor()}, JAX {jax.__version__} on {jax.device_count()} {jax.default_backend()}")
-    header = ["Members", "Log", "Run, s", "Metrics (quartiles)", "Rows, s", "Rows", "Share"]
+    header = ["Members", "Log", "Run, s", "Computing (quartiles)", "Fetching", "Rows", "In all"]
     print_table([header, *(cells for cells, _ in found)], left=2)
     if any(share >= TARGET for _, share in found):
         sys.exit(f"Logging should take under {TARGET:.0%} of the training time.")
