@@ -5,6 +5,7 @@ INSTALLED := .venv/.installed
 
 .PHONY: install demo test test-host test-presets test-simulators test-torch lint format
 .PHONY: bench bench-ppo bench-tvf bench-atari bench-ensemble bench-evolution bench-datasets
+.PHONY: bench-imitation bench-logging bench-report
 
 install: $(INSTALLED)
 
@@ -69,6 +70,9 @@ bench:
 	$(MAKE) bench-ensemble
 	$(MAKE) bench-evolution
 	$(MAKE) bench-datasets
+	$(MAKE) bench-imitation
+	$(MAKE) bench-logging
+	$(MAKE) bench-report
 
 bench-ppo: $(INSTALLED) .venvs/rejax/.installed .venvs/sb3/.installed
 	$(BIN)/python scripts/bench/compare_ppo.py $(ARGS)
@@ -87,3 +91,12 @@ bench-evolution: $(INSTALLED) .venvs/torch/.installed .venvs/evosax/.installed
 
 bench-datasets: $(INSTALLED) .venvs/torch/.installed
 	$(BIN)/python scripts/bench/compare_datasets.py $(ARGS)
+
+bench-imitation: $(INSTALLED) .venvs/torch/.installed
+	$(BIN)/python scripts/bench/compare_imitation.py $(ARGS)
+
+bench-logging: $(INSTALLED)
+	$(BIN)/python scripts/bench/time_logging.py $(ARGS)
+
+bench-report: $(INSTALLED)
+	$(BIN)/python scripts/bench/time_report.py $(ARGS)

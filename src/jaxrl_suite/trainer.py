@@ -180,7 +180,7 @@ _EPISODE_STREAM = 0x6576616C
 """Folded into an episode's key, so that episode seed s shares no draws with member seed s."""
 
 
-def episode_keys(seeds: UInt32[np.ndarray, " episodes"]) -> PRNGKeyArray:
+def episode_keys(seeds: UInt32[np.ndarray | Array, " episodes"]) -> PRNGKeyArray:
     """Return the key of each episode's seed."""
     return jax.vmap(lambda seed: jax.random.fold_in(jax.random.key(seed), _EPISODE_STREAM))(seeds)
 

@@ -55,6 +55,8 @@ def test_every_member_gets_a_folder(trained, capfd, monkeypatch):
             ("run_ID", index),
         ]
         assert (params["breaks_at"], params["size"]) == ([1, 99][index // 2], 3)
+        assert params["status"] == ["diverged", "finished"][index // 2]
+        assert params["swept"] == {"breaks_at": params["breaks_at"]}
         assert not {"sweep", "seeds", "log_interval"} & params.keys()
 
 
@@ -65,6 +67,7 @@ def test_one_member_of_a_table_with_blanks_and_half_a_line(trained):
     assert load_run("run").export("out", to="viskit", member=3) == Path("out")
     [found] = Path("out").rglob("progress.csv")
     assert lines(found) == whole
+    assert len(list(load_run("run").export("all", to="viskit").rglob("progress.csv"))) == 4
 
 
 def test_nothing_is_replaced_unasked_or_by_half_an_export(trained, capfd):

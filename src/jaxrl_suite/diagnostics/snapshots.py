@@ -1,10 +1,11 @@
 """rlpyt's snapshot schedule, around a function of the user's that does the saving."""
 
-import numbers
 import shutil
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any
+
+import numpy as np
 
 from jaxrl_suite.errors import InputError
 from jaxrl_suite.files import draft_of
@@ -20,7 +21,7 @@ class Snapshots:
     ) -> None:
         if mode not in MODES:
             raise InputError(f"The snapshot mode should be {', '.join(MODES)}, not {mode!r}.")
-        if not isinstance(gap, numbers.Integral) or gap < 1:
+        if not isinstance(gap, int | np.integer) or gap < 1:
             raise InputError(f"The snapshot gap should be a whole number from 1, not {gap!r}.")
         self._folder, self._save, self._mode, self._gap = folder, save, mode, gap
         self._unsaved: tuple[int, Any] | None = None

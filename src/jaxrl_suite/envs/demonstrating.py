@@ -14,7 +14,9 @@ from jaxrl_suite.envs.task import Act, Episode, Task
 from jaxrl_suite.errors import InputError
 from jaxrl_suite.trainer import Demonstration, Demonstrations, episode_keys
 
-_BLOCK = 32
+_BLOCK = 25
+"""Episodes played at once. The default count, and its multiples, then share one program."""
+
 _CALL_STEPS, _CALL_BYTES = 64, 2**24
 """The most steps, and bytes of observations, that one compiled call returns."""
 
@@ -46,7 +48,7 @@ class Explorer(NamedTuple):
         elif self.bounds is None:
             return action
         else:
-            low, high = np.float32(self.bounds)  # type: ignore[misc, arg-type]
+            low, high = np.array(self.bounds, np.float32)
             drawn = jax.random.uniform(key, low.shape, jnp.float32, low, high).clip(low, high)
         drawn = drawn.reshape(jnp.shape(action))
         return jnp.where(jax.random.uniform(coin) < self.epsilon, drawn, action)

@@ -49,7 +49,7 @@ class Batch:
         if mask.any():
             self._keep(self._pool.restart(mask.ravel()))
 
-    def step(self, actions: Array) -> Any:
+    def step(self, actions: Array | np.ndarray) -> Any:
         """Take actions from the devices. The result holds until the next call."""
         own = np.asarray(actions)[: self.members]
         step = self._pool.step(own.reshape(-1, *own.shape[2:]))

@@ -138,7 +138,9 @@ class PPOHostLoop(HostLoop):
         @jax.jit
         def act(hyper: Hyper, weights: Weights, block: Array, time: Array, obs: Any) -> Array:
             keys = jax.vmap(lambda key: jax.random.fold_in(key, time))(episode_keys(block))
-            return jax.vmap(explorer)(self._evaluate(hyper, weights, block, time, obs), keys)
+            return jax.vmap(explorer.__call__)(
+                self._evaluate(hyper, weights, block, time, obs), keys
+            )
 
         def only(tree: Any) -> Any:
             return jax.tree.map(lambda x: np.array(x[0]), tree)
@@ -208,7 +210,7 @@ class PPOHostLoop(HostLoop):
         def noise_of(key: PRNGKeyArray) -> Array:
             return self._agent.noise(jax.random.fold_in(key, time), ()) * (not self._config.greedy)
 
-        obs, noise = jax.vmap(self._task.encode)(obs), jax.vmap(noise_of)(episode_keys(seeds))  # type: ignore[arg-type]
+        obs, noise = jax.vmap(self._task.encode)(obs), jax.vmap(noise_of)(episode_keys(seeds))
         with matmul_precision(self._config.precision):
             return self._sendable(self._agent.act(hyper, weights, obs, noise)[0])
 

@@ -3,7 +3,7 @@
 import contextlib
 import functools
 import os
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Generator, Iterable, Iterator
 from typing import Any
 
 import jax
@@ -100,8 +100,11 @@ def _play(
         label = f"The recording of member {member}"
         about = found._asdict() | {"env": found.env or _env_of(point.config), "epsilon": epsilon}
         metadata = checks.read_metadata(label, about)
-        with contextlib.closing(counted(found.episodes)) as episodes:
-            return checks.checked_source(label, metadata, episodes, is_clipped=False)
+        try:
+            return checks.checked_source(label, metadata, counted(found.episodes), is_clipped=False)
+        finally:
+            if isinstance(found.episodes, Generator):  # It may hold simulators open.
+                found.episodes.close()
 
 
 @contextlib.contextmanager

@@ -133,15 +133,16 @@ class Run:
         out: str | os.PathLike[str],
         *,
         to: str,
-        member: int = 0,
+        member: int | None = None,
         weights: str = "best",
         overwrite: bool = False,
     ) -> Path:
-        """Write a member for another program, and return the file.
+        """Write a member, by default the first, for another program, and return the file.
 
         `torch`, `safetensors` and `onnx` give a PPO policy that needs no JAX, with its normaliser
         inside. `torch` also writes the module's source, beside the weights. `original` gives the
         source system's files. docs/exporting.md describes them. `out` may be a folder.
+        `viskit` writes logs in place of weights, and by default those of all members.
         """
         return export_member(self._opened, to, member, weights, out, overwrite)[0]
 

@@ -42,8 +42,10 @@ def export_viskit(
     try:
         _split(header, lines, drafts)
         for index, path in tables.items():
-            rlpyt_files.write_params(path.parent, member_params(record, index), run.name, index)
-            note = f"Member {index} of {run}, {record.members[index].status}."
+            status, swept = record.members[index].status, record.members[index].swept
+            params = {"status": status, "swept": swept} | member_params(record, index)
+            rlpyt_files.write_params(path.parent, params, run.name, index)
+            note = f"Member {index} of {run}, {status}."
             rlpyt_files.append_debug(path.parent, rlpyt_files.stamped(f"{run.name}_{index} {note}"))
             drafts[index].replace(path)
     except OSError as error:

@@ -124,26 +124,27 @@ def _create(name: str, source: Source) -> None:
     def buffer(episode: Episode) -> Any:
         is_last = np.arange(len(episode.actions)) == len(episode.actions) - 1
         return minari.data_collector.EpisodeBuffer(
-            observations=episode.frames,  # type: ignore[arg-type]
-            actions=episode.actions.astype(actions.dtype),  # type: ignore[arg-type]
+            observations=episode.frames,
+            actions=episode.actions.astype(actions.dtype),
             rewards=episode.rewards.tolist(),
             terminations=(is_last & episode.terminated).tolist(),
             truncations=(is_last & (not episode.terminated)).tolist(),
         )
 
     frames, shape = source.episodes[0].frames, source.actions.shape
-    span = (0, 255) if frames.dtype == np.uint8 else (-np.inf, np.inf)
+    low, high = (0, 255) if frames.dtype == np.uint8 else (-np.inf, np.inf)
     actions: Any = Box(-np.inf, np.inf, shape)
     if source.actions.discrete:
         actions = Discrete(source.actions.size)
     elif source.bounds:
-        actions = Box(*(np.array(side, np.float32).reshape(shape) for side in source.bounds))  # type: ignore[arg-type]
+        bounds = np.array(source.bounds, np.float32).reshape(2, *shape)
+        actions = Box(bounds[0], bounds[1], shape)
     # Minari warns of each detail that a published dataset should have, such as its author.
     with warnings.catch_warnings(action="ignore", category=UserWarning):
         dataset = minari.create_dataset_from_buffers(
             name.removeprefix(PREFIX),
             list(map(buffer, source.episodes)),
-            observation_space=Box(*span, frames.shape[1:], frames.dtype.type),
+            observation_space=Box(low, high, frames.shape[1:], frames.dtype.type),
             action_space=actions,
             description=f"Demonstrations of {source.task}, recorded with jaxrl-suite.",
             jpeg_encoding=False,

@@ -144,7 +144,7 @@ def _episodes(label: str, arrays: Mapping[str, np.ndarray]) -> Iterator[Demonstr
     if count > _MAX_EPISODES:
         raise InputError(f"{label} has more than {_MAX_EPISODES:,} episodes. Split the file.")
     start = 0
-    for number, stop in enumerate(np.flatnonzero(is_last) + 1):
+    for number, stop in enumerate((np.flatnonzero(is_last) + 1).tolist()):
         seen = observations[start + number : stop + number + 1]
         yield Demonstration(seen, actions[start:stop], rewards[start:stop], terminated[stop - 1])
         start = stop
