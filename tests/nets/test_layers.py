@@ -45,6 +45,16 @@ def test_convolve(size, stride, padding, features):
     assert_same_function(ours, standard, (2, 9, 7, 3), (size, size, 3, features))
 
 
+@pytest.mark.parametrize("sides", [(8, 6), (2, 2), (8, 5)])
+def test_convolve_that_halves(sides):
+    def standard(x, kernel):
+        layout = ("NHWC", "HWIO", "NHWC")
+        return jax.lax.conv_general_dilated(x, kernel, (2, 2), [(1, 1)] * 2, None, None, layout)
+
+    ours = functools.partial(convolution.convolve, stride=2, padding=1)
+    assert_same_function(ours, standard, (2, *sides, 3), (3, 3, 3, 4))
+
+
 def test_pooling_whole_cells():
     standard = functools.partial(nn.max_pool, window_shape=(2, 2), strides=(2, 2))
     assert_same_function(lambda x: convolution.max_pool(x, 2, 2), standard, (2, 5, 7, 3))

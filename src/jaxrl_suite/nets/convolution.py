@@ -51,19 +51,27 @@ def convolve(
         )
 
     def shifted(x: Array, kernel: Array) -> Array:
-        if padding:
-            x = jnp.pad(x, [(0, 0), (padding, padding), (padding, padding), (0, 0)])
         size, _, channels, features = kernel.shape
+        if (size, stride, padding) == (3, 2, 1) and x.shape[1] % 2 == x.shape[2] % 2 == 0:
+            return _of_windows(_halving_patches(x), kernel)
+        x = _padded(x, padding)
         if size % stride == 0 and features <= channels * stride**2:
             return _narrowing(*_without_stride(x, kernel, stride))
         if padding:
-            patches = _patches_by_axis(x, size, stride)
-            rows = _tall_product(lax.collapse(patches, 0, 3), kernel.reshape(-1, features))
-            return rows.reshape(*patches.shape[:3], features)
+            return _of_windows(_patches_by_axis(x, size, stride), kernel)
         gather = _patches_by_axis if size >= 8 else _patches
         return gather(x, size, stride) @ kernel.reshape(-1, kernel.shape[-1])
 
     return lax.platform_dependent(x, kernel, cpu=shifted, default=native)
+
+
+def _padded(x: Array, padding: int) -> Array:
+    return jnp.pad(x, [(0, 0), (padding, padding), (padding, padding), (0, 0)]) if padding else x
+
+
+def _of_windows(patches: Array, kernel: Array) -> Array:
+    rows = _tall_product(lax.collapse(patches, 0, 3), lax.collapse(kernel, 0, 3))
+    return rows.reshape(*patches.shape[:3], -1)
 
 
 @jax.custom_vjp
@@ -144,6 +152,31 @@ def _patches_by_axis(x: Array, size: int, stride: int) -> Array:
         shifts = [lax.slice_in_dim(x, at, at + span, stride, axis) for at in range(size)]
         x = jnp.concatenate(shifts, axis=-1)
     return x
+
+
+@jax.custom_vjp
+def _halving_patches(x: Array) -> Array:
+    """The 3 × 3 windows around the even pixels of an image with even sides."""
+    return _patches_by_axis(_padded(x, 1), 3, 2)
+
+
+def _halving_gradient(_: None, g: Array) -> tuple[Array]:
+    """Each pixel gathers from its windows. Transposing the slices would pad an image for each."""
+    batch, height, width = g.shape[:3]
+    g = g.reshape(batch, height, width, 3, 3, -1)
+
+    def pairs(taps: list[Array], axis: int) -> Array:
+        """An even pixel is a window's centre. An odd one is after it, and before the next."""
+        before, centre, after = taps
+        end = [(0, 1 if each == axis else 0) for each in range(before.ndim)]
+        following = jnp.pad(lax.slice_in_dim(before, 1, None, axis=axis), end)
+        return jnp.concatenate([centre, after + following], -1).reshape(batch, height, -1)
+
+    rows = [pairs([g[:, :, :, row, column] for column in range(3)], 2) for row in range(3)]
+    return (pairs(lax.optimization_barrier(rows), 1).reshape(batch, 2 * height, 2 * width, -1),)
+
+
+_halving_patches.defvjp(lambda x: (_halving_patches(x), None), _halving_gradient)
 
 
 def _overlapping_blocks(x: Array, size: int, stride: int, axis: int) -> Array:
