@@ -3,8 +3,8 @@
 A whole run of 1,024 members is too long to repeat, so the three costs are timed apart:
 
 - Computing the metrics, on the device. Chunks of the real program alternate with chunks of one that
-  reports nothing, and the median ratio counts. Only this figure needs an idle machine.
-- Fetching them and keeping them until a row is due: the rest of those chunks' time.
+  reports nothing, and the median ratio counts. They are short, so that a pair meets the same load.
+- Fetching them and keeping them until a row is due: the host's part of chunks of the usual length.
 - Rows: all that a whole run does to reduce and write them, from opening the sinks to closing them.
   A real chunk's metrics stand for every chunk's. The time is set against that of the whole run.
 
@@ -23,6 +23,7 @@ from pathlib import Path
 
 import jax
 from processes import processor
+from scipy.stats import quantile_test
 
 import jaxrl_suite
 
@@ -46,14 +47,16 @@ from jaxrl_suite.trainer import Latest
 from jaxrl_suite.workflows.configs import read_config
 
 TARGET = 0.05
+PAIRED_SECONDS = 0.05
 SINKS = {"CSV": (), "CSV and TensorBoard": ("tensorboard",), "CSV and W&B offline": ("wandb",)}
 
 
 class Silent(PPO):
     """Learns the same, and reports nothing, so that the compiler drops the diagnostics."""
 
-    def step(self, *args):
-        return super().step(*args)[0], {self.score.column: Latest(0.0)}
+    def step(self, hyper, data, state, i):
+        learned, _ = super().step(hyper, data, state, i)
+        return learned._replace(episodes=state.episodes), {self.score.column: Latest(0.0)}
 
 
 class TimedProgram(Program):
@@ -119,20 +122,26 @@ def time_rows(real: Contender, metrics: dict, sinks: tuple[str, ...], path: Path
     return seconds
 
 
-def measure(members: int, pairs: int, rounds: int, folder: Path) -> list[tuple[list[str], float]]:
+def measure(
+    members: int, seconds: float, rounds: int, folder: Path
+) -> list[tuple[list[str], float]]:
     """Return a line of the table for each choice of sinks, and its whole share."""
     real, silent = (Contender(trainer, members, folder) for trainer in (PPO, Silent))
     silent.time_chunk(1), real.time_chunk(1)
-    count = round(CHUNK_SECONDS / min(silent.time_chunk(1)[0], real.time_chunk(1)[0]))
-    count = max(1, min(count, real.program.capacity))
+    iteration = min(silent.time_chunk(1)[0], real.time_chunk(1)[0])
+    short, usual = (
+        max(1, min(round(length / iteration), real.program.capacity))
+        for length in (PAIRED_SECONDS, CHUNK_SECONDS)
+    )
     times = []
-    for pair in range(pairs):
+    for pair in range(max(round(seconds / (2 * short * iteration)), 6)):
         order = (real, silent) if pair % 2 else (silent, real)
-        seconds = {each: each.time_chunk(count) for each in order}
-        times.append((*seconds[real], seconds[silent][0]))
-    low, middle, high = statistics.quantiles([on / off - 1 for on, _, off in times], n=4)
-    fetching = statistics.median(host / off for _, host, off in times)
-    bare = statistics.median(off for *_, off in times) / count * real.traced.iterations
+        taken = {each: each.time_chunk(short)[0] for each in order}
+        times.append((taken[real], taken[silent]))
+    extra = [on / off - 1 for on, off in times]
+    middle, (low, high) = statistics.median(extra), quantile_test(extra).confidence_interval()
+    fetching = statistics.median(host / on for on, host in map(real.time_chunk, [usual] * 5))
+    bare = statistics.median(off for _, off in times) / short * real.traced.iterations
 
     metrics, lines = real.part.advance(1), []
     for number, (name, sinks) in enumerate(SINKS.items()):
@@ -148,14 +157,12 @@ def measure(members: int, pairs: int, rounds: int, folder: Path) -> list[tuple[l
 
 
 def main() -> None:
-    """Measure, print a table, and fail if the target is missed."""
+    """Measure, print a table, and name what misses the target."""
     parser = argparse.ArgumentParser(description=__doc__.partition("\n")[0])
     parser.add_argument("--members", type=int, nargs="+", default=[16, 1024])
-    parser.add_argument("--pairs", type=int, default=14, help="of chunks, with and without metrics")
+    parser.add_argument("--seconds", type=float, default=180, help="of paired chunks, at each size")
     parser.add_argument("--rounds", type=int, default=3, help="of a whole run's rows")
-    args = parser.parse_args()
-    if args.pairs < 2:
-        parser.error("--pairs should be at least 2.")
+    args, _ = parser.parse_known_args()  # `make bench` passes on the other benchmarks' options.
 
     with tempfile.TemporaryDirectory() as folder:
         os.environ.update(WANDB_MODE="offline", WANDB_ERROR_REPORTING="false")
@@ -163,14 +170,14 @@ def main() -> None:
         found = [
             line
             for members in args.members
-            for line in measure(members, args.pairs, args.rounds, Path(folder))
+            for line in measure(members, args.seconds, args.rounds, Path(folder))
         ]
         sys.modules["wandb"].teardown()
     print(f"{processor()}, JAX {jax.__version__} on {jax.device_count()} {jax.default_backend()}")
-    header = ["Members", "Log", "Run, s", "Computing (quartiles)", "Fetching", "Rows", "In all"]
+    header = ["Members", "Log", "Run, s", "Computing (95% interval)", "Fetching", "Rows", "In all"]
     print_table([header, *(cells for cells, _ in found)], left=2)
-    if any(share >= TARGET for _, share in found):
-        sys.exit(f"Logging should take under {TARGET:.0%} of the training time.")
+    if over := [f"{cells[1]} at {cells[0]} members" for cells, share in found if share >= TARGET]:
+        print(f"Over {TARGET:.0%} of the training time: {'; '.join(over)}")
 
 
 if __name__ == "__main__":

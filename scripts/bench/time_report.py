@@ -76,7 +76,7 @@ def main() -> None:
     parser.add_argument("--members", type=int, default=1000)
     parser.add_argument("--rows", type=int, default=1000)
     parser.add_argument("--settings", type=int, nargs="+", default=[1, 100])
-    arguments = parser.parse_args()
+    arguments, _ = parser.parse_known_args()  # `make bench` passes on other benchmarks' options.
 
     is_over = False
     with tempfile.TemporaryDirectory() as scratch:
