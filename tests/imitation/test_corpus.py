@@ -70,6 +70,12 @@ def test_validation_holds_out_whole_episodes_of_every_task():
     np.testing.assert_allclose(means, [obs[:10].mean(0), obs[10:].mean(0)], rtol=1e-5)
 
 
+@pytest.mark.parametrize(("shape", "warns"), [((3, 8, 8), True), ((8, 8, 3), False)])
+def test_images_whose_channels_seem_to_come_first_are_warned_of(shape, warns):
+    notes = corpus_of([cloning.write("a.npz", "a", shape=shape)]).notes
+    assert any("channels last" in note for note in notes) == warns
+
+
 def test_the_teacher_is_the_most_careful_source_and_random_actions_are_played():
     def source(epsilon, length):
         rows = np.arange(length + 1)[:, None]

@@ -1,6 +1,8 @@
 """Cloning on the runner, with a teacher whose rule is known."""
 
 import json
+from pathlib import Path
+from types import SimpleNamespace
 
 import jax
 import numpy as np
@@ -185,6 +187,42 @@ def test_every_option_lowers_for_accelerators_and_members_share_the_images():
     assert "tensor<204x9x9x3xui8>" in text
     assert "x204x9x9x3x" not in text
     assert "204x9x9x3xf32" not in text
+
+
+def test_a_sweep_of_augmentations_holds_the_frames_once():
+    def frames(**values):
+        config = ImitationConfig(demos=["a.npz"], **values)
+        return Imitation(config).data.frames
+
+    cloning.write("a.npz", "a", shape=(9, 9, 3))
+    first = frames(aug_mode=None)
+    assert isinstance(first, jax.Array)
+    assert frames(aug_mode="all", validation_share=0.3) is first
+    Path(cloning.write("other.npz", "a", shape=(9, 9, 3))).replace("a.npz")
+    assert not np.array_equal(frames(aug_mode=None), first)
+
+
+def test_baselines_map_to_0_and_1_when_less_is_better():
+    values = {"demos": [cloning.write("a.npz", "a")], "baselines": {"a": [10, 2]}}
+    trainer = Imitation(ImitationConfig(aug_mode=None, evaluator=AGREEMENT, **values))
+    assert [trainer.exam.normalized(0, cost) for cost in (10, 4, 2)] == [0, 0.75, 1]
+    assert not trainer.notes
+
+
+def test_an_evaluators_scores_are_not_scaled_by_a_built_in_environments_returns():
+    described = Imitation(ImitationConfig(aug_mode=None, demos=[cloning.write("a.npz", "a")]))
+    description = described.description
+    description["tasks"][0]["baselines"] = [20, 500]
+    config = ImitationConfig(aug_mode=None, evaluator=AGREEMENT)
+    assert Imitation.reopen(config, description).exam.normalized(0, 0.5) == 0.5
+
+
+def test_a_source_that_is_wholly_held_out_has_no_weight():
+    demos = [cloning.write(f"{n}.npz", "a", episodes=1) for n in range(3)]
+    config = ImitationConfig(demos=demos, aug_mode=None, min_bc=True, validation_share=0.3)
+    state = SimpleNamespace(source_logits=np.zeros((1, 4), np.float32))
+    weights = Imitation(config)._source_metrics(state)
+    assert jax.tree.leaves(weights) == [0.5, 0, 0.5]
 
 
 BAD = {

@@ -52,7 +52,7 @@ def check_mode(mode: str, obs: jax.ShapeDtypeStruct) -> None:
     """Refuse a mode that cannot change such observations."""
     names, shape = set(MODES[mode]), obs.shape
     if obs.dtype != jnp.uint8 or len(shape) != 3:
-        needs = "uint8 images"
+        needs = "uint8 images of [height, width, channels]"
     elif shape[-1] % 3 and names & {*_JITTERS, "grey"}:
         needs = "RGB frames"
     elif shape[0] != shape[1] and "rot90" in names:

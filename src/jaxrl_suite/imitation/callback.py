@@ -24,7 +24,9 @@ class CallbackExam(Exam, Review):
 
     def __init__(self, config: ImitationConfig, agent: Agent) -> None:
         variants = tuple(dict.fromkeys((DEMO, *config.variants)))
-        super().__init__(config, agent, dict.fromkeys(range(len(agent.layout.tasks)), variants))
+        tasks = range(len(agent.layout.tasks))
+        # A built-in environment's returns are no scale for what an evaluator measures.
+        super().__init__(config, agent, dict.fromkeys(tasks, variants), measured={})
         self._rounds = Rounds.of(config, agent.layout)
         self._name = f"evaluator={references.label(config.evaluator)}"
         self._evaluator = references.resolve(config.evaluator)

@@ -32,6 +32,11 @@ def build_corpus(config: ImitationConfig, given: Sequence[Source]) -> Corpus:
     names = sorted({source.task for source in sources})
     uses = collections.Counter(map(tag_of, names))
     notes: list[str] = []
+    if len(obs.shape) == 3 and obs.shape[0] < obs.shape[1] == obs.shape[2]:
+        notes.append(
+            f"The observations, {list(obs.shape)}, are read as images with {obs.shape[2]} "
+            "channels. If their channels come first, save them with the channels last."
+        )
     tasks = []
     for at, name in enumerate(names):
         tag = tag_of(name) if uses[tag_of(name)] == 1 and tag_of(name) else f"{tag_of(name)}T{at}"

@@ -25,16 +25,24 @@ class Marks(NamedTuple):
 
 
 class Exam:
-    """Some tasks to play. `variants` lists each one's, Demo first, by the task's number."""
+    """Some tasks to play. `variants` lists each one's, Demo first, by the task's number.
+
+    `measured` holds the returns of random actions and of the teacher, where they are known.
+    """
 
     def __init__(
-        self, config: ImitationConfig, agent: Agent, variants: Mapping[int, Sequence[str]]
+        self,
+        config: ImitationConfig,
+        agent: Agent,
+        variants: Mapping[int, Sequence[str]],
+        measured: Mapping[int, tuple[float, float]],
     ) -> None:
         self.config, self.agent, self.variants = config, agent, variants
-        layout = agent.layout
-        self.baselines = {task: layout.tasks[task].baselines or (0.0, 1.0) for task in variants}
-        for name, pair in config.baselines.items():
-            self.baselines[layout.number_of(name, "baselines")] = pair
+        self._given = {
+            agent.layout.number_of(name, "baselines"): pair
+            for name, pair in config.baselines.items()
+        }
+        self._measured = {task: pair for task, pair in measured.items() if task not in self._given}
 
     def notes(self) -> list[str]:
         """Warn of scales that cannot be trusted."""
@@ -42,13 +50,19 @@ class Exam:
             f"The demonstrations of {self._tag(task)} score {teacher:.4g}, and random actions "
             f"{random:.4g}, so its normalised scores mean little. Record a better teacher, or set "
             f"baselines.{self._tag(task)}=[RANDOM,TEACHER]."
-            for task, (random, teacher) in self.baselines.items()
+            for task, (random, teacher) in self._measured.items()
             if teacher <= random
         ]
 
     def normalized(self, task: int, score: Any) -> Any:
-        """Return (score − random) / (teacher − random). More is always better."""
-        random, teacher = self.baselines[task]
+        """Return (score − random) / (teacher − random). More is always better.
+
+        Given baselines may fall, as a cost's do. Measured ones fall only with a poor teacher.
+        """
+        if task in self._given:
+            random, teacher = self._given[task]
+            return (score - random) / (teacher - random)
+        random, teacher = self._measured.get(task, (0.0, 1.0))
         return (score - random) / (abs(teacher - random) or float("nan"))
 
     def blank(self) -> dict[int, Marks]:
@@ -106,7 +120,9 @@ class StagedExam(Exam):
             for task, entry in enumerate(agent.layout.tasks)
             if entry.env and is_built_in(entry.env)
         }
-        super().__init__(config, agent, {k: stage.variants for k, stage in self.stages.items()})
+        variants = {task: stage.variants for task, stage in self.stages.items()}
+        measured = {k: pair for k in variants if (pair := agent.layout.tasks[k].baselines)}
+        super().__init__(config, agent, variants, measured)
 
     def sit(
         self, weights: Weights, key: PRNGKeyArray, is_last: Bool[Array, ""]

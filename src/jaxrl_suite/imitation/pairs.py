@@ -1,13 +1,18 @@
 """Demonstrated steps on the device: drawing balanced batches, and going through held-out ones."""
 
+import hashlib
+import weakref
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jaxtyping import Array, Float, Int, PRNGKeyArray, Shaped
 
 from jaxrl_suite.imitation.learner import Batch
+
+_FRAMES_IN_USE: weakref.WeakValueDictionary[Any, Array] = weakref.WeakValueDictionary()
 
 
 class Pairs(NamedTuple):
@@ -33,6 +38,18 @@ class Data(NamedTuple):
     training: Pairs
     held_out: Pairs | None
     scales: Scales | None
+
+
+def shared(data: Data) -> Data:
+    """Move the frames to the device, unless another trainer already holds the same ones there.
+
+    A sweep builds a trainer for each value of a static key, such as `aug_mode`.
+    """
+    frames = np.ascontiguousarray(data.frames)
+    key = (frames.shape, frames.dtype, hashlib.sha256(frames.data).digest())
+    if (held := _FRAMES_IN_USE.get(key)) is None:
+        held = _FRAMES_IN_USE[key] = jnp.asarray(frames)
+    return data._replace(frames=held)
 
 
 def draw(data: Data, key: PRNGKeyArray, tasks: int, size: int) -> Batch:

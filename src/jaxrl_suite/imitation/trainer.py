@@ -73,7 +73,8 @@ class Imitation(Trainer):
                 "makes them, and teachers.games=Breakout trains a teacher first."
             )
         corpus = corpus or build_corpus(config, read_sources(config.demos, config.add_preproc))
-        self.layout, self.data = layout, _ = corpus[:2]
+        self.layout = layout = corpus.layout
+        self.data = pairs.shared(corpus.data)
         if config.aug_mode:
             check_mode(config.aug_mode, layout.obs)
         if config.task is not None:
@@ -199,12 +200,13 @@ class Imitation(Trainer):
         return found
 
     def _source_metrics(self, state: ImitationState) -> dict[str, Latest]:
-        """Each source's softmax of θ among the sources of its task."""
+        """Each source's softmax of θ among the sources of its task. One never drawn has 0."""
         if state.source_logits is None:
             return {}
         tasks = np.array([task for _, task in self.layout.sources])
         is_own = np.arange(len(self.layout.tasks))[:, None] == tasks[None]
-        shares = jax.nn.softmax(state.source_logits[:, 1:], where=is_own).sum(0)
+        is_drawn = np.isin(np.arange(len(tasks)) + 1, self.data.training.sources)
+        shares = jax.nn.softmax(state.source_logits[:, 1:], where=is_own & is_drawn).sum(0)
         return {f"SourceWeight{number}": Latest(x) for number, x in enumerate(shares, 1)}
 
     def weights(self, state: ImitationState) -> dict[str, Weights]:
