@@ -1,11 +1,15 @@
 """From nothing to a table of variants."""
 
+import json
 import shutil
 from pathlib import Path
 
+import jax
 import numpy as np
 
 from jaxrl_suite import load_run
+from jaxrl_suite.imitation.config import ImitationConfig
+from jaxrl_suite.imitation.trainer import Imitation
 from tests.support.helpers import call, contents
 
 TINY = (
@@ -33,3 +37,11 @@ def test_teachers_are_trained_once_and_move_with_their_run(capfd):
     row = ["Breakout", *(f"{value:.2f}" for value in results.values())]
     assert row in [line.split() for line in out.splitlines()]
     assert np.isfinite(run.progress()["ScoreBreakoutMax"]).all()
+
+    def first_frame(variant):
+        config = ImitationConfig(aug_mode=None, net_width_mul=1, variants=[variant])
+        trainer = Imitation.reopen(config, record["parts"][0]["description"])
+        return next(trainer.frames({}, trainer.agent.init(jax.random.key(0), None), 0))
+
+    record = json.loads(Path("second/run.json").read_text())
+    assert not np.array_equal(first_frame("Demo"), first_frame("TestShape"))

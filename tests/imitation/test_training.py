@@ -110,6 +110,7 @@ def test_a_saved_run_is_evaluated_without_its_demonstrations(cloned, capfd):
     assert "mean ± 95% interval over 3 seeds" in out
     _, out, _ = call(capfd, *given, "task=b", "--trust-code", "--json")
     member = json.loads(out)["members"][0]
+    assert json.loads(out)["subject"] == "B"
     assert member["score"] == member["Test/B/Demo"] > 0.7
     assert "Test/A/Demo" not in member
     code, _, err = call(capfd, *given, f"evaluator={SUPPORT}/cloning.py:one_number")

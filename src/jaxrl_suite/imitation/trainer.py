@@ -106,7 +106,11 @@ class Imitation(Trainer):
 
     @classmethod
     def reopen(cls, config: ImitationConfig, description: Mapping[str, Any]) -> Self:
-        return cls(config, blank_corpus(Layout.of(description, "The run")))
+        trainer = cls(config, blank_corpus(layout := Layout.of(description, "The run")))
+        if config.task is not None:
+            played = layout.tasks[layout.number_of(config.task)].tag
+            trainer.description = {**trainer.description, "subject": played}
+        return trainer
 
     def init(self, hyper: Hyper, data: Data, key: PRNGKeyArray) -> ImitationState:
         config, (weights_key, key) = self.config, jax.random.split(key)
@@ -254,7 +258,9 @@ class Imitation(Trainer):
     def frames(self, hyper: Hyper, weights: Weights, seed: int) -> Iterator[np.ndarray]:
         task = self.layout.number_of(self.config.task)
         stage, key = self._stage(task), self.episodes(np.array([seed], np.uint32))[0]
-        params, act = stage.params(), self.agent.player(weights, task)
+        named = [name for name in self.config.variants if name in stage.variants]
+        params = stage.params(stage.variants.index(named[0]) if named else 0)
+        act = self.agent.player(weights, task)
         with matmul_precision(self.config.precision):
             return map(painter(stage.task, params), stage.task.watch(act, key, params, stage.limit))
 
