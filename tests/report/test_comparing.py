@@ -112,6 +112,9 @@ def test_atari_scores_run_from_random_to_human():
     [
         ("", "no column task"),
         ("task,low,high\nB,0,1", "no line for the task 'A'"),
+        ("task,low,high", "no line for the task 'A'"),
+        ("task;low;high\nA;227,8;7.128", "line 2, column 'high'.*thousands"),
+        ("task\tlow\thigh\nA\t227.8\t7,128", "line 2, column 'high'.*thousands"),
         ("task,low,high\nA,1,1", "line 2: low and high"),
         ("task,low,high\nA,0,5,1", "line 2: expected"),
         ("task,low,high\nA,0,1\nA,0,2", "line 3: 'A' is listed twice"),
@@ -121,6 +124,16 @@ def test_bad_baselines(text, message):
     Path("b.csv").write_text(text)
     with pytest.raises(InputError, match=message):
         normalise(joined(group("a", [1]))[0], "b.csv")
+
+
+def test_one_game_does_not_normalise_a_score_over_several():
+    Path("b.csv").write_text("task,low,high\nPong,0,2\n")
+    for source in ("atari", "b.csv"):
+        with pytest.raises(InputError, match="'Pong, Breakout'"):
+            normalise(joined(group("a", [1], task="Pong, Breakout"))[0], source)
+    [entry], _ = joined(group("a", [1], task="Pong", gravity=5), across=["gravity"])
+    normalise([entry], "b.csv")
+    assert entry.scales == {"Pong, gravity=5": (0, 2)}
 
 
 def test_a_swept_key_can_be_the_tasks():

@@ -2,13 +2,17 @@
 
 import csv
 import math
+import re
 from collections.abc import Callable, Sequence
 from pathlib import Path
+
+import numpy as np
 
 from jaxrl_suite.diagnostics.scores import normalized
 from jaxrl_suite.errors import InputError, nearest
 from jaxrl_suite.files import expanded
 from jaxrl_suite.report.entries import Entry
+from jaxrl_suite.tables.cells import TEXT, Cells
 
 _COLUMNS = ("task", "low", "high")
 _FORM = "Write the line task,low,high and then one such as CartPole-v1,22,500 for each task."
@@ -26,9 +30,14 @@ def normalise(entries: Sequence[Entry], source: str) -> None:
             )
 
 
+def _without_settings(task: str) -> str:
+    """Drop the swept values from a task's name, but not the other games of a cloning run."""
+    return re.split(r", [\w.]+=", task, maxsplit=1)[0]
+
+
 def _atari(task: str) -> tuple[float, float]:
     """Return the random and the human score: those that the table's line takes to 0 and 1."""
-    line = normalized("x", task.partition(", ")[0])
+    line = normalized("x", _without_settings(task))
     at_zero, at_one = (line({"x": x})["xNormalized"] for x in (0.0, 1.0))
     if math.isnan(at_zero):
         raise InputError(
@@ -42,7 +51,7 @@ def _from_file(path: Path) -> Callable[[str], tuple[float, float]]:
     table = _read(path)
 
     def find(task: str) -> tuple[float, float]:
-        for name in (task, task.partition(", ")[0]):
+        for name in (task, _without_settings(task)):
             if name in table:
                 return table[name]
         if not task:
@@ -73,19 +82,21 @@ def _read(path: Path) -> dict[str, tuple[float, float]]:
     if missing := [name for name in _COLUMNS if name not in header]:
         raise InputError(f"{path} has no column {missing[0]}. {_FORM}")
 
+    body = filled[1:]
+    for at, row in body:
+        if len(row) != len(header):
+            raise InputError(f"{path}, line {at}: expected a task and two numbers. {_FORM}")
+    columns = {
+        name: np.array([row[header.index(name)] for _, row in body], TEXT) for name in _COLUMNS
+    }
+    cells = Cells(str(path), columns, lambda row: f"line {body[row][0]}")
+    lows, highs = (cells.numbers(name, np.arange(len(body))).tolist() for name in _COLUMNS[1:])
+
     table: dict[str, tuple[float, float]] = {}
-    for at, row in filled[1:]:
-        try:
-            cells = dict(zip(header, row, strict=True))
-            comma = "," if separator == "," else "."
-            low, high = (float(cells[name].replace(",", comma)) for name in _COLUMNS[1:])
-        except ValueError:
-            raise InputError(
-                f"{path}, line {at}: expected a task and two numbers. {_FORM}"
-            ) from None
-        if low == high or not math.isfinite(high - low):
-            raise InputError(f"{path}, line {at}: low and high should be finite, and differ.")
-        if cells["task"] in table:
-            raise InputError(f"{path}, line {at}: {cells['task']!r} is listed twice. Keep one.")
-        table[cells["task"]] = low, high
+    for (at, _), task, low, high in zip(body, columns["task"], lows, highs, strict=True):
+        if low == high:
+            raise InputError(f"{path}, line {at}: low and high should differ.")
+        if task in table:
+            raise InputError(f"{path}, line {at}: {task!r} is listed twice. Keep one.")
+        table[task] = low, high
     return table
