@@ -50,6 +50,14 @@ def test_monitors_are_merged_by_their_start_plus_their_time():
     assert "eval.monitor.csv" in group.notes[0]
 
 
+def test_environments_that_step_together_count_their_episodes_under_way():
+    logs.monitor("run/0.monitor.csv", [(1, 10, 1.0), (1, 30, 4.0)])
+    logs.monitor("run/1.monitor.csv", [(1, 25, 2.5), (1, 25, 5.0)])
+    assert only("run")[1].curve.steps.tolist() == [20, 50, 80, 100]
+    logs.monitor("run/1.monitor.csv", [(1, 2, 2.5), (1, 3, 5.0)])  # At a pace of its own.
+    assert only("run")[1].curve.steps.tolist() == [10, 12, 42, 45]
+
+
 def test_monitors_that_cannot_be_one_run_are_pointed_out():
     logs.monitor("run/a.monitor.csv", [(1, 10, 1.0)], start=100.0)
     logs.monitor("run/b.monitor.csv", [(3, 20, 0.5)], start=200.0)

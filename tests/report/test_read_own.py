@@ -65,6 +65,19 @@ def test_a_sweep_has_a_group_for_each_setting(trained):
     assert [trial.status for trial in groups[1].trials] == ["diverged"] * 2
 
 
+@pytest.mark.parametrize(
+    ("values", "task"),
+    [
+        ({"env": "oderl-pendulum", "data": "expert"}, "oderl-pendulum"),
+        ({"env": None, "data": "/plant/pump/*.csv"}, "pump/*.csv"),
+    ],
+)
+def test_a_trainer_that_names_no_task_is_known_by_its_data_or_env(run, values, task):
+    record = json.loads((run / "run.json").read_text())
+    (run / "run.json").write_text(json.dumps(record | {"config": values | record["config"]}))
+    assert {group.subject for group in read_groups(run)} == {task}
+
+
 def test_a_column_takes_the_place_of_the_score(trained):
     last = trained.progress(4)["travelled"][-1]
     assert [trial.score for trial in trials(trained.path, "travelled")][2:5] == [None, None, last]

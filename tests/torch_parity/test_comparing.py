@@ -30,7 +30,7 @@ script, matching, training = (
     importlib.import_module(f"sb3_{name}") for name in ("baseline", "settings", "training")
 )
 
-SHORTER = {"--seeds 5": "--seeds 2", "ppo/cartpole": "ppo/cartpole total_steps=3072"}
+SHORTER = {"--seeds 5": "--seeds 2", "total_steps=80_000": "total_steps=3072"}
 
 
 def match(env="CartPole-v1", subject=None, **values):
@@ -73,13 +73,21 @@ def test_the_guide(capfd):
     assert groups["Stable-Baselines3"]["mean"] == pytest.approx(np.mean(theirs), rel=1e-12)
     assert theirs[0] != theirs[1]
     # Its rate in each update is ours: 1 − steps/total_steps, at the rollout's start.
-    np.testing.assert_allclose(tables[0]["train/learning_rate"][1:], 3e-4 * (1 - np.arange(5) / 6))
+    np.testing.assert_allclose(tables[0]["train/learning_rate"][1:], 1e-3 * (1 - np.arange(5) / 6))
     for figure in ("steps.pdf", "time.pdf"):
         assert f"`{figure}`" in page
         assert Path("reports/cartpole-figures", figure).read_bytes().startswith(b"%PDF")
 
     [ours], [baseline] = read_groups(Path("runs/ours")), read_groups(Path("runs/sb3"))
     assert baseline.settings.keys() == ours.settings.keys()
+    for trial in baseline.trials:  # The monitors give the steps that the library counted.
+        [table] = [
+            each
+            for each in tables
+            if each["rollout/ep_rew_mean"].iloc[-1] == pytest.approx(trial.score)
+        ]
+        newest = trial.curve.steps.searchsorted(table["time/total_timesteps"], "right") - 1
+        np.testing.assert_allclose(trial.curve.values[newest], table["rollout/ep_rew_mean"])
     differing = {key for key, value in ours.settings.items() if baseline.settings[key] != value}
     assert differing == {"env", "unbiased_advantage_std"}
     assert [(trial.seed, trial.status) for trial in baseline.trials] == [

@@ -96,13 +96,16 @@ def _curves(comparison: Comparison, axis: Axis) -> Figure | None:
         is_partial = np.convolve(~is_whole, np.ones(3))[1:-1] > 0  # With the points beside it.
         if np.isnan(band.value[~is_whole]).all():
             is_partial[:] = False
-        is_any_partial |= bool(is_partial.any())
+        dotted = np.diff(x)[is_partial[1:] & is_partial[:-1]].sum()
+        is_any_partial |= bool(is_partial.any() and dotted >= 0.005 * np.ptp(x))  # Can be seen.
         shade = 0.2 if len(curves) <= 4 else 0.13
         for where, style, alpha in ((is_whole, "-", shade), (is_partial, ":", 0.08)):
             axes.fill_between(x, band.low, band.high, where, color=colour, alpha=alpha, linewidth=0)
             line = np.where(where, band.value, np.nan)
             marker = "o" if np.sum(~np.isnan(line)) == 1 else ""
             axes.plot(x, line, style, color=colour, linewidth=1.5, marker=marker, markersize=3)
+            if marker:  # A band of one point has no width.
+                axes.vlines(x[where], band.low[where], band.high[where], colour, linewidth=1)
     _limit(axes, curves)
     units = dict.fromkeys(group.unit for row in curves for group in row.entry.groups)
     label = " or ".join(units).capitalize() if axis == "steps" else "Wall-clock seconds"

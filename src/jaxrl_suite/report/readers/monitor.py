@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
-from jaxtyping import Float
+from jaxtyping import Float, Int
 
 from jaxrl_suite.errors import InputError
 from jaxrl_suite.report.readers.csv_log import CsvLog, counted
@@ -15,6 +15,8 @@ from jaxrl_suite.report.results import Curve
 
 PROGRAM = "Stable-Baselines3"
 COLUMNS = ("r", "l", "t")
+_SLACK = 0.02
+"""The share of its steps by which a file may lag, since a spreadsheet rounds the times."""
 
 # The first line is JSON, but a spreadsheet splits it at its commas and quotes the pieces.
 _START = re.compile(r"t_start\W+(\d+(?:[.,]\d+)?)", re.IGNORECASE)
@@ -37,14 +39,15 @@ def read_monitors(logs: Sequence[CsvLog], column: str | None) -> Reading:
     offsets = [start - min(starts) for start in starts]
     ends = [offset + file.ends for offset, file in zip(offsets, files, strict=True)]
     spans = sorted((at, end[-1]) for at, end in zip(offsets, ends, strict=True) if len(end))
-    if len(spans) > 1 and all(one[1] <= other[0] for one, other in itertools.pairwise(spans)):
+    in_turn = len(spans) > 1 and all(a[1] <= b[0] for a, b in itertools.pairwise(spans))
+    if in_turn:
         logs[0].notes.append(
             f"The monitor files in {logs[0].path.parent} were written one after another, and were "
             "read as one run. If they are several runs, give each a folder."
         )
     order = np.argsort(np.concatenate(ends), kind="stable")
     curve = Curve(
-        steps=np.concatenate([file.lengths for file in files])[order].cumsum(),
+        steps=_steps(files, order, in_turn),
         seconds=np.concatenate(ends)[order],
         values=running_mean(np.concatenate([file.values for file in files])[order]),
     )
@@ -56,6 +59,22 @@ def read_monitors(logs: Sequence[CsvLog], column: str | None) -> Reading:
             "four for each of the agent's. For the agent's steps, give the runs' progress.csv."
         )
     return Reading(PROGRAM, curve, column or RETURN, settings=settings)
+
+
+def _steps(
+    files: Sequence[_Episodes], order: Int[np.ndarray, " episodes"], in_turn: bool
+) -> Float[np.ndarray, " episodes"]:
+    """Count the run's steps at each episode's end.
+
+    The sum of the lengths leaves out the episodes under way. If the files kept pace with each
+    other, as those of one vector of environments do, each had made as many steps as this one.
+    """
+    own = np.concatenate([file.lengths.cumsum() for file in files])[order]
+    reached = np.maximum.accumulate(own)
+    is_in_step = (reached - own <= _SLACK * own.max(initial=0)).all()
+    if is_in_step and not in_turn and all(len(file.ends) for file in files):
+        return len(files) * reached
+    return np.concatenate([file.lengths for file in files])[order].cumsum()
 
 
 def _start(log: CsvLog, is_needed: bool) -> float:

@@ -45,7 +45,7 @@ def read_run(path: Path, column: str | None) -> list[Group]:
             score_name=column,
             higher_is_better=record.higher_is_better,
             unit=record.unit,
-            subject=subjects.get(members[0].index),
+            subject=subjects.get(members[0].index) or _source(shared | members[0].swept),
             settings=shared | members[0].swept,
             swept=members[0].swept,
             notes=tuple(notes),
@@ -57,6 +57,14 @@ def read_run(path: Path, column: str | None) -> list[Group]:
 def trainer_settings(config: dict[str, Any]) -> dict[str, Any]:
     """Keep the trainer's keys of a saved config. The runner's follow them, from `seeds` on."""
     return flatten(dict(itertools.takewhile(lambda item: item[0] != "seeds", config.items())))
+
+
+def _source(settings: dict[str, Any]) -> str | None:
+    """Name the task of a trainer that names none: by its data's files, or else its `env`."""
+    data, env = settings.get("data"), settings.get("env")
+    if isinstance(data, str) and len(parts := Path(data).parts) > 1:
+        return "/".join(parts[-2:])
+    return env if isinstance(env, str) else None
 
 
 def _read_curves(path: Path, record: Record, column: str, notes: list[str]) -> list[Curve]:
