@@ -85,4 +85,4 @@ def test_the_chunk_lowers_for_accelerators_with_its_emissions():
     assert (
         "callback" not in program.trace_chunk().lower(lowering_platforms=("cuda", "tpu")).as_text()
     )
-    assert program.capacity * 256 * 1250 * 4 <= 64 * 2**20, "emissions bound a chunk's length"
+    assert program.capacity * 256 * 1250 * 4 <= 4 * 2**20, "emissions bound a chunk's length"

@@ -14,8 +14,11 @@ from jaxrl_suite.diagnostics.rows import is_snapshot
 from jaxrl_suite.run.placement import Placement
 from jaxrl_suite.run.traced import TracedTrainer, shapes_of
 
-_METRIC_BYTES = 64 * 2**20
-"""The most that a chunk's metrics may take. This bounds its length."""
+_METRIC_BYTES, _CPU_METRIC_BYTES = 64 * 2**20, 4 * 2**20
+"""The most that a chunk's metrics may take. This bounds its length.
+
+Even the shortest chunk clears and copies all of that room, which is slow on CPU.
+"""
 
 EMITTED = "<emitted>"
 """Where a chunk's metrics hold the trainer's emissions."""
@@ -58,7 +61,8 @@ class Program:
         stacked = [metric for metric in self._reported.values() if not is_snapshot(metric)]
         each = trees.byte_count(stacked) * placement.size
         chunk_length = 1 if traced.experience or traced.trainer.review else chunk_length
-        self.capacity = max(1, min(chunk_length, _METRIC_BYTES // max(each, 1)))
+        room = _CPU_METRIC_BYTES if placement.devices[0].platform == "cpu" else _METRIC_BYTES
+        self.capacity = max(1, min(chunk_length, room // max(each, 1)))
         self._start: Any = None
         self._chunk: Any = None
         self._data: Any = None
