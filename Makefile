@@ -71,8 +71,8 @@ bench:
 	$(MAKE) bench-evolution
 	$(MAKE) bench-datasets
 	$(MAKE) bench-imitation
-	$(MAKE) bench-logging
 	$(MAKE) bench-report
+	$(MAKE) bench-logging
 
 bench-ppo: $(INSTALLED) .venvs/rejax/.installed .venvs/sb3/.installed
 	$(BIN)/python scripts/bench/compare_ppo.py $(ARGS)

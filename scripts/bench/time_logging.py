@@ -157,7 +157,7 @@ def measure(
 
 
 def main() -> None:
-    """Measure, print a table, and name what misses the target."""
+    """Measure, print a table, and fail if the target is missed."""
     parser = argparse.ArgumentParser(description=__doc__.partition("\n")[0])
     parser.add_argument("--members", type=int, nargs="+", default=[16, 1024])
     parser.add_argument("--seconds", type=float, default=180, help="of paired chunks, at each size")
@@ -177,7 +177,7 @@ def main() -> None:
     header = ["Members", "Log", "Run, s", "Computing (95% interval)", "Fetching", "Rows", "In all"]
     print_table([header, *(cells for cells, _ in found)], left=2)
     if over := [f"{cells[1]} at {cells[0]} members" for cells, share in found if share >= TARGET]:
-        print(f"Over {TARGET:.0%} of the training time: {'; '.join(over)}")
+        sys.exit(f"Over {TARGET:.0%} of the training time: {'; '.join(over)}")
 
 
 if __name__ == "__main__":
