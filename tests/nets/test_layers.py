@@ -32,27 +32,25 @@ def test_affine(batch, inputs, outputs):
     assert_same_function(layers.affine, lambda x, w, b: x @ w + b, *shapes)
 
 
+LAYERS = [(3, 1, 0, 4), (3, 1, 1, 2), (4, 2, 0, 4), (2, 3, 0, 4), (3, 2, 1, 4), (6, 3, 2, 4)]
+
+
 @pytest.mark.parametrize(
-    ("size", "stride", "padding", "features"),
-    [(3, 1, 0, 4), (3, 1, 1, 2), (4, 2, 0, 4), (2, 3, 0, 4), (3, 2, 1, 4), (6, 3, 2, 4)],
+    ("layer", "sides"),
+    [
+        *((layer, (9, 7)) for layer in LAYERS),
+        *(((3, 2, 1, 4), sides) for sides in [(8, 6), (2, 2), (8, 5)]),
+    ],
 )
-def test_convolve(size, stride, padding, features):
+def test_convolve(layer, sides):
+    size, stride, padding, features = layer
+
     def standard(x, kernel):
-        layout, sides = ("NHWC", "HWIO", "NHWC"), [(padding, padding)] * 2
-        return jax.lax.conv_general_dilated(x, kernel, (stride,) * 2, sides, None, None, layout)
+        layout, pads = ("NHWC", "HWIO", "NHWC"), [(padding, padding)] * 2
+        return jax.lax.conv_general_dilated(x, kernel, (stride,) * 2, pads, None, None, layout)
 
     ours = functools.partial(convolution.convolve, stride=stride, padding=padding)
-    assert_same_function(ours, standard, (2, 9, 7, 3), (size, size, 3, features))
-
-
-@pytest.mark.parametrize("sides", [(8, 6), (2, 2), (8, 5)])
-def test_convolve_that_halves(sides):
-    def standard(x, kernel):
-        layout = ("NHWC", "HWIO", "NHWC")
-        return jax.lax.conv_general_dilated(x, kernel, (2, 2), [(1, 1)] * 2, None, None, layout)
-
-    ours = functools.partial(convolution.convolve, stride=2, padding=1)
-    assert_same_function(ours, standard, (2, *sides, 3), (3, 3, 3, 4))
+    assert_same_function(ours, standard, (2, *sides, 3), (size, size, 3, features))
 
 
 def test_pooling_whole_cells():

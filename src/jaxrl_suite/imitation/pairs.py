@@ -1,18 +1,17 @@
 """Demonstrated steps on the device: drawing balanced batches, and going through held-out ones."""
 
-import hashlib
 import weakref
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
-import numpy as np
 from jaxtyping import Array, Float, Int, PRNGKeyArray, Shaped
 
+from jaxrl_suite import trees
 from jaxrl_suite.imitation.learner import Batch
 
-_FRAMES_IN_USE: weakref.WeakValueDictionary[Any, Array] = weakref.WeakValueDictionary()
+_FRAMES_IN_USE: weakref.WeakValueDictionary[str, Array] = weakref.WeakValueDictionary()
 
 
 class Pairs(NamedTuple):
@@ -45,10 +44,9 @@ def shared(data: Data) -> Data:
 
     A sweep builds a trainer for each value of a static key, such as `aug_mode`.
     """
-    frames = np.ascontiguousarray(data.frames)
-    key = (frames.shape, frames.dtype, hashlib.sha256(frames.data).digest())
+    key = trees.sha256({"frames": data.frames})
     if (held := _FRAMES_IN_USE.get(key)) is None:
-        held = _FRAMES_IN_USE[key] = jnp.asarray(frames)
+        held = _FRAMES_IN_USE[key] = jnp.asarray(data.frames)
     return data._replace(frames=held)
 
 

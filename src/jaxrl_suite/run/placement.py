@@ -25,8 +25,8 @@ class Placement:
     def __init__(self, devices: Sequence[Any], members: int, cpu_block: int = CPU_BLOCK) -> None:
         each = -(-members // len(devices))
         self.devices = list(devices[: -(-members // each)])
-        self._is_cpu = self.devices[0].platform == "cpu"
-        self._blocks = -(-each // cpu_block) if self._is_cpu else 1
+        self.is_cpu = self.devices[0].platform == "cpu"
+        self._blocks = -(-each // cpu_block) if self.is_cpu else 1
         self.size = len(self.devices) * self._blocks * -(-each // self._blocks)
         self._mesh = Mesh(np.array(self.devices), ("members",))
         self._sharded = NamedSharding(self._mesh, _MEMBERS)
@@ -35,7 +35,7 @@ class Placement:
     def compiler_options(self, is_concurrent: bool = False) -> dict[str, str]:
         """Keep XLA from spreading one device's work over cores that other devices are using."""
         spare = usable_cores() - len(self.devices)
-        if not self._is_cpu or spare > (0 if is_concurrent else len(self.devices)):
+        if not self.is_cpu or spare > (0 if is_concurrent else len(self.devices)):
             return {}
         return {
             "xla_cpu_scheduler_type": "CPU_SCHEDULER_TYPE_MEMORY_OPTIMIZED",

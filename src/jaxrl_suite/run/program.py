@@ -61,7 +61,7 @@ class Program:
         stacked = [metric for metric in self._reported.values() if not is_snapshot(metric)]
         each = trees.byte_count(stacked) * placement.size
         chunk_length = 1 if traced.experience or traced.trainer.review else chunk_length
-        room = _CPU_METRIC_BYTES if placement.devices[0].platform == "cpu" else _METRIC_BYTES
+        room = _CPU_METRIC_BYTES if placement.is_cpu else _METRIC_BYTES
         self.capacity = max(1, min(chunk_length, room // max(each, 1)))
         self._start: Any = None
         self._chunk: Any = None
