@@ -27,8 +27,13 @@ def train(
     seed: Annotated[int | None, number_option("The first seed.  [default: 0]", "FIRST")] = None,
     sweep: Annotated[
         list[str] | None,
-        typer.Option(metavar="KEY=A,B,C", help="Values to try. Repeat it for a grid."),
+        typer.Option(
+            metavar="KEY=A,B,C",
+            help="Values to try. Repeat it for a grid. KEY=uniform:LOW:HIGH and "
+            "KEY=loguniform:LOW:HIGH draw them at random.",
+        ),
     ] = None,
+    draws: Annotated[int | None, number_option("Settings to draw at random.")] = None,
     out: Annotated[
         Path | None,
         typer.Option(metavar="DIR", help="The run's folder.  [default: a new one under runs/]"),
@@ -62,6 +67,7 @@ def train(
             "seeds": seeds,
             "seed": seed,
             "sweep": parse_sweeps(sweep or []) or None,
+            "draws": draws,
             "dataset": dataset and str(dataset),
             "quiet": quiet or None,
         }

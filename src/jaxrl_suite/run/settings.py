@@ -18,6 +18,8 @@ class Settings(Section):
 
     seeds: int = static(1, "Number of seeds at each setting.", ge=1)
     seed: int = static(0, "The first seed.", ge=0)
+    draws: int | None = static(None, "Settings to draw, in a sweep with random values.", ge=1)
+    draw_seed: int = static(0, "The seed of those draws.", ge=0)
     name: str | None = setting(None, "Start of the folder's name under runs/, without --out.")
 
     log_interval: int | None = setting(
