@@ -7,7 +7,7 @@ complete trainer.
 
 import abc
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from contextlib import AbstractContextManager
+from contextlib import AbstractContextManager, contextmanager
 from types import MappingProxyType
 from typing import Any, ClassVar, Literal, NamedTuple, Self
 
@@ -125,10 +125,11 @@ class TrainerConfig(Section):
     init_from: str | None = static(
         None, "RUN[:MEMBER] whose weights and normalisers to start from, with a new optimiser."
     )
-    precision: Literal["low", "medium", "high"] = static(
+    precision: Literal["low", "medium", "high", "bfloat16"] = static(
         "medium",
         "Where an accelerator may round float32 products (TF32): low, in matrix products and "
-        "convolutions; medium, in convolutions; high, nowhere.",
+        "convolutions; medium, in convolutions; high, nowhere. With bfloat16, the built-in "
+        "networks' hidden layers multiply in bfloat16, on any device.",
     )
 
     def hypers(self) -> dict[str, np.ndarray]:
@@ -160,9 +161,34 @@ class TrainerConfig(Section):
         return {key: values[key] for key in keys if values[key] is not None}
 
 
-def matmul_precision(precision: str) -> AbstractContextManager[Any]:
+_BFLOAT16 = jax.make_user_context(default_value=False)
+"""Part of the key of JAX's caches, so a trace is never reused under another precision."""
+
+
+@contextmanager
+def matmul_precision(precision: str) -> Iterator[None]:
     """Apply a config's `precision` to what is traced inside. Convolutions choose their own."""
-    return jax.default_matmul_precision("default" if precision == "low" else "highest")
+    with (
+        jax.default_matmul_precision("default" if precision == "low" else "highest"),
+        _BFLOAT16(precision == "bfloat16"),
+    ):
+        yield
+
+
+def is_bfloat16() -> bool:
+    """Whether hidden layers that are traced now should multiply in bfloat16.
+
+    Do not ask inside a `custom_vjp` or `custom_jvp` rule, which may be traced later.
+    """
+    return bool(_BFLOAT16.value)
+
+
+def default_device() -> Any:
+    """Return the device that new arrays go to. Unlike `jax.devices`, it obeys `default_device`."""
+    chosen = jax.config.jax_default_device
+    if chosen is None or isinstance(chosen, str):
+        return jax.local_devices(backend=chosen)[0]
+    return chosen
 
 
 def as_hyper(key: str, value: Any) -> np.ndarray:

@@ -22,6 +22,7 @@ from jaxrl_suite.errors import InputError
 from jaxrl_suite.files import cache_folder, replacing
 from jaxrl_suite.planning.mppi import shifted
 from jaxrl_suite.planning.task_model import TaskModel
+from jaxrl_suite.trainer import default_device
 
 _STREAM_STEPS = 1000
 _EXPERT_SECONDS = 10
@@ -118,8 +119,12 @@ def collect_expert(config: EnsembleConfig) -> Log:
 
 
 def _gather(rollout: Callable[[Array], Rollout], seed: int, rows: int, steps: int) -> Rollout:
-    """Join independent rollouts of `steps` steps, which take turns on the devices."""
-    compiled, console, devices = jax.jit(rollout), Console(), jax.local_devices()
+    """Join independent rollouts of `steps` steps, played on the default device.
+
+    If that is a CPU they take turns on all cores. Other accelerators may not be the run's to use.
+    """
+    compiled, console, default = jax.jit(rollout), Console(), default_device()
+    devices = jax.local_devices(backend="cpu") if default.platform == "cpu" else [default]
     key, count, found = jax.random.key(seed), -(-rows // steps), []
     for first in range(0, count, len(devices)):
         numbers = zip(range(first, count), devices, strict=False)

@@ -10,7 +10,8 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Bool, Float, PRNGKeyArray
 
-from jaxrl_suite.nets.layers import ACTIVATIONS
+from jaxrl_suite.nets.layers import ACTIVATIONS, bfloat16_affine
+from jaxrl_suite.trainer import is_bfloat16
 
 Params = dict[str, Any]
 """`layer0`, `layer1`, ...: a `kernel` [members, in, out] and a `bias` [members, out] each; and the
@@ -105,10 +106,12 @@ class Network:
         """Run the members on the same rows, or each on its own."""
         params, scales = weights
         activation = ACTIVATIONS[self.activation]
+        hidden = bfloat16_affine if is_bfloat16() else affine
 
         def of_member(layers: list[dict[str, Array]], x: Array) -> Array:
             for at, layer in enumerate(layers):
-                x = affine(activation(x) if at else x, layer["kernel"], layer["bias"])
+                own = hidden if at < len(layers) - 1 else affine
+                x = own(activation(x) if at else x, layer["kernel"], layer["bias"])
             return x
 
         inputs = self._inputs(scales, obs, action, delta)

@@ -217,7 +217,7 @@ class _Headed(nn.Module):
     @nn.compact
     def __call__(self, obs: Any) -> Float[Array, "batch outputs"]:
         x = jax.vmap(lambda one: spaces.encode(one, None))(obs)
-        return Dense(self.outputs, 1.0, name="head")(self.encoder(x))
+        return Dense(self.outputs, 1.0, is_head=True, name="head")(self.encoder(x))
 
 
 def _module(config: EvolutionConfig, outputs: int) -> nn.Module:

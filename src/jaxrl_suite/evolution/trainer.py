@@ -16,7 +16,16 @@ from jaxrl_suite.evolution.gradients import Gaussian
 from jaxrl_suite.evolution.population import Population
 from jaxrl_suite.evolution.problems import problem_of
 from jaxrl_suite.nets.encoders import unread_keys
-from jaxrl_suite.trainer import Demonstrations, Hyper, Latest, Metrics, Score, Total, Trainer
+from jaxrl_suite.trainer import (
+    Demonstrations,
+    Hyper,
+    Latest,
+    Metrics,
+    Score,
+    Total,
+    Trainer,
+    default_device,
+)
 
 KIND = "evolution"
 
@@ -71,7 +80,7 @@ class Evolution(Trainer):
         self.problem = problem = problem_of(config)
         seeds = np.arange(config.num_trials, dtype=np.uint32) + np.uint32(config.start_seed)
         self.data = problem.environments(seeds)
-        fitting = problem.cpu_block if jax.default_backend() == "cpu" else _ACCELERATOR_BLOCK
+        fitting = problem.cpu_block if default_device().platform == "cpu" else _ACCELERATOR_BLOCK
         block = config.block_size or max(1, min(fitting, _BLOCK_WEIGHTS // problem.size))
         self.episode_block = block
         rollouts = 2 * config.num_trials * config.num_policy_eval

@@ -1,6 +1,7 @@
 """A shared trunk, and a head for each task."""
 
 import dataclasses
+import functools
 import math
 from typing import Any
 
@@ -16,7 +17,8 @@ from jaxrl_suite.nets.convolution import Conv
 from jaxrl_suite.nets.distributions import Categorical, Distribution, Gaussian
 from jaxrl_suite.nets.encoders import conv_precision
 from jaxrl_suite.nets.initializers import fan_in_uniform, uniform
-from jaxrl_suite.nets.layers import Dense
+from jaxrl_suite.nets.layers import Dense, in_bfloat16
+from jaxrl_suite.trainer import is_bfloat16
 
 CONVS = {
     "magical": ((32, 5, 1), *[(64, 3, 2)] * 4),
@@ -183,16 +185,29 @@ class Network(nn.Module):
 
     def _attend(self, x: Float[Array, "batch places width"]) -> Float[Array, "batch places width"]:
         width = x.shape[-1]
+        dot, einsum = (_bfloat16_dot, lambda: _bfloat16_einsum) if is_bfloat16() else (None, None)
         inputs = (
-            nn.Dense(width, **_torch_init(width), name=name)(x)
+            nn.Dense(width, **_torch_init(width), dot_general=dot, name=name)(x)
             for name in ("query", "key", "value")
         )
         return nn.MultiHeadDotProductAttention(
             4,
             kernel_init=uniform(math.sqrt(1.5 / width)),  # Xavier's, for the three as one matrix.
             out_kernel_init=uniform(width**-0.5),
+            qkv_dot_general=dot,
+            out_dot_general=dot,
+            qk_attn_weights_einsum_cls=einsum,
+            attn_weights_value_einsum_cls=einsum,
             name="attention",
         )(*inputs)
+
+
+def _bfloat16_dot(a: Array, b: Array, axes: Any, **_: Any) -> Array:
+    return in_bfloat16(functools.partial(jax.lax.dot_general, dimension_numbers=axes), a, b)
+
+
+def _bfloat16_einsum(subscripts: str, a: Array, b: Array) -> Array:
+    return in_bfloat16(functools.partial(jnp.einsum, subscripts), a, b)
 
 
 def _torch_init(fan_in: int) -> dict[str, Any]:

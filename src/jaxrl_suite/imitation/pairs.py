@@ -10,8 +10,9 @@ from jaxtyping import Array, Float, Int, PRNGKeyArray, Shaped
 
 from jaxrl_suite import trees
 from jaxrl_suite.imitation.learner import Batch
+from jaxrl_suite.trainer import default_device
 
-_FRAMES_IN_USE: weakref.WeakValueDictionary[str, Array] = weakref.WeakValueDictionary()
+_FRAMES_IN_USE: weakref.WeakValueDictionary[tuple[str, Any], Array] = weakref.WeakValueDictionary()
 
 
 class Pairs(NamedTuple):
@@ -40,11 +41,11 @@ class Data(NamedTuple):
 
 
 def shared(data: Data) -> Data:
-    """Move the frames to the device, unless another trainer already holds the same ones there.
+    """Move the frames to the default device, unless another trainer holds the same ones there.
 
     A sweep builds a trainer for each value of a static key, such as `aug_mode`.
     """
-    key = trees.sha256({"frames": data.frames})
+    key = trees.sha256({"frames": data.frames}), default_device()
     if (held := _FRAMES_IN_USE.get(key)) is None:
         held = _FRAMES_IN_USE[key] = jnp.asarray(data.frames)
     return data._replace(frames=held)

@@ -1,11 +1,16 @@
 """Convolution and pooling, with forms that XLA runs fast on CPU, as in `layers`."""
 
+import functools
+
 import jax
 import jax.numpy as jnp
 from flax import linen as nn
 from jax import lax
 from jax.nn.initializers import Initializer
 from jaxtyping import Array, Float
+
+from jaxrl_suite.nets.layers import in_bfloat16
+from jaxrl_suite.trainer import is_bfloat16
 
 
 class Conv(nn.Module):
@@ -24,7 +29,10 @@ class Conv(nn.Module):
     def __call__(self, x: Float[Array, "batch h w c"]) -> Float[Array, "batch y x features"]:
         shape = (self.size, self.size, x.shape[-1], self.features)
         kernel = self.param("kernel", self.kernel_init, shape)
-        y = convolve(x, kernel, self.stride, self.precision, self.padding)
+        product = functools.partial(
+            convolve, stride=self.stride, precision=self.precision, padding=self.padding
+        )
+        y = in_bfloat16(product, x, kernel) if is_bfloat16() else product(x, kernel)
         if not self.use_bias:
             return y
         return y + self.param("bias", self.bias_init, (self.features,))[None, None, None]
@@ -199,8 +207,15 @@ def max_pool(
     x: Float[Array, "batch h w c"], size: int, stride: int, padding: int = 0
 ) -> Float[Array, "batch y x c"]:
     """Take the largest value of each window. Padding never wins."""
-    if size == stride and not padding:  # The general form's gradient is slow on CPU.
+
+    def native(x: Array) -> Array:
+        return nn.max_pool(x, (size, size), (stride, stride), [(padding, padding)] * 2)
+
+    def by_cells(x: Array) -> Array:
         height, width = (extent // size for extent in x.shape[1:3])
         whole = x[:, : height * size, : width * size]
         return whole.reshape(len(x), height, size, width, size, -1).max((2, 4))
-    return nn.max_pool(x, (size, size), (stride, stride), [(padding, padding)] * 2)
+
+    if size == stride and not padding:  # The native form's gradient is slow on CPU.
+        return lax.platform_dependent(x, cpu=by_cells, default=native)
+    return native(x)

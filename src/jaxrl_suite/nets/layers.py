@@ -2,6 +2,9 @@
 
 A CPU form computes the same function as the standard one, to rounding, with the same parameters.
 `lax.platform_dependent` chooses when the program is lowered.
+
+Under `precision=bfloat16` a hidden layer rounds the operands and the result of its product, and so
+do its gradients. Every layer still takes and returns float32.
 """
 
 import functools
@@ -17,19 +20,24 @@ from jax.nn.initializers import Initializer
 from jaxtyping import Array, Float
 
 from jaxrl_suite.errors import nearest
+from jaxrl_suite.trainer import is_bfloat16
 
 NARROW = 8
 """XLA's CPU kernels work on eight or more columns at once; thinner products need help."""
 
 
 class Dense(nn.Module):
-    """An affine layer. By default it has orthogonal weights of the given gain and a zero bias."""
+    """An affine layer. By default it has orthogonal weights of the given gain and a zero bias.
+
+    One that `is_head` computes in float32 at every precision.
+    """
 
     features: int
     gain: float = 2**0.5
     use_bias: bool = True
     kernel_init: Initializer | None = None
     bias_init: Initializer = nn.initializers.zeros
+    is_head: bool = False
 
     @nn.compact
     def __call__(self, x: Float[Array, "batch inputs"]) -> Float[Array, "batch features"]:
@@ -40,7 +48,27 @@ class Dense(nn.Module):
         bias = jnp.zeros(self.features)
         if self.use_bias:
             bias = self.param("bias", self.bias_init, (self.features,))
+        if is_bfloat16() and not self.is_head:
+            return bfloat16_affine(x, kernel, bias)
         return affine(x, kernel, bias)
+
+
+def in_bfloat16(product: Callable[..., Array], a: Array, b: Array) -> Array:
+    """Return `product(a, b, precision=...)` of rounded operands, as float32.
+
+    The product's own result is bfloat16, so its gradients are products in bfloat16 too.
+    """
+    a, b = a.astype(jnp.bfloat16), b.astype(jnp.bfloat16)
+    return product(a, b, precision=lax.Precision.DEFAULT).astype(jnp.float32)
+
+
+def bfloat16_affine(
+    x: Float[Array, "batch inputs"],
+    kernel: Float[Array, "inputs outputs"],
+    bias: Float[Array, " outputs"],
+) -> Float[Array, "batch outputs"]:
+    """`x @ kernel` in bfloat16, plus `bias` in float32."""
+    return in_bfloat16(jnp.matmul, x, kernel) + bias[None]
 
 
 @jax.custom_vjp
@@ -120,7 +148,11 @@ _SELU_SLOPE, _SELU_FLOOR = 1.0507009873554805, -1.7580993408473766
 
 @jax.custom_jvp
 def selu(x: Float[Array, "*shape"]) -> Float[Array, "*shape"]:
-    """SELU, within 3e-7 absolute below 0. XLA's `expm1`, and its derivative, cost far more."""
+    """SELU, within 3e-7 absolute below 0. On CPU, XLA's `expm1` costs far more than `exp`."""
+    return lax.platform_dependent(x, cpu=_selu_by_exp, default=jax.nn.selu)
+
+
+def _selu_by_exp(x: Array) -> Array:
     return jnp.where(x > 0, _SELU_SLOPE * x, _SELU_FLOOR * (1 - jnp.exp(x)))
 
 

@@ -13,14 +13,19 @@ from flax import linen as nn
 from jax import lax
 from jaxtyping import Array, Float
 
-from jaxrl_suite.nets.layers import NARROW, tanh
+from jaxrl_suite.nets.layers import NARROW, bfloat16_affine, tanh
+from jaxrl_suite.trainer import is_bfloat16
 
 EXACT = lax.Precision.HIGHEST
-"""An argmax follows, so rounding the inputs of a product would change what the robot does."""
+"""An argmax follows, so TF32 would change what the robot does from one device to another."""
 
 
 class _TorchLayout(nn.Module):
-    """Layers shaped for a `vmap` over weights inside a loop, where `lax.conv` is slow."""
+    """Layers shaped for a `vmap` over weights inside a loop.
+
+    There `lax.conv` would have a group of one or two channels for each rollout. So on every
+    platform, and at every precision, a convolution is a float32 sum of slices.
+    """
 
     def weights(self, name: str, *shape: int) -> tuple[Array, Array]:
         """Declare a kernel of shape (out, in, ...) and its bias."""
@@ -29,15 +34,15 @@ class _TorchLayout(nn.Module):
         return kernel, self.param(f"{name}_bias", nn.initializers.zeros, shape[:1])
 
     def dense(
-        self, name: str, x: Float[Array, "batch inputs"], features: int
+        self, name: str, x: Float[Array, "batch inputs"], features: int, is_head: bool = False
     ) -> Float[Array, "batch features"]:
         """An affine layer."""
         kernel, bias = self.weights(name, features, x.shape[1])
+        if is_bfloat16() and not is_head:
+            return bfloat16_affine(x, kernel.T, bias)
         if x.shape[1] > 2 * features:
-            return jnp.einsum("bi,oi->bo", x, kernel, precision=EXACT) + bias[None]
-        # Rows this short are quicker to add up as columns, padded to whole vector registers.
-        columns = jnp.pad(kernel.T, ((0, 0), (0, -features % NARROW)))
-        return jnp.matmul(x, columns, precision=EXACT)[:, :features] + bias[None]
+            return _by_rows(x, kernel) + bias[None]
+        return lax.platform_dependent(x, kernel, cpu=_by_columns, default=_by_rows) + bias[None]
 
     def conv(
         self, name: str, x: Float[Array, "batch c h w"], features: int, size: int, stride: int
@@ -53,8 +58,7 @@ class _TorchLayout(nn.Module):
         cells = cells.reshape(batch, channels, height, stride, width, stride)
         phases = cells.transpose(0, 1, 3, 5, 2, 4).reshape(batch, channels, stride, stride, -1)
         overhang = size // stride - 1
-        keep = lax.optimization_barrier  # Or XLA moves the reshapes into the sums.
-        phases = keep(jnp.pad(phases, [(0, 0)] * 4 + [(0, overhang)]))
+        phases = _keep(jnp.pad(phases, [(0, 0)] * 4 + [(0, overhang)]))
         length = (height - overhang) * width
 
         def term(c: int, i: int, j: int) -> Array:
@@ -63,7 +67,7 @@ class _TorchLayout(nn.Module):
             return kernel[None, :, c, i, j, None] * pixels[:, None]
 
         y = _total(term(*at) for at in np.ndindex(channels, size, size)) + bias[None, :, None]
-        return keep(y).reshape(batch, features, -1, width)[..., : width - overhang]
+        return _keep(y).reshape(batch, features, -1, width)[..., : width - overhang]
 
     def tiles(
         self, name: str, x: Float[Array, "batch side side"], features: int, size: int
@@ -79,12 +83,29 @@ class _TorchLayout(nn.Module):
         return y.reshape(len(x), -1) + jnp.repeat(bias, count**2)[None]
 
 
+def _by_rows(x: Array, kernel: Array) -> Array:
+    return jnp.einsum("bi,oi->bo", x, kernel, precision=EXACT)
+
+
+def _by_columns(x: Array, kernel: Array) -> Array:
+    """A CPU adds up short rows quicker as columns, padded to whole vector registers."""
+    columns = jnp.pad(kernel.T, ((0, 0), (0, -len(kernel) % NARROW)))
+    return jnp.matmul(x, columns, precision=EXACT)[:, : len(kernel)]
+
+
+def _keep(x: Array) -> Array:
+    """Stop XLA's CPU compiler from moving reshapes into the sums."""
+    return lax.platform_dependent(x, cpu=lax.optimization_barrier, default=lambda x: x)
+
+
 def _total(terms: Iterable[Array]) -> Array:
     return functools.reduce(jnp.add, terms)
 
 
 def _elu(x: Array) -> Array:
-    return jnp.where(x > 0, x, jnp.exp(jnp.minimum(x, 0)) - 1)
+    return lax.platform_dependent(
+        x, cpu=lambda x: jnp.where(x > 0, x, jnp.exp(jnp.minimum(x, 0)) - 1), default=nn.elu
+    )
 
 
 class QuadrotorPolicy(_TorchLayout):
@@ -95,7 +116,7 @@ class QuadrotorPolicy(_TorchLayout):
         x = _elu(self.conv("conv0", depth[:, None], features=2, size=4, stride=2))
         x = _elu(self.conv("conv1", x, features=1, size=2, stride=1))
         x = _elu(self.dense("dense0", x.reshape(len(x), -1), 25))
-        return 1000 * jnp.tanh(self.dense("dense1", x, 25))
+        return 1000 * jnp.tanh(self.dense("dense1", x, 25, is_head=True))
 
 
 class MinitaurPolicy(_TorchLayout):
@@ -105,7 +126,7 @@ class MinitaurPolicy(_TorchLayout):
     def __call__(self, obs: Mapping[str, Float[Array, "batch ..."]]) -> Float[Array, "batch 4"]:
         x = tanh(self.tiles("conv0", obs["depth"], features=2, size=5))
         x = jnp.concatenate([x.reshape(len(x), -1), obs["state"]], axis=1)
-        return nn.sigmoid(self.dense("dense0", x, 4))
+        return nn.sigmoid(self.dense("dense0", x, 4, is_head=True))
 
 
 class BipedPolicy(_TorchLayout):
@@ -117,4 +138,4 @@ class BipedPolicy(_TorchLayout):
     def __call__(self, obs: Float[Array, "batch 20"]) -> Float[Array, "batch actions"]:
         x = tanh(self.dense("dense0", obs, 20))
         x = tanh(self.dense("dense1", x, 20))
-        return nn.log_softmax(self.dense("dense2", x, self.actions))
+        return nn.log_softmax(self.dense("dense2", x, self.actions, is_head=True))

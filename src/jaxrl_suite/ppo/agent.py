@@ -62,7 +62,7 @@ class Network(nn.Module):
             )
         features = features.reshape(len(x), -1).astype(jnp.float32)
         return {
-            name: Dense(size, 1.0, self.head_bias, name=f"{name}_head")(features)
+            name: Dense(size, 1.0, self.head_bias, is_head=True, name=f"{name}_head")(features)
             for name, size in self.heads
         }
 

@@ -56,7 +56,7 @@ class _Network(nn.Module):
                 x = nn.leaky_relu(Dense(width, kernel_init=_INIT, name=f"dense{at}")(x), 0.2)
         for at in range(1, self.hidden + 1):
             x = nn.relu(Dense(config.features, kernel_init=_INIT, name=f"fc{at}")(x))
-        return Dense(config.features, kernel_init=_INIT, name="out")(x)
+        return Dense(config.features, kernel_init=_INIT, is_head=True, name="out")(x)
 
 
 def is_large_image(shape: tuple[int, ...]) -> bool:

@@ -13,6 +13,7 @@ from pathlib import Path
 from typing import Any
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 
 from jaxrl_suite.run.devices import name_of
@@ -49,7 +50,8 @@ def this_launch(devices: Sequence[Any]) -> Launch:
 
 def product_digits(device: Any, precision: str) -> float:
     """Measure how many decimal digits of 0.1 survive a matrix product with the identity."""
-    tenths, identity = np.full((2, 2), 0.1, np.float32), np.eye(2, dtype=np.float32)
+    dtype = jnp.bfloat16 if precision == "bfloat16" else jnp.float32
+    tenths, identity = np.full((2, 2), 0.1, dtype), np.eye(2, dtype=dtype)
     with matmul_precision(precision):
         product = np.asarray(jax.device_put(tenths, device) @ identity)
     return -math.log10((abs(0.1 - float(product[0, 0])) + 1e-15) / 0.1)
