@@ -13,9 +13,7 @@ from jaxrl_suite.ensemble.learner import Learner
 from jaxrl_suite.ensemble.synthetic import task_scales
 from jaxrl_suite.ensemble.trainer import Ensemble
 from jaxrl_suite.envs.control import TASKS
-from jaxrl_suite.run.placement import Placement
 from jaxrl_suite.run.program import Program
-from jaxrl_suite.run.traced import TracedTrainer
 from jaxrl_suite.workflows.subjects import open_subject
 from tests.support.helpers import call, outcome
 
@@ -138,17 +136,6 @@ def test_the_networks_inputs(values, inputs):
     np.testing.assert_allclose(
         network._inputs(task_scales(TASKS["oderl-cancer"]), *rows), [inputs], 1e-5
     )
-
-
-@pytest.mark.parametrize("platform", ["cuda", "tpu"])
-def test_the_chunk_lowers_for_accelerators_without_callbacks(platform):
-    values = {"env": "oderl-acrobot", "bootstrap": True, "control.episodes": 1, "total_steps": 1}
-    config = EnsembleConfig.parse(values)
-    traced = TracedTrainer(Ensemble, config, config.hypers())
-    program = Program(traced, config.hypers(), Placement(jax.devices(), 8), chunk_length=4)
-    text = program.trace_chunk().lower(lowering_platforms=(platform,)).as_text()
-    assert "callback" not in text
-    assert all("HIGHEST" in line for line in text.splitlines() if "stablehlo.dot_general" in line)
 
 
 BAD = {

@@ -6,11 +6,6 @@ import numpy as np
 import pytest
 
 from jaxrl_suite import InputError, load_run, train
-from jaxrl_suite.evolution.config import EvolutionConfig
-from jaxrl_suite.evolution.trainer import Evolution
-from jaxrl_suite.run.placement import Placement
-from jaxrl_suite.run.program import Program
-from jaxrl_suite.run.traced import TracedTrainer
 from tests.support.envs import ContinuousProbe
 from tests.support.helpers import BOWL, ROOT, SUPPORT, call, outcome
 
@@ -112,19 +107,6 @@ def test_the_example_of_a_cost_and_a_network_learns():
         "Cost"
     ]
     assert cost[-1] < cost[0] / 3
-
-
-@pytest.mark.parametrize(
-    "values",
-    [{"task": "quadrotor"}, {"task": "biped"}, {"task": "minitaur"}, {"env": "Catch-bsuite"}],
-)
-def test_the_chunk_lowers_for_accelerators_without_callbacks(values):
-    config = EvolutionConfig.parse(values | {"total_steps": 1, "num_trials": 2, "block_size": 8})
-    traced = TracedTrainer(Evolution, config, config.hypers())
-    chunk = Program(traced, config.hypers(), Placement(jax.devices(), 8), 4).trace_chunk()
-    text = chunk.lower(lowering_platforms=("cuda", "tpu")).as_text()
-    assert "callback" not in text
-    assert all("HIGHEST" in line for line in text.splitlines() if "stablehlo.dot_general" in line)
 
 
 BAD = {

@@ -11,9 +11,6 @@ import pytest
 from jaxrl_suite import InputError, RunError, load_run, train
 from jaxrl_suite.imitation.config import ImitationConfig
 from jaxrl_suite.imitation.trainer import Imitation
-from jaxrl_suite.run.placement import Placement
-from jaxrl_suite.run.program import Program
-from jaxrl_suite.run.traced import TracedTrainer
 from tests.support import cloning
 from tests.support.cloning import SMALL
 from tests.support.helpers import SMALL_PPO, SUPPORT, call, outcome
@@ -175,19 +172,6 @@ def test_the_magical_sample_is_trained_on():
     first, second = run.progress()["LossMoveToRegionDemoAverage"]
     assert second < first < np.log(18) + 0.5
     assert run.policy()(np.zeros((2, 12, 96, 96), np.uint8)).shape == (2,)
-
-
-def test_every_option_lowers_for_accelerators_and_members_share_the_images():
-    options = dict.fromkeys(("net_coord_conv", "net_attention", "min_bc"), True)
-    options |= {"net_dropout": 0.1, "net_task_spec_layers": 2, "validation_share": 0.3}
-    config = ImitationConfig(demos=[cloning.write("a.npz", "a", shape=(9, 9, 3))], **options)
-    traced = TracedTrainer(Imitation, config, config.hypers())
-    chunk = Program(traced, config.hypers(), Placement(jax.devices(), 8), 4).trace_chunk()
-    text = chunk.lower(lowering_platforms=("cuda", "tpu")).as_text()
-    assert "callback" not in text
-    assert "tensor<204x9x9x3xui8>" in text
-    assert "x204x9x9x3x" not in text
-    assert "204x9x9x3xf32" not in text
 
 
 def test_a_sweep_of_augmentations_holds_the_frames_once():

@@ -59,11 +59,14 @@ def test_pooling_whole_cells():
 
 
 @pytest.mark.parametrize(("platform", "is_native"), [("cpu", False), ("cuda", True), ("tpu", True)])
-def test_only_accelerators_get_the_native_convolution(platform, is_native):
-    gradient = jax.jit(jax.grad(lambda kernel, x: convolution.convolve(x, kernel, 1).sum()))
-    exported = jax.export.export(gradient, platforms=[platform])
-    text = exported(jnp.ones((3, 3, 1, 2)), jnp.ones((1, 5, 5, 1))).mlir_module()
+def test_only_accelerators_get_the_native_convolution_and_pooling(platform, is_native):
+    def total(kernel, x):
+        return convolution.max_pool(convolution.convolve(x, kernel, 1), 2, 2).sum()
+
+    exported = jax.export.export(jax.jit(jax.grad(total)), platforms=[platform])
+    text = exported(jnp.ones((3, 3, 1, 2)), jnp.ones((1, 6, 6, 1))).mlir_module()
     assert ("stablehlo.convolution" in text) == is_native
+    assert ("stablehlo.reduce_window" in text) == is_native
 
 
 @pytest.mark.optimized

@@ -25,6 +25,21 @@ SMALL_PPO = {
     "total_steps": 640,
     "log_interval": 192,
 }
+TVF = {"tvf.enabled": True, "tvf.value_heads": 4, "tvf.max_horizon": 6}
+RND = {"rnd.enabled": True, "rnd.features": 8}
+EVERY_PPO_PART = {
+    "architecture": "dual",
+    "distil": {"enabled": True, "period": 2, "batch_size": 32, "max_heads": 2},
+    "tvf.trimming": "est_term",
+    "tvf.trimming_mode": "random",
+    "tvf.feature_sparsity": 0.5,
+    "tvf.horizon_dropout": 0.1,
+    "distil_opt.minibatch_size": 16,
+    "bootstrap_time_limits": False,
+    "curriculum.gravity": {"start": 1, "until_step": 500},
+    **TVF,
+    **RND,
+}
 BOWL = {
     "trainer": "evolution",
     "cost": f"{SUPPORT}/costs.py:bowl",

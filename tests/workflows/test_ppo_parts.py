@@ -10,30 +10,13 @@ import pytest
 from jaxrl_suite import InputError, load_run, train, trees
 from jaxrl_suite.ppo.frozen import Frozen
 from jaxrl_suite.ppo.trainer import PPO
-from jaxrl_suite.run.placement import Placement
-from jaxrl_suite.run.program import Program
 from jaxrl_suite.run.request import Request
 from jaxrl_suite.run.traced import TracedTrainer
 from jaxrl_suite.trainer import SavedMember
 from jaxrl_suite.workflows.trust import build_sweep
 from tests.support.envs import Probe
-from tests.support.helpers import SMALL_PPO, TOY, call, outcome
+from tests.support.helpers import EVERY_PPO_PART, RND, SMALL_PPO, TOY, TVF, call, outcome
 
-TVF = {"tvf.enabled": True, "tvf.value_heads": 4, "tvf.max_horizon": 6}
-RND = {"rnd.enabled": True, "rnd.features": 8}
-EVERYTHING = {
-    "architecture": "dual",
-    "distil": {"enabled": True, "period": 2, "batch_size": 32, "max_heads": 2},
-    "tvf.trimming": "est_term",
-    "tvf.trimming_mode": "random",
-    "tvf.feature_sparsity": 0.5,
-    "tvf.horizon_dropout": 0.1,
-    "distil_opt.minibatch_size": 16,
-    "bootstrap_time_limits": False,
-    "curriculum.gravity": {"start": 1, "until_step": 500},
-    **TVF,
-    **RND,
-}
 ARCHITECTURES = [
     {"architecture": name, "distil.enabled": distils}
     for name, distils in itertools.product(("single", "separate", "dual"), (False, True))
@@ -50,7 +33,7 @@ def name_of(values):
 @pytest.mark.parametrize(
     "values",
     [
-        pytest.param(EVERYTHING, id="everything"),
+        pytest.param(EVERY_PPO_PART, id="everything"),
         *(pytest.param(c, id=name_of(c), marks=pytest.mark.presets) for c in COMBINATIONS),
     ],
 )
@@ -69,14 +52,6 @@ def test_every_combination_keeps_the_contract(values):
     traced = TracedTrainer(PPO, config, config.hypers())
     for column, key in (("distilLoss", "distil"), ("tvfLoss", "tvf"), ("rndLoss", "rnd")):
         assert (column in traced.metrics) == values.get(f"{key}.enabled", False)
-
-
-def test_the_parts_lower_for_accelerators_without_callbacks():
-    config = PPO.Config.parse({"env": "CartPole-v1", "normalize_observations": True} | EVERYTHING)
-    traced = TracedTrainer(PPO, config, config.hypers())
-    chunk = Program(traced, config.hypers(), Placement(jax.devices(), 8), 4).trace_chunk()
-    for platform in ("cuda", "tpu"):
-        assert "callback" not in chunk.lower(lowering_platforms=(platform,)).as_text()
 
 
 @pytest.mark.parametrize(

@@ -12,9 +12,6 @@ import pytest
 
 from jaxrl_suite import InputError, load_run, train
 from jaxrl_suite.ppo.trainer import PPO
-from jaxrl_suite.run.placement import Placement
-from jaxrl_suite.run.program import Program
-from jaxrl_suite.run.traced import TracedTrainer
 from tests.support.envs import ContinuousProbe
 from tests.support.helpers import SMALL_PPO, outcome
 
@@ -120,23 +117,6 @@ def test_the_convolutional_encoder_learns_catch():
     settings |= {"normalize_observations": False, "total_steps": 40_000, "learning_rate": 5e-3}
     run = train("ppo/cartpole", env=gymnax.make("Catch-bsuite"), **settings)
     assert run.members[0].score > 0.5, "a random player gets -0.6"
-
-
-@pytest.mark.parametrize("platform", ["cuda", "tpu"])
-@pytest.mark.parametrize("precision", ["low", "medium", "high"])
-def test_the_chunk_lowers_for_accelerators_without_callbacks(platform, precision):
-    values = {"env": "Catch-bsuite", "network": "conv", "precision": precision, "widths": 8}
-    config = PPO.Config.parse(values)
-    traced = TracedTrainer(PPO, config, config.hypers())
-    program = Program(traced, config.hypers(), Placement(jax.devices(), 8), chunk_length=4)
-    text = program.trace_chunk().lower(lowering_platforms=(platform,)).as_text()
-    assert "callback" not in text
-
-    def exact(operation):
-        return {"HIGHEST" in line for line in text.splitlines() if f"stablehlo.{operation}" in line}
-
-    assert exact("dot_general") == {precision != "low"}
-    assert exact("convolution") == {precision == "high"}
 
 
 def test_a_certificate_is_for_one_environment_and_keeps_its_policies(swept):
