@@ -5,6 +5,7 @@ not match. Repeating a command trains the seeds that are not finished.
 """
 
 import argparse
+import hashlib
 import importlib.util
 import json
 import re
@@ -21,6 +22,7 @@ from jaxrl_suite.report.text import number, setting
 from jaxrl_suite.store.folder import RunFolder
 
 SETTINGS = "params.json"
+LONGEST_NAME = 255
 
 
 def parse(argv):
@@ -70,7 +72,7 @@ def chosen_groups(args):
 def plan(args, group, baseline, out):
     """Return each seed's folder and the contents of its settings file."""
     first = (group.trials[0].seed or 0) if args.seed is None else args.seed
-    seeds = range(first, first + (args.seeds or len(group.trials)))
+    seeds = range(first, first + (args.seeds or len({t.seed for t in group.trials})))
     if not 0 <= seeds[0] <= seeds[-1] < 2**32:
         raise InputError(f"Seeds must lie from 0 to 2**32 − 1, but --seed is {first}.")
     shared = baseline.settings | {"subject": baseline.subject, "not_matched": baseline.not_matched}
@@ -78,7 +80,10 @@ def plan(args, group, baseline, out):
     jobs = {}
     for seed in seeds:
         name = ",".join(f"{k}={setting(v)}" for k, v in (group.swept | {"seed": seed}).items())
-        jobs[out / re.sub(r"[^\w=,.+-]+", "_", name)] = shared | {"seed": seed}
+        name = re.sub(r"[^\w=,.+-]+", "_", name)
+        if len(name) > LONGEST_NAME:
+            name = f"{name[:200]}-{hashlib.sha256(name.encode()).hexdigest()[:8]},seed={seed}"
+        jobs[out / name] = shared | {"seed": seed}
     return jobs
 
 

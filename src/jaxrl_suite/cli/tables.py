@@ -1,8 +1,12 @@
 """Members' scores as a table for people."""
 
+import math
 import statistics
 from collections.abc import Sequence
 from typing import Any
+
+MOST_DRAWS, MOST_GRIDS = 20, 3
+"""Of a random sweep, the settings that get a line, and those that get a table of their own."""
 
 
 def print_table(rows: Sequence[Sequence[str]], left: int) -> None:
@@ -27,10 +31,17 @@ def by_setting(members: Sequence[dict[str, Any]]) -> list[list[dict[str, Any]]]:
 
 
 def print_scores(members: Sequence[dict[str, Any]], higher_is_better: bool) -> None:
-    """Print one line for each setting, over its seeds, and name the best member."""
+    """Print one line for each setting, over its seeds, and name the best member.
+
+    A random sweep has no order of its own, so only its best settings are listed, in order.
+    """
+    settings = shown = by_setting(members)
+    if "draw_index" in members[0]:
+        sign = 1 if higher_is_better else -1
+        shown = sorted(settings, key=lambda group: -_merit(group, sign))[:MOST_DRAWS]
     keys = list(members[0]["swept"])
     rows = [[*keys, "members", "median", "mean", "min", "max", "diverged"]]
-    for group in by_setting(members):
+    for group in shown:
         scores = [member["score"] for member in group if member["score"] is not None]
         summaries = (statistics.median, statistics.fmean, min, max)
         first, last = group[0]["index"], group[-1]["index"]
@@ -43,6 +54,10 @@ def print_scores(members: Sequence[dict[str, Any]], higher_is_better: bool) -> N
             ]
         )
     print_table(rows, left=len(keys) + 1)
+    if more := len(settings) - len(shown):
+        lost = sum(member["status"] == "diverged" for member in members)
+        total = f" In all, {lost:,} of {len(members):,} members diverged." if lost else ""
+        print(f"... and {more:,} more, in --json.{total}")
     scored = [member for member in members if member["score"] is not None]
     if len(scored) > 1:
         best = (max if higher_is_better else min)(scored, key=lambda member: member["score"])
@@ -51,7 +66,10 @@ def print_scores(members: Sequence[dict[str, Any]], higher_is_better: bool) -> N
 
 def print_grids(members: Sequence[dict[str, Any]]) -> None:
     """Print each setting's values named TITLE/ROW/COLUMN, as means over its seeds."""
-    for group in by_setting(members):
+    settings = by_setting(members)
+    if "draw_index" in members[0]:  # Such values are scores, so higher is better.
+        settings = sorted(settings, key=lambda group: -_merit(group, 1))[:MOST_GRIDS]
+    for group in settings:
         cells: dict[tuple[str, str], list[float]] = {}
         for member in group:
             for name, value in member.get("results", member).items():
@@ -72,6 +90,11 @@ def print_grids(members: Sequence[dict[str, Any]]) -> None:
 def is_cell(name: str) -> bool:
     """Whether `print_grids` shows the value of this name."""
     return name.count("/") == 2
+
+
+def _merit(group: Sequence[dict[str, Any]], sign: int) -> float:
+    """Return the median of the signed scores, in which a member that has none is the worst."""
+    return statistics.median(-math.inf if m["score"] is None else sign * m["score"] for m in group)
 
 
 def _mean(values: list[float] | None) -> str:

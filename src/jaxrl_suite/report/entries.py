@@ -84,12 +84,13 @@ def assemble(
             f"--across {key}: no run sweeps that key.{nearest(key, swept_keys)} To join separate "
             "runs, give them one name: NAME=PATH NAME=PATH."
         )
+    sources, notes = _without_repeated_draws(sources)
     joined: dict[tuple[str, str], list[Source]] = {}
     for source in sources:
         values = ", ".join(f"{k}={setting(v)}" for k, v in _swept(source, across).items())
         joined.setdefault((source.label or str(source.group.path), values), []).append(source)
 
-    entries, notes = [], []
+    entries = []
     for (family, values), together in joined.items():
         first, label = together[0]
         if label:
@@ -123,6 +124,23 @@ def differences(groups: Sequence[Group]) -> list[str]:
         if any(other != first for other in others):
             found.append(key)
     return found
+
+
+def _without_repeated_draws(sources: Sequence[Source]) -> tuple[list[Source], list[str]]:
+    """Equal draws train the same seeds again, which would pass for further evidence."""
+    kept, repeats = [], collections.Counter[Path]()
+    for group, label in sources:
+        firsts: dict[int | None, Trial] = {}
+        for trial in group.trials:
+            firsts.setdefault(trial.seed, trial)
+        trials = list(firsts.values()) if group.drawn else group.trials
+        repeats[group.path] += len(group.trials) - len(trials)
+        kept.append(Source(dataclasses.replace(group, trials=trials), label))
+    return kept, [
+        f"Some draws of {path} are equal. A seed counts once at each setting, which leaves out "
+        f"{counted(count, 'run')}."
+        for path, count in (+repeats).items()
+    ]
 
 
 def _tell_apart(entries: Sequence[Entry]) -> None:

@@ -27,6 +27,8 @@ COLOURS = ("#0072b2", "#d55e00", "#009e73", "#cc79a7", "#e69f00", "#56b4e9", "#6
 _WIDTH, _WIDE = 4.6, 7.0
 _INK, _FAINT, _ALARM = "#222222", "#a8adb3", "#b3261e"
 _MOST_TICKS, _MOST_PANELS, _MOST_DOTS = 12, 6, 2000
+_DRAW: dict[str, Any] = {"marker": "o", "linestyle": "", "alpha": 0.75, "markeredgewidth": 0}
+_RING: dict[str, Any] = {"marker": "o", "linestyle": "", "color": _INK, "markerfacecolor": "none"}
 _STYLE = {
     "font.size": 9,
     "axes.titlesize": 10,
@@ -192,9 +194,13 @@ def _sweep(comparison: Comparison) -> Figure | None:
         for at, family in enumerate(families)
     }
     is_grid = any(len(row.entry.swept) > 1 for row in comparison.rows)
+    scales = {key: scale for key in keys if (scale := _drawn_scale(comparison, key, values[key]))}
     for axes, key in zip(panels.flat, keys, strict=False):
         rows = [row for row in comparison.rows if key in row.entry.swept]
-        _sweep_panel(axes, key, rows, _places(axes, values[key]), styles, is_grid)
+        if key in scales:
+            _scatter_panel(axes, key, rows, scales[key], styles)
+        else:
+            _sweep_panel(axes, key, rows, _places(axes, values[key]), styles, is_grid)
     for axes in panels.flat[len(keys) :]:
         axes.remove()
     for axes in panels[:, 0]:
@@ -203,11 +209,60 @@ def _sweep(comparison: Comparison) -> Figure | None:
     line = "IQM of the best setting" if is_grid else "IQM"
     legend = [(_label(name) if len(styles) > 1 else line, style) for name, style in styles.items()]
     dot = {"color": _FAINT, "marker": ".", "linestyle": ""}
-    legend.append(("IQM of a setting" if is_grid else "a run", dot))
+    if not scales:
+        legend.append(("IQM of a setting" if is_grid else "a run", dot))
+    else:
+        legend = legend * (len(scales) < len(keys) or len(styles) > 1)
+        if len(scales) == len(keys):
+            legend = [(name, style | {"linestyle": ""}) for name, style in legend]
+        if len(styles) == 1:
+            legend.append(("IQM of a setting", _DRAW | {"color": COLOURS[0]}))
+        if len(scales) < len(keys):
+            legend.append(("IQM of a setting, at a listed value", dot))
+        legend.append(("the best", _RING))
     if any(row.diverged for row in comparison.rows if row.entry.swept):
         legend.append(("runs diverged", {"color": _ALARM, "marker": "x", "linestyle": ""}))
     _legend(figure, legend)
     return figure
+
+
+def _drawn_scale(comparison: Comparison, key: str, values: Mapping[str, Any]) -> str | None:
+    """Choose the axis of a key that some sweep drew at random."""
+    names = {group.drawn.get(key) for row in comparison.rows for group in row.entry.groups} - {None}
+    if not (names and all(type(x) in (int, float) and np.isfinite(x) for x in values.values())):
+        return None
+    return "log" if "loguniform" in names and min(values.values()) > 0 else "linear"
+
+
+def _scatter_panel(
+    axes: Axes, key: str, rows: Sequence[Row], scale: str, styles: dict[str, dict[str, Any]]
+) -> None:
+    """Plot each row at its value of a random key. No line joins them: the other keys vary too."""
+    axes.set_xscale(scale)
+    scored = [(row, row.aggregates.iqm.value) for row in rows if row.aggregates]
+    size = float(np.clip(40 / np.sqrt(len(rows)), 1.5, 4.5))
+    for family in dict.fromkeys(row.entry.family for row, _ in scored):
+        dots = [(row.entry.swept[key], y) for row, y in scored if row.entry.family == family]
+        style = styles.get(family, {"color": _FAINT}) if len(styles) > 1 else {"color": COLOURS[0]}
+        is_dense = len(dots) > _MOST_DOTS
+        axes.plot(*np.transpose(dots), **_DRAW | style, markersize=size, rasterized=is_dense)
+    for row, y in scored[:1]:
+        axes.plot(row.entry.swept[key], y, **_RING, markersize=9)
+    if lost := [row.entry.swept[key] for row in rows if row.diverged]:
+        top = {"transform": axes.get_xaxis_transform(), "color": _ALARM, "clip_on": False}
+        axes.plot(lost, [1.03] * len(lost), "x", markersize=4, **top)  # type: ignore[arg-type]
+    xs = [row.entry.swept[key] for row in rows]
+    axes.update_datalim([(min(xs), 0), (max(xs), 0)], updatey=False)
+    axes.autoscale_view()
+    axes.xaxis.set_minor_locator(ticker.NullLocator())
+    if scale == "linear" or max(xs) < 5 * min(xs):
+        is_whole = all(type(x) is int for x in xs)
+        axes.xaxis.set_major_locator(ticker.MaxNLocator(5, steps=[1, 2, 5, 10], integer=is_whole))
+    else:
+        subs = (1, 3) if max(xs) < 30 * min(xs) else (1,)
+        axes.xaxis.set_major_locator(ticker.LogLocator(subs=subs, numticks=5))
+    axes.xaxis.set_major_formatter(lambda value, _: _compact(value))
+    axes.set_xlabel(_label(key, 32))
 
 
 def _sweep_panel(

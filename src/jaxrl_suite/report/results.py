@@ -46,6 +46,7 @@ class Group:
         subject: The task, where the logs name it.
         settings: Its config by dotted key, as far as known, without what changes no result.
         swept: The part of `settings` that its sweep varied.
+        drawn: For each of those keys that was drawn at random, `uniform` or `loguniform`.
         notes: What to tell the user about the logs.
     """
 
@@ -59,4 +60,5 @@ class Group:
     subject: str | None = None
     settings: dict[str, Any] = dataclasses.field(default_factory=dict)
     swept: dict[str, Any] = dataclasses.field(default_factory=dict)
+    drawn: dict[str, str] = dataclasses.field(default_factory=dict)
     notes: tuple[str, ...] = ()

@@ -5,33 +5,70 @@ without a list of which field matters when.
 """
 
 from collections.abc import Sequence
+from typing import NoReturn
 
 from jaxrl_suite.errors import InputError
 from jaxrl_suite.fields import about
-from jaxrl_suite.run.sweep import Sweep
+from jaxrl_suite.run.sweep import Point, Sweep
 from jaxrl_suite.run.traced import TracedTrainer
 
+Groups = Sequence[tuple[list[int], TracedTrainer]]
 
-def check_effects(sweep: Sweep, groups: Sequence[tuple[list[int], TracedTrainer]]) -> None:
+
+def check_effects(sweep: Sweep, groups: Groups) -> None:
     """Raise if, for some swept key, every value trains alike at every setting of the others."""
     if not sweep.keys:
         return
-    seeds = sweep.settings.seeds
+    seeds, axes = sweep.settings.seeds, sweep.axes
     behaviours: dict[int, object] = {}
     for members, traced in groups:
         program = traced.fingerprint() if len(groups) > 1 else None
-        reads = sorted(traced.reads)
         for member in members[::seeds]:
-            hyper = sweep.point_of(member).hyper
-            behaviours[member // seeds] = (program, [hyper[key].tobytes() for key in reads])
+            behaviours[member // seeds] = (program, _read(traced, sweep.point_of(member)))
 
-    stride = len(sweep.points)
-    for key, items in sweep.request.sweep.items():
-        stride //= len(items)
-        firsts = {point: point - point // stride % len(items) * stride for point in behaviours}
-        if len(items) > 1 and all(behaviours[p] == behaviours[firsts[p]] for p in behaviours):
+    for key in sweep.keys:
+        if key in sweep.distributions:
+            is_idle = _draws_are_idle(sweep, groups, key)
+        else:
+            stride = axes.stride(key)
+            is_idle = axes.size(key) > 1 and all(
+                behaviours[p] == behaviours[p - axes.place(key, p) * stride] for p in behaviours
+            )
+        if is_idle:
             hint = about(key, sweep.trainer.Config.field_of(key))
             raise InputError(
                 f"Sweeping {key} has no effect with this config: every value would train the same "
                 f"way. Drop the sweep, or turn on what reads it.{hint}"
             )
+
+
+def _read(traced: TracedTrainer, point: Point) -> list[bytes]:
+    return [point.hyper[key].tobytes() for key in sorted(traced.reads)]
+
+
+def _no_run(source: str) -> NoReturn:
+    """A config that needs a saved run is not traced again, and its key is taken to matter."""
+    raise InputError(f"{source} is not at hand.")
+
+
+def _draws_are_idle(sweep: Sweep, groups: Groups, key: str) -> bool:
+    """No two draws differ in one key alone, so move a point of each group to the key's extremes."""
+    values = sorted({point.swept[key] for point in sweep.points})
+    if len(values) < 2:
+        return False
+    firsts = {members[0] // sweep.settings.seeds: traced for members, traced in groups}
+    known = {sweep.signature(at, sweep.points[at]): traced for at, traced in firsts.items()}
+    for number, traced in firsts.items():
+        point = sweep.points[number]
+        for value in (values[0], values[-1]):
+            try:
+                moved = sweep.varied(number, key, value)
+                other = known.get(sweep.signature(number, moved))
+                other = other or TracedTrainer(sweep.trainer, moved.config, moved.hyper, _no_run)
+            except InputError:  # Such as a value that does not fit the other keys: it is read.
+                return False
+            if _read(other, moved) != _read(traced, point):
+                return False
+            if other is not traced and other.fingerprint() != traced.fingerprint():
+                return False
+    return True

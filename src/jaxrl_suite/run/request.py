@@ -2,6 +2,7 @@
 
 import dataclasses
 import glob
+import math
 import os
 from collections.abc import Iterable, Mapping
 from pathlib import Path
@@ -13,7 +14,10 @@ from jaxrl_suite import references
 from jaxrl_suite.errors import InputError
 from jaxrl_suite.fields import flatten
 from jaxrl_suite.files import expanded
+from jaxrl_suite.run.draws import FORMS, is_distribution
 from jaxrl_suite.run.settings import Settings
+
+DRAW_SETTINGS = ("draws", "draw_seed")
 
 
 @dataclasses.dataclass(frozen=True)
@@ -22,7 +26,7 @@ class Request:
 
     Attributes:
         values: Each key's value, `trainer` and the runner's settings included.
-        sweep: Each swept key's values. No key is in both.
+        sweep: Each swept key's values, or its distribution as the only item. No key is in both.
         folders: For each key, the folders in which to look for the files that it names, before
             the working directory.
     """
@@ -43,18 +47,23 @@ class Request:
         if not isinstance(swept, Mapping):
             raise InputError("sweep should map each key to a list, such as {gamma: [0.9, 0.99]}.")
         sweep = {}
-        for key, items in flatten(swept).items():
+        for key, given in flatten(swept).items():
+            items = [given] if is_distribution(given) else given
             is_list = isinstance(items, Iterable) and not isinstance(items, str)
             sweep[key] = [read(item) for item in items] if is_list else []
             if not sweep[key]:
-                raise InputError(f"The sweep of {key} should be a list of values, not {items!r}.")
+                raise InputError(
+                    f"The sweep of {key} should be a list of values, not {items!r}. To draw at "
+                    f"random, write {FORMS}."
+                )
         values = {key: read(value) for key, value in values.items() if key not in sweep}
         return cls(values, sweep, dict.fromkeys([*values, *sweep], folders))
 
     def changed_by(self, other: "Request") -> "Request":
         """Let another request's values and sweeps take the place of these.
 
-        There, `none` for a section, such as `env_params`, drops all the keys in it.
+        There, `none` for a section, such as `env_params`, drops all the keys in it. Replacing the
+        last distribution drops the settings of the draws.
         """
         emptied = {
             key: name
@@ -64,6 +73,8 @@ class Request:
         }
         given = {key: x for key, x in other.values.items() if key not in emptied.values()}
         replaced = {*other.values, *other.sweep, *emptied}
+        if self.random_keys() and {*self.random_keys()} <= replaced and not other.random_keys():
+            replaced |= {*DRAW_SETTINGS}
         return Request(
             {key: value for key, value in self.values.items() if key not in replaced} | given,
             {key: items for key, items in self.sweep.items() if key not in replaced} | other.sweep,
@@ -90,9 +101,52 @@ class Request:
         own = {"trainer", *Settings.model_fields}
         return {key: value for key, value in self.values.items() if key not in own}
 
+    def random_keys(self) -> list[str]:
+        """List the swept keys whose values are drawn."""
+        return [k for k, items in self.sweep.items() if len(items) == 1 and is_distribution(*items)]
+
+    def axes(self) -> "Axes":
+        """Lay out the sweep. The random keys share one axis, in the place of the first."""
+        random = self.random_keys()
+        draws = (self.settings().draws or 1) if random else 1
+        sizes: list[int] = []
+        of_key: dict[str, int] = {}
+        for key, items in self.sweep.items():
+            if key in random[1:]:
+                of_key[key] = of_key[random[0]]
+            else:
+                of_key[key] = len(sizes)
+                sizes.append(draws if key in random else len(items))
+        return Axes(tuple(sizes), of_key)
+
     def every(self, key: str) -> list[Any]:
-        """List the values that `key` takes, swept or not."""
+        """List the values that `key` takes, swept or not. A random key gives its distribution."""
         return self.sweep.get(key, [self.values[key]] if key in self.values else [])
+
+
+@dataclasses.dataclass(frozen=True)
+class Axes:
+    """The nested loops that number a sweep's points, the last one innermost.
+
+    Attributes:
+        sizes: Each loop's length.
+        of_key: The loop in which each swept key varies.
+    """
+
+    sizes: tuple[int, ...]
+    of_key: dict[str, int]
+
+    def size(self, key: str) -> int:
+        """Return how many values a key takes in turn."""
+        return self.sizes[self.of_key[key]]
+
+    def stride(self, key: str) -> int:
+        """Return how many points it is from one of a key's values to the next."""
+        return math.prod(self.sizes[self.of_key[key] + 1 :])
+
+    def place(self, key: str, point: int) -> int:
+        """Return which of a key's values, or draws, a point has."""
+        return point // self.stride(key) % self.size(key)
 
 
 def split_source(source: str) -> tuple[Path, str]:

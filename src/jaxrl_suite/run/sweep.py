@@ -1,10 +1,9 @@
 """From a request to members, and from members to groups that share one compiled program."""
 
 import dataclasses
-import itertools
 import math
 import os
-from collections.abc import Mapping
+from collections.abc import Hashable, Mapping
 from typing import Any, get_origin
 
 import numpy as np
@@ -12,6 +11,7 @@ import numpy as np
 from jaxrl_suite import references
 from jaxrl_suite.errors import InputError, nearest
 from jaxrl_suite.fields import kind_of, names_files, nest
+from jaxrl_suite.run.draws import FORMS, Distribution, check_listed, is_distribution
 from jaxrl_suite.run.request import Request, anchor_source
 from jaxrl_suite.run.settings import Settings
 from jaxrl_suite.store.record import Code, Member
@@ -33,25 +33,32 @@ class Sweep:
     """A validated request.
 
     Member `index` is seed `index % seeds` of point `index // seeds`. Points are in the order of
-    nested loops over the swept keys, the last key innermost.
+    nested loops over the swept keys, the last key innermost. The random keys are one loop.
+
+    Attributes:
+        distributions: Those of the random keys.
     """
 
     def __init__(self, request: Request, trainer: type[Trainer]) -> None:
         self.request, self.trainer = request, trainer
         self.settings = request.settings()
         self.keys = list(request.sweep)
+        self._given = request.trainer_values()
         self._check_keys()
+        self.distributions = self._distributions()
+        self.axes = request.axes()
         self._file_keys, self._run_keys = (
             [key for key in trainer.Config.declared() if self.kind(key) == kind]
             for kind in ("files", "saved_run")
         )
-        self.size = self.settings.seeds * math.prod(map(len, request.sweep.values()))
+        self.size = self.settings.seeds * math.prod(self.axes.sizes)
         if self.size > MAX_MEMBERS:
             raise InputError(
                 f"This sweep has {self.size:,} members, and the limit is {MAX_MEMBERS:,}. "
-                "Lower --seeds or sweep fewer values."
+                f"Lower --seeds{' or --draws,' * bool(self.distributions)} or sweep fewer values."
             )
-        self.points = [self._point(values) for values in itertools.product(*request.sweep.values())]
+        self._items = request.sweep | self._draw()
+        self.points = [self._numbered(number) for number in range(math.prod(self.axes.sizes))]
         self._values = self._swept_values()
         self.user_code = self._user_code()
 
@@ -73,16 +80,26 @@ class Sweep:
     def groups(self) -> list[list[int]]:
         """Gather the members that differ only in seed and in hyper fields."""
         seeds = self.settings.seeds
-        groups: dict[str, list[int]] = {}
-        places = itertools.product(*(range(len(items)) for items in self._values.values()))
-        for number, (point, place) in enumerate(zip(self.points, places, strict=True)):
-            free = point.hyper.keys() - point.config.pinned_hypers()
-            shape = [
-                (point.hyper[key].shape, point.hyper[key].dtype) if key in free else at
-                for key, at in zip(self.keys, place, strict=True)
-            ]
-            groups.setdefault(repr(shape), []).extend(range(number * seeds, (number + 1) * seeds))
+        groups: dict[Hashable, list[int]] = {}
+        for number, point in enumerate(self.points):
+            members = range(number * seeds, (number + 1) * seeds)
+            groups.setdefault(self.signature(number, point), []).extend(members)
         return list(groups.values())
+
+    def signature(self, number: int, point: Point) -> Hashable:
+        """Return what the points of a group share, for point `number` or a variation of it."""
+        free = point.hyper.keys() - point.config.pinned_hypers()
+
+        def part(key: str) -> Hashable:
+            if key in free:
+                return point.hyper[key].shape, point.hyper[key].dtype
+            return point.swept[key] if key in self.distributions else self.axes.place(key, number)
+
+        return tuple(map(part, self.keys))
+
+    def varied(self, number: int, key: str, value: Any) -> Point:
+        """Return a point with another value of one random key."""
+        return self._point(self._swept_at(number) | {key: value})
 
     def saved_values(self) -> dict[str, Any]:
         """Return every key's resolved value as it is saved; `sweep.<key>` holds swept ones."""
@@ -125,7 +142,7 @@ class Sweep:
                 f"{config.__name__} declares {shared[0]}, a key of the runner. Rename it."
             )
         known = [*config.declared(), *Settings.declared()]
-        for key, value in {**self.request.trainer_values(), **self.request.sweep}.items():
+        for key, value in {**self._given, **self.request.sweep}.items():
             if key in self.keys and key in ("seed", "seeds"):
                 raise InputError("Seeds are not swept by name. Use --seeds N and --seed FIRST.")
             if key in self.keys and key == "trainer":
@@ -136,19 +153,101 @@ class Sweep:
                     f"Set it once, as {key}=VALUE."
                 )
             is_known = key in known or config.field_of(key) or key in config.model_fields
+            parent, _, last = key.rpartition(".")
+            if not is_known and parent in known and last.endswith(("uniform", "distribution")):
+                raise InputError(
+                    f"The sweep of {parent} should be a list of values, or text: {FORMS}."
+                )
             if not is_known:
                 raise InputError(
                     f"Unknown key {key!r}.{nearest(key, known)} "
                     "`jaxrl presets NAME` lists every key."
+                )
+            if is_distribution(value):
+                raise InputError(
+                    f"{key}={value} is a distribution. Sweep it: --sweep {key}={value} --draws N."
                 )
             if self.kind(key) != "code" or value is config.declared()[key].default:
                 continue
             if isinstance(value, bool | int | float | None):
                 raise InputError(f"Bad value {key}={value}: it should be a name or FILE.py:NAME.")
 
-    def _point(self, values: tuple[Any, ...]) -> Point:
-        swept = dict(zip(self.keys, values, strict=True))
-        given = self.request.trainer_values() | swept
+    def _distributions(self) -> dict[str, Distribution]:
+        config, random, found = self.trainer.Config, self.request.random_keys(), {}
+        declared = config.declared()
+        for key, items in self.request.sweep.items():
+            if key not in random:
+                check_listed(key, items, declared.get(key))
+            else:
+                field = declared.get(key) or config.model_fields.get(key)
+                found[key] = Distribution.parse(key, items[0], field)
+        if random and self.settings.draws is None:
+            raise InputError(
+                f"{random[0]} is drawn at random, but not how many times. Add --draws N (draws: N "
+                "in a config)."
+            )
+        if not random and (self.settings.draws or self.settings.draw_seed):
+            name = "draws" if self.settings.draws else "draw_seed"
+            raise InputError(
+                f"{name} is set, but no key is drawn at random. Drop it, or sweep a key over "
+                f"{FORMS}. For repeats use --seeds."
+            )
+        return found
+
+    def _draw(self) -> dict[str, list[Any]]:
+        seed, count = self.settings.draw_seed, self.settings.draws or 0
+        for key in self._whole_entries():
+            self.distributions[key] = dataclasses.replace(self.distributions[key], is_whole=True)
+        return {
+            key: [distribution.draw(seed, index) for index in range(count)]
+            for key, distribution in self.distributions.items()
+        }
+
+    def _whole_entries(self) -> list[str]:
+        """Find the random keys in open mappings, such as `env_params`, that take integers.
+
+        They have no declaration, so the config is given whole floats, and shows what it casts.
+        """
+        declared = self.trainer.Config.declared()
+        first = {key: items[0] for key, items in self.request.sweep.items()}
+        first |= {key: x.draw(self.settings.draw_seed, 0) for key, x in self.distributions.items()}
+        wholes = {
+            key: float(whole)
+            for key, x in self.distributions.items()
+            if key not in declared and x.low <= (whole := round(x.low / 2 + x.high / 2)) <= x.high
+        }
+        errors = []
+        # A whole number may be out of range for a key that takes fractions.
+        for probe in [wholes, *({key: wholes[key]} for key in wholes), {}] if wholes else ():
+            try:
+                swept = self._point(first | probe).swept
+            except InputError as error:
+                errors.append(error)
+            else:
+                return [key for key in probe if type(swept[key]) is int]
+        if errors:
+            raise errors[0]
+        return []
+
+    def _swept_at(self, number: int) -> dict[str, Any]:
+        return {key: items[self.axes.place(key, number)] for key, items in self._items.items()}
+
+    def _numbered(self, number: int) -> Point:
+        swept = self._swept_at(number)
+        try:
+            return self._point(swept)
+        except InputError as error:
+            named = [key for key in self.distributions if key in str(error)]
+            if not named or str(error).startswith("Unknown key"):
+                raise
+            values = ", ".join(f"{key}={swept[key]}" for key in named)
+            raise InputError(
+                f"{error} Draw {self.axes.place(named[0], number)} has {values}: narrow the range, "
+                "or list the values."
+            ) from None
+
+    def _point(self, swept: Mapping[str, Any]) -> Point:
+        given = {**self._given, **swept}
         given |= {key: self._anchored(key, given[key]) for key in self._file_keys if key in given}
         given |= {key: anchor_source(given[key]) for key in self._run_keys if key in given}
         config = self.trainer.Config.parse(given)
@@ -172,10 +271,13 @@ class Sweep:
             value = [value] if is_one else [item.strip() for item in value.split(",")]
         return list(map(anchor, value)) if isinstance(value, list | tuple) else value or ()
 
-    def _swept_values(self) -> dict[str, list[Any]]:
-        values, stride = {}, len(self.points)
+    def _swept_values(self) -> dict[str, Any]:
+        values: dict[str, Any] = {}
         for key, items in self.request.sweep.items():
-            stride //= len(items)
+            if key in self.distributions:
+                values[key] = str(self.distributions[key])
+                continue
+            stride = self.axes.stride(key)
             values[key] = [self.points[at * stride].swept[key] for at in range(len(items))]
             names = [repr(value) for value in values[key] if not references.is_placeholder(value)]
             if len(set(names)) < len(names):

@@ -9,7 +9,7 @@ import numpy as np
 from jaxrl_suite import trees
 from jaxrl_suite.diagnostics.console import Console
 from jaxrl_suite.errors import InputError
-from jaxrl_suite.run.request import Request
+from jaxrl_suite.run.request import DRAW_SETTINGS, Request
 from jaxrl_suite.run.sweep import Point, Sweep
 from jaxrl_suite.run.traced import TracedTrainer
 from jaxrl_suite.store.folder import RunFolder
@@ -35,6 +35,12 @@ class OpenedRun:
             raise InputError(
                 "A run's seeds cannot change. --seed chooses an evaluation's episodes."
             )
+        self._random, self._axes = self.saved.random_keys(), self.saved.axes()
+        redrawn = [*overrides.random_keys(), *(k for k in self._random if k in overrides.sweep)]
+        if redrawn or {*DRAW_SETTINGS} & set(overrides.values):
+            raise InputError(
+                "A run's draws cannot change. To give all members one value, set KEY=VALUE."
+            )
         for key, items in overrides.sweep.items():
             if len(items) != len(self.saved.sweep.get(key, ())):
                 raise InputError(f"The sweep of {key} should list as many values as the run swept.")
@@ -56,6 +62,10 @@ class OpenedRun:
             found = [self.weights.description_of(member) for member in members]
         names = dict.fromkeys(each["subject"] for each in found if "subject" in each)
         return ", ".join(names) or None
+
+    def draw_of(self, member: int) -> int | None:
+        """Return the number of a member's draw, if the run has random keys."""
+        return self._axes.place(self._random[0], member // self._seeds) if self._random else None
 
     def point_of(self, member: int) -> Point:
         """Return a member's own config and hyper fields."""
@@ -88,12 +98,12 @@ class OpenedRun:
             given = self.overrides
             request = self.saved.changed_by(given)
             # Points are counted as in the saved sweep, even where an override fixes a swept key.
-            places = np.unravel_index(number, [len(items) for items in self.saved.sweep.values()])
+            drawn = self.record.members[member].swept
             own = {
-                key: request.sweep[key][place]
-                for key, place in zip(self.saved.sweep, places, strict=True)
-                if key in request.sweep
+                key: drawn[key] if key in self._random else items[self._axes.place(key, number)]
+                for key, items in request.sweep.items()
             }
+            shared = {k: v for k, v in request.values.items() if k not in DRAW_SETTINGS}
             trusted = None if self._trust_code else {*given.values, *given.sweep}
-            self._sweeps[number] = build_sweep(Request(request.values | own, {}), trusted)
+            self._sweeps[number] = build_sweep(Request(shared | own, {}), trusted)
         return self._sweeps[number]

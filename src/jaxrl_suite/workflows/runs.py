@@ -14,7 +14,7 @@ from jaxrl_suite.ensemble.model import Model
 from jaxrl_suite.errors import InputError
 from jaxrl_suite.fields import nest
 from jaxrl_suite.files import expanded
-from jaxrl_suite.run.request import Request
+from jaxrl_suite.run.request import DRAW_SETTINGS, Request
 from jaxrl_suite.store.record import Member
 from jaxrl_suite.trainer import matmul_precision
 from jaxrl_suite.workflows import drawing
@@ -65,8 +65,12 @@ class Run:
             "compile_seconds": record.compile_seconds,
             "train_seconds": record.train_seconds,
             "steps_per_second": sum(steps) / record.train_seconds if record.train_seconds else 0.0,
-            "members": [member.model_dump() for member in self.members],
+            "members": [member.model_dump() | self._draw_of(member) for member in self.members],
         }
+
+    def _draw_of(self, member: Member) -> dict[str, Any]:
+        draw = self._opened.draw_of(member.index)
+        return {} if draw is None else {"draw_index": draw}
 
     def progress(self, member: int | None = None) -> dict[str, np.ndarray]:
         """Return the columns of progress.csv, for one member or for all."""
@@ -126,7 +130,8 @@ class Run:
 
     def member_config(self, member: int = 0) -> dict[str, Any]:
         """Return a member's saved config by dotted key, with its own value of each swept key."""
-        return member_values(self._opened, member)
+        values = member_values(self._opened, member)
+        return {key: value for key, value in values.items() if key not in DRAW_SETTINGS}
 
     def export(
         self,
@@ -173,7 +178,9 @@ class Run:
         seeds = episode_seeds(seed, episodes)
         chosen = self.members if member is None else [self.members[self._weights.check(member)]]
         results = {
-            m.index: m.model_dump(include={"index", "seed", "swept", "status"}) | {"score": None}
+            m.index: m.model_dump(include={"index", "seed", "swept", "status"})
+            | self._draw_of(m)
+            | {"score": None}
             for m in chosen
         }
         opened = self._opened

@@ -33,6 +33,9 @@ def read_run(path: Path, column: str | None) -> list[Group]:
         points.setdefault(repr(member.swept), []).append(member)
     subjects = {i: part.description.get("subject") for part in record.parts for i in part.members}
     shared = trainer_settings(record.config)
+    sweep = record.config.get("sweep")
+    ranges = sweep.items() if isinstance(sweep, dict) else ()
+    drawn = {key: text.partition(":")[0] for key, text in ranges if isinstance(text, str)}
     return [
         Group(
             name=setting_name(members[0].swept) or folder.path.resolve().name,
@@ -48,6 +51,7 @@ def read_run(path: Path, column: str | None) -> list[Group]:
             subject=subjects.get(members[0].index) or _source(shared | members[0].swept),
             settings=shared | members[0].swept,
             swept=members[0].swept,
+            drawn=drawn,
             notes=tuple(notes),
         )
         for members in points.values()
