@@ -15,7 +15,7 @@ TARGETS = {"pendulum": 1.5e-4, "cartpole": 0.00199, "acrobot": 0.0256, "cancer":
 
 def test_every_preset_of_a_task_has_a_target():
     names = {name.removeprefix("ensemble/") for name in presets() if name.startswith("ensemble/")}
-    assert names == {*TARGETS, "logs"}
+    assert names == {*TARGETS, "logs", "pendulum-gpu"}
 
 
 @pytest.mark.presets

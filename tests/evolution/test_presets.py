@@ -15,7 +15,7 @@ TARGETS = {"biped": 0.08, "minitaur": 0.15, "cartpole": 0.05, "quadrotor": 0.279
 
 def test_every_preset_that_suits_a_cpu_has_a_target():
     names = {name.removeprefix("evolution/") for name in presets() if name.startswith("evolution/")}
-    assert names == {*TARGETS, "quadrotor-published"}
+    assert names == {*TARGETS, "quadrotor-published", "quadrotor-gpu"}
 
 
 @pytest.mark.presets

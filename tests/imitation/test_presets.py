@@ -23,7 +23,7 @@ def cloned(preset, *args):
 
 def test_every_preset_that_has_data_has_a_target():
     names = {name.removeprefix("imitation/") for name in presets() if name.startswith("imitation/")}
-    assert names == {"quick", "minatar", "recorded", "magical"}
+    assert names == {"quick", "minatar", "recorded", "magical", "minatar-gpu"}
 
 
 @pytest.mark.presets

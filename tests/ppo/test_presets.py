@@ -14,6 +14,7 @@ from tests.support.helpers import result_of, run_command, spawn
 TARGETS = {
     "ppo/cartpole": 475,
     "ppo/cartpole-dna": 475,
+    "ppo/cartpole-gpu": 475,
     "ppo/cartpole-tvf": 475,
     "ppo/deepsea-rnd": 0.9,
     "ppo/mountaincar": -110,
@@ -28,7 +29,13 @@ TARGETS = {
     "ppo/gpt-cartpole-small": 450,
 }
 WITH_EXTRAS = {"ppo/mujoco": ("envpool", 1000), "ppo/brax": ("brax", 500)}
-TOO_LONG = ("ppo/atari", "ppo/atari-dna", "ppo/atari-tvf", "ppo/procgen")
+TOO_LONG = (
+    "ppo/atari",
+    "ppo/atari-dna",
+    "ppo/atari-tvf",
+    "ppo/procgen",
+    "ppo/minatar-breakout-gpu",
+)
 
 
 def test_every_preset_has_a_target_or_says_why_not():

@@ -1,0 +1,19 @@
+# MinAtar Breakout in 1,024 environments with a convolution, for a GPU. Not trained to the end
+trainer: ppo
+env: Breakout-MinAtar
+total_steps: 30_000_000
+num_envs: 1024
+rollout_steps: 64
+epochs: 2
+minibatch_size: 4096
+architecture: single
+network: conv
+channels: [16]
+widths: [128]
+activation: relu
+learning_rate: 3e-3
+anneal_learning_rate: true
+entropy_bonus: 0.1
+anneal_entropy_bonus: true
+normalize_rewards: true
+log_interval: 1_000_000
