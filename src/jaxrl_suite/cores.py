@@ -1,4 +1,4 @@
-"""How many CPU cores there are to work with."""
+"""How many CPU cores there are to work with, and how much memory."""
 
 import contextlib
 import math
@@ -17,3 +17,20 @@ def usable_cores(cgroups: Path = Path("/sys/fs/cgroup")) -> int:
             if quota > 0:
                 cores = min(cores, math.ceil(quota / period))
     return cores
+
+
+def usable_memory(cgroups: Path = Path("/sys/fs/cgroup"), own: Path = Path("/proc/self")) -> float:
+    """Return the machine's bytes, or any lower limit of this container or batch job."""
+    limits = [math.inf]
+    with contextlib.suppress(AttributeError, ValueError):
+        limits.append(os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE"))
+    groups = {Path()}
+    with contextlib.suppress(OSError):
+        for line in (own / "cgroup").read_text().splitlines():
+            group = Path(line.split(":", 2)[-1].lstrip("/"))
+            groups |= {group, *group.parents}
+    for group in groups:
+        for file in (group / "memory.max", "memory" / group / "memory.limit_in_bytes"):
+            with contextlib.suppress(OSError, ValueError):
+                limits.append(int((cgroups / file).read_text()))
+    return min(limits)

@@ -22,12 +22,17 @@ def named_leaves(tree: Any) -> dict[str, Any]:
     }
 
 
-def to_arrays(tree: Any) -> dict[str, np.ndarray]:
-    """Copy a tree to the host as named arrays. Random keys become their raw data."""
+def named_numbers(tree: Any) -> dict[str, Any]:
+    """As `named_leaves`, but random keys become their raw data."""
     return {
-        name: np.array(jax.random.key_data(leaf) if _is_key(leaf) else leaf)
+        name: jax.random.key_data(leaf) if _is_key(leaf) else leaf
         for name, leaf in named_leaves(tree).items()
     }
+
+
+def to_arrays(tree: Any) -> dict[str, np.ndarray]:
+    """Copy a tree to the host, as its `named_numbers`."""
+    return {name: np.array(leaf) for name, leaf in named_numbers(tree).items()}
 
 
 def from_arrays(like: Any, arrays: Mapping[str, np.ndarray], source: str) -> Any:

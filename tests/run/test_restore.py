@@ -193,8 +193,8 @@ def test_a_second_signal_does_not_wait(during_training, monkeypatch):
     monkeypatch.setattr(stopping, "_PATIENCE", 0)
     during_training(lambda: [signal.raise_signal(signal.SIGINT) for _ in range(2)])
     with pytest.raises(KeyboardInterrupt):
-        train(TOY, out="run", checkpoint_every=50)
-    assert load_run("run").members[0].steps == 100
+        train(TOY, out="run", checkpoint_every=70)
+    assert load_run("run").members[0].steps == 70
     assert outcome(train(TOY, out="run").path) == outcome(train(TOY).path)
 
 

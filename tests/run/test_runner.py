@@ -1,6 +1,9 @@
 """Sweeps, placement, rows and divergence, with a trainer that knows no RL."""
 
 import json
+import re
+import threading
+import time
 import tracemalloc
 from pathlib import Path
 
@@ -144,7 +147,7 @@ def test_a_trainer_that_breaks_the_contract_is_refused_up_front(attributes, mess
 
 def test_a_state_that_cannot_fit_is_refused():
     with pytest.raises(InputError, match=r"do not fit.*part_size"):
-        train(TOY, size=10**8, seeds=10**5)
+        train(TOY, size=10**8, seeds=10**5, part_size=10**5)
 
 
 def test_a_number_that_is_set_but_never_read_gives_a_warning(capfd):
@@ -190,3 +193,36 @@ def test_a_failure_leaves_its_traceback_in_the_log_and_the_run_restorable(monkey
     assert "[ERROR]   " in log
     assert "in fail" in log
     assert outcome(train(TOY, out="run").path) == outcome(train(TOY).path)
+
+
+def test_rows_and_checkpoints_are_written_while_the_next_chunk_runs(monkeypatch):
+    advance, seen = Program.advance, []
+
+    def wait_for_them(self, members, first, count):
+        if first == 6:  # Were they written after this chunk, or by its thread, they would not come.
+            deadline = time.monotonic() + 60
+            while not Path("run/checkpoints/0/60").exists() and time.monotonic() < deadline:
+                time.sleep(0.01)
+            seen.append((len(rows("run")), Path("run/checkpoints/0/60").exists()))
+        return advance(self, members, first, count)
+
+    def write_row(self, mirrored, usual=part.ActivePart.write_row):
+        assert self.pending.iteration != 6 or begun.wait(60), "the chunk waited for the row"
+        usual(self, mirrored)
+
+    begun = threading.Event()
+    monkeypatch.setattr(part.ActivePart, "write_row", write_row)
+    monkeypatch.setattr(
+        Program, "advance", lambda *args: (args[2] == 6 and begun.set()) or wait_for_them(*args)
+    )
+    train(TOY, out="run", checkpoint_every=60)
+    assert seen == [(2, True)]
+
+
+def test_a_profile_is_saved_and_changes_no_result(capfd):
+    run = train(TOY, profile=True, seeds=2, part_size=1)
+    [trace] = (run.path / "profile").rglob("perfetto_trace.json.gz")
+    told = capfd.readouterr().err
+    assert str(trace) in told
+    assert re.search(r"\d%  \w+", told)
+    assert outcome(run.path) == outcome(train(TOY, seeds=2, part_size=1).path)

@@ -7,6 +7,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
+from jaxrl_suite import splitting
 from jaxrl_suite.trainer import (
     Count,
     Latest,
@@ -86,3 +87,12 @@ class Walk(Trainer):
 
     def adopt(self, state, weights):
         return state._replace(position=weights["position"])
+
+
+class SharedWalk(Walk):
+    """Also drifts by the mean of seven draws, which the devices of a member share."""
+
+    def step(self, hyper, data, state, i):
+        draws = jax.random.uniform(jax.random.fold_in(state.key, 7), (7,))
+        drift = hyper["drift"] + splitting.mean(jnp.mean, splitting.rows(jnp.square, draws))
+        return super().step({**hyper, "drift": drift}, data, state, i)

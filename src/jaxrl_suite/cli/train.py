@@ -10,7 +10,7 @@ from typing import Annotated, Any, Literal
 import typer
 
 from jaxrl_suite.cli.common import Json, Overrides, TrustCode, number_option, print_json, working
-from jaxrl_suite.cli.tables import is_cell, print_grids, print_scores
+from jaxrl_suite.cli.tables import is_cell, print_grids, print_scores, print_table
 from jaxrl_suite.errors import InputError
 from jaxrl_suite.run.values import parse_assignments, parse_sweeps
 
@@ -49,6 +49,21 @@ def train(
         Path | None,
         typer.Option(metavar="DIR", help="Keep PPO's policies there, as a checkpoint dataset."),
     ] = None,
+    dry_run: Annotated[
+        bool, typer.Option("--dry-run", help="Print the members, groups, parts and memory only.")
+    ] = False,
+    profile: Annotated[
+        bool, typer.Option("--profile", help="Trace one iteration into the run's profile/.")
+    ] = False,
+    coordinator: Annotated[
+        str | None,
+        typer.Option(
+            metavar="HOST:PORT|auto",
+            help="Train on several hosts: where process 0 listens, or auto under Slurm or on TPUs.",
+        ),
+    ] = None,
+    processes: Annotated[int | None, number_option("How many processes take part.")] = None,
+    process_id: Annotated[int | None, number_option("This one's number, from 0.", "I")] = None,
     quiet: Annotated[
         bool, typer.Option("--quiet", "-q", help="Show only warnings, errors and the result.")
     ] = False,
@@ -69,24 +84,34 @@ def train(
             "sweep": parse_sweeps(sweep or []) or None,
             "draws": draws,
             "dataset": dataset and str(dataset),
+            "profile": profile or None,
             "quiet": quiet or None,
         }
         for key, value in flags.items():
             if value is not None and values.setdefault(key, value) != value:
                 raise InputError(f"--{key} and {key}= are both given. Keep one.")
 
-        from jaxrl_suite.run import machine
+        from jaxrl_suite.run import hosts, machine
         from jaxrl_suite.workflows.destination import resolve_job
+        from jaxrl_suite.workflows.dry_run import dry_run as describe
         from jaxrl_suite.workflows.training import run_job
 
         job = resolve_job(
             config, values, out=out, restore=restore, stop_after=stop_after, trust_code=trust_code
         )
-        machine.start(job.request.settings())
-        run, stopped_by = run_job(job)
+        machine.start(job.request.settings(), coordinator, processes, process_id)
+        if dry_run:
+            result = describe(job)
+        else:
+            run, stopped_by = run_job(job)
+            result = run.summary()
 
-    result = run.summary()
-    (print_json if as_json else _print_result)(result)
+    if as_json:
+        print_json(result)
+    elif hosts.is_first():
+        (_print_plan if dry_run else _print_result)(result)
+    if dry_run:
+        return
     if stopped_by is not None:
         raise typer.Exit(128 + stopped_by)
     if all(member.status == "diverged" for member in run.members):
@@ -96,6 +121,36 @@ def train(
             file=sys.stderr,
         )
         raise typer.Exit(1)
+
+
+def _print_plan(plan: dict[str, Any]) -> None:
+    def counted(count: int, noun: str) -> str:
+        return f"{count:,} {noun}{'s' * (count > 1)}"
+
+    def memory(of: dict[str, Any]) -> str:
+        each = of["device_memory_bytes"]
+        return f"{of['memory_bytes'] / 1e9:,.1f} GB" + f" + {each / 1e9:,.1f} GB a device" * (
+            each > 0
+        )
+
+    for warning in plan["warnings"]:
+        print(f"Warning: {warning}", file=sys.stderr)
+    members, groups, parts = (
+        counted(len(plan[f"{noun}s"]), noun) for noun in ("member", "group", "part")
+    )
+    devices = counted(plan["devices"], f"{plan['device_kind']} device")
+    print(f"{members} in {groups} and {parts}, on {devices}\n")
+    keys = list(plan["groups"][0]["swept"])
+    counts = ("members", "parameter_count", "total_steps", "parts", "part_size")
+    rows = [["group", *keys, "members", "parameters", plan["unit"], "parts", "at once", "memory"]]
+    for number, group in enumerate(plan["groups"]):
+        values = [str(group["swept"].get(key, "several")) for key in keys]
+        rows.append([str(number), *values, *(f"{group[key]:,}" for key in counts), memory(group)])
+    print_table(rows, left=1 + len(keys))
+    print(f"\nExpected memory: {memory(plan)}")
+    print(
+        f"It would go on with {plan['restores']}." if plan["restores"] else "Nothing was written."
+    )
 
 
 def _print_result(result: dict[str, Any]) -> None:

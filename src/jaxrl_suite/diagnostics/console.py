@@ -89,3 +89,13 @@ class Console:
                 print(message, file=sys.stderr, flush=True)
             else:
                 self._screen.print(message)
+
+
+class MuteConsole(Console):
+    """The console of a process whose messages another one gives."""
+
+    def __init__(self) -> None:
+        super().__init__(quiet=True)
+
+    def _show(self, message: str) -> None:
+        pass

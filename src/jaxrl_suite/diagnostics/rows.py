@@ -39,6 +39,11 @@ def is_snapshot(metric: Any) -> bool:
     return isinstance(metric, Latest | Window)
 
 
+def stacked_bytes(metrics: Mapping[str, Any]) -> int:
+    """Return the size of those metrics of one step that are kept from every step."""
+    return trees.byte_count([metric for metric in metrics.values() if not is_snapshot(metric)])
+
+
 def columns_of(metrics: Mapping[str, Any]) -> list[str]:
     """List the columns that a trainer's metrics give."""
     return [

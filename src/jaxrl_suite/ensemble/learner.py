@@ -1,5 +1,6 @@
 """One update of the ensemble."""
 
+import functools
 from typing import NamedTuple
 
 import jax
@@ -7,6 +8,7 @@ import jax.numpy as jnp
 import optax
 from jaxtyping import Array, Float, Int
 
+from jaxrl_suite import splitting
 from jaxrl_suite.ensemble import losses
 from jaxrl_suite.ensemble.config import EnsembleConfig
 from jaxrl_suite.ensemble.network import Params, Weights
@@ -55,14 +57,15 @@ class Learner:
     def gradient(self, hyper: Hyper, weights: Weights, batch: Batch) -> tuple[Params, Fit]:
         """Return the gradient, clipped if that is asked."""
 
-        def loss(params: Params) -> tuple[Array, Fit]:
+        def loss(params: Params, batch: Batch) -> tuple[Array, Fit]:
             own = Weights(params, weights.scales)
             predicted = self._config.network.apply(own, *batch[:3], affine)
             nll = losses.nll(batch.change, predicted, weights.scales.varies)
             each = nll.mean(1) + losses.bound_penalty(params)
             return each.sum(), Fit(each, ((predicted.means - batch.change) ** 2).mean())
 
-        grads, fit = jax.grad(loss, has_aux=True)(weights.params)
+        of = functools.partial(jax.grad(loss, has_aux=True), weights.params)
+        grads, fit = splitting.mean(of, batch, axis=batch.delta.ndim - 1)
         if "max_grad_norm" in hyper:
             grads = clip_to_norm(grads, optax.tree.norm(grads), hyper["max_grad_norm"])
         return grads, fit

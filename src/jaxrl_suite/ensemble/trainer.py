@@ -9,6 +9,7 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Float, Int, PRNGKeyArray
 
+from jaxrl_suite import splitting
 from jaxrl_suite.ensemble import losses
 from jaxrl_suite.ensemble.batches import Batches
 from jaxrl_suite.ensemble.config import EnsembleConfig
@@ -160,8 +161,8 @@ class Ensemble(Trainer):
             return self.learner.update(hyper, state, *given)
 
         def draw_and_update(state: LearnerState, updates: Array) -> tuple[LearnerState, Fit]:
-            batches = jax.vmap(lambda update: self.batches.draw(hyper, data, key, update))(updates)
-            return jax.lax.scan(update, state, (batches, updates))
+            draw = jax.vmap(lambda update: self.batches.draw(hyper, data, key, update))
+            return jax.lax.scan(update, state, (splitting.rows(draw, updates), updates))
 
         def stacked(state: LearnerState) -> tuple[LearnerState, Fit]:
             most = max(_ROWS_AT_ONCE // self.config.batch_size, 1)

@@ -8,6 +8,7 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Float, Int
 
+from jaxrl_suite import splitting
 from jaxrl_suite.evolution import gradients
 from jaxrl_suite.evolution.gradients import Gaussian, Method
 
@@ -48,12 +49,12 @@ class Population:
             cost_of: Gives the cost of flat weights in one environment.
             environments: Arrays whose first axis is the environment.
         """
-        total = self.environments * self.pairs
-        count = -(-total // max(self.block // 2, 1))
+        total, ways = self.environments * self.pairs, splitting.ways()
+        count = -(-total // (max(self.block // 2, 1) * ways)) * ways
         size = -(-total // count)
-        # The last block is filled up with pairs that are played, and then given no weight.
+        # The last blocks are filled up with pairs that are played, and then given no weight.
         blocks = jnp.arange(count * size).reshape(count, size)
-        is_kept = count == 1 or blocks.size * now.mu.size <= KEPT_NOISE
+        is_kept = count == ways or blocks.size * now.mu.size <= KEPT_NOISE * ways
         sigma = jnp.exp(now.logvar / 2)
 
         def play(numbers: Array) -> tuple[Array, Array | None]:
@@ -67,8 +68,9 @@ class Population:
                 costs = jax.lax.map(lambda one: cost_of(*one), (flats, theirs))
             return costs.reshape(2, size).T, noise if is_kept else None
 
-        costs, kept = jax.lax.map(play, blocks)
-        costs = costs.reshape(-1, 2)[:total].reshape(self.environments, 2 * self.pairs)
+        costs, kept = jax.lax.map(play, splitting.own(blocks))
+        costs = splitting.joined(costs, count).reshape(-1, 2)
+        costs = costs[:total].reshape(self.environments, 2 * self.pairs)
         weights = jax.vmap(lambda own: gradients.shape_costs(own, self.method))(costs)
         weights = jnp.pad(weights.reshape(total, 2), ((0, blocks.size - total), (0, 0)))
 
@@ -78,6 +80,7 @@ class Population:
             return jax.tree.map(jnp.add, sums, gradients.weighted_sums(weights, noise)), None
 
         zero = jnp.zeros_like(now.mu)
-        sums, _ = jax.lax.scan(add, (zero, zero), (blocks, weights.reshape(count, size, 2), kept))
-        gradient = gradients.gradient_of(sums, self.rollouts, now.logvar)
+        own = splitting.own((blocks, weights.reshape(count, size, 2)))
+        sums, _ = jax.lax.scan(add, (zero, zero), (*own, kept))
+        gradient = gradients.gradient_of(splitting.total(sums), self.rollouts, now.logvar)
         return gradient, costs.reshape(self.environments, self.pairs, 2)

@@ -1,4 +1,4 @@
-"""The loss of each phase, from its own parameters, a minibatch and a key."""
+"""The loss of each phase, from its own parameters, a minibatch and a key for each sample."""
 
 import jax.numpy as jnp
 from jaxtyping import Array, Float, PRNGKeyArray, Shaped
@@ -26,7 +26,7 @@ class Objectives:
         weights: Weights,
         params: Params,
         batch: Samples,
-        key: PRNGKeyArray,
+        keys: PRNGKeyArray,
     ) -> tuple[Array, Stats]:
         """Add up the losses of the policy and of the value heads, where `params` holds them."""
         config, heads = self._config, self._heads(hyper, weights, params, batch.obs)
@@ -43,7 +43,7 @@ class Objectives:
                 per_dimension=config.gaussian_ratio == "per_dimension",
             )
         if "value" in heads:
-            error, terms = self._critic(hyper, heads, batch, key)
+            error, terms = self._critic(hyper, heads, batch, keys)
             total, stats = total + error, {**stats, **terms, "valueLoss": error}
         return total, stats
 
@@ -53,7 +53,7 @@ class Objectives:
         weights: Weights,
         params: Params,
         batch: distillation.Lesson,
-        key: PRNGKeyArray,
+        keys: PRNGKeyArray,
     ) -> tuple[Array, Stats]:
         """The actor's error on what the critic teaches, and its policy's drift."""
         heads = self._heads(hyper, weights, params, batch.obs)
@@ -67,17 +67,17 @@ class Objectives:
         )
 
     def predictor(
-        self, hyper: Hyper, weights: Weights, params: Params, batch: Samples, key: PRNGKeyArray
+        self, hyper: Hyper, weights: Weights, params: Params, batch: Samples, keys: PRNGKeyArray
     ) -> tuple[Array, Stats]:
         """The error of RND's predictor."""
         return self._agent.rnd_error(hyper, weights._replace(params=params), batch.obs).mean(), {}
 
     def _critic(
-        self, hyper: Hyper, heads: dict[str, Array], batch: Samples, key: PRNGKeyArray
+        self, hyper: Hyper, heads: dict[str, Array], batch: Samples, keys: PRNGKeyArray
     ) -> tuple[Array, Stats]:
         terms, coef = {}, hyper["value_coef"]
         if self._tvf and batch.tvf_targets is not None:
-            terms["tvfLoss"] = self._tvf.loss(hyper, heads["tvf"], batch.tvf_targets, key)
+            terms["tvfLoss"] = self._tvf.loss(hyper, heads["tvf"], batch.tvf_targets, keys)
         if batch.intrinsic_targets is not None:
             found = heads["value"][:, 1]
             terms["intrinsicValueLoss"] = losses.value_loss(found, batch.intrinsic_targets, coef)

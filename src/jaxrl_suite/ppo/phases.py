@@ -13,6 +13,7 @@ import numpy as np
 import optax
 from jaxtyping import Array, Float, PRNGKeyArray
 
+from jaxrl_suite import splitting
 from jaxrl_suite.nets.optimizers import clip_to_norm, scale_by_adam
 from jaxrl_suite.ppo.agent import Params
 from jaxrl_suite.ppo.config import PPOConfig
@@ -21,7 +22,7 @@ from jaxrl_suite.trainer import Hyper
 
 Stats = dict[str, Array]
 Loss = Callable[[Params, Any, PRNGKeyArray], tuple[Array, Stats]]
-"""From a phase's own parameters, a minibatch and a key to a mean loss and its diagnostics."""
+"""From a phase's own parameters, a minibatch and its samples' keys to a mean loss and its stats."""
 
 _SUBSET_STREAM, _LOSS_STREAM = 2**30, 2**30 + 1
 
@@ -108,20 +109,22 @@ class Phase:
     def _gradient(self, loss: Loss, own: Params, samples: Any, indices: Array, key: Array) -> Any:
         def of(indices: Array) -> tuple[Params, Stats]:
             batch = jax.tree.map(lambda x: x.at[indices].get(mode="promise_in_bounds"), samples)
-            own_key = jax.random.fold_in(key, indices[0])
-            (value, stats), grads = jax.value_and_grad(loss, has_aux=True)(own, batch, own_key)
+            keys = jax.vmap(lambda index: jax.random.fold_in(key, index))(indices)
+            (value, stats), grads = jax.value_and_grad(loss, has_aux=True)(own, batch, keys)
             return grads, {**stats, "loss": value}
 
         if self.micro_size == self._size:
-            return of(indices)
+            return splitting.mean(of, indices)
 
         def accumulate(total: Params, indices: Array) -> tuple[Params, Stats]:
             grads, stats = of(indices)
             return optax.tree.add_scale(total, self.micro_size / self._size, grads), stats
 
-        pieces = indices.reshape(-1, self.micro_size)
-        grads, stats = jax.lax.scan(accumulate, optax.tree.zeros_like(own), pieces)
-        return grads, jax.tree.map(jnp.mean, stats)
+        def of_pieces(pieces: Array) -> tuple[Params, Stats]:
+            grads, stats = jax.lax.scan(accumulate, optax.tree.zeros_like(own), pieces)
+            return grads, jax.tree.map(jnp.mean, stats)
+
+        return splitting.mean(of_pieces, indices.reshape(-1, self.micro_size), axis=1)
 
     def _own(self, params: Params) -> Params:
         return {name: params[name] for name in self.networks}

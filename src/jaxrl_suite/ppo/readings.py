@@ -7,6 +7,7 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Bool, Shaped
 
+from jaxrl_suite import splitting
 from jaxrl_suite.ppo.config import PPOConfig
 from jaxrl_suite.ppo.rollout import Rollout
 
@@ -26,10 +27,12 @@ def read_samples(config: PPOConfig, read: Read, obs: Shaped[Array, "samples *obs
     """Return `read(obs)`."""
     most = config.micro_batch_size or (config.minibatch_size if obs.size > _LARGEST_PASS else None)
     if most is None or most >= config.num_envs * config.rollout_steps:
-        return read(obs)
-    return jax.lax.map(
-        lambda one: jax.tree.map(lambda x: x[0], read(one[None])), obs, batch_size=most
-    )
+        return splitting.rows(read, obs)
+
+    def read_one(one: Array) -> Any:
+        return jax.tree.map(lambda x: x[0], read(one[None]))
+
+    return splitting.rows(lambda obs: jax.lax.map(read_one, obs, batch_size=most), obs)
 
 
 def read_steps(config: PPOConfig, read: Read, obs: Shaped[Array, "time envs *obs"]) -> Any:

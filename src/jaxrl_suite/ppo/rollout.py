@@ -7,6 +7,7 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Bool, Float, PRNGKeyArray, Shaped
 
+from jaxrl_suite import splitting
 from jaxrl_suite.envs.task import Act, Chance, Position, Task
 from jaxrl_suite.ppo.agent import Agent, Weights
 from jaxrl_suite.ppo.config import PPOConfig
@@ -63,15 +64,16 @@ def collect(
 
     def step(carry: tuple[Moments | None, Position], drawn: tuple[Array, Chance]) -> Any:
         (moments, before), (noise, chance) = carry, drawn
-        moments = agent.observe(moments, before.obs)
+        moments = agent.observe(moments, splitting.joined(before.obs, config.num_envs))
         actions, heads = agent.act(hyper, weights._replace(obs_moments=moments), before.obs, noise)
         after, outcome = jax.vmap(step_env)(chance, before, actions)
         return (moments, after), (before.obs, actions, heads, *outcome)
 
-    (moments, positions), steps = jax.lax.scan(
-        step, (weights.obs_moments, positions), (agent.noise(noise_key, shape), chances)
-    )
-    rollout = Rollout._make([*steps, positions.obs])
+    drawn = splitting.own((agent.noise(noise_key, shape), chances), axis=1)
+    start = (weights.obs_moments, splitting.own(positions))
+    (moments, positions), steps = jax.lax.scan(step, start, drawn)
+    positions = splitting.joined(positions, config.num_envs)
+    rollout = Rollout._make([*splitting.joined(steps, config.num_envs, axis=1), positions.obs])
     return weights._replace(obs_moments=moments), positions, rollout
 
 

@@ -89,16 +89,17 @@ class TVF:
         hyper: Hyper,
         heads: Float[Array, "batch heads"],
         targets: Float[Array, "batch heads"],
-        key: PRNGKeyArray,
+        keys: PRNGKeyArray,
     ) -> Float[Array, ""]:
-        """The heads' loss on a minibatch."""
+        """The heads' loss on a minibatch. With a key for each sample, it can be cut in any way."""
         weights: Any = self.weights
         if self._config.head_weighting == "h_weighted":
             weights = weights * favor_short(self.horizons, self._typical_steps(hyper))
         terms = 0.5 * jnp.square(heads - targets)
         if "tvf.horizon_dropout" in hyper:
             share = 1 - hyper["tvf.horizon_dropout"]
-            terms = jnp.where(jax.random.bernoulli(key, share, terms.shape), terms / share, 0)
+            kept = jax.vmap(lambda key: jax.random.bernoulli(key, share, terms.shape[1:]))(keys)
+            terms = jnp.where(kept, terms / share, 0)
         return hyper["tvf.coef"] * over_heads(terms, weights)
 
     def _value(self, hyper: Hyper, heads: Float[Array, "*batch heads"]) -> Float[Array, "*batch"]:

@@ -1,8 +1,6 @@
 """Choosing devices, and noticing when the machine's owner wants one back."""
 
 import json
-import math
-import os
 import socket
 from collections.abc import Collection, Sequence
 from pathlib import Path
@@ -11,6 +9,7 @@ from typing import Any
 import jax
 
 from jaxrl_suite.errors import InputError
+from jaxrl_suite.run import hosts
 from jaxrl_suite.run.settings import Settings
 
 DISALLOWED_FILE = Path("disallowed_devices.txt")
@@ -18,7 +17,12 @@ DISALLOWED_FILE = Path("disallowed_devices.txt")
 
 def name_of(device: Any) -> str:
     """Name a device as users do: cpu:0, cuda:1, tpu:0."""
-    return f"{'cuda' if device.platform == 'gpu' else device.platform}:{device.id}"
+    number = device.id if hosts.count() == 1 else _number_on_host(device)
+    return f"{'cuda' if device.platform == 'gpu' else device.platform}:{number}"
+
+
+def _number_on_host(device: Any) -> int:
+    return jax.local_devices(device.process_index, device.platform).index(device)
 
 
 def is_listed(device: Any, names: Collection[str]) -> bool:
@@ -66,14 +70,21 @@ def choose_devices(settings: Settings) -> list[Any]:
     return rank_devices(wanted, [*settings.ignore_devices, *read_disallowed()])
 
 
-def total_memory(devices: Sequence[Any]) -> float:
-    """Return the bytes that these devices have between them, or infinity if that is unknown."""
-    if devices[0].platform != "cpu":
-        return sum((device.memory_stats() or {}).get("bytes_limit", math.inf) for device in devices)
-    try:
-        return os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
-    except (AttributeError, ValueError):
-        return math.inf
+def training_devices(settings: Settings) -> list[Any]:
+    """Return what `choose_devices` gives in every process of the run, process by process."""
+    with hosts.together():
+        chosen = choose_devices(settings)
+    if hosts.count() == 1:
+        return chosen
+    by_id = {device.id: device for device in jax.devices(chosen[0].platform)}
+    each = hosts.exchange(sorted(device.id for device in chosen))
+    return [by_id[number] for numbers in each for number in numbers]
+
+
+def split_of(settings: Settings, devices: Sequence[Any]) -> int:
+    """Return how many devices share a member. On several hosts, none may be left over."""
+    most = min(settings.devices_per_member, len(devices))
+    return next(n for n in range(most, 0, -1) if hosts.count() == 1 or len(devices) % n == 0)
 
 
 def rank_devices(devices: Sequence[Any], excluded: Collection[str]) -> list[Any]:

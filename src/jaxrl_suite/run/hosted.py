@@ -15,6 +15,7 @@ class Unfinished(Exception):
 class HostedProgram(Program):
     """A chunk is one iteration: the trainer's host loop collects, and the devices update."""
 
+    is_compiled = False
     _collect: Callable[[Members], Any]
 
     @contextlib.contextmanager

@@ -3,6 +3,7 @@
 import contextlib
 import os
 from collections.abc import Iterator
+from typing import Any
 
 import jax
 from jax._src.xla_bridge import backends_are_initialized  # JAX has no public way to ask.
@@ -11,6 +12,7 @@ from jax.experimental.compilation_cache import compilation_cache
 from jaxrl_suite.cores import usable_cores
 from jaxrl_suite.errors import InputError
 from jaxrl_suite.files import cache_folder
+from jaxrl_suite.run import hosts
 from jaxrl_suite.run.settings import Settings
 
 
@@ -20,7 +22,14 @@ def device_count_is_chosen() -> bool:
     return forced or jax.config.values["jax_num_cpu_devices"] > 0
 
 
-def setup(cpu_cores: int | None = None, *, deterministic: bool = True) -> None:
+def setup(
+    cpu_cores: int | None = None,
+    *,
+    deterministic: bool = True,
+    coordinator: str | None = None,
+    processes: int | None = None,
+    process_id: int | None = None,
+) -> None:
     """Give JAX a device for each CPU core, as the `jaxrl` command does.
 
     Call it before JAX computes anything and before importing gymnax. A device count or an XLA
@@ -29,12 +38,17 @@ def setup(cpu_cores: int | None = None, *, deterministic: bool = True) -> None:
     Args:
         cpu_cores: Use at most this many cores.
         deterministic: Ask a GPU for kernels that repeat bit for bit.
+        coordinator: To train on several hosts, HOST:PORT of process 0; or `auto`, to find it and
+            the two numbers from Slurm, Open MPI or a TPU pod. The call waits for all processes.
+        processes: How many there are.
+        process_id: This one's number, from 0.
 
     Raises:
         InputError: If JAX has started without a device count.
     """
     if cpu_cores is not None and cpu_cores < 1:
         raise InputError(f"cpu_cores should be at least 1, not {cpu_cores}.")
+    hosts.join(coordinator, processes, process_id)
     if backends_are_initialized():
         if device_count_is_chosen():
             return
@@ -50,8 +64,10 @@ def setup(cpu_cores: int | None = None, *, deterministic: bool = True) -> None:
         os.environ["XLA_FLAGS"] = f"{flags} --xla_gpu_deterministic_ops=true".strip()
 
 
-def start(settings: Settings) -> None:
-    """Set JAX up for a command, which owns its process."""
+def start(settings: Settings, *joining: Any) -> None:
+    """Set JAX up for a command, which owns its process. `joining` is for `hosts.join`."""
+    if joining:
+        hosts.join(*joining)
     if backends_are_initialized():
         return
     if settings.device == "cpu":  # Or JAX would reserve memory on every GPU.

@@ -5,23 +5,34 @@ them, and run.json follows it. So after a kill at any moment, dropping the rows 
 checkpoint gives a state that an unbroken run also passed through.
 """
 
+import concurrent.futures
 import contextlib
+import functools
 import math
 from collections.abc import Callable, Mapping
-from typing import Any
+from typing import Any, NamedTuple
 
 import jax
 import numpy as np
-from jaxtyping import Shaped
 
 from jaxrl_suite import trees
 from jaxrl_suite.diagnostics.console import Console
 from jaxrl_suite.diagnostics.rows import Pending, is_snapshot
+from jaxrl_suite.errors import InputError
+from jaxrl_suite.run import hosts
 from jaxrl_suite.run.mirrored import MirroredMembers
 from jaxrl_suite.run.program import EMITTED, Members, Program
 from jaxrl_suite.run.sink import Sink
 from jaxrl_suite.store.folder import RunFolder
 from jaxrl_suite.store.record import Member
+
+
+class Snapshot(NamedTuple):
+    """A copy of what a checkpoint needs from the devices, which are then free to go on."""
+
+    state: dict[str, Any]
+    weights: dict[str, np.ndarray]
+    iterations: np.ndarray
 
 
 class ActivePart:
@@ -55,7 +66,13 @@ class ActivePart:
 
     def restore(self, hyper: Mapping[str, np.ndarray]) -> bool:
         """Go back to the newest checkpoint, if there is one, and drop the rows past it."""
-        found = self._checkpoints.newest(("state", "weights"), self._console.warn)
+        with hosts.together():
+            found = self._checkpoints.newest(("state", "weights"), self._console.warn)
+        if len(set(hosts.exchange(found and found[0]))) > 1:
+            raise InputError(
+                f"The processes read different checkpoints in {self._checkpoints.path}. Check "
+                "that they share that folder."
+            )
         if found is not None:
             step, saved = found[0], found[1]["state"]
             like = jax.tree.map(
@@ -89,10 +106,25 @@ class ActivePart:
         """Hold what `advance` needs, such as simulators."""
         return self._program.running(self._members, seeds, self.pending.iteration, must_stop)
 
-    def advance(self, count: int) -> dict[str, Any]:
-        """Run a chunk of `count` iterations, and return its metrics for `pending.add`."""
-        self._members, metrics = self._program.advance(self._members, self.pending.iteration, count)
-        alive, size = self._gather(self._members.alive), len(self._indices)
+    def advance(self, count: int, meanwhile: Callable[[], None] | None = None) -> dict[str, Any]:
+        """Run a chunk of `count` iterations, and return its metrics for `pending.add`.
+
+        `meanwhile` is called while the devices work or, if the chunk needs the host, before it.
+        """
+        chunk = functools.partial(
+            self._program.advance, self._members, self.pending.iteration, count
+        )
+        if meanwhile and self._program.is_compiled:
+            # On a GPU, the call of a program with a loop may return only when it has run.
+            with concurrent.futures.ThreadPoolExecutor(1) as thread:
+                running = thread.submit(chunk)
+                meanwhile()
+            self._members, metrics = running.result()
+        else:
+            if meanwhile:
+                meanwhile()
+            self._members, metrics = chunk()
+        alive = self._gather(self._members.alive)
         if self._sink:
             reached, emitted = self._gather((self._members.iterations, metrics.pop(EMITTED)))
             self._sink.add(self.pending.iteration + 1, emitted, reached)
@@ -103,12 +135,9 @@ class ActivePart:
                 "weights are kept."
             )
         self.alive = alive
-        return {
-            name: self._gather(metric)
-            if is_snapshot(metric)
-            else jax.tree.map(lambda x: _filled(x, count)[:size], metric)
-            for name, metric in metrics.items()
-        }
+        snapshots = {name: metric for name, metric in metrics.items() if is_snapshot(metric)}
+        stacked = {name: metric for name, metric in metrics.items() if name not in snapshots}
+        return self._gather(snapshots) | self._gather(stacked, count)
 
     def write_row(self, mirrored: MirroredMembers) -> None:
         """Log what is pending. It stays pending until `pending.start_row`."""
@@ -121,17 +150,20 @@ class ActivePart:
             self._folder.table.append(members, row)
             mirrored.write(members, row)
 
-    def save(self, keep: int, members: list[Member]) -> None:
+    def snapshot(self) -> Snapshot:
+        """Copy the members as they are now."""
+        state, placement = self._members.state, self._program.placement
+        return Snapshot(
+            placement.to_save(trees.named_numbers({"trainer": state}), len(self._indices)),
+            self._gather(trees.named_numbers(jax.vmap(self._trainer.weights)(state))),
+            self._gather(self._members.iterations),
+        )
+
+    def save(self, snapshot: Snapshot, keep: int, members: list[Member]) -> None:
         """Write a checkpoint, unless this step has one, and bring `members` up to date."""
         if self.pending.iteration > self.pending.row_iteration:
             self._summarize()
-        size, units = len(self._indices), self._trainer.units_per_step
-        state, iterations = self._members.state, self._gather(self._members.iterations)
-
-        def on_host(tree: Any) -> dict[str, np.ndarray]:
-            return {name: array[:size] for name, array in trees.to_arrays(tree).items()}
-
-        weights = on_host(jax.vmap(self._trainer.weights)(state))
+        (state, weights, iterations), units = snapshot, self._trainer.units_per_step
         self._folder.table.sync()
         if self._sink:
             self._sink.flush()
@@ -140,7 +172,7 @@ class ActivePart:
             rest = trees.to_arrays(
                 {**own, "results": self._results, "pending": self.pending.to_arrays()}
             )
-            items = {"weights": weights, "state": on_host({"trainer": state}) | rest}
+            items = {"weights": weights, "state": state | rest}
             self._checkpoints.save(self.pending.iteration * units, items, keep)
             self._saved_at = self.pending.iteration
 
@@ -162,17 +194,5 @@ class ActivePart:
     def _reported(self, values: np.ndarray, at: int) -> float | None:
         return float(values[at]) if self.alive[at] and math.isfinite(values[at]) else None
 
-    def _gather(self, tree: Any) -> Any:
-        return self._program.placement.gather(tree, len(self._indices))
-
-
-def _filled(
-    stacked: Shaped[jax.Array | np.ndarray, "places capacity *rest"], count: int
-) -> Shaped[np.ndarray, "places count *rest"]:
-    """Copy only the iterations that a chunk ran. A large sweep fills little of its room."""
-    if isinstance(stacked, np.ndarray):
-        return stacked[:, :count].copy()
-    found = np.empty((len(stacked), count, *stacked.shape[2:]), stacked.dtype)
-    for shard in stacked.addressable_shards:
-        found[shard.index[0]] = np.asarray(shard.data)[:, :count]
-    return found
+    def _gather(self, tree: Any, count: int | None = None) -> Any:
+        return self._program.placement.gather(tree, len(self._indices), count)

@@ -1,5 +1,6 @@
 """Laying members out over devices."""
 
+import functools
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -8,33 +9,50 @@ import jax.numpy as jnp
 import numpy as np
 from jax.sharding import Mesh, NamedSharding, PartitionSpec
 
+from jaxrl_suite import splitting, trees
 from jaxrl_suite.cores import usable_cores
 from jaxrl_suite.trainer import CPU_BLOCK
-from jaxrl_suite.trees import vmap_unless_alone
 
 _MEMBERS = PartitionSpec("members")
 
+_GATHERED_BYTES = 2**27
+"""Hosts gather through their devices. Past this size they go array by array, to leave room."""
+
 
 class Placement:
-    """Room for `members` members: sharded over devices, and in blocks within a device.
+    """Room for `members` members: sharded over teams of `split` devices, and in blocks within one.
 
-    Every device gets as many blocks, and every block as many members. The places left over hold
+    Every team gets as many blocks, and every block as many members. The places left over hold
     copies of the last member, which `gather` drops again.
+
+    Attributes:
+        devices: Those in use. On several hosts that is all, since each host has to take part.
+        size: The number of places.
+        each: The places on one device.
+        block: The places that a device computes at once.
     """
 
-    def __init__(self, devices: Sequence[Any], members: int, cpu_block: int = CPU_BLOCK) -> None:
-        each = -(-members // len(devices))
-        self.devices = list(devices[: -(-members // each)])
-        self.is_cpu = self.devices[0].platform == "cpu"
+    def __init__(
+        self, devices: Sequence[Any], members: int, cpu_block: int = CPU_BLOCK, split: int = 1
+    ) -> None:
+        self.is_cpu = devices[0].platform == "cpu"
+        self.spans_hosts = len({device.process_index for device in devices}) > 1
+        teams = len(devices) // split
+        each = -(-members // teams)
+        self._teams = teams if self.spans_hosts else -(-members // each)
         self._blocks = -(-each // cpu_block) if self.is_cpu else 1
-        self.size = len(self.devices) * self._blocks * -(-each // self._blocks)
-        self._mesh = Mesh(np.array(self.devices), ("members",))
+        self.devices = list(devices[: self._teams * split])
+        self.block = -(-each // self._blocks)
+        self.each = self._blocks * self.block
+        self.size = self._teams * self.each
+        self._mesh = Mesh(np.reshape(self.devices, (-1, split)), ("members", splitting.AXIS))
         self._sharded = NamedSharding(self._mesh, _MEMBERS)
         self._shared = NamedSharding(self._mesh, PartitionSpec())
 
-    def compiler_options(self, is_concurrent: bool = False) -> dict[str, str]:
+    def compiler_options(self, is_concurrent: bool = False) -> dict[str, Any]:
         """Keep XLA from spreading one device's work over cores that other devices are using."""
-        spare = usable_cores() - len(self.devices)
+        # Several hosts have to compile the same program, whatever their cores.
+        spare = 0 if self.spans_hosts else usable_cores() - len(self.devices)
         if not self.is_cpu or spare > (0 if is_concurrent else len(self.devices)):
             return {}
         return {
@@ -44,36 +62,54 @@ class Placement:
 
     def scatter(self, tree: Any) -> Any:
         """Pad arrays [members, ...] and shard them."""
+        return jax.tree.map(lambda x: self._put(self._padded(x), self._sharded), tree)
 
-        return jax.tree.map(lambda x: jax.device_put(self._padded(x), self._sharded), tree)
+    def share(self, tree: Any) -> Any:
+        """Give every device the same arrays."""
+        return jax.tree.map(lambda x: self._put(x, self._shared), tree)
 
     def _padded(self, x: Any) -> Any:
         return x[np.minimum(np.arange(self.size), len(x) - 1)]
+
+    def _put(self, x: Any, sharding: NamedSharding) -> jax.Array:
+        if self.spans_hosts:  # `device_put` would send it all round, to compare the hosts' copies.
+            return jax.make_array_from_callback(x.shape, sharding, lambda index: x[index])
+        return jax.device_put(x, sharding)
 
     def spread(self, function: Callable[..., Any]) -> Callable[..., Any]:
         """Map a function of one member's trees over all places. Its first call compiles it."""
         compiled = None
 
+        def of_block(own: Any, _: Any) -> Any:
+            return trees.vmap_unless_alone(function, *own)
+
         def call(*given: Any) -> Any:
             nonlocal compiled
             if compiled is None:
                 one = jax.tree.map(lambda x: jax.ShapeDtypeStruct(x.shape[1:], x.dtype), given)
-                traced = self.trace(lambda own, _: vmap_unless_alone(function, *own), one, ())
-                compiled = traced.lower().compile(self.compiler_options())
+                compiled = self.trace(of_block, one, ()).lower().compile(self.compiler_options())
             return compiled(
                 jax.tree.map(lambda x: x if len(x) == self.size else self._padded(x), given), ()
             )
 
         return call
 
-    def share(self, tree: Any) -> Any:
-        """Give every device the same arrays."""
-        return jax.device_put(tree, self._shared)
+    def gather(self, tree: Any, members: int, count: int | None = None) -> Any:
+        """Copy sharded numbers to every host: no padding, and `count` of any second axis."""
+        if self.spans_hosts:
+            if trees.byte_count(tree) > _GATHERED_BYTES and len(jax.tree.leaves(tree)) > 1:
+                return jax.tree.map(lambda leaf: self.gather(leaf, members, count), tree)
+            tree = _cutter(members, self._shared)(tree)
+        for leaf in jax.tree.leaves(tree):
+            if isinstance(leaf, jax.Array) and not self.is_cpu:
+                leaf.copy_to_host_async()
+        return jax.tree.map(lambda x: _copy(x, members, count), tree)
 
-    @staticmethod
-    def gather(tree: Any, members: int) -> Any:
-        """Copy sharded numbers to the host, without the padding."""
-        return jax.tree.map(lambda x: np.array(x[:members]), jax.device_get(tree))
+    def to_save(self, tree: Any, members: int) -> Any:
+        """Copy sharded numbers for a checkpoint. Where it can, each host keeps its own to write."""
+        if self.spans_hosts and members % self._teams == 0:
+            return _cutter(members, self._sharded)(tree)
+        return self.gather(tree, members)
 
     def trace(
         self, of_block: Callable[[Any, Any], Any], own: Any, shared: Any, *, donate: bool = False
@@ -90,9 +126,7 @@ class Placement:
         def of_device(own: Any, shared: Any) -> Any:
             if self._blocks == 1:
                 return of_block(own, shared)
-            blocks = jax.tree.map(
-                lambda x: x.reshape(self._blocks, len(x) // self._blocks, *x.shape[1:]), own
-            )
+            blocks = jax.tree.map(lambda x: x.reshape(self._blocks, self.block, *x.shape[1:]), own)
             results = jax.lax.map(lambda block: of_block(block, shared), blocks)
             return jax.tree.map(lambda x: jax.lax.collapse(x, 0, 2), results)
 
@@ -115,3 +149,20 @@ class Placement:
         return jitted.trace(
             placed(own, (self.size,), self._sharded), placed(shared, (), self._shared)
         )
+
+
+@functools.cache
+def _cutter(members: int, sharding: NamedSharding) -> Callable[[Any], Any]:
+    return jax.jit(lambda tree: jax.tree.map(lambda x: x[:members], tree), out_shardings=sharding)
+
+
+def _copy(x: jax.Array | np.ndarray, members: int, count: int | None) -> np.ndarray:
+    """Shard by shard, so that only what is wanted is copied, and only once."""
+    wanted = () if count is None else (slice(None), slice(count))
+    if isinstance(x, np.ndarray):
+        return x[:members][wanted].copy()
+    found = np.empty((members, *np.broadcast_to(0, x.shape)[wanted].shape[1:]), x.dtype)
+    for shard in {shard.index[0].start: shard for shard in x.addressable_shards}.values():
+        room = found[shard.index[0]]
+        room[...] = np.asarray(shard.data)[: len(room)][wanted]
+    return found

@@ -18,7 +18,7 @@ from jaxrl_suite.store.record import Launch, Part, Record
 from jaxrl_suite.trainer import SavedMember
 
 
-@dataclasses.dataclass
+@dataclasses.dataclass(eq=False)
 class Group:
     """Members that share a trainer, and the weights that `init_from` gives them."""
 
@@ -31,14 +31,16 @@ class Plan:
     """A sweep with its trainers built, traced and checked."""
 
     def __init__(
-        self, sweep: Sweep, read_member: Callable[[str], SavedMember] | None = None
+        self, sweep: Sweep, read_member: Callable[[str], SavedMember] | None = None, split: int = 1
     ) -> None:
         start = time.perf_counter()
         self.sweep = sweep
         self.groups = []
         for members in sweep.groups():
             point = sweep.point_of(members[0])
-            traced = TracedTrainer(sweep.trainer, point.config, point.hyper, read_member)
+            traced = TracedTrainer(
+                sweep.trainer, point.config, point.hyper, read_member, split=split
+            )
             self.groups.append(Group(members, traced))
         check_effects(sweep, [(group.members, group.traced) for group in self.groups])
         self.score, *others = dict.fromkeys(group.traced.trainer.score for group in self.groups)
@@ -83,23 +85,16 @@ class Plan:
                     jax.eval_shape(traced.trainer.adopt, traced.state, weights)
                 group.start_weights = weights
 
-    def check_memory(self, parts: Sequence[Part], available: float) -> None:
-        """Refuse a part whose states alone cannot fit. XLA may hang on such a part, not fail."""
-        for part in parts:
-            each = trees.byte_count(self.group_of(part).traced.state)
-            if each * len(part.members) > available:
-                fit = int(available // each)
-                remedy = f"Set part_size well below {fit:,}." if fit > 1 else "Make it smaller."
-                raise InputError(
-                    f"A member's state takes {each / 1e6:,.1f} MB, and {len(part.members):,} of "
-                    f"them do not fit in {available / 1e9:.1f} GB. {remedy}"
-                )
+    def devices_in_use(self, parts: Sequence[Part], devices: Sequence[Any]) -> list[Any]:
+        """Return the devices that the largest part fills."""
+        largest = max(parts, key=lambda part: len(part.members))
+        return self.group_of(largest).traced.placement(devices, len(largest.members)).devices
 
-    def new_record(self, launch: Launch) -> Record:
-        """Describe the run before its first step."""
+    def new_record(self, launch: Launch, part_size: Callable[[Group], int] | None = None) -> Record:
+        """Describe the run before its first step. A group is one part, unless it is too large."""
         sweep, members, parts = self.sweep, self.sweep.members(), []
         for group in self.groups:
-            count = -(-len(group.members) // (sweep.settings.part_size or sweep.size))
+            count = -(-len(group.members) // part_size(group)) if part_size else 1
             parts += [
                 Part(members=cut.tolist(), description=dict(group.traced.trainer.description))
                 for cut in np.array_split(group.members, count)

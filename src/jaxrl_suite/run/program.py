@@ -10,7 +10,7 @@ import numpy as np
 from jaxtyping import Array, Bool, Int
 
 from jaxrl_suite import trees
-from jaxrl_suite.diagnostics.rows import is_snapshot
+from jaxrl_suite.diagnostics.rows import is_snapshot, stacked_bytes
 from jaxrl_suite.run.placement import Placement
 from jaxrl_suite.run.traced import TracedTrainer, shapes_of
 
@@ -37,12 +37,21 @@ class Members(NamedTuple):
     given: tuple[Any, ...] = ()
 
 
+def chunk_capacity(metrics: Mapping[str, Any], placement: Placement, wanted: int) -> int:
+    """Return the most iterations, up to `wanted`, whose metrics a chunk has room for."""
+    room = _CPU_METRIC_BYTES if placement.is_cpu else _METRIC_BYTES
+    return max(1, min(wanted, room // max(stacked_bytes(metrics) * placement.size, 1)))
+
+
 class Program:
     """A group's trainer, placed on devices. Any part of the group can run on it.
 
     Attributes:
         capacity: The most iterations in one chunk.
+        is_compiled: Whether a chunk runs on the devices alone, so that the host is free meanwhile.
     """
+
+    is_compiled = True
 
     def __init__(
         self,
@@ -58,11 +67,8 @@ class Program:
         self._emit = traced.trace_emit(is_first=False) if emits else None
         self._emit_first = traced.trace_emit(is_first=True) if emits else None
         self._reported = traced.metrics | ({EMITTED: self._emit.outputs} if self._emit else {})
-        stacked = [metric for metric in self._reported.values() if not is_snapshot(metric)]
-        each = trees.byte_count(stacked) * placement.size
-        chunk_length = 1 if traced.experience or traced.trainer.review else chunk_length
-        room = _CPU_METRIC_BYTES if placement.is_cpu else _METRIC_BYTES
-        self.capacity = max(1, min(chunk_length, room // max(each, 1)))
+        wanted = chunk_length if self.is_compiled else 1
+        self.capacity = chunk_capacity(self._reported, placement, wanted)
         self._start: Any = None
         self._chunk: Any = None
         self._data: Any = None

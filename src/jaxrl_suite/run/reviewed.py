@@ -15,6 +15,8 @@ from jaxrl_suite.run.program import Members, Program
 class ReviewedProgram(Program):
     """A chunk is one iteration. If its review fails, the iteration before is still whole."""
 
+    is_compiled = False
+
     def running(
         self, members: Members, seeds: Sequence[int], first: int, must_stop: Callable[[], bool]
     ) -> contextlib.AbstractContextManager[None]:

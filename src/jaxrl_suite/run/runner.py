@@ -2,30 +2,30 @@
 
 import contextlib
 import datetime
+import functools
 import sys
 import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 import numpy as np
 
 from jaxrl_suite.diagnostics.console import Console
 from jaxrl_suite.errors import InputError, RunError
+from jaxrl_suite.run import hosts
 from jaxrl_suite.run.hosted import HostedProgram, Unfinished
 from jaxrl_suite.run.machine import cached_compilation
 from jaxrl_suite.run.mirrored import MirroredMembers
-from jaxrl_suite.run.part import ActivePart
-from jaxrl_suite.run.placement import Placement
+from jaxrl_suite.run.pace import Pace
+from jaxrl_suite.run.part import ActivePart, Snapshot
 from jaxrl_suite.run.plan import Group, Plan
+from jaxrl_suite.run.profiling import profiling
 from jaxrl_suite.run.program import Program
 from jaxrl_suite.run.reviewed import ReviewedProgram
 from jaxrl_suite.run.sink import Sink
 from jaxrl_suite.run.stopping import Stopper
 from jaxrl_suite.store.folder import RunFolder
 from jaxrl_suite.store.record import Part, Record
-
-CHUNK_SECONDS = 2.0
-"""How long a chunk should take. Signals wait for its end, and so do the faster devices."""
 
 
 class Runner:
@@ -50,11 +50,12 @@ class Runner:
         self._plan, self._folder, self._record = plan, folder, record
         self._devices, self._console, self._stop_after = devices, console, stop_after
         self._settings = plan.sweep.settings
-        self._mirrored = MirroredMembers(self._settings, folder, record, console)
+        logged = self._settings.model_copy(update={} if hosts.is_first() else {"log_to": ()})
+        self._mirrored = MirroredMembers(logged, folder, record, console)
+        self._is_profile_due = self._settings.profile and hosts.is_first()
         self._program: Program | None = None
-        most = max(len(part.members) for part in record.parts)
-        self.devices = Placement(devices, most).devices
-        self.stopper = Stopper(self._settings, self.devices)
+        self.devices = plan.devices_in_use(record.parts, devices)
+        self.stopper = Stopper(self._settings, hosts.own(self.devices))
 
         self._earlier_seconds = record.train_seconds
         self._compile_seconds = 0.0
@@ -150,7 +151,7 @@ class Runner:
 
         # This row covers part of an interval. A restore drops it and completes the interval.
         active.write_row(self._mirrored)
-        self._save(part, active)
+        self._save(part, active, active.snapshot())
         status = "finished" if active.pending.iteration >= program.traced.iterations else "stopped"
         for index in np.array(part.members)[active.alive]:
             self._record.members[index].status = status  # type: ignore[assignment]
@@ -165,42 +166,48 @@ class Runner:
         return is_short and any(active.alive) and not self._reason_to_stop()
 
     def _run_chunks(self, number: int, program: Program, active: ActivePart) -> None:
-        part, settings, trainer = self._record.parts[number], self._settings, program.traced.trainer
-        pending, target = active.pending, self._target(part)
-        row_every = max(
-            (settings.log_interval or trainer.log_interval) // trainer.units_per_step, 1
-        )
-        save_every = settings.checkpoint_every and max(
-            settings.checkpoint_every // trainer.units_per_step, 1
-        )
-
-        length, saved = 1, self._seconds()
-        mark = self._seconds()
+        """While the devices run a chunk, the host writes what the one before has left."""
+        part, pending, mark = self._record.parts[number], active.pending, self._seconds()
+        trainer, target, first = program.traced.trainer, self._target(part), pending.iteration
+        pace = Pace(self._settings, trainer, program.capacity, target, mark)
+        write: Callable[[], None] | None = None
         while self._goes_on(part, active):
-            done = pending.iteration
-            ahead = [every - done % every for every in (row_every, save_every) if every]
-            count = min(length, program.capacity, target - done, *ahead)
-            began = self._seconds()
-            metrics = active.advance(count)
+            # A program's first call does more than compute, so the second is the one to profile.
+            is_profiled = self._settings.profile and pending.iteration == min(first + 1, target - 1)
+            count, began = 1 if is_profiled else pace.length(pending.iteration), self._seconds()
+            with self._profiling() if is_profiled else contextlib.nullcontext():
+                metrics = active.advance(count, write)
             now = self._seconds()
-            length = max(1, int(count * CHUNK_SECONDS / max(now - began, 1e-6)))
             pending.add(count, now - mark, metrics)
+            pace.note(pending.iteration, count, began, now)
             mark = now
 
             self._folder.check_lock()
-            if pending.iteration % row_every == 0:
-                active.write_row(self._mirrored)
-                pending.start_row()
-            is_due = save_every and pending.iteration % save_every == 0
-            if pending.iteration < target and (
-                is_due or 0 < settings.checkpoint_seconds <= now - saved
-            ):
-                self._save(part, active)
-                self._write_record()
-                saved = self._seconds()
+            snapshot = active.snapshot() if pace.is_save_due else None
+            write = None
+            if snapshot and hosts.count() > 1:  # Hosts need their devices to save together.
+                self._write(part, active, pace, snapshot)
+            elif snapshot or pace.is_row_due:
+                write = functools.partial(self._write, part, active, pace, snapshot)
             self._steps_trained += self._steps(part, count)
             self._steps_done[number] = self._steps(part, pending.iteration)
             self._show_progress(active)
+        if write:
+            write()
+
+    def _write(self, part: Part, active: ActivePart, pace: Pace, snapshot: Snapshot | None) -> None:
+        if pace.is_row_due:
+            active.write_row(self._mirrored)
+            active.pending.start_row()
+        if snapshot:
+            self._save(part, active, snapshot)
+            self._write_record()
+            pace.saved(self._seconds())
+
+    def _profiling(self) -> contextlib.AbstractContextManager[None]:
+        is_due, self._is_profile_due = self._is_profile_due, False
+        folder = self._folder.path / "profile"
+        return profiling(folder, self._console) if is_due else contextlib.nullcontext()
 
     def _open(self, number: int, group: Group) -> tuple[Program, ActivePart]:
         """Restore or initialise a part, on the program that its group's parts share."""
@@ -208,7 +215,7 @@ class Runner:
         if self._program is None or self._program.traced is not group.traced:
             parts = [part for part in self._record.parts if plan.group_of(part) is group]
             most = max(len(part.members) for part in parts)
-            placement = Placement(self._devices, most, group.traced.trainer.cpu_block)
+            placement = group.traced.placement(self._devices, most)
             hyper = plan.sweep.point_of(members[0]).hyper
             trainer = group.traced.trainer
             kind = (
@@ -233,9 +240,9 @@ class Runner:
     def _seeds(self, part: Part) -> list[int]:
         return [self._plan.sweep.seed_of(member) for member in part.members]
 
-    def _save(self, part: Part, active: ActivePart) -> None:
+    def _save(self, part: Part, active: ActivePart, snapshot: Snapshot) -> None:
         self._folder.check_lock()
-        active.save(self._settings.keep_checkpoints, self._record.members)
+        active.save(snapshot, self._settings.keep_checkpoints, self._record.members)
         part.iteration = active.pending.iteration
 
     def _write_record(self) -> None:

@@ -9,7 +9,16 @@ from jaxrl_suite.fields import Section, setting, static
 
 _DEVICE = r"auto|cpu|(cuda|tpu)(:\d+)?"
 
-FORGOTTEN = ("allow_code_change", "max_seconds", "quiet", "device", "ignore_devices", "cpu_cores")
+FORGOTTEN = (
+    "allow_code_change",
+    "max_seconds",
+    "quiet",
+    "profile",
+    "device",
+    "ignore_devices",
+    "cpu_cores",
+    "max_memory",
+)
 """Settings of one command on one machine. Restoring from a run's folder does not repeat them."""
 
 
@@ -37,6 +46,7 @@ class Settings(Section):
     )
     wandb_entity: str | None = setting(None, "W&B's user or team; none takes your default.")
     quiet: bool = setting(False, "Show only warnings and errors.")
+    profile: bool = setting(False, "Trace one iteration into the run's profile/ folder.")
     checkpoint_seconds: float = setting(60.0, "Seconds between checkpoints; 0 for never.", ge=0)
     checkpoint_every: int = setting(0, "Steps between further checkpoints; 0 for never.", ge=0)
     keep_checkpoints: int = setting(2, "Newest checkpoints kept for each part; 0 keeps all.", ge=0)
@@ -54,10 +64,16 @@ class Settings(Section):
     device: str = setting("auto", "auto, cpu, cuda, cuda:N, tpu or tpu:N.")
     ignore_devices: tuple[str, ...] = setting((), "Devices not to use, such as cuda:0.")
     cpu_cores: int | None = setting(None, "Most CPU cores to use as devices.", ge=1)
+    devices_per_member: int = setting(
+        1, "Most devices that share one member's environments, batch or population.", ge=1
+    )
     deterministic: bool = setting(True, "Ask a GPU for kernels that repeat bit for bit.")
     compilation_cache: bool = setting(True, "Keep compiled programs on disk for the next run.")
     part_size: int | None = setting(
-        None, "Most members in memory at once. It is fixed when the run starts.", ge=1
+        None, "Most members in memory at once, fixed when the run starts; none estimates it.", ge=1
+    )
+    max_memory: float | None = setting(
+        None, "GB to size parts for: of each accelerator or, on CPU, of the process.", gt=0
     )
     chunk_length: int = setting(
         128, "Most iterations between two looks at the clock, signals and logs.", ge=1, le=10_000

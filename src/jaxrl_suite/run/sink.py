@@ -22,3 +22,16 @@ class Sink(Protocol):
 
     def flush(self) -> None:
         """Put all that was added on disk."""
+
+
+class NoSink:
+    """The sink of a process whose emissions another one writes."""
+
+    def open(self, members: Sequence[int], reached: Int[np.ndarray, " members"] | None) -> None:
+        pass
+
+    def add(self, first: int, emitted: Any, reached: Int[np.ndarray, " members"]) -> None:
+        pass
+
+    def flush(self) -> None:
+        pass

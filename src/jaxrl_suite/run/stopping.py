@@ -8,7 +8,7 @@ from collections.abc import Iterator, Sequence
 from typing import Any
 
 from jaxrl_suite.errors import InputError
-from jaxrl_suite.run import devices
+from jaxrl_suite.run import devices, hosts
 from jaxrl_suite.run.settings import Settings
 
 _PATIENCE = 5.0
@@ -56,8 +56,12 @@ class Stopper:
         return self.signal is not None
 
     def reason(self, train_seconds: float) -> str | None:
-        """Say why to stop, or return None. Once there is a reason, it stays."""
-        self._reason = self._reason or self._find(train_seconds)
+        """Say why to stop, or return None. A reason stays, and one process's holds for all."""
+        if self._reason is None:
+            found = hosts.exchange(self._find(train_seconds))
+            for process, reason in enumerate(found):
+                if reason and not self._reason:
+                    self._reason = reason + f" (process {process})" * (len(found) > 1)
         return self._reason
 
     def _find(self, train_seconds: float) -> str | None:

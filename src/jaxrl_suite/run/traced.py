@@ -9,7 +9,7 @@ import functools
 import hashlib
 import itertools
 import re
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import jax
@@ -18,9 +18,10 @@ import numpy as np
 from jax.extend.core import ClosedJaxpr, jaxpr_as_fun
 from jax.interpreters.partial_eval import dce_jaxpr
 
-from jaxrl_suite import trees
+from jaxrl_suite import splitting, trees
 from jaxrl_suite.diagnostics.rows import RUNNER_COLUMNS, columns_of
 from jaxrl_suite.errors import InputError, as_input_error, nearest
+from jaxrl_suite.run.placement import Placement
 from jaxrl_suite.trainer import (
     Count,
     Latest,
@@ -45,16 +46,22 @@ class Traced:
     Attributes:
         outputs: The shapes of its result.
         reads: The keys of `hyper` that the result depends on.
+        jaxpr: Its operations.
+        is_split: Whether it shares its work among the `split` devices.
     """
 
-    def __init__(self, function: Callable[..., Any], hyper: Mapping[str, Any], *args: Any) -> None:
+    def __init__(
+        self, function: Callable[..., Any], hyper: Mapping[str, Any], *args: Any, split: int = 1
+    ) -> None:
         def strong(*args: Any) -> Any:
             return trees.strong(function(*args))
 
-        closed, outputs = jax.make_jaxpr(strong, return_shape=True)(hyper, *args)
-        self.outputs = shapes_of(outputs)
-        live, self._used = dce_jaxpr(closed.jaxpr, True)
-        self._closed = ClosedJaxpr(live, closed.consts)
+        axes = [(splitting.AXIS, split)] if split > 1 else None
+        with splitting.over(split) as sharing:
+            closed, outputs = jax.make_jaxpr(strong, axis_env=axes, return_shape=True)(hyper, *args)
+        self.outputs, self.is_split = shapes_of(outputs), sharing.is_used
+        self.jaxpr, self._used = dce_jaxpr(closed.jaxpr, True)
+        self._closed = ClosedJaxpr(self.jaxpr, closed.consts)
         self.reads = set(itertools.compress(sorted(hyper), self._used))
 
     def __call__(self, *args: Any) -> Any:
@@ -82,6 +89,7 @@ class TracedTrainer:
         reads: The keys of `hyper` that training depends on.
         parameter_count: How many numbers one member trains.
         iterations: Steps that reach `total_steps`.
+        split: How many devices share a member's step.
     """
 
     def __init__(
@@ -91,9 +99,10 @@ class TracedTrainer:
         hyper: Mapping[str, np.ndarray],
         read_member: Callable[[str], SavedMember] | None = None,
         description: Mapping[str, Any] | None = None,
+        split: int = 1,
     ) -> None:
         """To train, give `read_member`, which opens RUN[:MEMBER]; else the saved `description`."""
-        self.config, self.name = config, cls.__name__
+        self.config, self.name, self.split = config, cls.__name__, split
         with as_input_error(f"Setting up {self.name}"), matmul_precision(config.precision):
             self.trainer = cls(config) if description is None else cls.reopen(config, description)
             if read_member:
@@ -132,7 +141,7 @@ class TracedTrainer:
         self.state = self.init.outputs
         loop, i = trainer.host_loop, jax.ShapeDtypeStruct((), jnp.int32)
         self.experience = (jax.eval_shape(loop.experience, self.state),) if loop else ()
-        self.step = Traced(step, *self._given, self.state, i, *self.experience)
+        self.step = Traced(step, *self._given, self.state, i, *self.experience, split=self.split)
         after, metrics = self.step.outputs
         self.metrics = {name: metrics[name] for name in order}
         self.weights = jax.eval_shape(trainer.weights, self.state)
@@ -143,6 +152,11 @@ class TracedTrainer:
         self.parameter_count = sum(leaf.size for leaf in jax.tree.leaves(trained))
 
     def _check(self, after: Any) -> None:
+        if self.split > 1 and not self.step.is_split:
+            raise InputError(
+                f"{self.name} cannot share a member among devices. Set devices_per_member=1; "
+                "several seeds still use them all."
+            )
         if change := trees.first_difference(self.state, after):
             raise InputError(
                 f"In {self.name}'s state, {change} between init and step. Keep it fixed."
@@ -176,6 +190,10 @@ class TracedTrainer:
             raise InputError(
                 f"{self.name}'s score {score!r} is not a column.{nearest(score, columns)}"
             )
+
+    def placement(self, devices: Sequence[Any], members: int) -> Placement:
+        """Lay this many members out on `devices`."""
+        return Placement(devices, members, self.trainer.cpu_block, self.split)
 
     def trace_emit(self, *, is_first: bool) -> Traced:
         """Trace `(hyper, data, state) -> emission`."""

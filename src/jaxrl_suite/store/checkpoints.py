@@ -1,7 +1,8 @@
 """Orbax checkpoints. This is the only module that imports Orbax.
 
-A checkpoint has two items, `weights` and `state`. Each is a nested dictionary of NumPy arrays
-whose first axis is the part's members. It is tied to no device, and reading it runs no code.
+A checkpoint has two items, `weights` and `state`. Each is a nested dictionary of arrays whose
+first axis is the part's members. It is read as NumPy arrays, so it is tied to no device, and
+reading it runs no code.
 """
 
 import contextlib
@@ -12,7 +13,9 @@ from collections.abc import Callable, Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
+import jax
 import numpy as np
+from jax.experimental import multihost_utils
 from orbax.checkpoint import v1 as orbax
 
 from jaxrl_suite import trees
@@ -24,27 +27,30 @@ _DISCARDED = ".discarded"
 
 
 class Checkpoints:
-    """The checkpoints of one part, each in a folder named by its step count."""
+    """The checkpoints of one part, each in a folder named by its step count.
 
-    def __init__(self, path: Path) -> None:
-        self.path = path
+    Of several processes, all save together, and only the keeper removes or renames anything.
+    """
+
+    def __init__(self, path: Path, *, is_keeper: bool = True) -> None:
+        self.path, self._is_keeper = path, is_keeper
 
     def steps(self) -> list[int]:
         """List the complete checkpoints, oldest first."""
         entries = self.path.iterdir() if self.path.is_dir() else ()
         return sorted(int(entry.name) for entry in entries if entry.name.isdecimal())
 
-    def save(self, step: int, items: Mapping[str, Arrays], keep: int) -> None:
+    def save(self, step: int, items: Mapping[str, Mapping[str, Any]], keep: int) -> None:
         """Write a checkpoint, then drop all but the newest `keep` (0 keeps all).
 
         Orbax writes under another name and renames, so a checkpoint is whole or absent.
         """
-        self.path.mkdir(parents=True, exist_ok=True)
         self._drop_leftovers()
         trees_by_item = {
             item: nest({name: array for name, array in arrays.items() if array.size}, "/")
             for item, arrays in items.items()
         }
+        _align_operations()
         try:
             with _hushed(), _without_echoes():
                 orbax.save_checkpointables(self.path / str(step), trees_by_item)
@@ -52,7 +58,7 @@ class Checkpoints:
             with contextlib.suppress(OSError):  # On a full disk, run.json needs the room.
                 self._drop_leftovers()
             raise
-        for old in self.steps()[:-keep] if keep else ():
+        for old in self.steps()[:-keep] if keep and self._is_keeper else ():
             shutil.rmtree((self.path / str(old)).rename(self.path / f"{old}{_DISCARDED}"))
 
     def newest(
@@ -62,14 +68,13 @@ class Checkpoints:
         steps, failures = self.steps(), []
         for step in reversed(steps):
             try:
-                with _hushed():
-                    loaded = orbax.load_checkpointables(self.path / str(step), dict.fromkeys(items))
+                loaded = _load(self.path / str(step), items)
             except Exception as error:  # Orbax and TensorStore raise many types.
                 failures.append(error)
                 continue
             if failures:
                 warn(f"{self.path / str(steps[-1])} is damaged. Using the checkpoint at {step}.")
-            return step, {item: trees.to_arrays(loaded[item]) for item in items}
+            return step, {item: trees.named_leaves(loaded[item]) for item in items}
         if failures:
             raise InputError(
                 f"No checkpoint in {self.path} can be read ({type(failures[0]).__name__}). Put "
@@ -79,15 +84,44 @@ class Checkpoints:
 
     def set_aside_after(self, step: int) -> None:
         """Rename the unreadable checkpoints past `step`, so that training can pass them again."""
-        for later in (later for later in self.steps() if later > step):
+        for later in (later for later in self.steps() if later > step and self._is_keeper):
             taken = len(list(self.path.glob(f"{later}.damaged*")))
             (self.path / str(later)).rename(self.path / f"{later}.damaged{taken or ''}")
 
     def _drop_leftovers(self) -> None:
         """Remove what a failed save, or a killed process, left half done."""
+        if not self._is_keeper:
+            return
+        self.path.mkdir(parents=True, exist_ok=True)
         for entry in self.path.iterdir():
             if entry.name.endswith((_DISCARDED, "orbax-checkpoint-tmp")):
                 shutil.rmtree(entry)
+
+
+def _align_operations() -> None:
+    """Orbax's processes meet by their count of saves and loads, which a lone load shifts."""
+    if orbax.multihost.process_count() > 1:
+        from orbax.checkpoint._src.futures.synchronization import OperationIdGenerator
+
+        own = OperationIdGenerator.next_operation_id()
+        for _ in range(own, int(multihost_utils.process_allgather(own).max())):
+            OperationIdGenerator.next_operation_id()
+
+
+def _load(path: Path, items: tuple[str, ...]) -> dict[str, Any]:
+    """Read NumPy arrays, whatever devices they were saved from, and with no other process."""
+    context, own = orbax.Context(), orbax.multihost.process_index()
+    options = context.multiprocessing
+    options.primary_host, options.active_processes = own, {own}
+    with _hushed(), context:
+        shapes = orbax.checkpointables_metadata(path).metadata
+        like = {
+            item: jax.tree.map(
+                lambda x: np.broadcast_to(np.zeros((), x.dtype), x.shape), shapes[item]
+            )
+            for item in items
+        }
+        return orbax.load_checkpointables(path, like)
 
 
 @contextlib.contextmanager

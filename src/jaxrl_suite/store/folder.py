@@ -2,6 +2,7 @@
 
 import contextlib
 import json
+import time
 from collections.abc import Iterator
 from pathlib import Path
 
@@ -113,6 +114,17 @@ class RunFolder:
             yield
         finally:
             lock.release()
+
+    def check_shared(self, seconds: float) -> None:
+        """Refuse a folder in which a lock that was taken does not show within `seconds`."""
+        deadline = time.monotonic() + seconds
+        while not self._lock_file.exists():  # A network file system takes a while.
+            if time.monotonic() > deadline:
+                raise InputError(
+                    f"{self.path} is not the folder that process 0 writes. Give --out a folder "
+                    "that every host has at the same path."
+                )
+            time.sleep(0.2)
 
     def check_lock(self) -> None:
         """Stop if the lock was taken away, since another process may then be writing here."""

@@ -1,9 +1,10 @@
 """Training and recording the PPO teachers of a cloning run that is given no demonstrations."""
 
+import contextlib
 import dataclasses
 import re
 import tempfile
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 
 import numpy as np
@@ -11,6 +12,7 @@ import numpy as np
 from jaxrl_suite.diagnostics.console import Console
 from jaxrl_suite.envs.spaces import Actions
 from jaxrl_suite.errors import InputError, RunError
+from jaxrl_suite.run import hosts
 from jaxrl_suite.run.plan import Plan
 from jaxrl_suite.run.sweep import Sweep
 from jaxrl_suite.store.folder import RunFolder
@@ -29,8 +31,39 @@ def with_teachers(
 
     Each teacher is a run of its own under `teachers/`, so an interrupted one goes on.
     """
+    files, missing = _recordings(sweep, folder, saved)
+    with hosts.together():
+        if missing and hosts.count() > 1:
+            raise InputError(
+                "Teachers train in one process. Run the command once without --coordinator and "
+                "with --stop-after 0, and then go on with that run."
+            )
+    if missing and saved is None:
+        _rehearse(sweep, list(files))
+    for game in missing:
+        _teach(sweep, game, files[game], train)
+    return _with_demos(sweep, list(files.values())) if files else sweep
+
+
+@contextlib.contextmanager
+def with_stand_ins(
+    sweep: Sweep, folder: RunFolder, saved: Record | None
+) -> Iterator[tuple[Sweep, list[str]]]:
+    """As `with_teachers`, with a note, but blank demonstrations replace any still to be made."""
+    files, missing = _recordings(sweep, folder, saved)
+    if not missing:
+        yield _with_demos(sweep, list(files.values())) if files else sweep, []
+        return
+    with _with_blanks(sweep, list(files)) as blank:
+        yield blank, ["Teachers would train first. The memory leaves out their demonstrations."]
+
+
+def _recordings(
+    sweep: Sweep, folder: RunFolder, saved: Record | None
+) -> tuple[dict[str, Path], list[str]]:
+    """Return the file of each game that has a teacher, and the games that are still to record."""
     if sweep.request.values["trainer"] != "imitation":
-        return sweep
+        return {}, []
     if swept := [key for key in sweep.keys if key.startswith("teachers.")]:
         raise InputError(
             f"All members learn from the same teachers, so {swept[0]} cannot be swept. Record "
@@ -41,15 +74,9 @@ def with_teachers(
     # A saved run names its own teachers' files, even after its folder has moved.
     is_own = saved and demos == saved.config.get("demos") and folder.teachers.is_dir()
     if not games or "demos" in sweep.keys or (demos and not is_own):
-        return sweep
-
+        return {}, []
     files = {game: folder.teachers / f"{game}.npz" for game in games}
-    if saved is None:
-        _rehearse(sweep, games)
-    for game, file in files.items():
-        if saved is None or not file.exists():
-            _teach(sweep, game, file, train)
-    return _with_demos(sweep, list(files.values()))
+    return files, [game for game, file in files.items() if saved is None or not file.exists()]
 
 
 def _with_demos(sweep: Sweep, files: Sequence[Path]) -> Sweep:
@@ -82,6 +109,13 @@ def _teach(sweep: Sweep, game: str, file: Path, train: Callable[..., Run]) -> No
 
 def _rehearse(sweep: Sweep, games: Sequence[str]) -> None:
     """Plan the cloning on blank demonstrations, so that bad input shows before teachers train."""
+    with _with_blanks(sweep, games) as blank:
+        plan = Plan(blank, read_member, sweep.settings.devices_per_member)
+    plan.load_start_weights([Part(members=group.members) for group in plan.groups], read_member)
+
+
+@contextlib.contextmanager
+def _with_blanks(sweep: Sweep, games: Sequence[str]) -> Iterator[Sweep]:
     from jaxrl_suite.envs.suite import ACTIONS, FRAMES
     from jaxrl_suite.imitation.demos.npz import write_npz
     from jaxrl_suite.imitation.demos.source import Episode, Source
@@ -93,5 +127,4 @@ def _rehearse(sweep: Sweep, games: Sequence[str]) -> None:
         files = [Path(scratch, f"{game}.npz") for game in games]
         for game, file in zip(games, files, strict=True):
             write_npz(file, Source(game, f"{game}-Pixels", episodes, Actions(True, ACTIONS, ())))
-        plan = Plan(_with_demos(sweep, files), read_member)
-    plan.load_start_weights([Part(members=group.members) for group in plan.groups], read_member)
+        yield _with_demos(sweep, files)

@@ -1,33 +1,33 @@
 """Training a sweep: check everything, take the folder, run, and return the result."""
 
+import contextlib
+import dataclasses
 import errno
 import functools
 import os
 import shlex
 import signal
 import traceback
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from pathlib import Path
 from typing import Any
 
-from jaxrl_suite.diagnostics.console import Console
+from jaxrl_suite.diagnostics.console import Console, MuteConsole
 from jaxrl_suite.errors import InputError, RunError
-from jaxrl_suite.run import machine, provenance
-from jaxrl_suite.run.devices import choose_devices, total_memory
-from jaxrl_suite.run.mirrored import choice_of
+from jaxrl_suite.run import hosts, machine, provenance
 from jaxrl_suite.run.plan import Plan
 from jaxrl_suite.run.request import Request
 from jaxrl_suite.run.runner import Runner
-from jaxrl_suite.run.sweep import Sweep
+from jaxrl_suite.run.sink import NoSink
 from jaxrl_suite.store.folder import RunFolder
+from jaxrl_suite.store.followed import FollowedFolder
 from jaxrl_suite.store.record import Record
-from jaxrl_suite.workflows.compare import check_restorable
 from jaxrl_suite.workflows.destination import Job, resolve_job
 from jaxrl_suite.workflows.drawing import draw_latest
+from jaxrl_suite.workflows.preparing import Prepared, checked_sweep, find_saved, prepare
 from jaxrl_suite.workflows.recording import dataset_sink
 from jaxrl_suite.workflows.runs import Run
 from jaxrl_suite.workflows.teaching import with_teachers
-from jaxrl_suite.workflows.trust import build_sweep
-from jaxrl_suite.workflows.weights import read_member
 
 
 def train(
@@ -36,7 +36,7 @@ def train(
     *,
     seeds: int | None = None,
     seed: int | None = None,
-    sweep: Mapping[str, Iterable[Any]] | None = None,
+    sweep: Mapping[str, Iterable[Any] | str] | None = None,
     out: str | os.PathLike[str] | None = None,
     restore: str = "auto",
     stop_after: int | None = None,
@@ -53,7 +53,8 @@ def train(
             subclass.
         seeds: How many seeds to run at each setting.
         seed: The first of them.
-        sweep: Values to try, by dotted key. Every combination is trained.
+        sweep: Values to try, by dotted key. Every combination is trained. Text such as
+            `loguniform:1e-4:1e-2` draws `draws` values at random.
         out: The run's folder. By default, a new one under `runs/`.
         restore: What to do about a run in that folder: `auto` goes on with it, `always` demands
             one, and `never` refuses one.
@@ -80,64 +81,79 @@ def train(
 
 def run_job(job: Job) -> tuple[Run, signal.Signals | None]:
     """Do a job. Return its run, and the signal that stopped it early, if one did."""
-    folder = job.folder
-    sweep = build_sweep(job.request, job.trusted)
-    choice_of(sweep.settings).check()
-    saved, _ = _find_saved(job, sweep)
-    sweep = with_teachers(sweep, folder, saved, train)
-    devices = choose_devices(sweep.settings)
-    plan = Plan(sweep, read_member)
-    record = plan.new_record(provenance.this_launch(devices))
-    sink = dataset_sink(plan, folder, saved, record.id)
-    parts = saved.parts if saved else record.parts
-    plan.check_memory(parts, total_memory(devices))
-    plan.load_start_weights(
-        [part for number, part in enumerate(parts) if not folder.checkpoints(number).steps()],
-        read_member,
-    )
-
-    with folder.locked():
-        saved, notes = _find_saved(job, sweep)  # Another process may have been here since.
-        if saved is not None:
-            notes += _carry_over(saved, record)
-        console = Console(folder.log_file, quiet=sweep.settings.quiet)
-        runner = Runner(plan, folder, record, devices, console, job.stop_after, sink)
-        if saved is not None and runner.is_done:
-            Console(quiet=sweep.settings.quiet).info("The run has come this far already.")
-            runner.catch_up()
-        else:
-            try:
-                with runner.stopper.catching_signals():
-                    folder.write_record(record)
-                    folder.write_config(record)
-                    if sink:
-                        sink.reserve(record)
-                    _announce(console, plan, record, runner.devices, saved is not None, folder.path)
-                    for note in (*job.notes, *notes, *(sink.notes if sink else ())):
-                        console.warn(note)
-                    runner.run()
-                    draw_latest(folder, record)
-            except Exception as error:
-                if folder.holds_run():  # Or else log.txt would bar the folder from a second try.
-                    console.record(traceback.format_exc(), "ERROR")
-                if _is_full_disk(error):
-                    raise RunError(_full_disk_message(folder)) from error
-                if isinstance(error, InputError | RunError):
-                    raise
-                reason = str(error).strip().partition("\n")[0]
-                raise RunError(
-                    f"Training failed: {type(error).__name__}: {reason}\nThe traceback is in "
-                    f"{folder.log_file}. The checkpoints are intact."
-                ) from error
-        if sink:
-            sink.release(record)
+    with hosts.leaving_on_failure():
+        if hosts.count() > 1:  # Without --out, each process has named a folder of its own.
+            path = Path(hosts.of_first(str(job.folder.path)))
+            job = job if hosts.is_first() else dataclasses.replace(job, folder=FollowedFolder(path))
+        sweep, saved = checked_sweep(job)
+        sweep = with_teachers(sweep, job.folder, saved, train)
+        stopped_by = _train(job, prepare(job, sweep, saved), saved)
+        hosts.wait()
     # The returned run keeps this command's objects and devices.
     values, swept = job.request.values, job.request.sweep
     own = Request(
         {k: v for k, v in values.items() if k == "trainer" or sweep.kind(k) in ("code", "setting")},
         {key: items for key, items in swept.items() if sweep.kind(key) == "code"},
     )
-    return Run(folder.path, own, trust_code=True), runner.stopper.signal
+    return Run(job.folder.path, own, trust_code=True), stopped_by
+
+
+def _train(job: Job, prepared: Prepared, saved: Record | None) -> signal.Signals | None:
+    folder, plan, record = job.folder, prepared.plan, prepared.record
+    quiet, is_first = plan.sweep.settings.quiet, hosts.is_first()
+    console = Console(folder.log_file, quiet=quiet) if is_first else MuteConsole()
+    with contextlib.ExitStack() as stack:
+        with hosts.together():
+            sink = dataset_sink(plan, folder, saved, record.id)
+        with hosts.together():
+            stack.enter_context(folder.locked())
+        with hosts.together():
+            folder.check_shared(hosts.HEARTBEAT_SECONDS)
+            saved, notes = find_saved(job, plan.sweep)  # Another command may have been here since.
+            if saved is not None:
+                notes += _carry_over(saved, record)
+            fed = sink if is_first else sink and NoSink()
+            runner = Runner(plan, folder, record, prepared.devices, console, job.stop_after, fed)
+        sink = sink if is_first else None
+        if saved is not None and runner.is_done:
+            Console(quiet=quiet or not is_first).info("The run has come this far already.")
+            runner.catch_up()
+        else:
+            with _explaining_failures(folder, console), runner.stopper.catching_signals():
+                folder.write_record(record)
+                folder.write_config(record)
+                if sink:
+                    sink.reserve(record)
+                _announce(console, plan, record, runner.devices, saved is not None, folder.path)
+                for note in (*job.notes, *prepared.notes, *notes, *(sink.notes if sink else ())):
+                    console.warn(note)
+                runner.run()
+                if is_first:
+                    draw_latest(folder, record)
+        if sink:
+            sink.release(record)
+    return runner.stopper.signal
+
+
+@contextlib.contextmanager
+def _explaining_failures(folder: RunFolder, console: Console) -> Iterator[None]:
+    try:
+        yield
+    except Exception as error:
+        if folder.holds_run():  # Or else log.txt would bar the folder from a second try.
+            console.record(traceback.format_exc(), "ERROR")
+        if _is_full_disk(error):
+            raise RunError(_full_disk_message(folder)) from error
+        if isinstance(error, InputError | RunError) or hosts.is_lost_peer(error):
+            raise
+        if not hosts.is_first():
+            traceback.print_exc()
+        reason = str(error).strip().partition("\n")[0]
+        where = f"in {folder.log_file}" if hosts.is_first() else "above"
+        raise RunError(
+            f"Training failed: {type(error).__name__}: {reason}\nThe traceback is {where}. The "
+            "checkpoints are intact."
+        ) from error
 
 
 def _is_full_disk(error: BaseException | None) -> bool:
@@ -154,31 +170,6 @@ def _full_disk_message(folder: RunFolder) -> str:
         f"The disk is full, or your quota is used up, at {folder.path}. The checkpoints are "
         f"intact. Free some space, and {again if folder.holds_run() else 'repeat the command.'}"
     )
-
-
-def _find_saved(job: Job, sweep: Sweep) -> tuple[Record | None, list[str]]:
-    """Return the run to restore, if any, and what to say about how it will differ."""
-    folder = job.folder
-    if not folder.holds_run():
-        if job.restore == "always":
-            raise InputError(
-                f"--restore always, but {folder.path} holds no run. Check --out, or use "
-                "--restore auto."
-            )
-        folder.check_free()
-        return None, []
-    if job.restore == "never":
-        raise InputError(
-            f"{folder.path} holds a run, and --restore is never. Give another --out, or use "
-            "--restore auto to go on with it."
-        )
-    saved = folder.read_record()
-    if saved.members[0].status == "imported":
-        raise InputError(
-            f"{folder.path} was imported, so it has no optimiser to restore. To train on from it: "
-            f"jaxrl train {folder.path / 'config.yaml'} init_from={folder.path} total_steps=N"
-        )
-    return saved, check_restorable(saved, sweep)
 
 
 def _carry_over(saved: Record, record: Record) -> list[str]:
@@ -209,21 +200,24 @@ def _announce(
     console.record(f"Host {record.host}, process {record.pid}, code hash {record.code_hash}")
     console.record("Versions: " + ", ".join(f"{k} {v}" for k, v in record.versions.items()))
     for precision in dict.fromkeys(group.traced.config.precision for group in plan.groups):
-        digits = provenance.product_digits(devices[0], precision)
+        digits = provenance.product_digits(hosts.own(devices)[0], precision)
         console.record(f"Precision {precision}: a matrix product keeps {digits:.1f} digits")
 
     def spread(values: Iterable[int]) -> str:
         low, *rest = sorted(set(values))
         return f"{low:,} to {rest[-1]:,}" if rest else f"{low:,}"
 
-    members, groups = len(record.members), len(plan.groups)
+    members, groups, split = len(record.members), len(plan.groups), plan.groups[0].traced.split
     console.info(f"{'Restoring' if is_restore else 'Training in'} {path}")
     console.info(
         f"{members:,} member{'s' * (members > 1)}"
         + (f" in {groups} groups" if groups > 1 else "")
+        + (f" in {len(record.parts)} parts" if len(record.parts) > groups else "")
         + f", {spread(member.parameter_count for member in record.members)} parameters and "
         f"{spread(group.traced.config.total_steps for group in plan.groups)} {record.unit} each, "
         f"on {len(devices)} {devices[0].device_kind} device{'s' * (len(devices) > 1)}"
+        + (f" of {hosts.count()} processes" if hosts.count() > 1 else "")
+        + (f", {split} to a member" if split > 1 else "")
     )
     for note in plan.notes():
         console.warn(note)

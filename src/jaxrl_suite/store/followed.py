@@ -1,0 +1,47 @@
+"""A run's folder as its other processes see it: they write only their shards of a checkpoint."""
+
+import contextlib
+from collections.abc import Collection, Iterator, Mapping, Sequence
+from pathlib import Path
+
+import numpy as np
+
+from jaxrl_suite.store.checkpoints import Checkpoints
+from jaxrl_suite.store.folder import RunFolder
+from jaxrl_suite.store.record import Record
+from jaxrl_suite.store.table import Table
+
+
+class FollowedFolder(RunFolder):
+    """Reads as the first process's folder does. Locking it and writing to it do nothing."""
+
+    def __init__(self, path: Path) -> None:
+        super().__init__(path)
+        self.table = _FollowedTable(self.table.path)
+
+    def checkpoints(self, part: int) -> Checkpoints:
+        return Checkpoints(super().checkpoints(part).path, is_keeper=False)
+
+    def write_record(self, record: Record) -> None:
+        pass
+
+    def write_config(self, record: Record) -> None:
+        pass
+
+    @contextlib.contextmanager
+    def locked(self) -> Iterator[None]:
+        yield
+
+    def check_lock(self) -> None:
+        pass
+
+
+class _FollowedTable(Table):
+    def append(self, members: Sequence[int], row: Mapping[str, np.ndarray]) -> None:
+        pass
+
+    def sync(self) -> None:
+        pass
+
+    def trim(self, members: Collection[int], iterations: int) -> None:
+        pass

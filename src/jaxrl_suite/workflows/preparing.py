@@ -1,0 +1,136 @@
+"""From a job to its plan, devices and parts, with nothing compiled or written."""
+
+import dataclasses
+from collections.abc import Sequence
+from typing import Any
+
+import jax
+
+from jaxrl_suite.errors import InputError
+from jaxrl_suite.run import hosts, memory, provenance
+from jaxrl_suite.run.devices import split_of, training_devices
+from jaxrl_suite.run.mirrored import choice_of
+from jaxrl_suite.run.plan import Group, Plan
+from jaxrl_suite.run.settings import FORGOTTEN
+from jaxrl_suite.run.sweep import Sweep
+from jaxrl_suite.store.record import Part, Record
+from jaxrl_suite.workflows.compare import check_restorable
+from jaxrl_suite.workflows.destination import Job
+from jaxrl_suite.workflows.trust import build_sweep
+from jaxrl_suite.workflows.weights import read_member
+
+
+@dataclasses.dataclass
+class Prepared:
+    """A job, ready to train.
+
+    Attributes:
+        plan: Its groups, traced.
+        devices: Those that it may use, in all processes.
+        record: The run as a new one would be recorded.
+        parts: Its parts: the saved run's, if there is one.
+        estimates: Each group's memory.
+        notes: What to warn of.
+    """
+
+    plan: Plan
+    devices: Sequence[Any]
+    record: Record
+    parts: list[Part]
+    estimates: dict[Group, memory.Estimate]
+    notes: list[str]
+
+
+def checked_sweep(job: Job) -> tuple[Sweep, Record | None]:
+    """Validate a job's config. Return it, and the run that it would restore."""
+    with hosts.together():
+        sweep = build_sweep(job.request, job.trusted)
+        choice_of(sweep.settings).check()
+        saved, _ = find_saved(job, sweep)
+    return sweep, saved
+
+
+def prepare(job: Job, sweep: Sweep, saved: Record | None) -> Prepared:
+    """Trace a sweep, cut it into parts, and check all that can be checked."""
+    settings = sweep.settings
+    devices = training_devices(settings)
+    available, split = memory.installed(devices), split_of(settings, devices)
+    with hosts.together(), jax.default_device(hosts.own(devices)[0]):
+        plan = Plan(sweep, read_member, split)
+        _check_compiled(plan)
+        estimates = {
+            group: memory.Estimate(group.traced, settings, devices, available)
+            for group in plan.groups
+        }
+        record = plan.new_record(
+            provenance.this_launch(devices),
+            lambda group: estimates[group].part_size(len(group.members)),
+        )
+        parts = saved.parts if saved else record.parts
+        largest = {plan.group_of(part): len(part.members) for part in reversed(parts)}
+        notes = [note for group, size in largest.items() for note in estimates[group].check(size)]
+        unbegun = [part for at, part in enumerate(parts) if not job.folder.checkpoints(at).steps()]
+        plan.load_start_weights(unbegun, read_member)
+    _check_alike(job, sweep, record)
+    if split < settings.devices_per_member:
+        notes.append(
+            f"devices_per_member is {settings.devices_per_member}, but with {len(devices)} in all "
+            f"each member gets {split}."
+        )
+    return Prepared(plan, devices, record, parts, estimates, list(dict.fromkeys(notes)))
+
+
+def find_saved(job: Job, sweep: Sweep) -> tuple[Record | None, list[str]]:
+    """Return the run to restore, if any, and what to say about how it will differ."""
+    folder = job.folder
+    if not folder.holds_run():
+        if job.restore == "always":
+            raise InputError(
+                f"--restore always, but {folder.path} holds no run. Check --out, or use "
+                "--restore auto."
+            )
+        folder.check_free()
+        return None, []
+    if job.restore == "never":
+        raise InputError(
+            f"{folder.path} holds a run, and --restore is never. Give another --out, or use "
+            "--restore auto to go on with it."
+        )
+    saved = folder.read_record()
+    if saved.members[0].status == "imported":
+        raise InputError(
+            f"{folder.path} was imported, so it has no optimiser to restore. To train on from it: "
+            f"jaxrl train {folder.path / 'config.yaml'} init_from={folder.path} total_steps=N"
+        )
+    return saved, check_restorable(saved, sweep)
+
+
+def _check_compiled(plan: Plan) -> None:
+    trainers = [group.traced.trainer for group in plan.groups]
+    if hosts.count() > 1 and any(trainer.host_loop or trainer.review for trainer in trainers):
+        raise InputError(
+            "A simulator or an evaluator outside JAX runs in one process. Drop --coordinator, and "
+            "give each host a run with seeds of its own."
+        )
+
+
+def _check_alike(job: Job, sweep: Sweep, record: Record) -> None:
+    """Refuse processes that were given different work: each would wait for the others for ever."""
+    if hosts.count() == 1:
+        return
+    own = set(FORGOTTEN) - {"profile", "max_memory"}
+    facts = {key: value for key, value in sweep.saved_values().items() if key not in own}
+    facts |= {
+        "--stop-after": job.stop_after,
+        "their data": record.data_sha256,
+        "their code": [record.code_hash, *(code.sha256 for code in record.user_code)],
+        "their libraries' versions": record.versions,
+    }
+    first, *others = hosts.exchange(facts)
+    with hosts.together():
+        for process, theirs in enumerate(others, 1):
+            if keys := [key for key in first | theirs if first.get(key) != theirs.get(key)]:
+                raise InputError(
+                    f"Processes 0 and {process} differ in {', '.join(keys)}. Give every process "
+                    "the same command and files."
+                )
