@@ -5,7 +5,7 @@ INSTALLED := .venv/.installed
 
 .PHONY: install demo test test-host test-presets test-simulators test-torch lint format
 .PHONY: bench bench-ppo bench-tvf bench-atari bench-ensemble bench-evolution bench-datasets
-.PHONY: bench-imitation bench-logging bench-report
+.PHONY: bench-imitation bench-logging bench-report bench-scale bench-plot
 
 install: $(INSTALLED)
 
@@ -62,20 +62,22 @@ format: $(INSTALLED)
 	$(@D)/bin/pip install --quiet $(if $(filter sb3,$*),'$(TORCH_SPEC)') --requirement $<
 	touch $@
 
-# One after the other, even under -j: each needs the machine to itself.
+BENCHMARKS := ppo scale tvf atari ensemble evolution datasets imitation report logging
+
+# One after the other, even under -j: each needs the machine to itself. One that fails, or misses
+# its target, stops neither the others nor the plot.
 bench:
-	$(MAKE) bench-ppo
-	$(MAKE) bench-tvf
-	$(MAKE) bench-atari
-	$(MAKE) bench-ensemble
-	$(MAKE) bench-evolution
-	$(MAKE) bench-datasets
-	$(MAKE) bench-imitation
-	$(MAKE) bench-report
-	$(MAKE) bench-logging
+	@failed=; \
+	for name in $(BENCHMARKS) plot; do \
+		$(MAKE) bench-$$name || failed="$$failed bench-$$name"; \
+	done; \
+	test -z "$$failed" || { echo "Failed, or missed a target:$$failed" >&2; exit 1; }
 
 bench-ppo: $(INSTALLED) .venvs/rejax/.installed .venvs/sb3/.installed
 	$(BIN)/python scripts/bench/compare_ppo.py $(ARGS)
+
+bench-scale: $(INSTALLED)
+	$(BIN)/python scripts/bench/time_scale.py $(ARGS)
 
 bench-tvf: $(INSTALLED)
 	$(BIN)/python scripts/bench/time_tvf.py $(ARGS)
@@ -100,3 +102,6 @@ bench-logging: $(INSTALLED)
 
 bench-report: $(INSTALLED)
 	$(BIN)/python scripts/bench/time_report.py $(ARGS)
+
+bench-plot: $(INSTALLED)
+	$(BIN)/python scripts/bench/plot.py $(ARGS)

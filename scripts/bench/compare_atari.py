@@ -13,7 +13,8 @@ from pathlib import Path
 
 import numpy as np
 from ale_py.vector_env import AtariVectorEnv
-from processes import JAXRL, processor, run_together
+from processes import JAXRL, own_arguments, preset_values, run_together
+from results import comparison, machine, save
 
 from jaxrl_suite.cli.tables import print_table
 from jaxrl_suite.cores import usable_cores
@@ -28,6 +29,11 @@ LABELS = {
     "pool": "Our simulators, random actions",
     "bare": "ale-py's AtariVectorEnv, random actions",
 }
+COMPARED = [
+    ("PPO on Pong", LABELS["loop"], OURS, "loop"),
+    ("PPO on Pong", LABELS["processes"], OURS, "processes"),
+    ("simulators alone", "ale-py's AtariVectorEnv", "pool", "bare"),
+]
 
 
 def stepping_rate(step, envs: int, steps: int) -> float:
@@ -64,10 +70,9 @@ def main() -> None:
     parser.add_argument("--rounds", type=int, default=3)
     parser.add_argument("--iterations", type=int, default=8)
     parser.add_argument("--venvs", type=Path, default=Path(".venvs"))
-    args = parser.parse_args()
+    args = own_arguments(parser)
 
-    [preset] = run_together([[*JAXRL, "presets", PRESET, "--json"]])
-    config = {key["key"]: key["value"] for key in preset["keys"]}
+    config = preset_values(PRESET)
     steps = args.iterations * config["num_envs"] * config["rollout_steps"]
     workload = {"config": config, "steps": steps, "cores": usable_cores()}
     rates: dict[str, list[float]] = {name: [] for name in LABELS}
@@ -76,14 +81,20 @@ def main() -> None:
             rates[name].append(measure(name, workload, args.venvs))
             print(f"round {number + 1}: {LABELS[name]}: {rates[name][-1]:,.0f}", file=sys.stderr)
 
-    print(f"\n{steps:,} steps, {args.rounds} rounds, {workload['cores']} cores of {processor()}\n")
+    compared = [
+        comparison(work, peer, [a / b for a, b in zip(rates[ours], rates[theirs], strict=True)])
+        for work, peer, ours, theirs in COMPARED
+    ]
+    out = save("atari", steps=steps, rounds=rates, comparisons=compared)
+    print(f"\n{steps:,} steps, {args.rounds} rounds, {machine()}\n")
     rows = [["", "steps/s", "ours is", "range"]]
     for name, own in rates.items():
         ratios = [ours / theirs for ours, theirs in zip(rates[OURS], own, strict=True)]
-        compared = [f"{statistics.median(ratios):.2f}×", f"{min(ratios):.2f}-{max(ratios):.2f}"]
+        cells = [f"{statistics.median(ratios):.2f}×", f"{min(ratios):.2f}-{max(ratios):.2f}"]
         rate = f"{statistics.median(own):,.0f}"
-        rows.append([LABELS[name], rate, *(["", ""] if name == OURS else compared)])
+        rows.append([LABELS[name], rate, *(["", ""] if name == OURS else cells)])
     print_table(rows, left=1)
+    print(f"\nEvery measurement is in {out}")
 
 
 if __name__ == "__main__":

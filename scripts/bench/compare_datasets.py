@@ -19,7 +19,8 @@ from pathlib import Path
 
 import lmdb
 import numpy as np
-from processes import JAXRL, processor, run_together
+from processes import JAXRL, own_arguments, run_together
+from results import comparison, machine, save
 
 from jaxrl_suite.cli.tables import print_table
 from jaxrl_suite.cores import usable_cores
@@ -267,14 +268,14 @@ def note_disk_reads(rounds: dict[str, list[dict]]) -> None:
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__, allow_abbrev=False)
+    parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--rounds", type=int, default=3)
     parser.add_argument("--dataset-runs", type=int, default=1000, help="of 200 checkpoints each")
     parser.add_argument("--batches", type=int, default=8, help="timed in each round")
     parser.add_argument("--scale", action="store_true", help="also time ours at ten times the size")
     parser.add_argument("--venvs", type=Path, default=Path(".venvs"))
     parser.add_argument("--load", type=Path, help=argparse.SUPPRESS)
-    args, _ = parser.parse_known_args()  # `make bench` passes on the PPO benchmark's options too.
+    args = own_arguments(parser)
     if args.load:
         print(json.dumps(load(args.load, args.batches)))
         return
@@ -285,11 +286,12 @@ def main() -> None:
         rounds = compare(small, args)
         growth = grow(small, large, args) if args.scale else None
 
-    machine, out = f"{usable_cores()} cores of {processor()}", Path("runs/bench-datasets.json")
-    out.parent.mkdir(parents=True, exist_ok=True)
-    measured = {"machine": machine, "runs": runs, "rounds": rounds, "growth": growth}
-    out.write_text(json.dumps(measured, indent=1))
-    print(f"\n{runs * CHECKPOINTS:,} cartpole checkpoints, {args.rounds} rounds, {machine}\n")
+    compared = [
+        comparison(name, PEER, [run[PEER]["seconds"] / run[OURS]["seconds"] for run in measured])
+        for name, measured in rounds.items()
+    ]
+    out = save("datasets", runs=runs, rounds=rounds, growth=growth, comparisons=compared)
+    print(f"\n{runs * CHECKPOINTS:,} cartpole checkpoints, {args.rounds} rounds, {machine()}\n")
     report(rounds)
     if growth:
         print()

@@ -12,7 +12,8 @@ import tempfile
 import time
 from pathlib import Path
 
-from processes import JAXRL, processor, run_together
+from processes import JAXRL, own_arguments, run_together
+from results import comparison, machine, save
 
 from jaxrl_suite.cli.tables import print_table
 from jaxrl_suite.cores import usable_cores
@@ -82,7 +83,7 @@ def main() -> None:
     parser.add_argument("--rounds", type=int, default=3)
     parser.add_argument("--venvs", type=Path, default=Path(".venvs"))
     parser.add_argument("--time-planning", metavar="RUN", help=argparse.SUPPRESS)
-    args, _ = parser.parse_known_args()  # `make bench` passes on the PPO benchmark's options too.
+    args = own_arguments(parser)
     if args.time_planning:
         return time_planning(args.time_planning, WORKLOADS["MPPI update"]["updates"])
 
@@ -98,10 +99,13 @@ def main() -> None:
             times = ", ".join(f"{name} {1000 * value:.2f} ms" for name, value in seconds.items())
             print(f"round {number + 1}: {label}: {times}", file=sys.stderr, flush=True)
 
-    machine, out = f"{usable_cores()} cores of {processor()}", Path("runs/bench-ensemble.json")
-    out.parent.mkdir(parents=True, exist_ok=True)
-    out.write_text(json.dumps({"machine": machine, "rounds": rounds}, indent=1))
-    print(f"\nFive members of 3 × 256 on the pendulum, {args.rounds} rounds, {machine}\n")
+    compared = [
+        comparison(label, peer, [run[form] / run["ours"] for run in runs])
+        for label, runs in rounds.items()
+        for form, peer in PEERS.items()
+    ]
+    out = save("ensemble", rounds=rounds, comparisons=compared)
+    print(f"\nFive members of 3 × 256 on the pendulum, {args.rounds} rounds, {machine()}\n")
     report(rounds)
     print(f"\nEvery measurement is in {out}")
 

@@ -13,7 +13,8 @@ import tempfile
 from pathlib import Path
 
 import numpy as np
-from processes import JAXRL, processor, run_together
+from processes import JAXRL, own_arguments, preset_values, run_together
+from results import comparison, machine, save
 
 from jaxrl_suite.cli.tables import print_table
 from jaxrl_suite.cores import usable_cores
@@ -79,6 +80,11 @@ def measure(name: str, work: dict, venvs: Path) -> dict:
     return min(results, key=lambda result: result["seconds"])
 
 
+def ratios_to(name: str, runs: list[dict]) -> list[float]:
+    """Return how many times as fast as a contender ours was in each round."""
+    return [run[name]["seconds"] / run[OURS]["seconds"] for run in runs]
+
+
 def report(rollouts: int, runs: list[dict]) -> None:
     """Print medians over the rounds, and each round's ratio as a median and a range."""
     costs_title = f"cost, generation 1 → {WORKLOADS[rollouts]['generations']}"
@@ -88,7 +94,7 @@ def report(rollouts: int, runs: list[dict]) -> None:
             statistics.median(run[name][key] for run in runs)
             for key in ("seconds", "first_cost", "last_cost")
         )
-        ratios = [run[name]["seconds"] / run[OURS]["seconds"] for run in runs]
+        ratios = ratios_to(name, runs)
         ratio, target = statistics.median(ratios), TARGETS[rollouts][name]
         rows.append(
             [
@@ -121,10 +127,9 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--rounds", type=int, default=3)
     parser.add_argument("--venvs", type=Path, default=Path(".venvs"))
-    args, _ = parser.parse_known_args()  # `make bench` passes on the PPO benchmark's options too.
+    args = own_arguments(parser)
 
-    [preset] = run_together([[*JAXRL, "presets", PRESET, "--json"]])
-    config = {key["key"]: key["value"] for key in preset["keys"] if key["key"] in FROM_PRESET}
+    config = {key: value for key, value in preset_values(PRESET).items() if key in FROM_PRESET}
     with tempfile.TemporaryDirectory() as folder:
         workloads = {}
         for rollouts, work in WORKLOADS.items():
@@ -133,10 +138,14 @@ def main() -> None:
             workloads[rollouts] = {**work, **config, "worlds": str(worlds)}
         rounds = run_rounds(args.rounds, workloads, args.venvs)
 
-    machine, out = f"{usable_cores()} cores of {processor()}", Path("runs/bench-evolution.json")
-    out.parent.mkdir(parents=True, exist_ok=True)
-    out.write_text(json.dumps({"machine": machine, "rounds": rounds}, indent=1))
-    print(f"\nThe biped (stand-in dynamics), 1,239 weights, {args.rounds} rounds, {machine}")
+    compared = [
+        comparison(f"{rollouts:,} rollouts", LABELS[name], ratios_to(name, runs))
+        for rollouts, runs in rounds.items()
+        for name in TARGETS[rollouts]
+        if name != OURS
+    ]
+    out = save("evolution", rounds=rounds, comparisons=compared)
+    print(f"\nThe biped (stand-in dynamics), 1,239 weights, {args.rounds} rounds, {machine()}")
     for rollouts, runs in rounds.items():
         print()
         report(rollouts, runs)

@@ -12,7 +12,8 @@ import tempfile
 from pathlib import Path
 
 import numpy as np
-from processes import JAXRL, processor, run_together
+from processes import JAXRL, own_arguments, run_together
+from results import comparison, machine, save
 
 from jaxrl_suite.cli.tables import print_table
 from jaxrl_suite.cores import usable_cores
@@ -67,7 +68,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--rounds", type=int, default=3)
     parser.add_argument("--venvs", type=Path, default=Path(".venvs"))
-    args, _ = parser.parse_known_args()  # `make bench` passes on the PPO benchmark's options too.
+    args = own_arguments(parser)
 
     python, rounds = args.venvs / "torch/bin/python", {label: [] for label in WORKLOADS}
     for number in range(args.rounds):
@@ -80,16 +81,16 @@ def main() -> None:
             times = ", ".join(f"{name} {1000 * value:.2f} ms" for name, value in seconds.items())
             print(f"round {number + 1}: {label}: {times}", file=sys.stderr, flush=True)
 
-    machine, out = f"{usable_cores()} cores of {processor()}", Path("runs/bench-imitation.json")
-    out.parent.mkdir(parents=True, exist_ok=True)
-    out.write_text(json.dumps({"machine": machine, "rounds": rounds}, indent=1))
     rows = [["ms", "jaxrl-suite", "torch", "ours is"]]
+    compared = []
     for label, runs in rounds.items():
         ratios = [run["torch"] / run["ours"] for run in runs]
+        compared.append(comparison(label, "torch", ratios))
         medians = (statistics.median(run[name] for run in runs) for name in ("ours", "torch"))
         ratio = f"{statistics.median(ratios):.2f}× ({min(ratios):.2f}-{max(ratios):.2f})"
         rows.append([label, *(f"{1000 * median:.2f}" for median in medians), ratio])
-    print(f"\nAn update of 32 samples for each seed, {args.rounds} rounds, {machine}\n")
+    out = save("imitation", rounds=rounds, comparisons=compared)
+    print(f"\nAn update of 32 samples for each seed, {args.rounds} rounds, {machine()}\n")
     print_table(rows, left=1)
     print(f"\nEvery measurement is in {out}")
 

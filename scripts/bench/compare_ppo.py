@@ -1,141 +1,148 @@
-"""`make bench-ppo`: the standard workload beside Rejax and Stable-Baselines3, on this CPU.
+"""`make bench-ppo`: PPO's workloads beside Rejax and Stable-Baselines3, on this CPU.
 
 Each round runs every contender once, in a fresh process and on fresh seeds, so that a slow spell
-of the machine falls on all of them. docs/performance.md gives the method.
+of the machine falls on all of them. Each keeps its policies at the same steps, and they are played
+after the clock stops. docs/performance.md gives the method.
 """
 
 import argparse
+import dataclasses
 import json
+import os
 import statistics
 import sys
-import tempfile
 from pathlib import Path
 
-from processes import JAXRL, processor, run_together
-from scipy import stats
+import results
+from ppo_summary import LABELS, OURS, print_workload, steps_to_target
+from ppo_workloads import PRESET, WORKLOADS, Workload
+from processes import own_arguments, positive, preset_values, run_together
 
-from jaxrl_suite.cli.tables import print_table
 from jaxrl_suite.cores import usable_cores
 
 HERE = Path(__file__).parent
-OURS = "jaxrl-suite"
-LABELS = {
-    OURS: OURS,
-    "vmap": "Rejax, vmap as in its README",
-    "pmap": "Rejax, pmap over all cores",
-    "sb3": "Stable-Baselines3, a process a core",
-}
+EPISODES = 32
+USUAL_PEERS = ["jit", "vmap", "pmap", "sb3"]
 
 
-def measure(name: str, workload: dict, venvs: Path) -> dict:
-    """Run one contender once."""
+def prepare(workload: Workload, preset: dict) -> dict:
+    """Return all that a contender needs to know of a workload."""
+    config, cores = workload.config(preset), usable_cores()
+    return {
+        "title": workload.title,
+        "machine": results.machine(),
+        "preset": PRESET,
+        "config": config,
+        "changed": [key for key in config if config[key] != preset[key]],
+        "seeds": workload.seeds,
+        "cores": cores,
+        # pmap needs as many seeds on every core.
+        "shards": max(count for count in range(1, cores + 1) if workload.seeds % count == 0),
+        "episodes": EPISODES,
+        "target": workload.target,
+        "parameters": workload.parameters(config),
+        "flops_per_step": workload.flops_per_step(config),
+    }
+
+
+def contenders(name: str, workload: dict, peers: list[str]) -> list[str]:
+    """List those that suit a workload, in their order, with ours between Rejax's forms."""
+    suits = {
+        "jit": workload["seeds"] == 1,
+        "vmap": workload["seeds"] > 1,
+        OURS: True,
+        "pinned": workload["seeds"] == 1 and hasattr(os, "sched_setaffinity"),
+        "pmap": workload["shards"] > 1,
+        "sb3": name == "standard",
+    }
+    return [each for each in suits if suits[each] and each in (OURS, *peers)]
+
+
+def python_of(peer: str, venvs: Path) -> Path:
+    """Return the interpreter of a peer's environment."""
+    return venvs / ("sb3" if peer == "sb3" else "rejax") / "bin/python"
+
+
+def commands(name: str, workload: dict, venvs: Path) -> list[list]:
+    """List the processes that one contender runs at once."""
     text = json.dumps(workload)
     if name == OURS:
-        with tempfile.TemporaryDirectory() as folder:
-            train = [*JAXRL, "train", "ppo/benchmark", "--out", folder, "--quiet", "--json"]
-            train += ["--seeds", workload["seeds"], "--seed", workload["first_seed"]]
-            train += [f"total_steps={workload['config']['total_steps']}"]
-            # The default, a checkpoint a minute, would save only at the end of so short a run.
-            [result] = run_together([[*train, "checkpoint_seconds=15"]])
-            [played] = run_together(
-                [[*JAXRL, "eval", folder, "--episodes", workload["episodes"], "--json"]]
-            )
-        results = [{**result, "returns": [member["score"] for member in played["members"]]}]
-    elif name == "sb3":
-        script = [venvs / "sb3/bin/python", HERE / "peer_sb3.py", text]
-        results = run_together([[*script, core] for core in range(workload["cores"])])
-    else:
-        results = run_together([[venvs / "rejax/bin/python", HERE / "peer_rejax.py", text, name]])
+        return [[sys.executable, HERE / "ours_ppo.py", text]]
+    if name == "sb3":
+        script = [python_of(name, venvs), HERE / "peer_sb3.py", text]
+        return [[*script, core] for core in range(workload["cores"])]
+    return [[python_of(name, venvs), HERE / "peer_rejax.py", text, name]]
+
+
+def measure(name: str, workload: dict, venvs: Path, product_rate: float) -> dict:
+    """Run one contender once, and refuse a run that did other work than was asked."""
+    found, config = run_together(commands(name, workload, venvs)), workload["config"]
+    for key, wanted in (("steps", config["total_steps"]), ("parameters", workload["parameters"])):
+        if found[0][key] != wanted:
+            sys.exit(f"{LABELS[name]} trained {found[0][key]:,} {key}, not {wanted:,}.")
     totals = ("steps_per_second", "compile_seconds", "peak_mb")
-    return {
-        **{key: sum(result[key] for result in results) for key in totals},
-        "returns": [value for result in results for value in result["returns"]],
+    record = {key: sum(each[key] for each in found) for key in totals}
+    rate, curves = record["steps_per_second"], [x for each in found for x in each["curves"]]
+    reached = steps_to_target(curves, config["log_interval"], workload["target"])
+    return record | {
+        "final_return": statistics.fmean(curve[-1] for curve in curves),
+        "steps_to_target": reached,
+        "seconds_to_target": reached and workload["seeds"] * reached / rate,
+        "product_flops_per_second": product_rate,
+        "product_share": rate * workload["flops_per_step"] / product_rate,
+        "curves": curves,
     }
 
 
-def interval(values: list[float]) -> tuple[float, float]:
-    """Return the mean, and the half-width of its 95% interval by Student's t."""
-    if len(values) < 2:
-        return values[0], float("inf")
-    return statistics.fmean(values), stats.t.ppf(0.975, len(values) - 1) * stats.sem(values)
-
-
-def report(rounds: dict[str, list[dict]]) -> None:
-    """Print medians over the rounds, and each round's ratio as a median and a range."""
-    returns = {
-        name: interval([value for run in runs for value in run["returns"]])
-        for name, runs in rounds.items()
-    }
-    rows = [
-        ["", "steps/s", "compile s", "peak MB", "return (95%)", "ours is", "range", "our return"]
-    ]
-    for name, runs in rounds.items():
-        rate, compiling, peak = (
-            statistics.median(run[key] for run in runs)
-            for key in ("steps_per_second", "compile_seconds", "peak_mb")
-        )
-        mean, half = returns[name]
-        row = [LABELS[name], f"{rate:,.0f}", f"{compiling:.1f}", f"{peak:,.0f}"]
-        row.append(f"{mean:.0f} ± {half:.0f}")
-        ratios = [
-            ours["steps_per_second"] / theirs["steps_per_second"]
-            for ours, theirs in zip(rounds[OURS], runs, strict=True)
-        ]
-        gap = returns[OURS][0] - mean
-        verdict = (
-            "equal" if abs(gap) <= half + returns[OURS][1] else "higher" if gap > 0 else "LOWER"
-        )
-        compared = [
-            f"{statistics.median(ratios):.2f}×",
-            f"{min(ratios):.2f}-{max(ratios):.2f}",
-            verdict,
-        ]
-        rows.append(row + (["", "", ""] if name == OURS else compared))
-    print_table(rows, left=1)
+def parse_arguments() -> argparse.Namespace:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--workloads", nargs="+", choices=WORKLOADS, default=list(WORKLOADS))
+    parser.add_argument("--rounds", type=positive, help="by default 3 of standard, 1 of the others")
+    parser.add_argument("--seeds", type=positive, help="instead of each workload's")
+    parser.add_argument("--steps", type=positive, help="a seed, instead of each workload's")
+    parser.add_argument(
+        "--peers",
+        nargs="*",
+        choices=list(LABELS)[1:],
+        default=USUAL_PEERS,
+        help="pinned is Rejax on one core, for one seed (default: %(default)s)",
+    )
+    parser.add_argument("--venvs", type=Path, default=Path(".venvs"))
+    parser.add_argument(
+        "--out",
+        type=Path,
+        default=results.FOLDER / "ppo.json",
+        help="its other workloads are kept (default: %(default)s)",
+    )
+    return own_arguments(parser)
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--rounds", type=int, default=3)
-    parser.add_argument("--seeds", type=int, default=16)
-    parser.add_argument("--steps", type=int, help="steps a seed, instead of the preset's")
-    parser.add_argument("--peers", nargs="*", choices=list(LABELS)[1:], default=list(LABELS)[1:])
-    parser.add_argument("--venvs", type=Path, default=Path(".venvs"))
-    parser.add_argument("--out", type=Path, default=Path("runs/bench.json"))
-    args = parser.parse_args()
+    args, preset = parse_arguments(), preset_values(PRESET)
+    peers = [peer for peer in args.peers if python_of(peer, args.venvs).exists()]
+    for peer in (peer for peer in args.peers if peer not in peers):
+        print(f"Leaving out {LABELS[peer]}: no {python_of(peer, args.venvs)}.", file=sys.stderr)
+    given = {key: value for key in ("rounds", "seeds", "steps") if (value := getattr(args, key))}
+    chosen = {name: dataclasses.replace(WORKLOADS[name], **given) for name in args.workloads}
+    saved = results.read(args.out).get("workloads", {})
 
-    [preset] = run_together([[*JAXRL, "presets", "ppo/benchmark", "--json"]])
-    config = {key["key"]: key["value"] for key in preset["keys"]}
-    config["total_steps"] = args.steps or config["total_steps"]
-    cores = usable_cores()
-    # pmap needs as many seeds on every core.
-    shards = max(count for count in range(1, cores + 1) if args.seeds % count == 0)
-    workload = {
-        "config": config,
-        "seeds": args.seeds,
-        "cores": cores,
-        "shards": shards,
-        "episodes": 32,
-    }
-
-    # Ours runs between the two forms of Rejax, and the order turns round each time.
-    order = [name for name in ("vmap", OURS, "pmap", "sb3") if name in (OURS, *args.peers)]
-    rounds = {name: [] for name in LABELS if name in order}
-    for number in range(args.rounds):
-        for name in reversed(order) if number % 2 else order:
-            result = measure(name, {**workload, "first_seed": number * args.seeds}, args.venvs)
-            rounds[name].append(result)
-            rate = f"{result['steps_per_second']:,.0f} steps/s"
-            print(f"round {number + 1}: {LABELS[name]}: {rate}", file=sys.stderr, flush=True)
-
-    machine = f"{cores} cores of {processor()}"
-    args.out.parent.mkdir(parents=True, exist_ok=True)
-    args.out.write_text(json.dumps({"machine": machine, **workload, "rounds": rounds}, indent=1))
-    print(
-        f"\n{args.seeds} seeds × {config['total_steps']:,} steps, {args.rounds} rounds, {machine}\n"
-    )
-    report(rounds)
-    print(f"\nEvery measurement is in {args.out}")
+    for name, choice in chosen.items():
+        workload = prepare(choice, preset)
+        order = contenders(name, workload, peers)
+        rounds = {each: [] for each in LABELS if each in order}
+        saved[name] = workload | {"rounds": rounds}
+        for number in range(choice.rounds):
+            [product] = run_together([[sys.executable, HERE / "product_rate.py"]])
+            seeded = workload | {"first_seed": number * choice.seeds}
+            for each in reversed(order) if number % 2 else order:
+                record = measure(each, seeded, args.venvs, product["flops_per_second"])
+                rounds[each].append(record)
+                results.write(args.out, {"workloads": saved})
+                rate = f"{record['steps_per_second']:,.0f} steps/s"
+                print(f"{name}, round {number + 1}: {LABELS[each]}: {rate}", file=sys.stderr)
+        print_workload(name, saved[name])
+        print(flush=True)
+    print(f"Every measurement is in {args.out}")
 
 
 if __name__ == "__main__":

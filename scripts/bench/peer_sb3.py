@@ -4,12 +4,14 @@ Runs in Stable-Baselines3's own environment. Usage: peer_sb3.py WORKLOAD_JSON CO
 JSON object.
 """
 
+import copy
 import json
 import os
 import sys
 import time
 
 import torch
+from processes import own_peak_mb
 from stable_baselines3 import PPO
 from stable_baselines3.common.env_util import make_vec_env
 from stable_baselines3.common.evaluation import evaluate_policy
@@ -41,16 +43,25 @@ def main() -> None:
         seed=seed,
         device="cpu",
     )
-    start = time.perf_counter()
-    model.learn(config["total_steps"])
-    seconds = time.perf_counter() - start
+    kept, start = [], time.perf_counter()
+    while model.num_timesteps < config["total_steps"]:
+        model.learn(config["log_interval"], reset_num_timesteps=False)
+        kept.append(copy.deepcopy(model.policy.state_dict()))
+    seconds, peak = time.perf_counter() - start, own_peak_mb()
 
     test_env = make_vec_env(config["env"], workload["episodes"], seed + 10_000)
-    mean, _ = evaluate_policy(model, test_env, workload["episodes"], deterministic=False)
+    curve = []
+    for weights in kept:
+        model.policy.load_state_dict(weights)
+        mean, _ = evaluate_policy(model, test_env, workload["episodes"], deterministic=False)
+        curve.append(float(mean))
     result = {
         "steps_per_second": model.num_timesteps / seconds,
         "compile_seconds": 0.0,
-        "returns": [float(mean)],
+        "peak_mb": peak,
+        "steps": model.num_timesteps,
+        "parameters": sum(x.numel() for x in model.policy.parameters()),
+        "curves": [curve],
     }
     print(json.dumps(result))
 

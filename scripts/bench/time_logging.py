@@ -22,7 +22,8 @@ import time
 from pathlib import Path
 
 import jax
-from processes import processor
+from processes import own_arguments, processor
+from results import limit, save
 from scipy.stats import quantile_test
 
 import jaxrl_suite
@@ -162,7 +163,7 @@ def main() -> None:
     parser.add_argument("--members", type=int, nargs="+", default=[16, 1024])
     parser.add_argument("--seconds", type=float, default=180, help="of paired chunks, at each size")
     parser.add_argument("--rounds", type=int, default=3, help="of a whole run's rows")
-    args, _ = parser.parse_known_args()  # `make bench` passes on the other benchmarks' options.
+    args = own_arguments(parser)
 
     with tempfile.TemporaryDirectory() as folder:
         os.environ.update(WANDB_MODE="offline", WANDB_ERROR_REPORTING="false")
@@ -176,6 +177,12 @@ def main() -> None:
     print(f"{processor()}, JAX {jax.__version__} on {jax.device_count()} {jax.default_backend()}")
     header = ["Members", "Log", "Run, s", "Computing (95% interval)", "Fetching", "Rows", "In all"]
     print_table([header, *(cells for cells, _ in found)], left=2)
+    table = [dict(zip(header, cells, strict=True)) for cells, _ in found]
+    limits = [
+        limit(f"Logging's share at {cells[0]} members, {cells[1]}", share, TARGET, "{:.1%}")
+        for cells, share in found
+    ]
+    print(f"Saved in {save('logging', table=table, limits=limits)}")
     if over := [f"{cells[1]} at {cells[0]} members" for cells, share in found if share >= TARGET]:
         sys.exit(f"Over {TARGET:.0%} of the training time: {'; '.join(over)}")
 

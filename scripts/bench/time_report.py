@@ -14,10 +14,11 @@ import time
 from pathlib import Path
 
 import numpy as np
+from processes import JAXRL, own_arguments, peak_mb
+from results import exit_if_over, limit, save
 
-COMMAND = [sys.executable, "-m", "jaxrl_suite"]
 INTERVAL = 512
-LIMITS = {"seconds": 30, "megabytes": 1000}
+LIMITS = {"seconds": (30, "{:.1f} s"), "megabytes": (1000, "{:,.0f} MB")}
 
 
 def make_run(model: Path, path: Path, settings: int, seeds: int, rows: int) -> None:
@@ -59,7 +60,7 @@ def make_run(model: Path, path: Path, settings: int, seeds: int, rows: int) -> N
 
 def measure(run: Path, members: int) -> dict[str, float]:
     """Run the report, and return its wall and CPU time, and its peak resident memory."""
-    command = [*COMMAND, "report", str(run), "--out", str(run / "report.html"), "--json"]
+    command = [*JAXRL, "report", str(run), "--out", str(run / "report.html"), "--json"]
     start = time.perf_counter()
     with subprocess.Popen(command, stdout=subprocess.PIPE) as process:
         output = process.stdout.read()
@@ -67,8 +68,7 @@ def measure(run: Path, members: int) -> dict[str, float]:
     seconds = time.perf_counter() - start
     if status or sum(group["scored"] for group in json.loads(output)["groups"]) != members:
         sys.exit(f"The report on {run} failed.")
-    peak = usage.ru_maxrss * (1 if sys.platform == "darwin" else 1024)
-    return {"seconds": seconds, "cpu": usage.ru_utime + usage.ru_stime, "megabytes": peak / 1e6}
+    return {"seconds": seconds, "cpu": usage.ru_utime + usage.ru_stime, "megabytes": peak_mb(usage)}
 
 
 def main() -> None:
@@ -76,13 +76,13 @@ def main() -> None:
     parser.add_argument("--members", type=int, default=1000)
     parser.add_argument("--rows", type=int, default=1000)
     parser.add_argument("--settings", type=int, nargs="+", default=[1, 100])
-    arguments, _ = parser.parse_known_args()  # `make bench` passes on other benchmarks' options.
+    arguments = own_arguments(parser)
 
-    is_over = False
+    measured, limits = [], []
     with tempfile.TemporaryDirectory() as scratch:
         model = Path(scratch) / "model"
         short = [f"total_steps={INTERVAL}", "learning_rate=3e-4", "--quiet", "--out", str(model)]
-        train = [*COMMAND, "train", "ppo/cartpole", *short]
+        train = [*JAXRL, "train", "ppo/cartpole", *short]
         subprocess.run(train, check=True, stdout=subprocess.DEVNULL)
         for settings in arguments.settings:
             seeds, run = arguments.members // settings, Path(scratch) / f"settings-{settings}"
@@ -90,14 +90,16 @@ def main() -> None:
             size = (run / "progress.csv").stat().st_size / 1e6
             found = measure(run, settings * seeds)
             (run / "progress.csv").unlink()
-            is_over |= any(found[name] > limit for name, limit in LIMITS.items())
+            measured.append({"settings": settings, "seeds": seeds, "log_mb": size, **found})
+            name = f"A report on {settings * seeds:,} members in {settings:,} group(s)"
+            limits += [limit(name, found[key], *LIMITS[key]) for key in LIMITS]
             print(
                 f"{settings:,} setting(s) × {seeds:,} seeds × {arguments.rows:,} rows "
                 f"({size:,.0f} MB of log): {found['seconds']:.1f} s "
                 f"({found['cpu']:.1f} s of CPU), {found['megabytes']:.0f} MB"
             )
-    if is_over:
-        sys.exit("Over the limit of {seconds} s or {megabytes} MB.".format(**LIMITS))
+    print(f"Saved in {save('report', rows=arguments.rows, reports=measured, limits=limits)}")
+    exit_if_over(limits)
 
 
 if __name__ == "__main__":

@@ -4,14 +4,13 @@ docs/performance.md gives the method.
 """
 
 import argparse
-import resource
 import statistics
-import sys
 import time
 
 import jax
 import jax.numpy as jnp
-from processes import peak_mb, processor
+from processes import own_arguments, own_peak_mb, processor
+from results import exit_if_over, limit, save
 
 from jaxrl_suite.cli.tables import print_table
 from jaxrl_suite.envs.spaces import Actions
@@ -104,18 +103,24 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--rounds", type=int, default=5)
     parser.add_argument("--envs", type=int, default=16, help="of the gradient steps' rollout")
-    args = parser.parse_args()
+    args = own_arguments(parser)
 
     found = {name: time_targets(values, args.rounds) for name, values in VARIANTS.items()}
-    peak = peak_mb(resource.getrusage(resource.RUSAGE_SELF))
+    peak = own_peak_mb()
     steps = time_gradients(args.envs)
     rows = [[name, f"{seconds:.2f}", f"{size:.0f}"] for name, (seconds, size) in found.items()]
     rows.append([f"Gradient steps on {args.envs} of the {ENVS} environments", f"{steps:.1f}", ""])
     print(f"{processor()}, JAX {jax.__version__} on {jax.default_backend()}")
     print_table([["", "Seconds", "MB"], *rows], left=1)
     print(f"The whole process peaked at {peak:.0f} MB before the gradient steps.")
-    if any(seconds > steps * ENVS / args.envs or size > 1000 for seconds, size in found.values()):
-        sys.exit("The targets should take under 1 GB, and less time than the gradient steps.")
+    limits = []
+    for name, (seconds, size) in found.items():
+        # The targets should take less time than the gradient steps on the whole rollout.
+        limits.append(limit(f"TVF: {name}", seconds, steps * ENVS / args.envs, "{:.2f} s"))
+        limits.append(limit(f"TVF: {name}", size, 1000, "{:,.0f} MB"))
+    out = save("tvf", envs=args.envs, gradient_seconds=steps, peak_mb=peak, limits=limits)
+    print(f"Saved in {out}")
+    exit_if_over(limits)
 
 
 if __name__ == "__main__":

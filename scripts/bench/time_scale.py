@@ -1,0 +1,169 @@
+"""`make bench-scale`: how `jaxrl train ppo/benchmark` grows with its members, and how it starts.
+
+members: the cost of a member's step in a large sweep, beside that in one a tenth its size.
+memory:  the peak resident memory of a very large sweep, with the default settings.
+start:   the wait for the first iteration with a warm compilation cache, beside the bare imports.
+"""
+
+import argparse
+import csv
+import json
+import statistics
+import subprocess
+import sys
+import tempfile
+import time
+from pathlib import Path
+
+import results
+from ppo_workloads import PRESET
+from processes import JAXRL, environment, own_arguments, positive, preset_values, run_together
+
+from jaxrl_suite.cli.tables import print_table
+
+TRAIN = [*JAXRL, "train", PRESET, "--quiet", "--json"]
+IMPORTS = [sys.executable, "-c", "import jax, flax.linen, gymnax"]
+ITERATION, ROWS, START_SEEDS = 512, 4, 16
+MOST_GROWTH, MOST_GIGABYTES, MOST_START = 1.2, 4, 2
+
+
+def step_costs(members: int, steps: int, cache: Path) -> dict[str, float]:
+    """Return the microseconds of a member's step: in the whole run, and between its log rows.
+
+    The second leaves out initialising and the final checkpoint, which weigh on a small sweep more.
+    """
+    every = -(-steps // (ROWS * ITERATION)) * ITERATION
+    sizes = ["--seeds", members, f"total_steps={ROWS * every}", f"log_interval={every}"]
+    with tempfile.TemporaryDirectory() as folder:
+        [result] = run_together([[*TRAIN, *sizes, "--out", folder]], cache)
+        with Path(folder, "progress.csv").open(newline="") as file:
+            rows = [row for row in csv.DictReader(file) if row["member"] == "0"]
+    seconds, done = (
+        float(rows[-1][key]) - float(rows[0][key])
+        for key in ("Diagnostics/CumTime (s)", "Diagnostics/CumSteps")
+    )
+    return {"whole run": 1e6 / result["steps_per_second"], "steady": 1e6 * seconds / done / members}
+
+
+def time_members(args: argparse.Namespace) -> dict:
+    """Train both sizes in each round, in an order that turns round each time."""
+    sizes, rounds = {"small": args.sizes[0], "large": args.sizes[1]}, []
+    with tempfile.TemporaryDirectory() as cache:
+        for number in range(args.rounds):
+            order = reversed(sizes) if number % 2 else sizes
+            rounds.append({x: step_costs(sizes[x], args.member_steps, Path(cache)) for x in order})
+            print(f"members, round {number + 1}", file=sys.stderr)
+    rows, limits = [["µs a member-step", *(f"{x:,} members" for x in args.sizes), "ratio"]], []
+    for view in ("whole run", "steady"):
+        costs = [statistics.median(run[size][view] for run in rounds) for size in sizes]
+        ratios = [run["large"][view] / run["small"][view] for run in rounds]
+        ratio = statistics.median(ratios)
+        spread = f"{ratio:.2f}× ({min(ratios):.2f}-{max(ratios):.2f})"
+        rows.append([view, *(f"{cost:.2f}" for cost in costs), spread])
+        name = f"A step's cost at {sizes['large']:,} members over {sizes['small']:,}, {view}"
+        limits.append(results.limit(name, ratio, MOST_GROWTH, "{:.2f}×"))
+    print_table(rows, left=1)
+    return {"sizes": sizes, "steps": args.member_steps, "rounds": rounds, "limits": limits}
+
+
+def expected_bytes(command: list) -> int | None:
+    """Return the memory that a dry run of `command` expects, if it gives any."""
+    dry = subprocess.run(
+        [*map(str, command), "--dry-run"], stdout=subprocess.PIPE, env=environment(), check=False
+    )
+    return None if dry.returncode else json.loads(dry.stdout.splitlines()[-1]).get("memory_bytes")
+
+
+def measure_memory(args: argparse.Namespace) -> dict:
+    """Stop the preset early, so that every setting is the default. It compiles, logs and saves."""
+    steps = preset_values(PRESET)["log_interval"] if args.full else 2 * ITERATION
+    with tempfile.TemporaryDirectory() as folder:
+        command = [*TRAIN, "--seeds", args.memory_members, "--out", Path(folder, "run")]
+        expected = expected_bytes(command)
+        [result] = run_together([[*command, "--stop-after", steps]])
+    name = f"Peak memory of {args.memory_members:,} members over {result['steps']:,} steps"
+    peak = result["peak_mb"] / 1e3
+    foreseen = "gave no figure" if expected is None else f"expected {expected / 1e9:.2f} GB"
+    print(f"{name}: {peak:.2f} GB. The dry run {foreseen}.")
+    return {
+        "members": args.memory_members,
+        "steps": result["steps"],
+        "peak_mb": result["peak_mb"],
+        "memory_bytes": expected,
+        "limits": [results.limit(name, peak, MOST_GIGABYTES, "{:.2f} GB")],
+    }
+
+
+def seconds_to_first_row(cache: Path) -> float:
+    """Start a run that logs every iteration, and end it once its log has a row."""
+    with tempfile.TemporaryDirectory() as folder:
+        command = [*TRAIN, "--seeds", str(START_SEEDS), f"log_interval={ITERATION}"]
+        log, start = Path(folder, "progress.csv"), time.perf_counter()
+        with subprocess.Popen([*command, "--out", folder], env=environment(cache)) as process:
+            try:
+                while not (log.exists() and log.read_bytes().count(b"\n") > 1):
+                    if process.poll() is not None:
+                        sys.exit(f"Training ended with exit code {process.returncode}, and no row.")
+                    time.sleep(0.01)
+                return time.perf_counter() - start
+            finally:
+                process.kill()
+
+
+def seconds_to_import(cache: Path) -> float:
+    """Time the imports that any such program needs, to the same point: without Python's exit."""
+    *python, code = IMPORTS
+    start = time.perf_counter()
+    subprocess.run([*python, f"{code}, os; os._exit(0)"], env=environment(cache), check=True)
+    return time.perf_counter() - start
+
+
+def time_start(args: argparse.Namespace) -> dict:
+    """Fill a cache of its own with one run, and then time both in each round."""
+    timers, rounds = {"imports": seconds_to_import, "train": seconds_to_first_row}, []
+    with tempfile.TemporaryDirectory() as folder:
+        cold = seconds_to_first_row(cache := Path(folder))
+        if not any(path.is_file() for path in cache.rglob("*")):
+            sys.exit("The first run left nothing in the compilation cache.")
+        for number in range(args.rounds):
+            order = reversed(timers) if number % 2 else timers
+            rounds.append({name: timers[name](cache) for name in order})
+            print(f"start, round {number + 1}", file=sys.stderr)
+    imports, warm = (statistics.median(run[name] for run in rounds) for name in timers)
+    print(
+        f"The first iteration of {START_SEEDS} seeds ends after {warm:.1f} s ({cold:.1f} s with an "
+        f"empty cache). The imports alone take {imports:.1f} s."
+    )
+    limit = results.limit("A warm start over the imports", warm / imports, MOST_START, "{:.2f}×")
+    return {"cold_seconds": cold, "rounds": rounds, "limits": [limit]}
+
+
+PARTS = {"members": time_members, "memory": measure_memory, "start": time_start}
+
+
+def main() -> None:
+    """Measure, print, and fail at the end if a target is missed."""
+    parser = argparse.ArgumentParser(
+        description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
+    )
+    parser.add_argument("--parts", nargs="+", choices=PARTS, default=list(PARTS))
+    parser.add_argument("--rounds", type=positive, default=3, help="of members and of start")
+    parser.add_argument("--sizes", type=positive, nargs=2, default=[64, 640], metavar="MEMBERS")
+    parser.add_argument("--member-steps", type=positive, default=8192, help="at both sizes")
+    parser.add_argument("--memory-members", type=positive, default=4096)
+    parser.add_argument(
+        "--full", action="store_true", help="measure memory over a whole log interval, 50× as long"
+    )
+    args = own_arguments(parser)
+
+    limits = []
+    for part in args.parts:
+        measured = PARTS[part](args)
+        limits += measured["limits"]
+        print(f"Saved in {results.save(f'scale-{part}', **measured)}\n", flush=True)
+    print_table([[results.machine(), ""], *([x["name"], x["text"]] for x in limits)], left=1)
+    results.exit_if_over(limits)
+
+
+if __name__ == "__main__":
+    main()
