@@ -185,7 +185,7 @@ def is_bfloat16() -> bool:
 
 def default_device() -> Any:
     """Return the device that new arrays go to. Unlike `jax.devices`, it obeys `default_device`."""
-    chosen = jax.config.jax_default_device
+    chosen = jax.config.values["jax_default_device"]
     if chosen is None or isinstance(chosen, str):
         return jax.local_devices(backend=chosen)[0]
     return chosen

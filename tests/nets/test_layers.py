@@ -66,7 +66,7 @@ def test_only_accelerators_get_the_native_convolution_and_pooling(platform, is_n
     exported = jax.export.export(jax.jit(jax.grad(total)), platforms=[platform])
     text = exported(jnp.ones((3, 3, 1, 2)), jnp.ones((1, 6, 6, 1))).mlir_module()
     assert ("stablehlo.convolution" in text) == is_native
-    assert ("stablehlo.reduce_window" in text) == is_native
+    assert ("stablehlo.select_and_scatter" in text) == is_native
 
 
 @pytest.mark.optimized

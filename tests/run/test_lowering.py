@@ -12,6 +12,7 @@ from jaxrl_suite.ppo.trainer import PPO
 from jaxrl_suite.run.placement import Placement
 from jaxrl_suite.run.program import Program
 from jaxrl_suite.run.traced import TracedTrainer
+from jaxrl_suite.trainer import default_device
 from tests.support import cloning
 from tests.support.helpers import EVERY_PPO_PART, RND
 
@@ -122,3 +123,11 @@ def test_cloning_with_every_option(precision):
     assert "tensor<204x9x9x3xui8>" in text
     assert "x204x9x9x3x" not in text, "members share the images"
     assert "204x9x9x3xf32" not in text
+
+
+def test_set_up_follows_the_default_device():
+    assert default_device() == jax.devices()[0]
+    with jax.default_device(jax.devices()[2]):
+        assert default_device() == jax.devices()[2]
+    with jax.default_device("cpu"):
+        assert default_device().platform == "cpu"
