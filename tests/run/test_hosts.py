@@ -121,12 +121,8 @@ def test_a_run_outlives_either_process_and_restores_on_two_or_one():
             processes = pair()
             processes[victim].kill()
             survivor = processes[1 - victim]
-            began = time.monotonic()
-            print(
-                survivor.communicate(timeout=HEARTBEAT_SECONDS + 15),
-                time.monotonic() - began,
-                survivor.returncode,
-            )
+            error = survivor.communicate(timeout=HEARTBEAT_SECONDS + 15)[1]
+            assert "has ended" in error or "another task died" in error
             assert survivor.returncode in (1, -signal.SIGABRT)
     finally:
         for process in started:

@@ -1,5 +1,6 @@
 """The `jaxrl` command. Each module parses, calls the API and prints; none imports JAX up front."""
 
+import gc
 import io
 import sys
 
@@ -46,4 +47,6 @@ def main() -> None:
     """Run the command."""
     if isinstance(sys.stdout, io.TextIOWrapper):  # A result is worth more than its accents.
         sys.stdout.reconfigure(errors="backslashreplace")
+    # Importing and tracing make millions of objects that stay, and would be searched over and over.
+    gc.set_threshold(100_000, 20, 20)
     app(prog_name="jaxrl")

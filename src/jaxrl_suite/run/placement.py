@@ -50,15 +50,16 @@ class Placement:
         self._shared = NamedSharding(self._mesh, PartitionSpec())
 
     def compiler_options(self, is_concurrent: bool = False) -> dict[str, Any]:
-        """Keep XLA from spreading one device's work over cores that other devices are using."""
+        """Tune XLA for a CPU: its widest vectors, and no work on cores that other devices use."""
+        if not self.is_cpu:
+            return {}
+        options: dict[str, Any] = {"xla_cpu_prefer_vector_width": 512}
         # Several hosts have to compile the same program, whatever their cores.
         spare = 0 if self.spans_hosts else usable_cores() - len(self.devices)
-        if not self.is_cpu or spare > (0 if is_concurrent else len(self.devices)):
-            return {}
-        return {
-            "xla_cpu_scheduler_type": "CPU_SCHEDULER_TYPE_MEMORY_OPTIMIZED",
-            "xla_disable_hlo_passes": "cpu-parallel-task-assigner",
-        }
+        if spare <= (0 if is_concurrent else len(self.devices)):
+            options["xla_cpu_scheduler_type"] = "CPU_SCHEDULER_TYPE_MEMORY_OPTIMIZED"
+            options["xla_disable_hlo_passes"] = "cpu-parallel-task-assigner"
+        return options
 
     def scatter(self, tree: Any) -> Any:
         """Pad arrays [members, ...] and shard them."""

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from jaxrl_suite import trees
+from jaxrl_suite import references, trees
 from jaxrl_suite.diagnostics.console import Console
 from jaxrl_suite.errors import InputError
 from jaxrl_suite.run.request import DRAW_SETTINGS, Request
@@ -54,7 +54,11 @@ class OpenedRun:
 
     def subject(self, members: Sequence[int] | None = None) -> str | None:
         """Name what the members act on, where their trainer recorded that."""
-        if {"task", "env", "cost"} & set(self.overrides.values):
+        given, saved = self.overrides.values, self.record.config
+        keys = {"task", "env", "cost"} & set(given)
+        if any(
+            given[key] is None or references.label(given[key]) != saved.get(key) for key in keys
+        ):
             found = [self.trainer_of(m).trainer.description for m in members or [0]]
         elif members is None:
             found = [part.description for part in self.record.parts]
