@@ -13,6 +13,7 @@ $(INSTALLED): pyproject.toml
 	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11) and "jaxrl-suite needs Python 3.11 or later: make PYTHON=python3.11 ...")'
 	test -x $(BIN)/pip || $(PYTHON) -m venv .venv
 	$(BIN)/pip install --quiet --editable '.[dev]'
+	$(BIN)/python -m compileall -q src
 	touch $@
 
 demo: $(INSTALLED)
@@ -44,7 +45,7 @@ test-presets: $(INSTALLED)
 	touch $@
 
 test-torch: .venvs/torch/.installed
-	.venvs/torch/bin/pytest tests/torch_parity $(ARGS)
+	.venvs/torch/bin/pytest --numprocesses 2 tests/torch_parity $(ARGS)
 
 lint: $(INSTALLED)
 	$(BIN)/ruff check .

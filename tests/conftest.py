@@ -1,3 +1,4 @@
+import gc
 import os
 
 import jax
@@ -7,6 +8,7 @@ from jax._src import compiler
 # Before anything starts JAX: sharding is tested on forced CPU devices, whatever the machine.
 jax.config.update("jax_platforms", "cpu")
 jax.config.update("jax_num_cpu_devices", 4)
+gc.set_threshold(100_000, 20, 20)  # As the command does.
 
 
 @pytest.fixture(scope="session", autouse=True)

@@ -35,13 +35,13 @@ from jaxrl_suite.diagnostics.console import Console
 from jaxrl_suite.ppo.trainer import PPO
 from jaxrl_suite.run import provenance
 from jaxrl_suite.run.mirrored import MirroredMembers, choice_of
+from jaxrl_suite.run.pace import CHUNK_SECONDS
 from jaxrl_suite.run.part import ActivePart
 from jaxrl_suite.run.placement import Placement
 from jaxrl_suite.run.plan import Plan
 from jaxrl_suite.run.presets import find_config
 from jaxrl_suite.run.program import Program
 from jaxrl_suite.run.request import Request
-from jaxrl_suite.run.runner import CHUNK_SECONDS
 from jaxrl_suite.run.sweep import Sweep
 from jaxrl_suite.store.folder import RunFolder
 from jaxrl_suite.trainer import Latest

@@ -10,7 +10,7 @@ from pathlib import Path
 
 import pytest
 
-from jaxrl_suite.workflows import training
+from jaxrl_suite.workflows import preparing, training
 from tests.support.helpers import ROOT, TOY, call, outcome, result_of, spawn
 
 
@@ -85,7 +85,7 @@ def test_a_signal_saves_and_prints_the_result(number, code, capfd):
 @pytest.mark.parametrize(("number", "code"), [(signal.SIGINT, 130), (signal.SIGTERM, 143)])
 def test_a_signal_before_training_exits_in_order(number, code, capfd, monkeypatch):
     with monkeypatch.context() as patch:
-        patch.setattr(training, "Plan", lambda *_: signal.raise_signal(number))
+        patch.setattr(preparing, "Plan", lambda *_: signal.raise_signal(number))
         assert call(capfd, "train", TOY, "--json")[:2] == (code, '{"error": "Interrupted."}\n')
     assert not Path("runs").exists()
     monkeypatch.setattr(training, "_announce", lambda *_: signal.raise_signal(number))

@@ -114,13 +114,11 @@ def _load(path: Path, items: tuple[str, ...]) -> dict[str, Any]:
     options = context.multiprocessing
     options.primary_host, options.active_processes = own, {own}
     with _hushed(), context:
-        shapes = orbax.checkpointables_metadata(path).metadata
-        like = {
-            item: jax.tree.map(
-                lambda x: np.broadcast_to(np.zeros((), x.dtype), x.shape), shapes[item]
-            )
-            for item in items
-        }
+        like = dict.fromkeys(items)
+        if sharded := [item for item in items if (path / item / "_sharding").exists()]:
+            shapes = orbax.checkpointables_metadata(path).metadata
+            for item in sharded:
+                like[item] = jax.tree.map(lambda x: np.empty(x.shape, x.dtype), shapes[item])
         return orbax.load_checkpointables(path, like)
 
 

@@ -316,6 +316,7 @@ def to_flags(values: Mapping[str, Any], time_limit: int) -> Flags:
         "run_name": run,
         "epochs": values["total_steps"] / 1e6,
         "seed": values["seed"],
+        "precision": "medium" if values["precision"] == "bfloat16" else values["precision"],
         "grad_clip_mode": "global_norm" if values["max_grad_norm"] else "off",
         "max_grad_norm": values["max_grad_norm"] or _DEFAULTS["max_grad_norm"],
         "max_micro_batch_size": values["micro_batch_size"] or samples,

@@ -1,0 +1,19 @@
+#!/usr/bin/env bash
+# One run on several Slurm nodes, with a process for each GPU. UNTRIED: it has not met a cluster.
+#
+#   sbatch scripts/launch_slurm.sh ppo/cartpole-gpu --seeds 256 --out /shared/runs/first
+#
+# --out must be on a file system that every node mounts. Submit the same line again to go on.
+#SBATCH --job-name=jaxrl
+#SBATCH --nodes=2
+#SBATCH --ntasks-per-node=4
+#SBATCH --gpus-per-node=4
+#SBATCH --cpus-per-task=8
+#SBATCH --time=04:00:00
+# Two minutes before the time limit, every process gets SIGTERM, and they save together.
+#SBATCH --signal=TERM@120
+#SBATCH --requeue
+set -euo pipefail
+
+# JAX reads each process's number, its GPU and the first node's name from Slurm's variables.
+srun jaxrl train "$@" --coordinator auto
