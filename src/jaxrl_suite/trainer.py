@@ -278,6 +278,7 @@ class Trainer(abc.ABC):
         log_interval: Units between log rows, unless the user sets it.
         units_per_step: How many units one call of `step` advances.
         data: Read-only arrays that all members share. They are hashed, never saved.
+        is_data_derived: Whether the config alone decides `data`, but for the hardware's rounding.
         notes: Things to tell the user once, such as an assumption made about their environment.
         description: What it takes to use the weights without the trainer, such as the names of
             the data's columns. run.json keeps it, so it holds only what JSON can.
@@ -295,6 +296,7 @@ class Trainer(abc.ABC):
     log_interval: int = 100
     units_per_step: int = 1
     data: Any = ()
+    is_data_derived: bool = False
     notes: tuple[str, ...] = ()
     description: Mapping[str, Any] = MappingProxyType({})
     is_concurrent: bool = False

@@ -86,6 +86,8 @@ def test_bad_input_in_one_process_is_an_error_in_both(trained):
     folder, found = trained
     assert "Processes 0 and 1 differ in drift" in found["differ"]
     assert found["one"].startswith("Process 1: ")
+    assert found["unread"].startswith("Process 1: ")
+    assert "is not the folder that process 0 writes" in found["apart"]
     assert not (folder / "differ").exists()
 
 

@@ -104,6 +104,7 @@ def test_a_dry_run_prints_each_group_and_warns_of_what_may_not_fit(capfd):
     assert out.splitlines()[4].split() == ["1", "3", "6", "3", "200", "2", "3", "1.0", "GB"]
     assert "A part of 3 may take 1.0 GB, where the limit is 0.5 GB" in error
     assert call(capfd, "train", TOY, "drift=far", "--dry-run")[0] == 2
+    assert "max_memory=1 is too little" in call(capfd, "train", TOY, "max_memory=1", "--dry-run")[2]
 
 
 def test_a_dry_run_trains_no_teacher(capfd):

@@ -18,7 +18,8 @@ from jaxrl_suite.store import checkpoints, table
 from jaxrl_suite.store.folder import RunFolder
 from jaxrl_suite.workflows.compare import check_restorable
 from jaxrl_suite.workflows.trust import build_sweep
-from tests.support.helpers import SUPPORT, TOY, contents, outcome
+from tests.support.helpers import SUPPORT, TOY, call, contents, outcome
+from tests.support.toy import Walk
 
 SWEEP = {"seeds": 2, "sweep": {"size": [2, 3], "breaks_at": [8, 99]}}
 
@@ -147,11 +148,20 @@ def test_a_changed_config_is_refused_and_nothing_is_touched(changes, message):
     assert contents("run") == before
 
 
-def test_other_data_is_refused(monkeypatch):
+def test_other_data_is_refused(monkeypatch, capfd):
     train(TOY, out="run", stop_after=0)
     monkeypatch.setenv("WALK_NOISE", "0.2")
     with pytest.raises(InputError, match="training data"):
         train(TOY, out="run")
+    assert "training data" in call(capfd, "train", TOY, "--out", "run", "--dry-run")[2]
+
+
+def test_data_that_the_config_decides_may_round_otherwise(monkeypatch, capfd):
+    derived = type("Derived", (Walk,), {"is_data_derived": True})
+    train(derived, out="run", total_steps=20, stop_after=10)
+    monkeypatch.setenv("WALK_NOISE", "0.1000001")
+    assert train(derived, out="run", total_steps=20).members[0].status == "finished"
+    assert "collected again" in capfd.readouterr().err
 
 
 def test_code_may_move_but_may_change_only_on_request():

@@ -1,5 +1,6 @@
 """One of two processes that train several runs together: two_hosts.py PORT PROCESS_ID."""
 
+import contextlib
 import json
 import os
 import signal
@@ -7,10 +8,12 @@ import sys
 import threading
 import time
 from pathlib import Path
+from unittest import mock
 
 import jax
 
 import jaxrl_suite
+from jaxrl_suite.run import hosts
 from tests.support.helpers import SMALL_PPO, SUPPORT, TOY
 
 SHARED = {"trainer": f"{SUPPORT}/toy.py:SharedWalk", "devices_per_member": 4}
@@ -32,6 +35,13 @@ def terminate_once_begun():
     os.kill(os.getpid(), signal.SIGTERM)
 
 
+def refusal(config, **values):
+    try:
+        jaxrl_suite.train(config, **values)
+    except jaxrl_suite.InputError as error:
+        return str(error)
+
+
 def main(port, own):
     jax.config.update("jax_platforms", "cpu")
     jax.config.update("jax_disable_most_optimizations", True)
@@ -48,11 +58,13 @@ def main(port, own):
         )
         found[name] = [member.params_sha256 for member in run.members]
     found["unnamed"] = str(jaxrl_suite.train(TOY, total_steps=10).path)
-    for name, values in {"differ": {"drift": own}, "one": {"drift": [1, "far"][own]}}.items():
-        try:
-            jaxrl_suite.train(TOY, out=name, **values)
-        except jaxrl_suite.InputError as error:
-            found[name] = str(error)
+    found["differ"] = refusal(TOY, out="differ", drift=own)
+    found["one"] = refusal(TOY, drift=[1, "far"][own])
+    found["unread"] = refusal([TOY, "missing.yaml"][own])
+    Path(f"host{own}/copy").mkdir(parents=True)
+    Path(f"host{own}/copy/.lock").touch()
+    with contextlib.chdir(f"host{own}"), mock.patch.object(hosts, "HEARTBEAT_SECONDS", 0):
+        found["apart"] = refusal(TOY, out="/proc/self/cwd/copy")
     signal.signal(signal.SIGTERM, lambda *_: None)  # `train` delivers it again when it has saved.
     if own == 1:
         threading.Thread(target=terminate_once_begun, daemon=True).start()

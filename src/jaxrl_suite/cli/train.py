@@ -148,9 +148,7 @@ def _print_plan(plan: dict[str, Any]) -> None:
         rows.append([str(number), *values, *(f"{group[key]:,}" for key in counts), memory(group)])
     print_table(rows, left=1 + len(keys))
     print(f"\nExpected memory: {memory(plan)}")
-    print(
-        f"It would go on with {plan['restores']}." if plan["restores"] else "Nothing was written."
-    )
+    print(f"It would go on with {plan['restores']}." if plan["restores"] else "No run was written.")
 
 
 def _print_result(result: dict[str, Any]) -> None:

@@ -12,7 +12,7 @@ from jaxtyping import Array, Float, Int, PRNGKeyArray
 from jaxrl_suite import splitting
 from jaxrl_suite.ensemble import losses
 from jaxrl_suite.ensemble.batches import Batches
-from jaxrl_suite.ensemble.config import EnsembleConfig
+from jaxrl_suite.ensemble.config import COLLECT, EXPERT, EnsembleConfig
 from jaxrl_suite.ensemble.learner import Fit, Learner, LearnerState
 from jaxrl_suite.ensemble.matching import match_columns, match_network
 from jaxrl_suite.ensemble.model import Model
@@ -57,6 +57,7 @@ class Ensemble(Trainer):
         self.batches = Batches(config, source)
         self.learner = Learner(config, self.batches.per_epoch)
         self.data, self.units_per_step = source.data, config.validation_interval
+        self.is_data_derived = config.origin in (COLLECT, EXPERT)
         each = sum(a * b for a, b in itertools.pairwise(config.widths))
         self.is_concurrent = each >= _APART_WEIGHTS and 1 < config.ensemble_size <= _APART_NETWORKS
         self.results = ("total_reward",) if config.control.episodes else ()

@@ -22,6 +22,8 @@ def name_of(device: Any) -> str:
 
 
 def _number_on_host(device: Any) -> int:
+    if device.platform == "gpu" and hosts.own([device]):  # A process may see only one of them.
+        return int(device.local_hardware_id)
     return jax.local_devices(device.process_index, device.platform).index(device)
 
 

@@ -116,8 +116,19 @@ def of_first(value: Any) -> Any:
     return exchange(value)[0]
 
 
+def check_same(value: Any, problem: str) -> None:
+    """Raise in every process unless all have the same `value`."""
+    first, *others = exchange(value)
+    if any(other != first for other in others):
+        raise _AgreedError(f"{problem} Check that they share that folder, and start them again.")
+
+
 def wait() -> None:
-    """Return once every process has come this far."""
+    """Return once every process has come this far.
+
+    Do so before devices first talk to each other: Gloo gives them only half a minute to connect.
+    """
+    _check_even()
     exchange(None)
 
 

@@ -62,6 +62,7 @@ def setup(
     flags = os.environ.get("XLA_FLAGS", "")
     if deterministic and "xla_gpu_deterministic_ops" not in flags:
         os.environ["XLA_FLAGS"] = f"{flags} --xla_gpu_deterministic_ops=true".strip()
+    hosts.wait()
 
 
 def start(settings: Settings, *joining: Any) -> None:

@@ -2,6 +2,7 @@
 
 import bisect
 import math
+import socket
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
@@ -51,13 +52,14 @@ class Bytes(NamedTuple):
 
 
 def installed(devices: Sequence[Any]) -> Bytes:
-    """Return what the smallest host and device have. What is free would differ from run to run."""
+    """Return the least that a process and a device have. What is free would vary too much."""
     limits = [
         (device.memory_stats() or {}).get("bytes_limit", math.inf)
         for device in hosts.own(devices)
         if device.platform != "cpu"
     ]
-    each = hosts.exchange((usable_memory(), min(limits, default=0)))
+    neighbours = hosts.exchange(socket.gethostname()).count(socket.gethostname())
+    each = hosts.exchange((usable_memory() / neighbours, min(limits, default=0)))
     return Bytes(*map(min, zip(*each, strict=True)))
 
 
@@ -105,7 +107,13 @@ class Estimate:
                 len(self._devices) // self._traced.split * self._traced.trainer.cpu_block
             )
             limit = Bytes(min(limit.host, max(_AMPLE_ON_CPU, busy.host)))
-        return max(bisect.bisect(sizes, False, key=lambda n: not self.of(n).is_within(limit)), 1)
+        fitting = bisect.bisect(sizes, False, key=lambda size: not self.of(size).is_within(limit))
+        if not fitting and (chosen := self._settings.max_memory):
+            raise InputError(
+                f"max_memory={chosen:g} is too little: one member may take over {self.of(1)}. "
+                "Raise it, or set part_size."
+            )
+        return max(fitting, 1)
 
     def check(self, members: int) -> list[str]:
         """Warn of a part that may not fit, and refuse one whose states alone cannot.

@@ -18,7 +18,6 @@ import numpy as np
 from jaxrl_suite import trees
 from jaxrl_suite.diagnostics.console import Console
 from jaxrl_suite.diagnostics.rows import Pending, is_snapshot
-from jaxrl_suite.errors import InputError
 from jaxrl_suite.run import hosts
 from jaxrl_suite.run.mirrored import MirroredMembers
 from jaxrl_suite.run.program import EMITTED, Members, Program
@@ -68,11 +67,8 @@ class ActivePart:
         """Go back to the newest checkpoint, if there is one, and drop the rows past it."""
         with hosts.together():
             found = self._checkpoints.newest(("state", "weights"), self._console.warn)
-        if len(set(hosts.exchange(found and found[0]))) > 1:
-            raise InputError(
-                f"The processes read different checkpoints in {self._checkpoints.path}. Check "
-                "that they share that folder."
-            )
+        problem = f"The processes read different checkpoints in {self._checkpoints.path}."
+        hosts.check_same(found and found[0], problem)
         if found is not None:
             step, saved = found[0], found[1]["state"]
             like = jax.tree.map(

@@ -76,6 +76,10 @@ class Runner:
         """Whether there is nothing to train or to repair."""
         return not self._due
 
+    def outlook(self) -> list[Any]:
+        """Say what it has found in the folder, and so what it will do."""
+        return [self._due, [(len(part.members), part.iteration) for part in self._record.parts]]
+
     def catch_up(self) -> None:
         """Give the row sinks what they lack of the parts that need no training."""
         due = set(self._due)
@@ -271,8 +275,10 @@ class Runner:
     def _compiling(self) -> Iterator[None]:
         self._console.progress(self._share(), "compiling")
         began = time.perf_counter()
-        with cached_compilation(self._settings.compilation_cache):
+        # GPU hosts tune kernels together, and would wait for one that had found its program cached.
+        with cached_compilation(self._settings.compilation_cache and hosts.count() == 1):
             yield
+        hosts.wait()
         seconds = time.perf_counter() - began
         self._compile_seconds += seconds
         self._record.compile_seconds += seconds

@@ -30,6 +30,7 @@ class RunFolder:
         self.teachers = self.path / "teachers"
         self._record_file = self.path / "run.json"
         self._lock_file = self.path / ".lock"
+        self._token_file = self.path / ".token"
         self._lock_inode: int | None = None
 
     def checkpoints(self, part: int) -> Checkpoints:
@@ -47,7 +48,7 @@ class RunFolder:
         """Refuse a place for a new run if anything else is there."""
         if not self.path.exists():
             return
-        leftovers = {self._lock_file, draft_of(self._record_file), self.teachers}
+        leftovers = {self._lock_file, self._token_file, draft_of(self._record_file), self.teachers}
         if not self.path.is_dir() or set(self.path.iterdir()) - leftovers:
             raise InputError(
                 f"{self.path} exists and is not a run. Give --out a new or an empty folder."
@@ -115,16 +116,28 @@ class RunFolder:
         finally:
             lock.release()
 
-    def check_shared(self, seconds: float) -> None:
-        """Refuse a folder in which a lock that was taken does not show within `seconds`."""
+    @contextlib.contextmanager
+    def showing(self, token: str) -> Iterator[None]:
+        """Keep a token in the folder, for other hosts to find."""
+        self._token_file.write_text(token)
+        try:
+            yield
+        finally:
+            self._token_file.unlink(missing_ok=True)
+
+    def check_token(self, token: str, seconds: float) -> None:
+        """Refuse a folder in which that token does not show in time, such as a host's own copy."""
         deadline = time.monotonic() + seconds
-        while not self._lock_file.exists():  # A network file system takes a while.
+        while True:
+            with contextlib.suppress(OSError):
+                if self._token_file.read_text() == token:
+                    return
             if time.monotonic() > deadline:
                 raise InputError(
                     f"{self.path} is not the folder that process 0 writes. Give --out a folder "
-                    "that every host has at the same path."
+                    "that all hosts share, at the same path."
                 )
-            time.sleep(0.2)
+            time.sleep(0.2)  # A network file system takes a while.
 
     def check_lock(self) -> None:
         """Stop if the lock was taken away, since another process may then be writing here."""

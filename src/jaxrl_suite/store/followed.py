@@ -32,6 +32,10 @@ class FollowedFolder(RunFolder):
     def locked(self) -> Iterator[None]:
         yield
 
+    @contextlib.contextmanager
+    def showing(self, token: str) -> Iterator[None]:
+        yield
+
     def check_lock(self) -> None:
         pass
 

@@ -6,18 +6,20 @@ from jaxrl_suite.run import hosts
 from jaxrl_suite.run.memory import Bytes
 from jaxrl_suite.run.plan import Group
 from jaxrl_suite.workflows.destination import Job
-from jaxrl_suite.workflows.preparing import Prepared, checked_sweep, prepare
+from jaxrl_suite.workflows.preparing import Prepared, check_data, checked_sweep, prepare
 from jaxrl_suite.workflows.recording import dataset_sink
 from jaxrl_suite.workflows.teaching import with_stand_ins
 
 
 def dry_run(job: Job) -> dict[str, Any]:
-    """Check a job as training would, and describe it. Nothing is written."""
+    """Check a job as training would, and describe it. No run is written."""
     with hosts.leaving_on_failure():
         sweep, saved = checked_sweep(job)
         with with_stand_ins(sweep, job.folder, saved) as (sweep, notes):
             prepared = prepare(job, sweep, saved)
     plan, record = prepared.plan, prepared.record
+    if saved and not notes:
+        notes = check_data(plan, saved, record)
     dataset_sink(plan, job.folder, saved, record.id)
     groups = [_describe(prepared, group) for group in plan.groups]
     devices = plan.devices_in_use(prepared.parts, prepared.devices)

@@ -105,6 +105,20 @@ def find_saved(job: Job, sweep: Sweep) -> tuple[Record | None, list[str]]:
     return saved, check_restorable(saved, sweep)
 
 
+def check_data(plan: Plan, saved: Record, record: Record) -> list[str]:
+    """Refuse to restore with other data, unless it is only rounded otherwise. Return notes."""
+    hashes = zip(plan.groups, saved.data_sha256, record.data_sha256, strict=False)
+    changed = [group.traced.trainer for group, before, now in hashes if before != now]
+    is_regrouped = len(saved.data_sha256) != len(record.data_sha256)
+    if is_regrouped or not all(trainer.is_data_derived for trainer in changed):
+        raise InputError(
+            "Cannot restore: the training data, or a frozen agent, is not what the run started "
+            "with. Put it back, or give another --out for a new run."
+        )
+    note = "The data was collected again, and differs from before, as it may on other hardware."
+    return [note] if changed else []
+
+
 def _check_compiled(plan: Plan) -> None:
     trainers = [group.traced.trainer for group in plan.groups]
     if hosts.count() > 1 and any(trainer.host_loop or trainer.review for trainer in trainers):

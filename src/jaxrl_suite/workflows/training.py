@@ -24,7 +24,7 @@ from jaxrl_suite.store.followed import FollowedFolder
 from jaxrl_suite.store.record import Record
 from jaxrl_suite.workflows.destination import Job, resolve_job
 from jaxrl_suite.workflows.drawing import draw_latest
-from jaxrl_suite.workflows.preparing import Prepared, checked_sweep, find_saved, prepare
+from jaxrl_suite.workflows.preparing import Prepared, check_data, checked_sweep, find_saved, prepare
 from jaxrl_suite.workflows.recording import dataset_sink
 from jaxrl_suite.workflows.runs import Run
 from jaxrl_suite.workflows.teaching import with_teachers
@@ -70,9 +70,15 @@ def train(
     """
     given = {"seeds": seeds, "seed": seed, "sweep": sweep}
     overrides |= {key: value for key, value in given.items() if value is not None}
-    job = resolve_job(
-        config, overrides, out=out, restore=restore, stop_after=stop_after, trust_code=trust_code
-    )
+    with hosts.leaving_on_failure(), hosts.together():
+        job = resolve_job(
+            config,
+            overrides,
+            out=out,
+            restore=restore,
+            stop_after=stop_after,
+            trust_code=trust_code,
+        )
     run, stopped_by = run_job(job)
     if stopped_by is not None:
         signal.raise_signal(stopped_by)
@@ -107,13 +113,17 @@ def _train(job: Job, prepared: Prepared, saved: Record | None) -> signal.Signals
             sink = dataset_sink(plan, folder, saved, record.id)
         with hosts.together():
             stack.enter_context(folder.locked())
+        if hosts.count() > 1:
+            token = hosts.of_first(record.id)  # It is new in every command.
+            with folder.showing(token), hosts.together():
+                folder.check_token(token, hosts.HEARTBEAT_SECONDS)
         with hosts.together():
-            folder.check_shared(hosts.HEARTBEAT_SECONDS)
             saved, notes = find_saved(job, plan.sweep)  # Another command may have been here since.
             if saved is not None:
-                notes += _carry_over(saved, record)
+                notes += check_data(plan, saved, record) + _carry_over(saved, record)
             fed = sink if is_first else sink and NoSink()
             runner = Runner(plan, folder, record, prepared.devices, console, job.stop_after, fed)
+        hosts.check_same(runner.outlook(), f"The processes see different states of {folder.path}.")
         sink = sink if is_first else None
         if saved is not None and runner.is_done:
             Console(quiet=quiet or not is_first).info("The run has come this far already.")
@@ -174,11 +184,6 @@ def _full_disk_message(folder: RunFolder) -> str:
 
 def _carry_over(saved: Record, record: Record) -> list[str]:
     """Give this command's record the saved run's progress."""
-    if saved.data_sha256 != record.data_sha256:
-        raise InputError(
-            "Cannot restore: the training data, or a frozen agent, is not what the run started "
-            "with. Put it back, or give another --out for a new run."
-        )
     for member, now in zip(saved.members, record.members, strict=True):
         member.swept = now.swept
     record.id, record.parts, record.members = saved.id, saved.parts, saved.members
