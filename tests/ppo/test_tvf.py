@@ -123,9 +123,10 @@ def test_the_value_in_the_advantages(values, hyper, wanted):
 def test_dropout_keeps_the_mean_loss():
     tvf, errors = TVF(TVFConfig(value_heads=8), None), jnp.ones((2000, 8))
     loss = jax.jit(jax.value_and_grad(tvf.loss, 1))
-    whole, _ = loss({"tvf.coef": 1.0}, errors, 0 * errors, KEY)
+    keys = jax.random.split(KEY, len(errors))
+    whole, _ = loss({"tvf.coef": 1.0}, errors, 0 * errors, keys)
     thinned, gradient = loss(
-        {"tvf.coef": 1.0, "tvf.horizon_dropout": 0.75}, errors, 0 * errors, KEY
+        {"tvf.coef": 1.0, "tvf.horizon_dropout": 0.75}, errors, 0 * errors, keys
     )
     assert float(thinned) == pytest.approx(float(whole), rel=0.05)
     assert float((gradient == 0).mean()) == pytest.approx(0.75, abs=0.02)

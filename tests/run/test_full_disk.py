@@ -8,9 +8,8 @@ from pathlib import Path
 import pytest
 
 from jaxrl_suite import Logger, load_run, train
-from jaxrl_suite.run.program import Program
 from jaxrl_suite.store import checkpoints
-from tests.support.helpers import TOY, call, contents, outcome
+from tests.support.helpers import TOY, before_each_chunk, call, contents, outcome
 
 OPTIONS = {"seeds": 2, "total_steps": 150, "checkpoint_every": 50, "keep_checkpoints": 1}
 FULL = (errno.ENOSPC, os.strerror(errno.ENOSPC))
@@ -47,16 +46,15 @@ def fill(patch, names):
 
 def train_until_full(names, capfd, monkeypatch):
     """The disk fills just after the first checkpoint. Return that too."""
-    advance, first = Program.advance, {}
+    first = {}
     with monkeypatch.context() as patch:
 
-        def filling(self, members, start, count):
+        def filling(start):
             if start == 5:
                 first.update(contents("run/checkpoints"))
                 fill(patch, names)
-            return advance(self, members, start, count)
 
-        patch.setattr(Program, "advance", filling)
+        before_each_chunk(patch, filling)
         options = [f"{key}={value}" for key, value in OPTIONS.items()]
         code, _, err = call(capfd, "train", TOY, "--out", "run", *options)
     return code, err, first

@@ -15,6 +15,7 @@ import pytest
 from jaxrl_suite import load_run, train
 from jaxrl_suite.datasets.reader import list_runs
 from jaxrl_suite.run.hosts import HEARTBEAT_SECONDS
+from jaxrl_suite.trees import named_leaves
 from tests.support.helpers import ROOT, TOY, call, spawn
 from tests.support.two_hosts import RUNS
 
@@ -30,7 +31,7 @@ def free_port():
 def assert_alike(one, two):
     for ours, theirs in zip(one.members, two.members, strict=True):
         assert (ours.status, ours.steps) == (theirs.status, theirs.steps)
-        found, wanted = two.weights(ours.index), one.weights(ours.index)
+        found, wanted = (named_leaves(run.weights(ours.index)) for run in (two, one))
         for key in wanted:
             np.testing.assert_allclose(found[key], wanted[key], rtol=1e-4, atol=1e-5, err_msg=key)
         steps = [run.progress(ours.index)["Diagnostics/CumSteps"].tolist() for run in (one, two)]

@@ -12,13 +12,12 @@ import pytest
 
 from jaxrl_suite import InputError, RunError, load_run, train
 from jaxrl_suite.run import stopping
-from jaxrl_suite.run.program import Program
 from jaxrl_suite.run.request import Request
 from jaxrl_suite.store import checkpoints, table
 from jaxrl_suite.store.folder import RunFolder
 from jaxrl_suite.workflows.compare import check_restorable
 from jaxrl_suite.workflows.trust import build_sweep
-from tests.support.helpers import SUPPORT, TOY, call, contents, outcome
+from tests.support.helpers import SUPPORT, TOY, before_each_chunk, call, contents, outcome
 from tests.support.toy import Walk
 
 SWEEP = {"seeds": 2, "sweep": {"size": [2, 3], "breaks_at": [8, 99]}}
@@ -34,14 +33,8 @@ def during_training(monkeypatch):
     """Do something once, when the first part has passed its tenth iteration."""
 
     def schedule(action):
-        advance, due = Program.advance, [action]
-
-        def interrupted(self, members, first, count):
-            if first >= 10 and due:
-                due.pop()()
-            return advance(self, members, first, count)
-
-        monkeypatch.setattr(Program, "advance", interrupted)
+        due = [action]
+        before_each_chunk(monkeypatch, lambda first: first >= 10 and due and due.pop()())
 
     return schedule
 
@@ -203,8 +196,8 @@ def test_a_second_signal_does_not_wait(during_training, monkeypatch):
     monkeypatch.setattr(stopping, "_PATIENCE", 0)
     during_training(lambda: [signal.raise_signal(signal.SIGINT) for _ in range(2)])
     with pytest.raises(KeyboardInterrupt):
-        train(TOY, out="run", checkpoint_every=70)
-    assert load_run("run").members[0].steps == 70
+        train(TOY, out="run", checkpoint_every=50)
+    assert load_run("run").members[0].steps == 100
     assert outcome(train(TOY, out="run").path) == outcome(train(TOY).path)
 
 

@@ -66,6 +66,21 @@ def call(capfd, *args):
     return stopped.value.code, *capfd.readouterr()
 
 
+def before_each_chunk(patch, action):
+    """Call `action(iteration)` when all that the chunk before has left is written."""
+    from jaxrl_suite.run.part import ActivePart
+
+    advance = ActivePart.advance
+
+    def in_turn(self, count, meanwhile=None):
+        if meanwhile:
+            meanwhile()
+        action(self.pending.iteration)
+        return advance(self, count)
+
+    patch.setattr(ActivePart, "advance", in_turn)
+
+
 def spawn(*args):
     command = [*COMMAND, *map(str, args)]
     return subprocess.Popen(command, stdout=subprocess.PIPE, stderr=subprocess.PIPE, text=True)
