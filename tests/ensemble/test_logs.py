@@ -38,18 +38,19 @@ def test_the_example_controls_within_asymmetric_bounds(learned):
 
 @tanks
 def test_a_column_s_unit_changes_nothing(learned):
-    EXAMPLE["write_log"]("millimetres.csv", 1000)
-    runs = learned[0], EXAMPLE["learn"]("millimetres.csv", "run")
-    assert runs[1].members[0].score - 2 * np.log(1000) == pytest.approx(
+    unit = 1024  # It scales without rounding, which 3,000 updates would amplify.
+    EXAMPLE["write_log"]("scaled.csv", unit)
+    runs = learned[0], EXAMPLE["learn"]("scaled.csv", "run")
+    assert runs[1].members[0].score - 2 * np.log(unit) == pytest.approx(
         runs[0].members[0].score, abs=1e-3
     )
     obs, action = np.random.default_rng(0).uniform(0, 2, (2, 50, 2))
     plain = runs[0].model().predict(obs, action[:, :1])
-    scaled = runs[1].model().predict(obs * [1, 1000], action[:, :1])
-    np.testing.assert_allclose(scaled.mean / np.array([1, 1e3]), plain.mean, atol=1e-4)
-    np.testing.assert_allclose(scaled.variance / np.array([1, 1e6]), plain.variance, rtol=1e-3)
+    scaled = runs[1].model().predict(obs * [1, unit], action[:, :1])
+    np.testing.assert_allclose(scaled.mean / np.array([1, unit]), plain.mean, atol=1e-4)
+    np.testing.assert_allclose(scaled.variance / np.array([1, unit**2]), plain.variance, rtol=1e-3)
     np.testing.assert_allclose(
-        EXAMPLE["control"](runs[1].model(), 1000), EXAMPLE["control"](runs[0].model()), atol=1e-3
+        EXAMPLE["control"](runs[1].model(), unit), EXAMPLE["control"](runs[0].model()), atol=1e-3
     )
 
 

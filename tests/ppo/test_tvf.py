@@ -145,6 +145,8 @@ def test_the_heads_converge_to_the_true_truncated_values(values):
     base = {"env": Ring, "env_params": {"length": 99, "max_steps_in_episode": 7}, "widths": [32]}
     base |= {"num_envs": 8, "rollout_steps": 8, "minibatch_size": 32, "total_steps": 64 * 400}
     base |= {"learning_rate": 1e-2, "anneal_learning_rate": True, "normalize_observations": True}
+    # No action matters here. Scaled up, the advantages' noise would keep shaking the actor's heads.
+    base |= {"normalize_advantages": False}
     base |= {"tvf.enabled": True, "tvf.value_heads": 11, "tvf.max_horizon": 10, "tvf.gamma": 0.9}
     config = PPO.Config.parse(base | {"tvf.head_spacing": "linear"} | values)
     ppo, hyper = PPO(config), config.hypers()
