@@ -87,7 +87,7 @@ def _affine(x: Array, kernel: Array, bias: Array) -> Array:
 
 def _cpu_affine(x: Array, kernel: Array, bias: Array) -> Array:
     inputs, outputs = kernel.shape
-    if inputs < NARROW:
+    if inputs < NARROW and (len(x) <= NARROW or outputs >= NARROW):
         return _outer_sum(x, kernel) + bias[None]
     if outputs == 2:
         return jnp.stack([x @ column for column in kernel.T], axis=-1) + bias[None]
