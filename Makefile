@@ -3,7 +3,7 @@ TORCH_SPEC ?= torch==2.13.0
 BIN := .venv/bin
 INSTALLED := .venv/.installed
 
-.PHONY: install demo test test-host test-presets test-simulators test-torch lint format
+.PHONY: install demo test test-slow test-host test-presets test-simulators test-torch lint format
 .PHONY: bench bench-ppo bench-tvf bench-atari bench-ensemble bench-evolution bench-datasets
 .PHONY: bench-imitation bench-logging bench-report bench-scale bench-plot
 
@@ -21,6 +21,9 @@ demo: $(INSTALLED)
 
 test: $(INSTALLED)
 	$(BIN)/pytest --numprocesses 2 $(ARGS)
+
+test-slow: $(INSTALLED)
+	$(BIN)/pytest --numprocesses 2 -m slow $(ARGS)
 
 test-host: $(INSTALLED)
 	$(BIN)/pytest --numprocesses 2 -m host tests/host $(ARGS)
