@@ -26,6 +26,11 @@ def nearest(word: str, known: Iterable[str]) -> str:
     return f" Did you mean {by_folded[matches[0]]!r}?" if matches else ""
 
 
+def gist(error: BaseException) -> str:
+    """Return the first line of another program's error, to quote in one of ours."""
+    return str(error).strip().partition("\n")[0]
+
+
 @contextlib.contextmanager
 def as_input_error(doing: str) -> Iterator[None]:
     """Turn a failure in a user's code into an `InputError` that points at their line."""
@@ -42,5 +47,4 @@ def as_input_error(doing: str) -> Iterator[None]:
         frames = traceback.extract_tb(error.__traceback__)
         own = [frame for frame in frames if not frame.filename.startswith(libraries)]
         where = f" ({own[-1].filename}, line {own[-1].lineno})" if own else ""
-        reason = str(error).strip().partition("\n")[0]
-        raise InputError(f"{doing} failed{where}: {type(error).__name__}: {reason}") from error
+        raise InputError(f"{doing} failed{where}: {type(error).__name__}: {gist(error)}") from error

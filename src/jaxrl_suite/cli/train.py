@@ -99,7 +99,8 @@ def train(
         job = resolve_job(
             config, values, out=out, restore=restore, stop_after=stop_after, trust_code=trust_code
         )
-        machine.start(job.request.settings(), coordinator, processes, process_id)
+        joining = {"coordinator": coordinator, "processes": processes, "process_id": process_id}
+        machine.start(job.request.settings(), **{k: v for k, v in joining.items() if v is not None})
         if dry_run:
             result = describe(job)
         else:
@@ -124,14 +125,13 @@ def train(
 
 
 def _print_plan(plan: dict[str, Any]) -> None:
+    from jaxrl_suite.run.memory import Bytes
+
     def counted(count: int, noun: str) -> str:
         return f"{count:,} {noun}{'s' * (count > 1)}"
 
     def memory(of: dict[str, Any]) -> str:
-        each = of["device_memory_bytes"]
-        return f"{of['memory_bytes'] / 1e9:,.1f} GB" + f" + {each / 1e9:,.1f} GB a device" * (
-            each > 0
-        )
+        return str(Bytes(of["memory_bytes"], of["device_memory_bytes"]))
 
     for warning in plan["warnings"]:
         print(f"Warning: {warning}", file=sys.stderr)

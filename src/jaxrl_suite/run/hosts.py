@@ -7,6 +7,7 @@ nothing here does anything.
 
 import atexit
 import contextlib
+import functools
 import ipaddress
 import json
 import os
@@ -20,7 +21,7 @@ import numpy as np
 from jax._src import distributed, xla_bridge  # JAX has no public way to give Gloo an address.
 from jax.experimental import multihost_utils
 
-from jaxrl_suite.errors import InputError, RunError
+from jaxrl_suite.errors import InputError, RunError, gist
 
 HEARTBEAT_SECONDS = 30
 """A process that has been silent for this long is taken for dead, and the others end."""
@@ -68,14 +69,15 @@ def join(coordinator: str | None, processes: int | None, process_id: int | None)
             "--processes and --process-id."
         ) from error
     except RuntimeError as error:
-        raise RunError(f"Cannot join the processes at {coordinator}: {_gist(error)}") from error
+        raise RunError(f"Cannot join the processes at {coordinator}: {gist(error):.300}") from error
     if loopback:
         _keep_to(loopback)
 
 
+@functools.cache
 def _check_even() -> None:
     """Refuse processes with different numbers of devices, among which JAX cannot exchange."""
-    each = [len(jax.local_devices(process)) for process in range(count())] if count() > 1 else []
+    each = [len(jax.local_devices(process)) for process in range(count())]
     if len(set(each)) > 1:
         raise _AgreedError(
             f"The processes have {', '.join(map(str, each))} devices. Give each as many, with "
@@ -102,6 +104,7 @@ def exchange(value: Any) -> list[Any]:
     """Return every process's `value`, which is anything that JSON can hold."""
     if count() == 1:
         return [value]
+    _check_even()
     text, size = json.dumps(value).encode(), _MESSAGE_BYTES
     while True:  # Messages have a few fixed sizes, since each size is compiled.
         padded = np.frombuffer(text[:size].ljust(size), np.uint8)
@@ -128,7 +131,6 @@ def wait() -> None:
 
     Do so before devices first talk to each other: Gloo gives them only half a minute to connect.
     """
-    _check_even()
     exchange(None)
 
 
@@ -164,7 +166,6 @@ def leaving_on_failure() -> Iterator[None]:
     They are waiting for this one, and only its end tells them to give up.
     """
     try:
-        _check_even()
         yield
     except BaseException as error:
         if count() > 1 and not isinstance(error, _AgreedError):
@@ -172,7 +173,8 @@ def leaving_on_failure() -> Iterator[None]:
             if is_lost_peer(error):
                 raise RunError(
                     "Another process of this run has ended, or cannot be reached. The checkpoints "
-                    f"are intact: start the run again, on any number of processes. ({_gist(error)})"
+                    "are intact: start the run again, on any number of processes. "
+                    f"({gist(error):.300})"
                 ) from error
         raise
 
@@ -187,10 +189,6 @@ def _leave(code: int) -> None:
         with contextlib.suppress(OSError, ValueError):
             stream.flush()
     os._exit(code)
-
-
-def _gist(error: BaseException) -> str:
-    return str(error).strip().partition("\n")[0][:300]
 
 
 def _host_of(address: str) -> str:

@@ -65,15 +65,13 @@ def setup(
     hosts.wait()
 
 
-def start(settings: Settings, *joining: Any) -> None:
-    """Set JAX up for a command, which owns its process. `joining` is for `hosts.join`."""
-    if joining:
-        hosts.join(*joining)
-    if backends_are_initialized():
+def start(settings: Settings, **joining: Any) -> None:
+    """Set JAX up for a command, which owns its process. `joining` is passed to `setup`."""
+    if backends_are_initialized() and not joining:
         return
     if settings.device == "cpu":  # Or JAX would reserve memory on every GPU.
         jax.config.update("jax_platforms", "cpu")
-    setup(settings.cpu_cores, deterministic=settings.deterministic)
+    setup(settings.cpu_cores, deterministic=settings.deterministic, **joining)
 
 
 @contextlib.contextmanager

@@ -1,5 +1,6 @@
 """The two compiled programs of a group: its start, and a chunk of its iterations."""
 
+import concurrent.futures
 import contextlib
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, NamedTuple
@@ -81,11 +82,15 @@ class Program:
         shared = (shapes_of(self.traced.data), count, count)
         return self.placement.trace(self._chunk_of_block, member, shared, donate=True)
 
-    def compile_chunk(self) -> None:
-        """Compile the chunk, if that is still to do."""
-        if self._chunk is None:
-            options = self.placement.compiler_options(self.traced.trainer.is_concurrent)
-            self._chunk = self.trace_chunk().lower().compile(options)
+    def compile_chunk(self, meanwhile: Callable[[], None] = lambda: None) -> None:
+        """Compile the chunk, if that is still to do. XLA leaves Python free to call `meanwhile`."""
+        if self._chunk is not None:
+            return meanwhile()
+        options = self.placement.compiler_options(self.traced.trainer.is_concurrent)
+        with concurrent.futures.ThreadPoolExecutor(1) as thread:
+            compiling = thread.submit(self.trace_chunk().lower().compile, options)
+            meanwhile()
+        self._chunk = compiling.result()
 
     def compile_start(self, weights: Any) -> None:
         """Compile the start, if that is still to do. `weights` are another run's, or None."""

@@ -215,10 +215,10 @@ class Runner:
 
     def _open(self, number: int, group: Group) -> tuple[Program, ActivePart]:
         """Restore or initialise a part, on the program that its group's parts share."""
-        plan, members = self._plan, self._record.parts[number].members
+        plan, part = self._plan, self._record.parts[number]
+        members = part.members
         if self._program is None or self._program.traced is not group.traced:
-            parts = [part for part in self._record.parts if plan.group_of(part) is group]
-            most = max(len(part.members) for part in parts)
+            most = max(len(p.members) for p in self._record.parts if plan.group_of(p) is group)
             placement = group.traced.placement(self._devices, most)
             hyper = plan.sweep.point_of(members[0]).hyper
             trainer = group.traced.trainer
@@ -235,10 +235,13 @@ class Runner:
         program, hypers = self._program, plan.hyper_of(members)
         active = ActivePart(self._folder, number, members, program, self._console, self._sink)
         if not active.restore(hypers):
+            compile_start = functools.partial(program.compile_start, group.start_weights)
             with self._compiling():
-                program.compile_start(group.start_weights)
-            seeds = self._seeds(self._record.parts[number])
-            active.start(*program.start(hypers, seeds, group.start_weights))
+                if hosts.count() == 1 and self._target(part):
+                    program.compile_chunk(meanwhile=compile_start)
+                else:  # GPU hosts tune kernels together, so they must keep one order.
+                    compile_start()
+            active.start(*program.start(hypers, self._seeds(part), group.start_weights))
         return program, active
 
     def _seeds(self, part: Part) -> list[int]:

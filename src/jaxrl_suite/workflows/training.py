@@ -3,25 +3,24 @@
 import contextlib
 import dataclasses
 import errno
-import functools
 import os
 import shlex
 import signal
 import traceback
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
 from jaxrl_suite.diagnostics.console import Console, MuteConsole
-from jaxrl_suite.errors import InputError, RunError
-from jaxrl_suite.run import hosts, machine, provenance
-from jaxrl_suite.run.plan import Plan
+from jaxrl_suite.errors import InputError, RunError, gist
+from jaxrl_suite.run import hosts
 from jaxrl_suite.run.request import Request
 from jaxrl_suite.run.runner import Runner
 from jaxrl_suite.run.sink import NoSink
 from jaxrl_suite.store.folder import RunFolder
 from jaxrl_suite.store.followed import FollowedFolder
 from jaxrl_suite.store.record import Record
+from jaxrl_suite.workflows.announcing import announce
 from jaxrl_suite.workflows.destination import Job, resolve_job
 from jaxrl_suite.workflows.drawing import draw_latest
 from jaxrl_suite.workflows.preparing import Prepared, check_data, checked_sweep, find_saved, prepare
@@ -108,23 +107,16 @@ def _train(job: Job, prepared: Prepared, saved: Record | None) -> signal.Signals
     folder, plan, record = job.folder, prepared.plan, prepared.record
     quiet, is_first = plan.sweep.settings.quiet, hosts.is_first()
     console = Console(folder.log_file, quiet=quiet) if is_first else MuteConsole()
-    with contextlib.ExitStack() as stack:
-        with hosts.together():
-            sink = dataset_sink(plan, folder, saved, record.id)
-        with hosts.together():
-            stack.enter_context(folder.locked())
-        if hosts.count() > 1:
-            token = hosts.of_first(record.id)  # It is new in every command.
-            with folder.showing(token), hosts.together():
-                folder.check_token(token, hosts.HEARTBEAT_SECONDS)
+    with hosts.together():
+        sink = dataset_sink(plan, folder, saved, record.id)
+    fed, sink = (sink, sink) if is_first else (sink and NoSink(), None)
+    with _taking(folder, token=record.id):  # It is new in every command.
         with hosts.together():
             saved, notes = find_saved(job, plan.sweep)  # Another command may have been here since.
             if saved is not None:
                 notes += check_data(plan, saved, record) + _carry_over(saved, record)
-            fed = sink if is_first else sink and NoSink()
             runner = Runner(plan, folder, record, prepared.devices, console, job.stop_after, fed)
         hosts.check_same(runner.outlook(), f"The processes see different states of {folder.path}.")
-        sink = sink if is_first else None
         if saved is not None and runner.is_done:
             Console(quiet=quiet or not is_first).info("The run has come this far already.")
             runner.catch_up()
@@ -134,7 +126,7 @@ def _train(job: Job, prepared: Prepared, saved: Record | None) -> signal.Signals
                 folder.write_config(record)
                 if sink:
                     sink.reserve(record)
-                _announce(console, plan, record, runner.devices, saved is not None, folder.path)
+                announce(console, plan, record, runner.devices, saved is not None, folder.path)
                 for note in (*job.notes, *prepared.notes, *notes, *(sink.notes if sink else ())):
                     console.warn(note)
                 runner.run()
@@ -143,6 +135,19 @@ def _train(job: Job, prepared: Prepared, saved: Record | None) -> signal.Signals
         if sink:
             sink.release(record)
     return runner.stopper.signal
+
+
+@contextlib.contextmanager
+def _taking(folder: RunFolder, token: str) -> Iterator[None]:
+    """Lock the folder, and check that every process sees the one that is locked."""
+    with contextlib.ExitStack() as stack:
+        with hosts.together():
+            stack.enter_context(folder.locked())
+        if hosts.count() > 1:
+            token = hosts.of_first(token)
+            with folder.showing(token), hosts.together():
+                folder.check_token(token, hosts.HEARTBEAT_SECONDS)
+        yield
 
 
 @contextlib.contextmanager
@@ -158,11 +163,10 @@ def _explaining_failures(folder: RunFolder, console: Console) -> Iterator[None]:
             raise
         if not hosts.is_first():
             traceback.print_exc()
-        reason = str(error).strip().partition("\n")[0]
         where = f"in {folder.log_file}" if hosts.is_first() else "above"
         raise RunError(
-            f"Training failed: {type(error).__name__}: {reason}\nThe traceback is {where}. The "
-            "checkpoints are intact."
+            f"Training failed: {type(error).__name__}: {gist(error)}\nThe traceback is {where}. "
+            "The checkpoints are intact."
         ) from error
 
 
@@ -191,53 +195,3 @@ def _carry_over(saved: Record, record: Record) -> list[str]:
     if (saved.versions, saved.code_hash) == (record.versions, record.code_hash):
         return []
     return ["The run was saved by other library versions, so it may differ from an unbroken one."]
-
-
-def _announce(
-    console: Console,
-    plan: Plan,
-    record: Record,
-    devices: Sequence[Any],
-    is_restore: bool,
-    path: os.PathLike[str],
-) -> None:
-    console.record(f"Command: {shlex.join(record.command)}")
-    console.record(f"Host {record.host}, process {record.pid}, code hash {record.code_hash}")
-    console.record("Versions: " + ", ".join(f"{k} {v}" for k, v in record.versions.items()))
-    for precision in dict.fromkeys(group.traced.config.precision for group in plan.groups):
-        digits = provenance.product_digits(hosts.own(devices)[0], precision)
-        console.record(f"Precision {precision}: a matrix product keeps {digits:.1f} digits")
-
-    def spread(values: Iterable[int]) -> str:
-        low, *rest = sorted(set(values))
-        return f"{low:,} to {rest[-1]:,}" if rest else f"{low:,}"
-
-    members, groups, split = len(record.members), len(plan.groups), plan.groups[0].traced.split
-    console.info(f"{'Restoring' if is_restore else 'Training in'} {path}")
-    console.info(
-        f"{members:,} member{'s' * (members > 1)}"
-        + (f" in {groups} groups" if groups > 1 else "")
-        + (f" in {len(record.parts)} parts" if len(record.parts) > groups else "")
-        + f", {spread(member.parameter_count for member in record.members)} parameters and "
-        f"{spread(group.traced.config.total_steps for group in plan.groups)} {record.unit} each, "
-        f"on {len(devices)} {devices[0].device_kind} device{'s' * (len(devices) > 1)}"
-        + (f" of {hosts.count()} processes" if hosts.count() > 1 else "")
-        + (f", {split} to a member" if split > 1 else "")
-    )
-    for note in plan.notes():
-        console.warn(note)
-    is_cpu = devices[0].platform == "cpu"
-    if is_cpu and members > 1 and not machine.device_count_is_chosen():
-        for advice in _setup_advice():
-            console.info(advice)
-
-
-@functools.cache
-def _setup_advice() -> Iterable[str]:
-    """An iterator that the process shares, so that its one line is said once."""
-    cores = machine.usable_cores()
-    advice = (
-        f"JAX has one CPU device, and this machine has {cores} cores. To use them all, call "
-        "jaxrl_suite.setup() first."
-    )
-    return iter([advice] if cores > 1 else [])
