@@ -19,6 +19,8 @@ if TYPE_CHECKING:
     from jaxrl_suite.workflows.runs import Run, load_run
     from jaxrl_suite.workflows.training import train
 
+__version__ = "0.1.0"
+
 __all__ = [
     "MPPI",
     "InputError",
@@ -59,4 +61,4 @@ def __getattr__(name: str) -> Any:
 
 
 def __dir__() -> list[str]:
-    return __all__
+    return [*__all__, "__version__"]

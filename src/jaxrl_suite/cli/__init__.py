@@ -2,10 +2,13 @@
 
 import gc
 import io
+import logging
 import sys
+from typing import Annotated
 
 import typer
 
+from jaxrl_suite import __version__
 from jaxrl_suite.cli import (
     certify,
     convert,
@@ -24,7 +27,6 @@ from jaxrl_suite.cli.common import Command
 app = typer.Typer(
     help="Fast, resumable seed sweeps of reinforcement learning in JAX.",
     no_args_is_help=True,
-    add_completion=False,
     rich_markup_mode=None,
     pretty_exceptions_enable=False,
     context_settings={"help_option_names": ["-h", "--help"]},
@@ -43,10 +45,28 @@ dataset.app.command("import", cls=Command)(dataset_import.import_)
 app.add_typer(dataset.app, name="dataset")
 
 
+def _print_version(is_asked: bool) -> None:
+    if is_asked:
+        print(f"jaxrl-suite {__version__}")
+        raise typer.Exit
+
+
+@app.callback()
+def _options(
+    version: Annotated[
+        bool,
+        typer.Option("--version", callback=_print_version, is_eager=True, help="Show the version."),
+    ] = False,
+) -> None:
+    """Declare the options that come before a command."""
+
+
 def main() -> None:
     """Run the command."""
     if isinstance(sys.stdout, io.TextIOWrapper):  # A result is worth more than its accents.
         sys.stdout.reconfigure(errors="backslashreplace")
     # Importing and tracing make millions of objects that stay, and would be searched over and over.
     gc.set_threshold(100_000, 20, 20)
+    # It reports on its font cache, and on a home that is read-only, even if nothing is drawn.
+    logging.getLogger("matplotlib").setLevel(logging.ERROR)
     app(prog_name="jaxrl")

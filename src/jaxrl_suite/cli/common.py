@@ -13,12 +13,16 @@ from typing import TYPE_CHECKING, Annotated, Any, Literal
 import typer
 from typer.core import TyperCommand
 
+from jaxrl_suite.cli import completion
 from jaxrl_suite.errors import InputError, RunError
 from jaxrl_suite.run.values import parse_assignments
 
 if TYPE_CHECKING:
+    from jaxrl_suite.run.request import Request
     from jaxrl_suite.workflows.runs import Run
 
+RunPath = Annotated[Path, typer.Argument(metavar="RUN", help="The run's folder.")]
+Overwrite = Annotated[bool, typer.Option("--overwrite", help="Replace the file.")]
 Json = Annotated[bool, typer.Option("--json", help="Print one JSON object on standard output.")]
 TrustCode = Annotated[
     bool, typer.Option("--trust-code", help="Import the code that the run's folder names.")
@@ -28,7 +32,12 @@ Weights = Annotated[
 ]
 Overrides = Annotated[
     list[str] | None,
-    typer.Argument(metavar="[KEY=VALUE]...", help="Config values.", show_default=False),
+    typer.Argument(
+        metavar="[KEY=VALUE]...",
+        help="Config values.",
+        show_default=False,
+        autocompletion=completion.keys,
+    ),
 ]
 
 
@@ -58,16 +67,25 @@ def number_option(help: str, metavar: str = "N") -> Any:
     return typer.Option(help=help, metavar=metavar, parser=whole_number)
 
 
-def open_run(path: Path, overrides: list[str] | None, trust_code: bool) -> "Run":
-    """Start JAX as the typed settings ask, and open a run to play its members."""
-    values = parse_assignments(overrides or [])
+EpisodeSeed = Annotated[int, number_option("The first episode's seed.", "FIRST")]
 
+
+def start_jax(values: dict[str, Any]) -> "Request":
+    """Start JAX as the typed settings ask, and return all that was typed as a request."""
     from jaxrl_suite.run import machine
     from jaxrl_suite.run.request import Request
-    from jaxrl_suite.workflows.runs import Run
 
     given = Request.of(values)
     machine.start(given.settings())
+    return given
+
+
+def open_run(path: Path, overrides: list[str] | None, trust_code: bool) -> "Run":
+    """Start JAX, and open a run to play its members."""
+    given = start_jax(parse_assignments(overrides or []))
+
+    from jaxrl_suite.workflows.runs import Run
+
     return Run(path, given, trust_code)
 
 

@@ -9,10 +9,13 @@ import typer
 from jaxrl_suite.cli.common import (
     Json,
     Overrides,
+    Overwrite,
+    RunPath,
     TrustCode,
     Weights,
     number_option,
     print_json,
+    start_jax,
     working,
 )
 from jaxrl_suite.run.values import parse_assignments
@@ -44,12 +47,10 @@ def import_(
     """
     with working(as_json):
         values = parse_assignments(overrides or [])
+        start_jax(values)
 
-        from jaxrl_suite.run import machine
-        from jaxrl_suite.run.request import Request
         from jaxrl_suite.workflows.importing import import_run
 
-        machine.start(Request.of(values).settings())
         run = import_run(file, out, **{"vec_normalize": vec_normalize, **values})
 
     if as_json:
@@ -74,7 +75,7 @@ def import_(
 
 
 def export(
-    path: Annotated[Path, typer.Argument(metavar="RUN", help="The run's folder.")],
+    path: RunPath,
     to: Annotated[
         Literal["torch", "safetensors", "onnx", "original", "viskit"],
         typer.Option(help="The format."),
@@ -86,7 +87,7 @@ def export(
         int | None, number_option("The member to export.  [default: 0; for viskit, all]", "I")
     ] = None,
     weights: Weights = "best",
-    overwrite: Annotated[bool, typer.Option("--overwrite", help="Replace the file.")] = False,
+    overwrite: Overwrite = False,
     trust_code: TrustCode = False,
     as_json: Json = False,
 ) -> None:

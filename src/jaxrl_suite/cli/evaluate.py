@@ -7,8 +7,10 @@ from typing import Annotated, Any
 import typer
 
 from jaxrl_suite.cli.common import (
+    EpisodeSeed,
     Json,
     Overrides,
+    RunPath,
     TrustCode,
     Weights,
     number_option,
@@ -20,7 +22,7 @@ from jaxrl_suite.cli.tables import print_grids, print_scores, print_table
 
 
 def evaluate(
-    path: Annotated[Path, typer.Argument(metavar="RUN", help="The run's folder.")],
+    path: RunPath,
     overrides: Overrides = None,
     episodes: Annotated[
         int, number_option("Episodes for each member; for an ensemble, sets of 400 rows.")
@@ -30,7 +32,7 @@ def evaluate(
     data: Annotated[
         str | None, typer.Option(metavar="FILE|GLOB", help="Logs to try an ensemble on.")
     ] = None,
-    seed: Annotated[int, number_option("The first episode's seed.", "FIRST")] = 0,
+    seed: EpisodeSeed = 0,
     video: Annotated[
         Path | None,
         typer.Option(metavar="FILE", help="A .mp4 or .gif of a member's first episode."),

@@ -7,7 +7,16 @@ from typing import Annotated, Any
 
 import typer
 
-from jaxrl_suite.cli.common import Json, Overrides, Weights, number_option, print_json, working
+from jaxrl_suite.cli.common import (
+    EpisodeSeed,
+    Json,
+    Overrides,
+    Weights,
+    number_option,
+    print_json,
+    start_jax,
+    working,
+)
 from jaxrl_suite.cli.tables import print_table
 from jaxrl_suite.errors import InputError
 from jaxrl_suite.run.values import parse_assignments
@@ -46,7 +55,7 @@ def plan(
     ] = None,
     member: Annotated[int, number_option("The run's member.", "I")] = 0,
     weights: Weights = "best",
-    seed: Annotated[int, number_option("The first episode's seed.", "FIRST")] = 0,
+    seed: EpisodeSeed = 0,
     as_json: Json = False,
 ) -> None:
     """Control a continuous-time task by MPPI, and compare policies that choose when to observe.
@@ -72,12 +81,10 @@ def plan(
             raise InputError(f"{both[0]} is an option here. Write --{both[0]} {values[both[0]]}.")
         with contextlib.suppress(ValueError):  # Any other text is checked below.
             flags["threshold"] = threshold and float(threshold)
+        start_jax(values)
 
-        from jaxrl_suite.run import machine
-        from jaxrl_suite.run.request import Request
         from jaxrl_suite.workflows import planning
 
-        machine.start(Request.of(values).settings())
         result = planning.plan(source, **flags, **values)
 
     if as_json:

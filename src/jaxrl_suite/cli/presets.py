@@ -6,6 +6,7 @@ from typing import Annotated, Any
 
 import typer
 
+from jaxrl_suite.cli import completion
 from jaxrl_suite.cli.common import Json, print_json, working
 from jaxrl_suite.cli.tables import print_table
 from jaxrl_suite.run import presets as files
@@ -13,7 +14,11 @@ from jaxrl_suite.run import presets as files
 
 def presets(
     name: Annotated[
-        str | None, typer.Argument(help="Print this preset as a config, with every key explained.")
+        str | None,
+        typer.Argument(
+            help="Print this preset as a config, with every key explained.",
+            autocompletion=completion.preset_names,
+        ),
     ] = None,
     as_json: Json = False,
 ) -> None:

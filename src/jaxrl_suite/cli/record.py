@@ -1,13 +1,15 @@
 """`jaxrl record`."""
 
-from pathlib import Path
 from typing import Annotated
 
 import typer
 
 from jaxrl_suite.cli.common import (
+    EpisodeSeed,
     Json,
     Overrides,
+    Overwrite,
+    RunPath,
     TrustCode,
     Weights,
     number_option,
@@ -18,7 +20,7 @@ from jaxrl_suite.cli.common import (
 
 
 def record(
-    path: Annotated[Path, typer.Argument(metavar="RUN", help="The run's folder.")],
+    path: RunPath,
     out: Annotated[
         str, typer.Option(metavar="FILE.npz", help="The file; or minari:ID for a Minari dataset.")
     ],
@@ -26,11 +28,11 @@ def record(
     episodes: Annotated[int, number_option("Episodes to record.")] = 25,
     member: Annotated[int, number_option("The member that acts.", "I")] = 0,
     weights: Weights = "best",
-    seed: Annotated[int, number_option("The first episode's seed.", "FIRST")] = 0,
+    seed: EpisodeSeed = 0,
     epsilon: Annotated[
         float, typer.Option(metavar="P", help="The chance of a uniformly random action.")
     ] = 0.0,
-    overwrite: Annotated[bool, typer.Option("--overwrite", help="Replace the file.")] = False,
+    overwrite: Overwrite = False,
     trust_code: TrustCode = False,
     as_json: Json = False,
 ) -> None:

@@ -12,6 +12,7 @@ from typing import Any
 
 import numpy as np
 
+from jaxrl_suite import formats
 from jaxrl_suite.datasets import index, reader
 from jaxrl_suite.datasets.database import DamageError
 from jaxrl_suite.datasets.layouts import Layout
@@ -20,7 +21,6 @@ from jaxrl_suite.datasets.split import AGAIN, Split
 from jaxrl_suite.errors import InputError
 from jaxrl_suite.files import replacing
 
-FORMAT_VERSION = 1
 _REREAD_BYTES = 2**28
 """Files with new dates are compared in full up to this total, else by each run's last vector."""
 _NUMBER, _MAYBE_NUMBER = (int, float), (int, float, type(None))
@@ -31,6 +31,7 @@ _FIELDS: dict[str, type | tuple[type, ...]] = {
     **dict.fromkeys(("std", "coefficient", "min_parameter_val", "max_parameter_val"), _NUMBER),
     **dict.fromkeys(("optimal_metric", "prior_kl_bpd"), _MAYBE_NUMBER),
     "higher_is_better": bool,
+    "format_version": int,
 }
 
 
@@ -46,7 +47,7 @@ def write_manifest(
         crc = max(scan.facts[run].record_crc for run in members)
         folders[folder.name] = [data.size, data.modified, record.size, record.modified, crc]
     content = {
-        "format_version": FORMAT_VERSION,
+        "format_version": formats.MANIFEST,
         "dataset_from_here": os.path.relpath(result["dataset"], path.parent.resolve()),
         "index": index.write_index(path, scan, ids, result["metric"]),
         **result,
@@ -68,7 +69,9 @@ def check_replaceable(path: Path, dataset: Path | None) -> None:
     if b'"dataset_from_here"' not in text:
         raise InputError(f"{path} exists, and is no manifest. Remove it, or give another --out.")
     with contextlib.suppress(json.JSONDecodeError, UnicodeError, KeyError, TypeError):
-        theirs = (path.parent / json.loads(text)["dataset_from_here"]).resolve()
+        content = json.loads(text)
+        theirs = (path.parent / content["dataset_from_here"]).resolve()
+        formats.refuse_newer(path, content.get("format_version"), formats.MANIFEST)
         if dataset not in (None, theirs) and theirs.is_dir():
             raise InputError(f"{path} is the manifest of {theirs}. Give --out FILE.json.")
 
@@ -179,11 +182,7 @@ def _parse(path: Path) -> dict[str, Any]:
         raise InputError(f"The manifest {path} is not valid JSON: {error}. {remedy}") from error
     if not isinstance(content, dict) or "format_version" not in content:
         raise InputError(f"{path} is not a dataset's manifest. {remedy}")
-    if content["format_version"] != FORMAT_VERSION:
-        raise InputError(
-            f"The manifest {path} has format version {content['format_version']!r}, and this "
-            f"release reads version {FORMAT_VERSION}. {AGAIN}"
-        )
+    formats.refuse_newer(path, content["format_version"], formats.MANIFEST)
     for name, kind in _FIELDS.items():
         if not isinstance(content.get(name, ...), kind) or not _is_sound(name, content[name]):
             raise InputError(f"The manifest {path} has no valid {name!r}. {AGAIN}")

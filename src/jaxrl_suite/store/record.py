@@ -5,7 +5,9 @@ from typing import Any, Literal
 
 import pydantic
 
-FORMAT_VERSION = 1
+from jaxrl_suite import formats
+
+FORMAT_VERSION = formats.RUN
 
 
 class Member(pydantic.BaseModel):

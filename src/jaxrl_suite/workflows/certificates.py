@@ -12,11 +12,11 @@ import numpy as np
 from jaxtyping import Float
 from numpy.typing import ArrayLike
 
+from jaxrl_suite import formats
 from jaxrl_suite.errors import InputError
 from jaxrl_suite.files import check_writable, expanded, write_output
 from jaxrl_suite.pac_bayes import certificate, matrices
 
-FORMAT_VERSION = 1
 RECORD = "certificate.json"
 POLICIES = "policies.npz"
 
@@ -85,7 +85,7 @@ def issue(
             np.savez_compressed(data := io.BytesIO(), allow_pickle=False, **policies)
             write_output(folder / POLICIES, data.getvalue(), overwrite=False)
         # Last, so that a folder with this file is complete.
-        text = json.dumps({"format_version": FORMAT_VERSION, **result}, indent=1)
+        text = json.dumps({"format_version": formats.CERTIFICATE, **result}, indent=1)
         write_output(folder / RECORD, text.encode(), overwrite=False)
     return result | {"certificate_dir": None if folder is None else str(folder)}
 
@@ -111,8 +111,7 @@ class SavedCertificate:
         folder = expanded(path)
         try:
             record = json.loads((folder / RECORD).read_bytes())
-            if record["format_version"] > FORMAT_VERSION:
-                raise InputError(f"A later release wrote {folder}. Upgrade jaxrl-suite.")
+            formats.refuse_newer(folder, record["format_version"], formats.CERTIFICATE)
             if "members" not in record:
                 raise InputError(f"{folder} certifies a bare cost matrix: it holds no policies.")
             posterior = np.array(record["posterior"], np.float64).reshape(len(record["members"]))
