@@ -1,9 +1,11 @@
 PYTHON ?= python3
+NEWEST_PYTHON ?= python3.13
 TORCH_SPEC ?= torch==2.13.0
 BIN := .venv/bin
 INSTALLED := .venv/.installed
 
 .PHONY: install demo test test-slow test-host test-presets test-simulators test-torch lint format
+.PHONY: test-wheel test-install
 .PHONY: bench bench-ppo bench-tvf bench-atari bench-ensemble bench-evolution bench-datasets
 .PHONY: bench-imitation bench-logging bench-report bench-scale bench-plot
 
@@ -27,6 +29,15 @@ test-slow: $(INSTALLED)
 
 test-host: $(INSTALLED)
 	$(BIN)/pytest --numprocesses 2 -m host tests/host $(ARGS)
+
+# At the lower bounds, since the everyday environment has the newest releases.
+test-wheel: $(INSTALLED)
+	$(BIN)/python scripts/check_install.py --source wheel --dependencies lowest
+
+test-install: $(INSTALLED)
+	$(BIN)/python scripts/check_install.py --source git --extras
+	$(BIN)/python scripts/check_install.py --source wheel --python $(NEWEST_PYTHON)
+	$(BIN)/python scripts/check_install.py --source git --python $(NEWEST_PYTHON)
 
 # About 2 GB, so apart from the everyday environment.
 .venvs/simulators/.installed: pyproject.toml
