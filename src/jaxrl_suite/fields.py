@@ -18,6 +18,7 @@ import pydantic
 from pydantic.fields import FieldInfo
 
 from jaxrl_suite.errors import InputError, nearest
+from jaxrl_suite.tables.limits import MAX_KEY
 
 REQUIRED: Any = ...
 
@@ -142,7 +143,9 @@ class Section(pydantic.BaseModel):
             return f"{key} is a section, not a value. Set its keys: {keys}."
         if isinstance(error["input"], str) and "," in error["input"]:
             hint = f" Write 0.5 or 1_000 with no comma, or try several values by --sweep {key}=A,B."
-        return f"Bad value {key}={error['input']!r}: {reason.partition(', unable')[0]}.{hint}"
+        shown = repr(error["input"])
+        shown = shown if len(shown) <= 300 else f"{shown[:300]}…"
+        return f"Bad value {key}={shown}: {reason.partition(', unable')[0]}.{hint}"
 
 
 @functools.lru_cache(maxsize=256)  # Every point of a sweep asks.
@@ -163,10 +166,12 @@ def flatten(values: Mapping[Any, Any], prefix: str = "") -> dict[str, Any]:
     """Turn nested mappings into dotted keys."""
     flat: dict[str, Any] = {}
     for key, value in values.items():
+        if len(name := f"{prefix}{key}") > MAX_KEY:
+            raise InputError(f"The key {name[:40]}… has over {MAX_KEY} characters. Shorten it.")
         if isinstance(value, _NESTED):
-            flat |= flatten(dict(value), f"{prefix}{key}.")
+            flat |= flatten(dict(value), f"{name}.")
         else:
-            flat[f"{prefix}{key}"] = value
+            flat[name] = value
     return flat
 
 

@@ -11,6 +11,8 @@ from pathlib import Path
 from typing import Any, Self
 
 from jaxrl_suite.errors import InputError
+from jaxrl_suite.tables.encoding import typed_text
+from jaxrl_suite.tables.json_text import parse_json
 
 DECLARED, FLAT = "declared", "flat"
 """The names of layouts that a user gave, and of those where only the sizes are known."""
@@ -126,17 +128,18 @@ def declared(shapes: str | os.PathLike[str] | Mapping[str, Iterable[int]]) -> La
     if not text.lstrip().startswith(("{", "[")):
         source = text
         try:
-            text = Path(source).read_text(encoding="utf-8-sig")
+            text = typed_text(Path(source), "shapes")
         except OSError as error:
             raise InputError(
                 f"Cannot read the shapes in {source!r}: {error.strerror}. "
                 f"Give a JSON file, or the JSON itself. {FORM}"
             ) from error
         except ValueError as error:
-            raise InputError(f"{source} is not a JSON file. {FORM}") from error
+            raise InputError(f"{source} is not a JSON file: {error} {FORM}") from error
     try:
+        parse_json(text)  # Refuses a depth that could not even be quoted in a message.
         pairs = json.loads(text, object_pairs_hook=_Members)
-    except (ValueError, RecursionError) as error:
+    except ValueError as error:
         raise InputError(f"{source} is not valid JSON: {error}. {FORM}") from error
     if not isinstance(pairs, _Members):
         raise InputError(f"{source} is not a JSON object of names and shapes. {FORM}")

@@ -15,6 +15,7 @@ import numpy as np
 
 from jaxrl_suite.datasets.database import DamageError, Database, open_file
 from jaxrl_suite.errors import InputError, nearest
+from jaxrl_suite.tables.encoding import typed_text
 
 if TYPE_CHECKING:
     from jaxtyping import Float32
@@ -82,9 +83,13 @@ def ids_in(folder: Path) -> list[str]:
 def set_aside(folder: Path) -> list[str]:
     """Return the ids of a fused folder that are in quarantine."""
     try:
-        return (folder / SET_ASIDE).read_text("utf-8-sig", "replace").split()
+        text = typed_text(folder / SET_ASIDE, "a list of ids")
     except OSError:
         return []
+    # A spreadsheet drops an id's leading zeros.
+    by_digits = {run.lstrip("0"): run for run in folder.name.split("_") if run}
+    typed = re.findall(r"""[^\s,;"']+""", text)
+    return [x if x in by_digits.values() else by_digits.get(x.lstrip("0"), x) for x in typed]
 
 
 def _folder_names(directory: Path) -> list[str]:

@@ -10,6 +10,7 @@ import numpy as np
 from jaxrl_suite.ensemble.network import Network, Params, Scales, Weights, layers_of
 from jaxrl_suite.envs.control import TASKS
 from jaxrl_suite.errors import InputError
+from jaxrl_suite.tables.json_text import parse_json
 
 StateDict = dict[str, np.ndarray]
 
@@ -106,7 +107,7 @@ def read_note(note: str | None, source: str) -> tuple[dict[str, Any], bool]:
     if note is None:
         return {}, True
     try:
-        found = json.loads(note)
+        found = parse_json(note)
         return {key: x for key, x in found["config"].items() if key in _NOTED}, bool(
             found["is_original"]
         )

@@ -1,9 +1,7 @@
 """Cost matrices, with a row for each environment and a column for each policy."""
 
 import io
-import math
 import os
-import tokenize
 from pathlib import Path
 
 import numpy as np
@@ -12,15 +10,11 @@ from numpy.lib import format as npy
 from numpy.typing import ArrayLike
 
 from jaxrl_suite.errors import InputError
+from jaxrl_suite.tables.packed import array_header
 
 LAYOUT = "Give a matrix with a row for each environment and a column for each policy."
 SAVE = "Save the matrix with numpy.save(path, costs)."
-# Version 3 of the format differs from 2 only in how it encodes the names of fields.
-HEADER_READERS = {
-    1: npy.read_array_header_1_0,
-    2: npy.read_array_header_2_0,
-    3: npy.read_array_header_2_0,
-}
+MAX_BYTES = 2**30
 
 
 def check_costs(array: ArrayLike, source: str) -> Float[np.ndarray, "N m"]:
@@ -59,21 +53,19 @@ def check_same_policies(costs: Float[np.ndarray, "N m"], test: Float[np.ndarray,
 def read_costs(path: str | os.PathLike[str]) -> Float[np.ndarray, "N m"]:
     """Read and check a .npy file. Nothing is unpickled, or allocated on the header's word."""
     source, content = str(path), _npy_bytes(Path(path))
-    stream = io.BytesIO(content)
     try:
-        major, _ = npy.read_magic(stream)
-        shape, is_fortran, dtype = HEADER_READERS[major](stream)
-    except (ValueError, TypeError, LookupError, SyntaxError, tokenize.TokenError) as error:
+        shape, is_fortran, dtype, start = header = array_header(io.BytesIO(content))
+    except ValueError as error:
         raise InputError(f"{source} has a header that is damaged or cut short. {SAVE}") from error
     _check_form(shape, dtype, source)
-    needed, found = math.prod(shape) * dtype.itemsize, len(content) - stream.tell()
+    needed, found = header.size * dtype.itemsize, len(content) - start
     if found != needed:
         cause = "is cut short" if found < needed else "holds more than one array"
         raise InputError(
             f"{source} {cause} or is damaged: its header describes {shape[0]} × {shape[1]} costs "
             f"in {needed:,} bytes, and {found:,} follow. Copy or save it again."
         )
-    values = np.frombuffer(content, dtype, offset=stream.tell())
+    values = np.frombuffer(content, dtype, offset=start)
     return check_costs(values.reshape(shape, order="F" if is_fortran else "C").copy(), source)
 
 
@@ -82,6 +74,11 @@ def _npy_bytes(path: Path) -> bytes:
         with path.open("rb") as file:
             start = file.read(len(npy.MAGIC_PREFIX))
             if start == npy.MAGIC_PREFIX:
+                if os.fstat(file.fileno()).st_size > MAX_BYTES:
+                    raise InputError(
+                        f"{path} is over {MAX_BYTES // 2**30} GiB, too large for a file of costs. "
+                        "Check the path, or pass the array to jaxrl_suite.certify_costs."
+                    )
                 return start + file.read()
     except OSError as error:
         reason = "it is a folder" if isinstance(error, IsADirectoryError) else error.strerror

@@ -1,8 +1,11 @@
 """The scores that count as 0 and as 1 on each task."""
 
 import csv
+import io
+import itertools
 import math
 import re
+import unicodedata
 from collections.abc import Callable, Sequence
 from pathlib import Path
 
@@ -13,8 +16,10 @@ from jaxrl_suite.errors import InputError, nearest
 from jaxrl_suite.files import expanded
 from jaxrl_suite.report.entries import Entry
 from jaxrl_suite.tables.cells import TEXT, Cells
+from jaxrl_suite.tables.encoding import BLANK, typed_text
 
 _COLUMNS = ("task", "low", "high")
+_HEADER_WITHIN = 50
 _FORM = "Write the line task,low,high and then one such as CartPole-v1,22,500 for each task."
 
 
@@ -51,7 +56,7 @@ def _from_file(path: Path) -> Callable[[str], tuple[float, float]]:
     table = _read(path)
 
     def find(task: str) -> tuple[float, float]:
-        for name in (task, _without_settings(task)):
+        for name in map(_composed, (task, _without_settings(task))):
             if name in table:
                 return table[name]
         if not task:
@@ -63,26 +68,38 @@ def _from_file(path: Path) -> Callable[[str], tuple[float, float]]:
     return find
 
 
-def _read(path: Path) -> dict[str, tuple[float, float]]:
-    """Read task, low and high, also as a spreadsheet saves them."""
+def _composed(text: str) -> str:
+    """Write an accent in one way: macOS keeps it apart from its letter."""
+    return unicodedata.normalize("NFC", text)
+
+
+def _rows(path: Path) -> tuple[list[str], list[tuple[int, list[str]]]]:
+    """Return the header, which may lie under a title, and the numbered rows that follow it."""
     try:
-        raw = path.read_bytes()
-        is_wide = raw[:2] in (b"\xff\xfe", b"\xfe\xff")
-        lines = raw.decode("utf-16" if is_wide else "utf-8-sig").splitlines()
-        separator = max(",;\t", key=next(filter(str.strip, lines), "").count)
-        rows = [[cell.strip() for cell in row] for row in csv.reader(lines, delimiter=separator)]
+        lines = io.StringIO(_composed(typed_text(path, "the baselines"))).readlines()
+        nearest_header: list[str] = []
+        for start, separator in itertools.product(range(len(lines[:_HEADER_WITHIN])), ",;\t"):
+            reader = csv.reader(lines[start:], delimiter=separator, skipinitialspace=True)
+            header = [name.strip(BLANK).lower() for name in next(reader)]
+            if len(found := [name for name in _COLUMNS if name in header]) == len(_COLUMNS):
+                rows = [(start + reader.line_num, [x.strip(BLANK) for x in row]) for row in reader]
+                return header, [(at, row) for at, row in rows if "".join(row).strip("`")]
+            nearest_header = max(nearest_header, found, key=len)
     except OSError as error:
         raise InputError(
             f"Cannot read the baselines {path}: {error.strerror}. Give a CSV file, or atari."
         ) from error
-    except (UnicodeError, csv.Error) as error:
-        raise InputError(f"{path} is not a CSV file in UTF-8. Save it as one.") from error
-    filled = [(at, row) for at, row in enumerate(rows, 1) if any(row)]
-    header = [name.lower() for name in filled[0][1]] if filled else []
-    if missing := [name for name in _COLUMNS if name not in header]:
-        raise InputError(f"{path} has no column {missing[0]}. {_FORM}")
+    except csv.Error as error:
+        raise InputError(f"{path} is not a CSV file: {error}. {_FORM}") from error
+    missing = next(name for name in _COLUMNS if name not in nearest_header)
+    raise InputError(f"{path} has no column {missing}. {_FORM}")
 
-    body = filled[1:]
+
+def _read(path: Path) -> dict[str, tuple[float, float]]:
+    """Read task, low and high, also as a spreadsheet saves them."""
+    header, body = _rows(path)
+    if twice := [name for name in _COLUMNS if header.count(name) > 1]:
+        raise InputError(f"{path} has two columns named {twice[0]}. Keep one.")
     for at, row in body:
         if len(row) != len(header):
             raise InputError(f"{path}, line {at}: expected a task and two numbers. {_FORM}")
@@ -94,6 +111,8 @@ def _read(path: Path) -> dict[str, tuple[float, float]]:
 
     table: dict[str, tuple[float, float]] = {}
     for (at, _), task, low, high in zip(body, columns["task"], lows, highs, strict=True):
+        if not task:
+            raise InputError(f"{path}, line {at}: the task is empty. Name it, or delete the row.")
         if low == high:
             raise InputError(f"{path}, line {at}: low and high should differ.")
         if task in table:

@@ -1,6 +1,6 @@
 """Choosing devices, and noticing when the machine's owner wants one back."""
 
-import json
+import re
 import socket
 from collections.abc import Collection, Sequence
 from pathlib import Path
@@ -11,8 +11,11 @@ import jax
 from jaxrl_suite.errors import InputError
 from jaxrl_suite.run import hosts
 from jaxrl_suite.run.settings import Settings
+from jaxrl_suite.run.values import read_document
 
 DISALLOWED_FILE = Path("disallowed_devices.txt")
+
+_TYPED = re.compile(r"(cpu|cuda|gpu|tpu)?(?:[: ]*(\d{1,6}))?")
 
 
 def name_of(device: Any) -> str:
@@ -36,17 +39,24 @@ def read_disallowed() -> list[str]:
     """Read this host's entry of disallowed_devices.txt, in the working directory."""
     if not DISALLOWED_FILE.exists():
         return []
+    host = socket.gethostname()
+    form = f'It should be JSON such as {{"{host}": ["cuda:0"]}}.'
     try:
-        names = json.loads(DISALLOWED_FILE.read_bytes().strip() or "{}").get(
-            socket.gethostname(), []
-        )
-        names = [names] if isinstance(names, str | int) else names
-        return [f"cuda:{name}" if isinstance(name, int) else name.strip().lower() for name in names]
-    except (OSError, ValueError, AttributeError, TypeError) as error:
-        raise InputError(
-            f"Cannot read {DISALLOWED_FILE}: {error}. It should be JSON such as "
-            f'{{"{socket.gethostname()}": ["cuda:0"]}}.'
-        ) from error
+        entries = read_document(DISALLOWED_FILE) or {}
+    except InputError as error:
+        raise InputError(f"{error} {form}") from None
+    if not isinstance(entries, dict):
+        raise InputError(f"{DISALLOWED_FILE} names no host. {form}")
+    ours = {host.lower(), host.lower().partition(".")[0]}
+    names = []
+    for entry in (x for key, x in entries.items() if key.lower() in ours and x is not None):
+        listed = ",".join(map(str, entry)) if isinstance(entry, list) else str(entry)
+        for name in filter(None, map(str.strip, listed.lower().split(","))):
+            if not (found := _TYPED.fullmatch(name)):
+                raise InputError(f"{DISALLOWED_FILE} lists {name[:40]!r}, no device. {form}")
+            platform = (found[1] or "cuda").replace("gpu", "cuda")
+            names.append(f"{platform}:{int(found[2])}" if found[2] else platform)
+    return names
 
 
 def choose_devices(settings: Settings) -> list[Any]:

@@ -2,6 +2,7 @@
 
 import dataclasses
 import glob
+import itertools
 import math
 import os
 from collections.abc import Iterable, Mapping
@@ -17,6 +18,7 @@ from jaxrl_suite.files import expanded
 from jaxrl_suite.run.draws import FORMS, is_distribution
 from jaxrl_suite.run.settings import Settings
 
+MAX_MEMBERS = 1_000_000
 DRAW_SETTINGS = ("draws", "draw_seed")
 
 
@@ -38,9 +40,10 @@ class Request:
     @classmethod
     def of(cls, config: Mapping[str, Any], *folders: Path) -> "Request":
         """Read a nested config. References to files are looked for in `folders`, in turn."""
+        places = (*folders, Path.cwd())
 
         def read(value: Any) -> Any:
-            return references.anchor(_plain(value), *folders, Path.cwd())
+            return references.anchor(_plain(value), *places)
 
         values = flatten({key: value for key, value in config.items() if key != "sweep"})
         swept = config.get("sweep") or {}
@@ -50,7 +53,7 @@ class Request:
         for key, given in flatten(swept).items():
             items = [given] if is_distribution(given) else given
             is_list = isinstance(items, Iterable) and not isinstance(items, str)
-            sweep[key] = [read(item) for item in items] if is_list else []
+            sweep[key] = [read(item) for item in _listed(key, items)] if is_list else []
             if not sweep[key]:
                 raise InputError(
                     f"The sweep of {key} should be a list of values, not {items!r}. To draw at "
@@ -119,6 +122,17 @@ class Request:
                 sizes.append(draws if key in random else len(items))
         return Axes(tuple(sizes), of_key)
 
+    def size(self) -> int:
+        """Count the members, or refuse too many before any of them is made."""
+        size = self.settings().seeds * math.prod(self.axes().sizes)
+        if size > MAX_MEMBERS:
+            counted = f"{size:,}" if size < 10**18 else "over 10¹⁸"
+            raise InputError(
+                f"This sweep has {counted} members, and the limit is {MAX_MEMBERS:,}. "
+                f"Lower --seeds{' or --draws,' * bool(self.random_keys())} or sweep fewer values."
+            )
+        return size
+
     def every(self, key: str) -> list[Any]:
         """List the values that `key` takes, swept or not. A random key gives its distribution."""
         return self.sweep.get(key, [self.values[key]] if key in self.values else [])
@@ -163,6 +177,16 @@ def anchor_source(source: Any) -> str | None:
         return None
     path, member = split_source(str(getattr(source, "path", source)))
     return f"{path}{member}"
+
+
+def _listed(key: str, items: Iterable[Any]) -> list[Any]:
+    """List a key's values, unless they are too many, as those of a range or a generator can be."""
+    if len(listed := [*itertools.islice(items, MAX_MEMBERS + 1)]) <= MAX_MEMBERS:
+        return listed
+    raise InputError(
+        f"The sweep of {key} has more than {MAX_MEMBERS:,} values, the limit for a sweep's "
+        "members. Sweep fewer."
+    )
 
 
 def _plain(value: Any) -> Any:

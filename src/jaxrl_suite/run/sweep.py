@@ -17,8 +17,6 @@ from jaxrl_suite.run.settings import Settings
 from jaxrl_suite.store.record import Code, Member
 from jaxrl_suite.trainer import Trainer, TrainerConfig
 
-MAX_MEMBERS = 1_000_000
-
 
 @dataclasses.dataclass(frozen=True)
 class Point:
@@ -51,12 +49,7 @@ class Sweep:
             [key for key in trainer.Config.declared() if self.kind(key) == kind]
             for kind in ("files", "saved_run")
         )
-        self.size = self.settings.seeds * math.prod(self.axes.sizes)
-        if self.size > MAX_MEMBERS:
-            raise InputError(
-                f"This sweep has {self.size:,} members, and the limit is {MAX_MEMBERS:,}. "
-                f"Lower --seeds{' or --draws,' * bool(self.distributions)} or sweep fewer values."
-            )
+        self.size = request.size()
         self._items = request.sweep | self._draw()
         self.points = [self._numbered(number) for number in range(math.prod(self.axes.sizes))]
         self._values = self._swept_values()

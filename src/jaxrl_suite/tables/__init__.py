@@ -1,1 +1,1 @@
-"""What reading any table that a user brings has in common: its encoding, and its numbers."""
+"""What reading any file that a user brings has in common: limits, packing, encoding, numbers."""

@@ -11,8 +11,9 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from jaxrl_suite.tables.limits import require
 from jaxrl_suite.torch_io.dtypes import DTYPES, STORAGE_CLASSES, swapped
-from jaxrl_suite.torch_io.limits import Allowance, require
+from jaxrl_suite.torch_io.limits import Allowance
 
 
 class Unsupported(Exception):

@@ -9,9 +9,11 @@ from typing import IO, Any
 
 import numpy as np
 
+from jaxrl_suite.tables.limits import Refusal, check_packing, require
+from jaxrl_suite.tables.packed import member_of
 from jaxrl_suite.torch_io.allowed import Storage, Unsupported
 from jaxrl_suite.torch_io.dtypes import swapped
-from jaxrl_suite.torch_io.limits import RESAVE, Allowance, Refusal, require
+from jaxrl_suite.torch_io.limits import RESAVE, Allowance, most_instructions
 from jaxrl_suite.torch_io.unpickler import Unpickler
 
 # The number in a legacy file's first pickle.
@@ -23,19 +25,21 @@ _WHOLE_MODULE = f"holds a whole pickled nn.Module, which needs its code to load.
 _Fetch = Callable[[str, int, int], bytes]
 
 
-def read_zip(data: bytes, stand_ins: bool) -> Any:
-    """Read `<root>/data.pkl`, whose storages are the records `<root>/data/<key>`."""
+def read_zip(data: bytes, packed: int, stand_ins: bool) -> Any:
+    """Read `<root>/data.pkl`, whose storages are the records `<root>/data/<key>`.
+
+    Here and below, `packed` is the size of the file that `data` came out of.
+    """
     archive = zipfile.ZipFile(io.BytesIO(data))
     names = set(archive.namelist())
     root = _root(names)
-    allowance = Allowance(len(data))
+    size = sum(info.file_size for info in archive.infolist())
+    check_packing(packed, size)
+    Allowance(len(data)).spend(size)
 
     def record(name: str) -> bytes:
         require(f"{root}/{name}" in names, f"the record {name} is missing")
-        info = archive.getinfo(f"{root}/{name}")
-        plain = info.compress_type in (zipfile.ZIP_STORED, zipfile.ZIP_DEFLATED)
-        require(plain, f"the record {name} has an unknown compression")
-        allowance.spend(info.file_size)
+        info = member_of(archive, f"{root}/{name}")
         if info.CRC == 0:  # Torch can be told to leave checksums out.
             del info.CRC
         with archive.open(info) as file:
@@ -44,8 +48,7 @@ def read_zip(data: bytes, stand_ins: bool) -> Any:
     order = record("byteorder") if f"{root}/byteorder" in names else b"little"
     require(order in (b"little", b"big"), "its byte order is invalid")
     storages = _storages(lambda key, *size: record(f"data/{key}"), order.decode())
-    unpickler = Unpickler(storages, Allowance(len(data)), stand_ins)
-    return _tree(io.BytesIO(record("data.pkl")), unpickler)
+    return _tree(io.BytesIO(record("data.pkl")), _unpickler(storages, data, packed, stand_ins))
 
 
 def read_note(data: bytes) -> str | None:
@@ -55,11 +58,11 @@ def read_note(data: bytes) -> str | None:
     archive = zipfile.ZipFile(io.BytesIO(data))
     if (name := f"{_root(set(archive.namelist()))}/{NOTE}") not in archive.namelist():
         return None
-    with archive.open(name) as file:
+    with archive.open(member_of(archive, name)) as file:
         return file.read(2**20).decode()
 
 
-def read_member(data: bytes, name: str, largest: int) -> bytes:
+def read_member(data: bytes, packed: int, name: str, largest: int) -> bytes:
     """Read a member of any zip, unless it declares more than `largest` bytes."""
     require(zipfile.is_zipfile(io.BytesIO(data)), "the end of its zip archive is missing")
     archive = zipfile.ZipFile(io.BytesIO(data))
@@ -67,19 +70,25 @@ def read_member(data: bytes, name: str, largest: int) -> bytes:
     is_outer = any(info.header_offset == 0 for info in archive.infolist())
     require(is_outer, "the end of its zip archive is missing")
     require(name in archive.namelist(), f"its member {name!r} is missing")
-    info = archive.getinfo(name)
-    plain = info.compress_type in (zipfile.ZIP_STORED, zipfile.ZIP_DEFLATED)
-    require(plain, f"its member {name!r} has an unknown compression")
+    info = member_of(archive, name)
     require(info.file_size <= largest, f"its member {name!r} declares {info.file_size:,} bytes")
+    check_packing(packed, info.file_size)
     with archive.open(info) as file:
         return file.read(info.file_size)
 
 
-def read_pickle(data: bytes) -> Any:
+def read_pickle(data: bytes, packed: int) -> Any:
     """Read a bare pickle, with stand-ins. It has no storages."""
     if not data.startswith(pickle.PROTO):
         raise Refusal("is not a pickle. Check that it is the right file.")
-    return Unpickler(lambda reference: None, Allowance(len(data)), True).load(io.BytesIO(data))
+    return _unpickler(lambda reference: None, data, packed, True).load(io.BytesIO(data))
+
+
+def _unpickler(
+    storages: Callable[[Any], Any], data: bytes, packed: int, stand_ins: bool
+) -> Unpickler:
+    most = most_instructions(packed)
+    return Unpickler(storages, Allowance(len(data)), stand_ins, max_instructions=most)
 
 
 def _root(names: set[str]) -> str:
@@ -96,10 +105,10 @@ def _root(names: set[str]) -> str:
     raise Refusal(f"is a zip archive without data.pkl, not a torch file. {RESAVE}")
 
 
-def read_legacy(data: bytes, stand_ins: bool) -> Any:
+def read_legacy(data: bytes, packed: int, stand_ins: bool) -> Any:
     """Read five pickles (magic, version, system, tree, keys), then each key's count and bytes."""
     file = io.BytesIO(data)
-    plain = Unpickler(lambda reference: None, Allowance(len(data)))
+    plain = _unpickler(lambda reference: None, data, packed, False)
     _, version, _ = (plain.load(file) for _ in range(3))
     require(type(version) is int and version == 1001, "its version is unknown")
     start = file.tell()
@@ -116,7 +125,7 @@ def read_legacy(data: bytes, stand_ins: bool) -> Any:
         sizes[key] = count, width
         return bytes(count * width)
 
-    _tree(file, Unpickler(_storages(blank), Allowance(len(data)), stand_ins))
+    _tree(file, _unpickler(_storages(blank), data, packed, stand_ins))
     keys = plain.load(file)
     valid = isinstance(keys, list) and all(isinstance(key, str) for key in keys)
     require(valid and sorted(keys) == sorted(sizes), "its list of storages is wrong")
@@ -127,7 +136,7 @@ def read_legacy(data: bytes, stand_ins: bool) -> Any:
         records[key] = file.read(count * width)
     file.seek(start)
     storages = _storages(lambda key, *size: records.pop(key))
-    return _tree(file, Unpickler(storages, Allowance(len(data)), stand_ins))
+    return _tree(file, _unpickler(storages, data, packed, stand_ins))
 
 
 def _storages(fetch: _Fetch, order: str = "little") -> Callable[[Any], Storage]:

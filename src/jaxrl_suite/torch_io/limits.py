@@ -1,18 +1,16 @@
-"""Refusing a file, and bounding how much a small one can become."""
+"""Bounding how much a small torch file can become."""
+
+from jaxrl_suite.tables.limits import Refusal
 
 MAX_BYTES = 4 * 2**30
 MAX_RATIO = 4
+FREE_INSTRUCTIONS = 1_000_000
 RESAVE = "Save a state_dict() of plain tensors with torch.save, and give that file."
 
 
-class Refusal(Exception):
-    """Why a file is not read, and the remedy. The message continues the file's name."""
-
-
-def require(condition: object, otherwise: str) -> None:
-    """Report damage unless `condition` holds."""
-    if not condition:
-        raise ValueError(otherwise)
+def most_instructions(size: int) -> int:
+    """Return how long the pickle in a file of `size` bytes may be. A byte can make an object."""
+    return max(FREE_INSTRUCTIONS, MAX_RATIO * size)
 
 
 class Allowance:

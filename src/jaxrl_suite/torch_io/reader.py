@@ -3,12 +3,15 @@
 import contextlib
 import gzip
 import io
+import pickle
 import zipfile
 from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any
 
 from jaxrl_suite.errors import InputError
+from jaxrl_suite.tables.limits import Refusal, check_packing, require
+from jaxrl_suite.tables.packed import GZIP, gzip_sizes
 from jaxrl_suite.torch_io.formats import (
     LEGACY_MAGIC,
     read_legacy,
@@ -17,7 +20,7 @@ from jaxrl_suite.torch_io.formats import (
     read_pickle,
     read_zip,
 )
-from jaxrl_suite.torch_io.limits import RESAVE, Allowance, Refusal, require
+from jaxrl_suite.torch_io.limits import RESAVE, Allowance
 
 _AGAIN = "Download or copy it again."
 
@@ -29,7 +32,7 @@ def load(path: Path, *, stand_ins: bool = False) -> Any:
 
 def load_note(path: Path) -> str | None:
     """Return the note that `dumps` put in a file, if it did."""
-    return _explained(read_note, _bytes_of(path), str(path))
+    return _explained(lambda data, _: read_note(data), _bytes_of(path), str(path))
 
 
 def members(path: Path) -> set[str]:
@@ -46,7 +49,9 @@ def members(path: Path) -> set[str]:
 
 def load_member(path: Path, name: str, largest: int) -> bytes:
     """Return a member of a zip. One that declares more than `largest` bytes is not expanded."""
-    return _explained(lambda data: read_member(data, name, largest), _bytes_of(path), str(path))
+    return _explained(
+        lambda data, packed: read_member(data, packed, name, largest), _bytes_of(path), str(path)
+    )
 
 
 def load_pickle(path: Path) -> Any:
@@ -54,13 +59,19 @@ def load_pickle(path: Path) -> Any:
     return loads_pickle(_bytes_of(path), str(path))
 
 
-def loads_pickle(data: bytes, source: str) -> Any:
+def loads_pickle(data: bytes, source: str, *, packed: int | None = None) -> Any:
     """Read a pickle and run none of it: a class becomes a `Global`, and an object a `StandIn`."""
-    return _explained(read_pickle, data, source)
+    return _explained(read_pickle, data, source, packed)
 
 
 def _bytes_of(path: Path) -> bytes:
+    """Read a file. Of one that is no zip, gzip or pickle, read only enough to say what it is."""
     try:
+        with Path(path).open("rb") as file:
+            if not (start := file.read(1024)).startswith((b"PK", GZIP, pickle.PROTO)):
+                return start
+            if not file.seekable():
+                return start + file.read()
         return Path(path).read_bytes()
     except FileNotFoundError:
         raise _error(f"{path} does not exist. Check the path.") from None
@@ -72,19 +83,23 @@ def _bytes_of(path: Path) -> bytes:
         ) from None
 
 
-def loads(data: bytes, source: str, *, stand_ins: bool = False) -> Any:
+def loads(data: bytes, source: str, *, stand_ins: bool = False, packed: int | None = None) -> Any:
     """Return what `torch.save` wrote, with NumPy arrays for tensors. Errors name `source`.
 
     Tensors that shared a storage share memory. Ordered dicts become dicts, and deques lists.
     An object of a class outside the allow-list is an `InputError`, or with `stand_ins` becomes
-    a `StandIn`. No code that the file names is run either way.
+    a `StandIn`. No code that the file names is run either way. `packed` is the size of the
+    archive that `data` came out of, if it did.
     """
-    return _explained(lambda plain: _read(plain, stand_ins), data, source)
+    return _explained(lambda plain, size: _read(plain, size, stand_ins), data, source, packed)
 
 
-def _explained(read: Callable[[bytes], Any], data: bytes, source: str) -> Any:
+def _explained(
+    read: Callable[[bytes, int], Any], data: bytes, source: str, packed: int | None = None
+) -> Any:
+    packed = min(packed or len(data), len(data))
     with explaining(source):
-        return read(_gunzip(data) if data[:2] == b"\x1f\x8b" else bytes(data))
+        return read(_gunzip(data, packed) if data[:2] == GZIP else bytes(data), packed)
 
 
 @contextlib.contextmanager
@@ -104,12 +119,12 @@ def explaining(source: str) -> Iterator[None]:
         raise _error(f"{source} is cut short or damaged ({cause}). {_AGAIN}") from error
 
 
-def _read(data: bytes, stand_ins: bool) -> Any:
+def _read(data: bytes, packed: int, stand_ins: bool) -> Any:
     if data.startswith(b"PK"):
         require(zipfile.is_zipfile(io.BytesIO(data)), "the end of its zip archive is missing")
-        return read_zip(data, stand_ins)
+        return read_zip(data, packed, stand_ins)
     if data.startswith(b"\x80") and LEGACY_MAGIC in data[:32]:
-        return read_legacy(data, stand_ins)
+        return read_legacy(data, packed, stand_ins)
     refuse_failed_download(data[:1024], "a torch file")
     raise Refusal(f"is not a torch file: it has neither the zip nor the legacy header. {RESAVE}")
 
@@ -124,12 +139,13 @@ def refuse_failed_download(start: bytes, wanted: str) -> None:
         raise Refusal(f"is an HTML page, not {wanted}. Download it from the raw file's link.")
 
 
-def _gunzip(data: bytes) -> bytes:
-    allowance, plain = Allowance(len(data)), io.BytesIO()
-    with gzip.GzipFile(fileobj=io.BytesIO(data)) as file:
-        while chunk := file.read(2**20):
-            allowance.spend(plain.write(chunk))
-    return plain.getvalue()
+def _gunzip(data: bytes, packed: int) -> bytes:
+    raw, size = io.BytesIO(data), 0
+    for read, size in gzip_sizes(raw):
+        check_packing(min(read, packed), size)
+        Allowance(len(data)).spend(size)
+    with gzip.GzipFile(fileobj=raw) as file:
+        return file.read(size)
 
 
 def _error(message: str) -> InputError:

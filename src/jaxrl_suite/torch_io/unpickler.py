@@ -12,8 +12,9 @@ from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import IO, Any
 
+from jaxrl_suite.tables.limits import require
 from jaxrl_suite.torch_io.allowed import TORCH, AllowList, Pending, Unsupported, checked_key
-from jaxrl_suite.torch_io.limits import Allowance, require
+from jaxrl_suite.torch_io.limits import Allowance
 
 _LITERALS = frozenset(
     op.name

@@ -1,7 +1,6 @@
 """Laying the arrays of an .npz file out as columns."""
 
 import zipfile
-import zlib
 from collections import Counter
 from pathlib import Path
 
@@ -11,18 +10,19 @@ from jaxrl_suite.ensemble.files.columns import Columns, Roles, choose, is_wanted
 from jaxrl_suite.ensemble.files.table import Table
 from jaxrl_suite.errors import InputError
 from jaxrl_suite.tables.cells import TEXT
+from jaxrl_suite.tables.limits import Refusal, check_packing
+from jaxrl_suite.tables.packed import member_array, member_header
+
+MAX_COLUMNS = 100_000
 
 
 def read_npz(path: Path, columns: Columns, notes: Counter[str]) -> tuple[Table, Roles]:
     """Read arrays of shape [rows], [rows, k], [episodes, steps] or [episodes, steps, k]."""
-    arrays = _load(path, columns)
-    is_stacked = any(_shows_episodes(name, array, columns) for name, array in arrays.items())
+    arrays, is_stacked = _load(path, columns)
     axes = 1 + is_stacked
     cells: dict[str, np.ndarray] = {}
     groups: dict[str, list[str]] = {}
     for name, array in arrays.items():
-        if array.ndim > axes + 1:
-            continue
         is_plain = array.ndim <= axes or (
             array.shape[-1] == 1 and is_wanted(name, columns, ("time", "delta", "episode", "done"))
         )
@@ -74,44 +74,77 @@ def read_npz(path: Path, columns: Columns, notes: Counter[str]) -> tuple[Table, 
     ), roles
 
 
-def _load(path: Path, columns: Columns) -> dict[str, np.ndarray]:
-    arrays: dict[str, np.ndarray] = {}
+def _load(path: Path, columns: Columns) -> tuple[dict[str, np.ndarray], bool]:
+    """Return the arrays that can give columns, and whether their first axis is of episodes.
+
+    The headers decide both, so pictures beside the signals are never inflated.
+    """
     try:
-        with path.open("rb") as file, np.lib.npyio.NpzFile(file, allow_pickle=False) as archive:
-            for name in archive.files:
-                try:
-                    array = archive[name]
-                except ValueError as error:
-                    if "pickle" not in str(error):
-                        raise
-                    if is_wanted(name, columns) or is_wanted(name.removeprefix("next_"), columns):
-                        raise InputError(
-                            f"{path}: {name!r} holds Python objects, which need pickle. Save it as "
-                            "numbers, with episodes end to end and an 'episode' array."
-                        ) from None
-                    continue
-                if not isinstance(array, np.ndarray):
-                    continue
-                fields = array.dtype.names
-                arrays |= {field: array[field] for field in fields} if fields else {name: array}
-    except InputError:
+        with zipfile.ZipFile(path) as archive:
+            blanks = _blanks(path, archive, columns)
+            fields = [pair for name, blank in blanks.items() for pair in _fields(name, blank)]
+            is_stacked = any(_shows_episodes(name, blank, columns) for name, blank in fields)
+            _check_shapes(path, fields, 1 + is_stacked, columns)
+            kept = {name: blank for name, blank in blanks.items() if blank.ndim <= 2 + is_stacked}
+            size = sum(blank.size * max(blank.itemsize, 1) for blank in kept.values())
+            check_packing(path.stat().st_size, size)
+            read = [pair for name in kept for pair in _fields(name, member_array(archive, name))]
+            return {name: _as_text(x) for name, x in read if x.ndim <= 2 + is_stacked}, is_stacked
+    except Refusal as refusal:
+        raise InputError(f"{path} {refusal}") from None
+    except MemoryError:
+        raise InputError(f"{path} does not fit in memory. Save it in smaller parts.") from None
+    except (InputError, PermissionError):
         raise
-    except (zipfile.BadZipFile, zlib.error, EOFError, ValueError) as error:
+    except Exception as error:  # Damage surfaces from zipfile, zlib or NumPy as almost any error.
+        cause = str(error).partition("\n")[0][:120]
         raise InputError(
-            f"{path} is cut, damaged or not an .npz file ({error}). Write it with numpy.savez."
+            f"{path} is cut, damaged or not an .npz file ({cause}). Write it with numpy.savez."
         ) from None
-    for name, array in arrays.items():
+
+
+def _blanks(path: Path, archive: zipfile.ZipFile, columns: Columns) -> dict[str, np.ndarray]:
+    """Stand in for each array with one of its shape and type that takes no memory."""
+    blanks = {}
+    for name in (x.removesuffix(".npy") for x in archive.namelist() if x.endswith(".npy")):
+        header = member_header(archive, name)
+        if not header.dtype.hasobject:
+            blanks[name] = np.broadcast_to(np.zeros((), header.dtype), header.shape)
+        elif is_wanted(name, columns) or is_wanted(name.removeprefix("next_"), columns):
+            raise InputError(
+                f"{path}: {name!r} holds Python objects, which need pickle. Save it as "
+                "numbers, with episodes end to end and an 'episode' array."
+            )
+    if not blanks:
+        raise Refusal("holds no arrays. Write it with numpy.savez(obs=..., action=...).")
+    return blanks
+
+
+def _fields(name: str, array: np.ndarray) -> list[tuple[str, np.ndarray]]:
+    return [(field, array[field]) for field in array.dtype.names or ()] or [(name, array)]
+
+
+def _check_shapes(
+    path: Path, arrays: list[tuple[str, np.ndarray]], axes: int, columns: Columns
+) -> None:
+    for name, array in arrays:
         if array.ndim > 3 and is_wanted(name, columns):
             raise InputError(
                 f"{path}: {name!r} has shape {array.shape}. "
                 "Save it as [rows, k] or [episodes, steps, k]."
             )
-        if array.dtype.kind in "SU":
-            text = np.strings.decode(array, "latin-1") if array.dtype.kind == "S" else array
-            arrays[name] = text.astype(TEXT)
-    if not arrays:
-        raise InputError(f"{path} holds no arrays. Write it with numpy.savez(obs=..., action=...).")
-    return arrays
+    if (count := sum(x.shape[-1] for _, x in arrays if x.ndim == axes + 1)) > MAX_COLUMNS:
+        raise Refusal(
+            f"has {count:,} columns, and the limit is {MAX_COLUMNS:,}. Save the arrays as "
+            "[rows, k], with the steps on the first axis."
+        )
+
+
+def _as_text(array: np.ndarray) -> np.ndarray:
+    """Give an array of bytes or of text the type of a CSV file's cells. Leave any other."""
+    if array.dtype.kind not in "SU":
+        return array
+    return (np.strings.decode(array, "latin-1") if array.dtype.kind == "S" else array).astype(TEXT)
 
 
 def _shows_episodes(name: str, array: np.ndarray, columns: Columns) -> bool:

@@ -65,7 +65,9 @@ def read_csv(path: Path, is_known: Callable[[str], bool], notes: Counter[str]) -
 def _open(path: Path) -> tuple[io.TextIOWrapper, bool]:
     """Return a file's lines, and whether the last of them is ended."""
     with unpacked(path) as file:
-        raw = file.read()
+        raw = file.read(2**16)
+        if b"\0" not in raw or encodings_of(raw)[0] != "utf-8-sig":  # Else it is refused below.
+            raw += file.read()
     if not raw or raw.isspace():
         raise InputError(f"{path} is empty. It needs a header and a row for each step.")
     for encoding in encodings_of(raw):

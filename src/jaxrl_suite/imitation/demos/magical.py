@@ -12,8 +12,10 @@ import numpy as np
 from jaxrl_suite.envs.spaces import Actions
 from jaxrl_suite.imitation.demos.preprocessors import CAMERAS, shrink, stacks_of
 from jaxrl_suite.imitation.demos.source import Episode, Source
+from jaxrl_suite.tables.limits import Refusal, require
+from jaxrl_suite.tables.packed import GZIP, gzip_sizes
 from jaxrl_suite.torch_io.allowed import ARRAYS, Unsupported
-from jaxrl_suite.torch_io.limits import Allowance, Refusal, require
+from jaxrl_suite.torch_io.limits import Allowance
 from jaxrl_suite.torch_io.reader import explaining, refuse_failed_download
 from jaxrl_suite.torch_io.unpickler import Unpickler
 
@@ -55,17 +57,12 @@ def read_magical(path: Path, preprocessor: str) -> Source:
 def _unpickle(path: Path) -> Any:
     with path.open("rb") as raw:
         refuse_failed_download(start := raw.read(1024), "a MAGICAL file")
-        if not start.startswith(b"\x1f\x8b"):
+        if not start.startswith(GZIP):
             raise Refusal(f"is not gzipped. {_GIVE}")
         raw.seek(0)
+        if any(size > MAX_BYTES for _, size in gzip_sizes(raw)):
+            raise Refusal(f"unzips to more than the limit of {MAX_BYTES // 2**20} MiB. {_GIVE}")
         with gzip.GzipFile(fileobj=raw) as file:
-            # The size in gzip's trailer can lie. Counting keeps nothing, and checks the checksum.
-            while file.read(2**20):
-                if file.tell() > MAX_BYTES:
-                    raise Refusal(
-                        f"unzips to more than the limit of {MAX_BYTES // 2**20} MiB. {_GIVE}"
-                    )
-            file.seek(0)
             if file.peek(1)[:1] != pickle.PROTO:
                 raise Refusal(f"holds no pickle. {_GIVE}")
             reader = Unpickler(_no_storage, Allowance(0), False, _ALLOWED, _MAX_INSTRUCTIONS)

@@ -5,6 +5,7 @@ import os
 import shutil
 import tempfile
 import warnings
+from collections import Counter
 from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any
@@ -19,7 +20,7 @@ from jaxrl_suite.extras import missing, need
 from jaxrl_suite.files import check_writable
 from jaxrl_suite.imitation.demos import checks
 from jaxrl_suite.imitation.demos.source import Episode, Source
-from jaxrl_suite.torch_io.limits import Refusal
+from jaxrl_suite.tables.limits import Refusal
 from jaxrl_suite.torch_io.reader import explaining
 from jaxrl_suite.trainer import Demonstration
 
@@ -81,6 +82,8 @@ def read_minari(data: Path, label: str) -> Source:
 
         leaves = _leaves(seen)
         checks.check_size(label, storage.total_steps * sum(map(_bytes_of, leaves)))
+        if about["data_format"] == "hdf5":
+            checks.check_size(label, _declared_bytes(data / "main_data.hdf5"))
         source = checks.checked_source(label, metadata, episodes(), is_clipped=False)
     if storage.jpeg_encoding and any(map(storages.is_image_space, leaves)):
         Console().warn(
@@ -88,6 +91,25 @@ def read_minari(data: Path, label: str) -> Source:
             "demonstrator saw. To avoid that, create the dataset with jpeg_encoding=False."
         )
     return source
+
+
+def _declared_bytes(path: Path) -> int:
+    """Add up an HDF5 file's arrays, which a small file can declare to be of any size.
+
+    Infos are read but not kept, so only the largest episode's count.
+    """
+    import h5py
+
+    sizes: Counter[str] = Counter()
+
+    def count(name: str, item: Any) -> None:
+        if isinstance(item, h5py.Dataset):
+            episode, is_info, _ = name.partition("/infos/")
+            sizes[episode if is_info else ""] += (item.size or 0) * min(item.dtype.itemsize, 4)
+
+    with h5py.File(path, "r") as file:
+        file.visititems(count)
+    return sizes.pop("", 0) + max(sizes.values(), default=0)
 
 
 def check_destination(name: str, overwrite: bool) -> Path:

@@ -1,7 +1,5 @@
 """Our own format: Minari's fields, with the episodes end to end, in a .npz file."""
 
-import json
-import math
 import zipfile
 from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
@@ -13,7 +11,9 @@ from jaxrl_suite.errors import InputError
 from jaxrl_suite.files import replacing
 from jaxrl_suite.imitation.demos import checks
 from jaxrl_suite.imitation.demos.source import Source
-from jaxrl_suite.torch_io.limits import Refusal, require
+from jaxrl_suite.tables.json_text import parse_json
+from jaxrl_suite.tables.limits import FREE_BYTES, Refusal
+from jaxrl_suite.tables.packed import member_array, member_header
 from jaxrl_suite.torch_io.reader import explaining, refuse_failed_download
 from jaxrl_suite.trainer import Demonstration
 
@@ -77,52 +77,40 @@ def _write_joined(archive: zipfile.ZipFile, name: str, pieces: Sequence[np.ndarr
 def _load(label: str, archive: zipfile.ZipFile) -> tuple[checks.Metadata, dict[str, np.ndarray]]:
     """Every size is read from a header, and checked, before its array is inflated."""
     held = [name.removesuffix(".npy") for name in archive.namelist() if name.endswith(".npy")]
-
-    def read(name: str) -> np.ndarray:
-        with archive.open(f"{name}.npy") as member:
-            return np.lib.format.read_array(member, allow_pickle=False)
-
     if "metadata" not in held:
         raise Refusal(f"has no 'metadata'. Save it with metadata={checks.EXAMPLE}.")
-    size, dtype = _header(archive, "metadata")
-    if dtype.kind not in "SU" or size != 1 or dtype.itemsize > _MAX_METADATA:
+    text = member_header(archive, "metadata")
+    if text.dtype.kind not in "SU" or text.size != 1 or text.dtype.itemsize > _MAX_METADATA:
         raise Refusal(f"has metadata that is not one short text. Save it as {checks.EXAMPLE}.")
+    written = member_array(archive, "metadata").item()
     try:
-        metadata = checks.read_metadata(label, json.loads(read("metadata").item()))
-    except json.JSONDecodeError as error:
+        values = parse_json(written)
+    except ValueError as error:
         raise Refusal(f"has metadata that is not JSON ({error}). Use json.dumps.") from None
+    metadata = checks.read_metadata(label, values)
 
     if lacking := [name for name in _NEEDED if name not in held]:
         raise Refusal(
             f"has no {lacking[0]!r}, only {', '.join(held[:10])}. Save the array under that name."
         )
     names = [name for name in ("observations", "actions", "rewards", *_FLAGS) if name in held]
-    total = 0
-    for name in names:
-        size, dtype = _header(archive, name)
-        if dtype.kind not in "biuf":
+    headers, total = {name: member_header(archive, name) for name in names}, 0
+    for name, header in headers.items():
+        if (dtype := header.dtype).kind not in "biuf":
             raise Refusal(
                 f"holds {name!r} as {dtype}. Save it as one array of real numbers, with the "
                 "episodes end to end."
             )
         is_kept = name in _FLAGS or (name == "observations" and dtype == np.uint8)
-        total += size * max(dtype.itemsize, 1 if is_kept else 4)
+        total += header.size * max(dtype.itemsize, 1 if is_kept else 4)
     checks.check_size(label, total)
-    return metadata, {name: np.atleast_1d(read(name)) for name in names}
-
-
-def _header(archive: zipfile.ZipFile, name: str) -> tuple[int, np.dtype]:
-    """Return how many elements an array declares, and their type."""
-    info = archive.getinfo(f"{name}.npy")
-    is_plain = info.compress_type in (zipfile.ZIP_STORED, zipfile.ZIP_DEFLATED)
-    require(is_plain, f"{name!r} has an unknown compression")
-    with archive.open(info) as member:
-        require(np.lib.format.read_magic(member) == (1, 0), f"{name!r} has an unusual header")
-        shape, _, dtype = np.lib.format.read_array_header_1_0(member)
-        size = math.prod(shape)
-        is_whole = dtype.hasobject or member.tell() + size * dtype.itemsize == info.file_size
-    require(is_whole and min(shape, default=0) >= 0, f"{name!r} does not match its header")
-    return size, dtype
+    rows = {name: (*header.shape, 1)[0] for name, header in headers.items()}
+    if total > FREE_BYTES and not rows["actions"] < rows["observations"] <= 2 * rows["actions"]:
+        raise Refusal(
+            f"has {rows['actions']:,} actions and {rows['observations']:,} observations. Give an "
+            "observation for each action, and each episode's final one."
+        )
+    return metadata, {name: np.atleast_1d(member_array(archive, name)) for name in names}
 
 
 def _episodes(label: str, arrays: Mapping[str, np.ndarray]) -> Iterator[Demonstration]:

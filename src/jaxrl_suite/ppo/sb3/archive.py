@@ -5,7 +5,6 @@ a class is its name, and an object is its class's name and its attributes.
 """
 
 import base64
-import json
 import math
 from pathlib import Path
 from typing import Any
@@ -14,6 +13,7 @@ import numpy as np
 
 from jaxrl_suite import torch_io
 from jaxrl_suite.errors import InputError
+from jaxrl_suite.tables.json_text import parse_json
 
 AGAIN = "Copy it again, or save the model again with model.save()."
 
@@ -38,11 +38,12 @@ class Archive:
     def __init__(self, path: Path) -> None:
         self.source = str(path)
         data, policy = (torch_io.load_member(path, *limit) for limit in _LARGEST.items())
+        self._size = Path(path).stat().st_size
         try:
-            self._fields = json.loads(data)
-        except (ValueError, RecursionError) as error:
+            self._fields = parse_json(data)
+        except ValueError as error:
             raise self.damaged("its member 'data' is not JSON") from error
-        self.tensors = torch_io.loads(policy, f"{_POLICY} in {path}")
+        self.tensors = torch_io.loads(policy, f"{_POLICY} in {path}", packed=self._size)
         if not (isinstance(self._fields, dict) and isinstance(self.tensors, dict)):
             raise self.damaged("it should hold a dictionary of attributes and one of tensors")
 
@@ -59,7 +60,7 @@ class Archive:
             data = base64.b64decode(value[_PICKLE])
         except (ValueError, TypeError) as error:
             raise self.damaged(f"its {key} is not base64") from error
-        return torch_io.loads_pickle(data, f"The {key} in {self.source}")
+        return torch_io.loads_pickle(data, f"The {key} in {self.source}", packed=self._size)
 
     def damaged(self, cause: str) -> InputError:
         """Return the error for a file that Stable-Baselines3 would not have written."""

@@ -87,7 +87,7 @@ def _flags(table: str) -> dict[str, object]:
     for line in table.splitlines()[2:]:
         key, _, text = line.removeprefix("|").removesuffix("|").partition("|")
         flags[key] = text
-        with contextlib.suppress(ValueError, SyntaxError, TypeError):
+        with contextlib.suppress(ValueError, SyntaxError, TypeError, RecursionError, MemoryError):
             if isinstance(value := ast.literal_eval(text), int | float | None):
                 flags[key] = value
     return flags

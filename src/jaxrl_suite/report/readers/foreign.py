@@ -1,7 +1,6 @@
 """One run of another program: which of a folder's files to read, and the settings beside them."""
 
 import dataclasses
-import json
 import re
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -10,6 +9,8 @@ from jaxrl_suite.fields import flatten
 from jaxrl_suite.report.readers import events, monitor, progress
 from jaxrl_suite.report.readers.csv_log import CsvLog
 from jaxrl_suite.report.readers.curves import Reading, no_column
+from jaxrl_suite.tables.encoding import typed_text
+from jaxrl_suite.tables.json_text import parse_json
 
 FORMATS = "monitor.csv, progress.csv, training_log.csv or CleanRL's TensorBoard files"
 EVALUATION = re.compile(r"(?:eval(?:uations?)?|test)(?![a-z])", re.IGNORECASE)
@@ -110,10 +111,11 @@ def _settings(folder: Path, notes: list[str]) -> dict[str, Any]:
     if path is None:
         return {}
     try:
-        found = json.loads(path.read_bytes())
+        found = parse_json(typed_text(path, "settings"))
         if not isinstance(found, dict):
             raise ValueError("it is not a JSON object")
+        flatten(found)  # Refuses endless keys.
         return found
-    except (ValueError, RecursionError) as error:
-        notes.append(f"The settings in {path} were left out: {error}.")
+    except ValueError as error:
+        notes.append(f"The settings in {path} were left out: {str(error).rstrip('.')}.")
         return {}
