@@ -2,6 +2,7 @@
 
 import contextlib
 import datetime
+import errno
 import os
 import secrets
 from collections.abc import Iterator, Mapping
@@ -33,6 +34,19 @@ def replacing(path: Path, *, binary: bool = False) -> Iterator[IO[Any]]:
         draft.replace(path)
     finally:
         draft.unlink(missing_ok=True)
+
+
+def sync(path: Path) -> None:
+    """Put a file's contents, or the names in a folder, on disk."""
+    try:
+        descriptor = os.open(path, os.O_RDONLY)
+        try:
+            os.fsync(descriptor)
+        finally:
+            os.close(descriptor)
+    except OSError as error:  # Some systems cannot do that for a folder, or for a reader.
+        if error.errno not in (errno.EINVAL, errno.ENOTSUP, errno.EACCES, errno.EBADF):
+            raise
 
 
 def stamp() -> str:

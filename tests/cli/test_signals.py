@@ -88,6 +88,6 @@ def test_a_signal_before_training_exits_in_order(number, code, capfd, monkeypatc
         patch.setattr(preparing, "Plan", lambda *_: signal.raise_signal(number))
         assert call(capfd, "train", TOY, "--json")[:2] == (code, '{"error": "Interrupted."}\n')
     assert not Path("runs").exists()
-    monkeypatch.setattr(training, "_announce", lambda *_: signal.raise_signal(number))
+    monkeypatch.setattr(training, "announce", lambda *_: signal.raise_signal(number))
     found, out, _ = call(capfd, "train", TOY, "--json")
     assert (found, json.loads(out)["members"][0]["status"]) == (code, "stopped")

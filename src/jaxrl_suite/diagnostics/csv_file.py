@@ -8,7 +8,7 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from pathlib import Path
 
 from jaxrl_suite.errors import InputError
-from jaxrl_suite.files import replacing
+from jaxrl_suite.files import replacing, sync
 
 Line = list[str]
 
@@ -49,8 +49,7 @@ class CsvFile:
     def sync(self) -> None:
         """Put the rows on disk, as they must be before a checkpoint that covers them."""
         if self.path.exists():
-            with self.path.open("a") as file:
-                os.fsync(file.fileno())
+            sync(self.path)
 
     def is_cut(self) -> bool:
         """Whether the file ends in half a line."""
@@ -70,10 +69,14 @@ class CsvFile:
         lines = self.lines()
         header = next(lines, [])
         for line in filter(is_wanted, lines):
-            try:
-                yield {name: _number(cell) for name, cell in zip(header, line, strict=True)}
-            except ValueError as error:
-                raise self._damaged(f"A cell ({error})") from None
+            yield dict(zip(header, self.numbers(line), strict=True))
+
+    def numbers(self, line: Line) -> list[float]:
+        """Read a line's cells."""
+        try:
+            return [_number(cell) for cell in line]
+        except ValueError as error:
+            raise self._damaged(f"A cell ({error})") from None
 
     def lines(self) -> Iterator[Line]:
         """Yield the header and then the rows, without a last line that a kill cut short."""

@@ -22,6 +22,7 @@ from jaxrl_suite.run import hosts
 from jaxrl_suite.run.mirrored import MirroredMembers
 from jaxrl_suite.run.program import EMITTED, Members, Program
 from jaxrl_suite.run.sink import Sink
+from jaxrl_suite.store.checkpoints import ITEMS
 from jaxrl_suite.store.folder import RunFolder
 from jaxrl_suite.store.record import Member
 
@@ -63,10 +64,13 @@ class ActivePart:
         self._members: Members
         self._saved_at: int | None = None
 
-    def restore(self, hyper: Mapping[str, np.ndarray]) -> bool:
-        """Go back to the newest checkpoint, if there is one, and drop the rows past it."""
+    def restore(self, hyper: Mapping[str, np.ndarray], expected: int = 0) -> bool:
+        """Go back to the newest checkpoint, if there is one, and drop the rows past it.
+
+        `expected` is the step at which run.json knows of one.
+        """
         with hosts.together():
-            found = self._checkpoints.newest(("state", "weights"), self._console.warn)
+            found = self._checkpoints.newest(ITEMS, self._console.warn, expected)
         problem = f"The processes read different checkpoints in {self._checkpoints.path}."
         hosts.check_same(found and found[0], problem)
         if found is not None:
@@ -86,7 +90,13 @@ class ActivePart:
             self._saved_at = self.pending.iteration
         if self._sink:
             self._sink.open(self._indices, None if found is None else saved["iterations"])
-        self._folder.table.trim(self._indices, self.pending.row_iteration)
+        table, logged = self._folder.table, self.pending.row_iteration
+        table.trim(self._indices, logged)
+        if table.lacks(np.array(self._indices)[self.alive].tolist(), logged):
+            self._console.warn(
+                f"{table.path} lacks rows from before step "
+                f"{logged * self._trainer.units_per_step:,}. Training goes on without them."
+            )
         return found is not None
 
     def start(self, members: Members, emitted: Any) -> None:

@@ -3,6 +3,7 @@
 import contextlib
 import datetime
 import functools
+import shlex
 import sys
 import time
 from collections.abc import Callable, Iterator, Sequence
@@ -124,12 +125,12 @@ class Runner:
         if part.iteration is None or "running" in statuses:
             return False
         traced = self._plan.group_of(part).traced
-        saved = self._folder.checkpoints(number).steps()
-        if saved and saved[-1] != part.iteration * traced.trainer.units_per_step:
-            return False
         right = "finished" if part.iteration >= traced.iterations else "stopped"
         is_done = part.iteration >= self._target(part) or statuses == {"diverged"}
-        return is_done and statuses <= {right, "diverged"}
+        if not (is_done and statuses <= {right, "diverged"}):
+            return False
+        saved, step = self._folder.checkpoints(number), self._step_of(part)
+        return not saved.steps() or saved.steps()[-1] == saved.newest_sound() == step
 
     def _train(self, number: int) -> None:
         part = self._record.parts[number]
@@ -161,9 +162,8 @@ class Runner:
             self._record.members[index].status = status  # type: ignore[assignment]
         self._write_record()
         if failure:
-            raise RunError(
-                f"{failure}\nThe run is saved. To go on: jaxrl train {self._folder.path}"
-            ) from failure
+            again = shlex.join(["jaxrl", "train", str(self._folder.path)])
+            raise RunError(f"{failure}\nThe run is saved. To go on: {again}") from failure
 
     def _goes_on(self, part: Part, active: ActivePart) -> bool:
         is_short = active.pending.iteration < self._target(part)
@@ -234,7 +234,7 @@ class Runner:
             )
         program, hypers = self._program, plan.hyper_of(members)
         active = ActivePart(self._folder, number, members, program, self._console, self._sink)
-        if not active.restore(hypers):
+        if not active.restore(hypers, self._step_of(part)):
             compile_start = functools.partial(program.compile_start, group.start_weights)
             with self._compiling():
                 if hosts.count() == 1 and self._target(part):
@@ -262,6 +262,10 @@ class Runner:
         if self._stop_after is None:
             return traced.iterations
         return min(traced.iterations, -(-self._stop_after // traced.trainer.units_per_step))
+
+    def _step_of(self, part: Part) -> int:
+        """The step of the part's checkpoint, as run.json knows it."""
+        return (part.iteration or 0) * self._plan.group_of(part).traced.trainer.units_per_step
 
     def _steps(self, part: Part, iterations: int) -> int:
         units = self._plan.group_of(part).traced.trainer.units_per_step

@@ -6,9 +6,14 @@ reading it runs no code.
 """
 
 import contextlib
+import gc
+import itertools
 import logging
+import os
+import re
 import shutil
 import sys
+import tempfile
 from collections.abc import Callable, Iterator, Mapping
 from pathlib import Path
 from typing import Any
@@ -21,9 +26,14 @@ from orbax.checkpoint import v1 as orbax
 from jaxrl_suite import trees
 from jaxrl_suite.errors import InputError
 from jaxrl_suite.fields import nest
+from jaxrl_suite.files import sync
+from jaxrl_suite.store import seals
 
 Arrays = dict[str, np.ndarray]
-_DISCARDED = ".discarded"
+ITEMS = ("state", "weights")
+_DRAFT, _DISCARDED = ".draft", ".discarded"
+_MISREAD = re.compile(r"[*?[\\]|\w\w:/|\.__lock")
+"""What Orbax or TensorStore take for a pattern, a separator, a URL or a lock of their own."""
 
 
 class Checkpoints:
@@ -37,13 +47,14 @@ class Checkpoints:
 
     def steps(self) -> list[int]:
         """List the complete checkpoints, oldest first."""
-        entries = self.path.iterdir() if self.path.is_dir() else ()
-        return sorted(int(entry.name) for entry in entries if entry.name.isdecimal())
+        entries = os.scandir(self.path) if self.path.is_dir() else ()
+        names = (entry.name for entry in entries if entry.is_dir())
+        return sorted(int(name) for name in names if re.fullmatch("0|[1-9][0-9]*", name))
 
     def save(self, step: int, items: Mapping[str, Mapping[str, Any]], keep: int) -> None:
         """Write a checkpoint, then drop all but the newest `keep` (0 keeps all).
 
-        Orbax writes under another name and renames, so a checkpoint is whole or absent.
+        It takes its name once it is sealed and on disk, so it is whole or absent.
         """
         self._drop_leftovers()
         trees_by_item = {
@@ -51,51 +62,99 @@ class Checkpoints:
             for item, arrays in items.items()
         }
         _align_operations()
+        draft = self.path / f"{step}{_DRAFT}"
         try:
-            with _hushed(), _without_echoes():
-                orbax.save_checkpointables(self.path / str(step), trees_by_item)
+            with _hushed(), _without_echoes(), _plainly(self.path) as plain:
+                orbax.save_checkpointables(plain / draft.name, trees_by_item)
+            if not self._is_keeper:
+                return
+            seals.seal(draft, step)
+            self._set_aside(step)
+            draft.rename(self.path / str(step))
         except Exception:
             with contextlib.suppress(OSError):  # On a full disk, run.json needs the room.
                 self._drop_leftovers()
             raise
-        for old in self.steps()[:-keep] if keep and self._is_keeper else ():
-            shutil.rmtree((self.path / str(old)).rename(self.path / f"{old}{_DISCARDED}"))
+        for folder in (self.path, *self.path.parents[:2]):
+            sync(folder)
+        for old in self.steps()[:-keep] if keep else ():
+            with contextlib.suppress(OSError):  # One that cannot go only takes room.
+                _remove((self.path / str(old)).rename(self.path / f"{old}{_DISCARDED}"))
 
     def newest(
-        self, items: tuple[str, ...], warn: Callable[[str], None]
+        self, items: tuple[str, ...], warn: Callable[[str], None], expected: int = 0
     ) -> tuple[int, dict[str, Arrays]] | None:
-        """Read the newest checkpoint that can be read, or return None if there is none at all."""
-        steps, failures = self.steps(), []
-        for step in reversed(steps):
-            try:
-                loaded = _load(self.path / str(step), items)
-            except Exception as error:  # Orbax and TensorStore raise many types.
-                failures.append(error)
-                continue
-            if failures:
-                warn(f"{self.path / str(steps[-1])} is damaged. Using the checkpoint at {step}.")
-            return step, {item: trees.named_leaves(loaded[item]) for item in items}
-        if failures:
+        """Read the newest checkpoint that is sound, or return None if there is none at all.
+
+        `expected` is the step at which run.json knows of one.
+        """
+        steps = self.steps()
+        flaws: list[tuple[Path, str]] = []
+        while steps:
+            folder = self.path / str(step := steps.pop())
+            found = seals.flaw(folder, step, items) or _read(folder, items)
+            if not folder.exists():  # A process that trains here has gone on.
+                steps, flaws = self.steps(), []
+            elif isinstance(found, str):
+                flaws.append((folder, found))
+            else:
+                if flaws:
+                    warn(f"{flaws[0][0]} is damaged. Using the checkpoint at {step}.")
+                elif step < expected:
+                    warn(f"{self.path / str(expected)} is gone. Using the checkpoint at {step}.")
+                return step, found
+        if flaws:
+            folder, flaw = flaws[0]
             raise InputError(
-                f"No checkpoint in {self.path} can be read ({type(failures[0]).__name__}). Put "
-                "back a copy, or give another --out to train from the start."
-            ) from failures[0]
+                f"No checkpoint in {self.path} can be read (in {folder.name}, {flaw}). Put back a "
+                "copy, or give another --out to train from the start."
+            )
         return None
+
+    def newest_sound(self) -> int | None:
+        """Return the newest step whose files are as they were saved, without loading it."""
+        steps = reversed(self.steps())
+        return next((n for n in steps if not seals.flaw(self.path / str(n), n, ITEMS)), None)
 
     def set_aside_after(self, step: int) -> None:
         """Rename the unreadable checkpoints past `step`, so that training can pass them again."""
         for later in (later for later in self.steps() if later > step and self._is_keeper):
-            taken = len(list(self.path.glob(f"{later}.damaged*")))
-            (self.path / str(later)).rename(self.path / f"{later}.damaged{taken or ''}")
+            self._set_aside(later)
+
+    def _set_aside(self, step: int) -> None:
+        if os.path.lexists(path := self.path / str(step)):
+            names = (self.path / f"{step}.damaged{count or ''}" for count in itertools.count())
+            path.rename(next(itertools.filterfalse(os.path.lexists, names)))
 
     def _drop_leftovers(self) -> None:
         """Remove what a failed save, or a killed process, left half done."""
         if not self._is_keeper:
             return
-        self.path.mkdir(parents=True, exist_ok=True)
+        for folder in (self.path.parent, self.path):  # Never the run's own, which may have moved.
+            folder.mkdir(exist_ok=True)
         for entry in self.path.iterdir():
-            if entry.name.endswith((_DISCARDED, "orbax-checkpoint-tmp")):
-                shutil.rmtree(entry)
+            if entry.name.endswith((_DRAFT, _DISCARDED, "orbax-checkpoint-tmp")):
+                _remove(entry)
+
+
+def _remove(path: Path) -> None:
+    if path.is_symlink():
+        path.unlink()
+    else:
+        shutil.rmtree(path, ignore_errors=True)
+
+
+@contextlib.contextmanager
+def _plainly(folder: Path) -> Iterator[Path]:
+    """Yield a path to `folder` that Orbax takes literally: its own, or else a link."""
+    is_utf8 = os.fsencode(folder) == str(folder).encode(errors="replace")
+    if is_utf8 and not _MISREAD.search(folder.as_posix()):
+        yield folder
+        return
+    with tempfile.TemporaryDirectory(prefix="jaxrl-") as scratch:
+        link = Path(scratch, folder.name)
+        link.symlink_to(folder)
+        yield link
 
 
 def _align_operations() -> None:
@@ -108,35 +167,47 @@ def _align_operations() -> None:
             OperationIdGenerator.next_operation_id()
 
 
-def _load(path: Path, items: tuple[str, ...]) -> dict[str, Any]:
+def _read(folder: Path, items: tuple[str, ...]) -> dict[str, Arrays] | str:
+    """Return the items, or why they cannot be read."""
+    with _hushed(), _plainly(folder.parent) as plain:
+        try:
+            with _without_echoes():
+                # One by one: Orbax warns of the loads that it abandons after a failure.
+                return {item: _load(plain / folder.name, item) for item in items}
+        except MemoryError:
+            raise
+        except Exception as error:  # Orbax and TensorStore raise many types.
+            reason = f"Orbax raised {type(error).__name__}"
+        gc.collect()  # The other arrays' failures are logged as their tasks are collected.
+    return reason
+
+
+def _load(path: Path, item: str) -> Arrays:
     """Read NumPy arrays, whatever devices they were saved from, and with no other process."""
     context, own = orbax.Context(), orbax.multihost.process_index()
     options = context.multiprocessing
     options.primary_host, options.active_processes = own, {own}
-    with _hushed(), context:
-        like = dict.fromkeys(items)
-        if sharded := [item for item in items if (path / item / "_sharding").exists()]:
-            shapes = orbax.checkpointables_metadata(path).metadata
-            for item in sharded:
-                like[item] = jax.tree.map(lambda x: np.empty(x.shape, x.dtype), shapes[item])
-        return orbax.load_checkpointables(path, like)
+    with context:
+        like = None
+        if (path / item / "_sharding").exists():
+            shapes = orbax.checkpointables_metadata(path).metadata[item]
+            like = jax.tree.map(lambda x: np.empty(x.shape, x.dtype), shapes)
+        return trees.named_leaves(orbax.load_checkpointables(path, {item: like})[item])
 
 
 @contextlib.contextmanager
 def _hushed() -> Iterator[None]:
     """Keep Orbax's running commentary off the user's screen. Failures still raise."""
-    logger = logging.getLogger("absl")
-    level = logger.level
-    logger.setLevel(logging.CRITICAL)
-    try:
+    with contextlib.ExitStack() as stack:
+        for logger in map(logging.getLogger, ("absl", "asyncio")):
+            stack.callback(logger.setLevel, logger.level)
+            logger.setLevel(logging.CRITICAL)
         yield
-    finally:
-        logger.setLevel(level)
 
 
 @contextlib.contextmanager
 def _without_echoes() -> Iterator[None]:
-    """Keep a failed save's other writes from each printing that their event loop is closed.
+    """Keep the rest of a failed save or load from each printing that their event loop is closed.
 
     They may end after the failure is raised, so only a success takes the filter away again.
     """

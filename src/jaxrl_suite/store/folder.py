@@ -2,6 +2,7 @@
 
 import contextlib
 import json
+import os
 import time
 from collections.abc import Iterator
 from pathlib import Path
@@ -49,6 +50,7 @@ class RunFolder:
         if not self.path.exists():
             return
         leftovers = {self._lock_file, self._token_file, draft_of(self._record_file), self.teachers}
+        self._check_not_orphaned()
         if not self.path.is_dir() or set(self.path.iterdir()) - leftovers:
             raise InputError(
                 f"{self.path} exists and is not a run. Give --out a new or an empty folder."
@@ -57,6 +59,7 @@ class RunFolder:
     def read_record(self) -> Record:
         """Read run.json."""
         if not self.holds_run():
+            self._check_not_orphaned()
             inside = sorted(self.path.glob("*/run.json")) if self.path.is_dir() else []
             hint = f"Did you mean {inside[-1].parent}?" if inside else "Give the run's folder."
             raise InputError(f"{self.path} is not a run: it has no run.json. {hint}")
@@ -77,6 +80,13 @@ class RunFolder:
                 f"{self._record_file} cannot be read: {reason}. Put back a copy of it."
             ) from error
 
+    def _check_not_orphaned(self) -> None:
+        if not self.holds_run() and self.checkpoints(0).steps():
+            raise InputError(
+                f"{self.path} is not a run: it has checkpoints, but no run.json. Put back a copy "
+                "of that file, or give another folder."
+            )
+
     def write_record(self, record: Record) -> None:
         """Replace run.json."""
         with replacing(self._record_file) as file:
@@ -88,11 +98,15 @@ class RunFolder:
             yaml.dump(record.config, file, _ConfigDumper, sort_keys=False, allow_unicode=True)
 
     @contextlib.contextmanager
-    def locked(self) -> Iterator[None]:
+    def locked(self, *, or_read: bool = False) -> Iterator[None]:
         """Create the folder and be its only writer.
 
-        The operating system holds the lock, and lets go of it however the process ends.
+        The operating system holds the lock, and lets go of it however the process ends. With
+        `or_read` a read-only run is not locked, and `check_writable` must precede any write.
         """
+        if or_read and self.holds_run() and _read_only([self.path, self._lock_file]):
+            yield
+            return
         lock = filelock.FileLock(self._lock_file, timeout=0)
         try:
             self.path.mkdir(parents=True, exist_ok=True)
@@ -115,6 +129,16 @@ class RunFolder:
             yield
         finally:
             lock.release()
+
+    def check_writable(self) -> None:
+        """Refuse to train where that would fail at the first row or checkpoint."""
+        above = self.path / "checkpoints"
+        parts = above.glob("[0-9]*")
+        if path := _read_only([self.path, self._lock_file, self.table.path, above, *parts]):
+            raise InputError(
+                f"Cannot write to {path}: it is read-only. Make the run's folder writable with "
+                "all that it holds, or go on in a copy that is."
+            )
 
     @contextlib.contextmanager
     def showing(self, token: str) -> Iterator[None]:
@@ -148,6 +172,10 @@ class RunFolder:
             f"The lock on {self.path} was lost: the folder was moved, or its .lock deleted. "
             "Restore the run to go on from its last checkpoint."
         )
+
+
+def _read_only(paths: list[Path]) -> Path | None:
+    return next((path for path in paths if path.exists() and not os.access(path, os.W_OK)), None)
 
 
 class _ConfigDumper(yaml.SafeDumper):

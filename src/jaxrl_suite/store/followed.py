@@ -29,7 +29,7 @@ class FollowedFolder(RunFolder):
         pass
 
     @contextlib.contextmanager
-    def locked(self) -> Iterator[None]:
+    def locked(self, *, or_read: bool = False) -> Iterator[None]:
         yield
 
     @contextlib.contextmanager

@@ -47,12 +47,18 @@ class Table:
             )
             self._reached |= dict.fromkeys(ahead, iterations - 1)
 
+    def lacks(self, members: Collection[int], iterations: int) -> bool:
+        """Whether `trim` found that the rows of one of these members end before `iterations`."""
+        reached = self._reached
+        return reached is not None and any(reached.get(m, -1) < iterations - 1 for m in members)
+
     def read(self, member: int | None = None) -> dict[str, np.ndarray]:
         """Return every column, for one member or for all."""
         lines = self.file.lines()
         header = next(lines, [MEMBER, ITERATION])
         at = header.index(MEMBER)
-        wanted = [np.array(line, float) for line in lines if member in (None, int(line[at]))]
+        chosen = (line for line in lines if member in (None, int(line[at])))
+        wanted = [np.array(self.file.numbers(line), float) for line in chosen]
         columns = dict(zip(header, np.array(wanted).reshape(-1, len(header)).T, strict=True))
         return columns | {MEMBER: columns[MEMBER].astype(int)}
 

@@ -7,8 +7,10 @@ from typing import Any
 from jaxrl_suite import references
 from jaxrl_suite.errors import InputError
 from jaxrl_suite.fields import flatten
+from jaxrl_suite.run.request import split_source
 from jaxrl_suite.run.settings import Settings
 from jaxrl_suite.run.sweep import Sweep
+from jaxrl_suite.store.folder import RunFolder
 from jaxrl_suite.store.record import Record
 
 _REMEDY = "Give another --out for a new run; init_from=RUN starts it from this one's weights."
@@ -29,6 +31,10 @@ def check_restorable(record: Record, sweep: Sweep) -> list[str]:
             f"total_steps rises from {before:,} to {after:,}. Annealed values now follow the "
             "longer run's schedule, so they jump back up; without annealing nothing else changes."
         )
+    for key in ("init_from", "sweep.init_from"):
+        if old.get(key) != new.get(key) and _has_moved(old.get(key), new.get(key)):
+            notes.append(f"init_from is taken to have moved from {old[key]} to {new[key]}.")
+            old[key] = new[key]
     free = ("setting", "files", "saved_run")  # Data is compared by its hash.
     for values in (old, new):  # Of a sweep over such data, only the length has to stay.
         for key, items in values.items():
@@ -59,6 +65,19 @@ def changes_between(
         for key in keys
         if _essence(old.get(key)) != _essence(new.get(key))
     ]
+
+
+def _has_moved(old: Any, new: Any) -> bool:
+    """Whether RUN[:MEMBER] is the same member of a copy, or of a run that has left its place."""
+    if isinstance(old, list) and isinstance(new, list):
+        return len(old) == len(new) and all(map(_has_moved, old, new))
+    if old == new or not (isinstance(old, str) and isinstance(new, str)):
+        return old == new
+    (before, member), (after, same) = split_source(old), split_source(new)
+    left, found = RunFolder(before), RunFolder(after)
+    if member != same or not left.holds_run():
+        return member == same
+    return found.holds_run() and left.read_record().id == found.read_record().id
 
 
 def _essence(value: Any) -> Any:

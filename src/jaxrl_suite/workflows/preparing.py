@@ -1,16 +1,22 @@
 """From a job to its plan, devices and parts, with nothing compiled or written."""
 
+import contextlib
 import dataclasses
-from collections.abc import Sequence
+import glob
+import os
+import shlex
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 import jax
 
 from jaxrl_suite.errors import InputError
+from jaxrl_suite.fields import names_files
 from jaxrl_suite.run import hosts, memory, provenance
 from jaxrl_suite.run.devices import split_of, training_devices
 from jaxrl_suite.run.mirrored import choice_of
 from jaxrl_suite.run.plan import Group, Plan
+from jaxrl_suite.run.request import split_source
 from jaxrl_suite.run.settings import FORGOTTEN
 from jaxrl_suite.run.sweep import Sweep
 from jaxrl_suite.store.record import Part, Record
@@ -55,7 +61,7 @@ def prepare(job: Job, sweep: Sweep, saved: Record | None) -> Prepared:
     settings = sweep.settings
     devices = training_devices(settings)
     available, split = memory.installed(devices), split_of(settings, devices)
-    with hosts.together(), jax.default_device(hosts.own(devices)[0]):
+    with hosts.together(), jax.default_device(hosts.own(devices)[0]), _noting_moves(sweep, saved):
         plan = Plan(sweep, read_member, split)
         _check_compiled(plan)
         estimates = {
@@ -98,9 +104,10 @@ def find_saved(job: Job, sweep: Sweep) -> tuple[Record | None, list[str]]:
         )
     saved = folder.read_record()
     if saved.members[0].status == "imported":
+        command = ["jaxrl", "train", str(folder.path / "config.yaml"), f"init_from={folder.path}"]
         raise InputError(
             f"{folder.path} was imported, so it has no optimiser to restore. To train on from it: "
-            f"jaxrl train {folder.path / 'config.yaml'} init_from={folder.path} total_steps=N"
+            f"{shlex.join(command)} total_steps=N"
         )
     return saved, check_restorable(saved, sweep)
 
@@ -117,6 +124,26 @@ def check_data(plan: Plan, saved: Record, record: Record) -> list[str]:
         )
     note = "The data was collected again, and differs from before, as it may on other hardware."
     return [note] if changed else []
+
+
+@contextlib.contextmanager
+def _noting_moves(sweep: Sweep, saved: Record | None) -> Iterator[None]:
+    """If a restore fails for want of a file or a run that its config names, add the remedy."""
+    try:
+        yield
+    except InputError as error:
+        for key, field in sweep.trainer.Config.declared().items() if saved else ():
+            is_run = key == "init_from" or sweep.kind(key) == "saved_run"
+            for value in filter(None, sweep.request.every(key)):
+                for name in value if isinstance(value, list | tuple) else [value]:
+                    if not (is_run or names_files(field, name)):
+                        continue
+                    path = str(split_source(str(name))[0]) if is_run else name
+                    is_there = os.path.lexists(path) or glob.glob(path, recursive=True)  # noqa: PTH207
+                    if path in str(error) and not is_there:
+                        hint = f"If it has moved, give its new place as {key}=PATH."
+                        raise InputError(f"{error} {hint}") from error
+        raise
 
 
 def _check_compiled(plan: Plan) -> None:

@@ -3,6 +3,7 @@
 import contextlib
 import dataclasses
 import re
+import shlex
 import tempfile
 from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
@@ -40,8 +41,9 @@ def with_teachers(
             )
     if missing and saved is None:
         _rehearse(sweep, list(files))
-    for game in missing:
-        _teach(sweep, game, files[game], train)
+    with folder.locked() if missing else contextlib.nullcontext():
+        for game in missing:
+            _teach(sweep, game, files[game], train)
     return _with_demos(sweep, list(files.values())) if files else sweep
 
 
@@ -99,9 +101,10 @@ def _teach(sweep: Sweep, game: str, file: Path, train: Callable[..., Run]) -> No
         **sweep.settings.model_dump(include=_SHARED),
     )
     if (status := run.members[0].status) != "finished":
+        out = shlex.quote(str(file.parents[1]))
         raise RunError(
-            f"The teacher in {run.path} {status} before its end. Repeat the command with "
-            f"--out {file.parents[1]} to go on, or give another teachers.seed and --out."
+            f"The teacher in {run.path} {status} before its end. Repeat the command with --out "
+            f"{out} to go on, or give another teachers.seed and --out."
         )
     found = run.record(file, values["teachers.episodes"], overwrite=True)
     console.info(f"Recorded {found['steps']:,} steps, at a return of {found['mean_return']:.4g}.")

@@ -19,7 +19,7 @@ class SavedWeights:
     """The `weights` items of a run. The part last read stays in memory."""
 
     def __init__(self, folder: RunFolder, record: Record) -> None:
-        self._folder, self._parts = folder, record.parts
+        self._folder, self._parts, self._members = folder, record.parts, record.members
         self._places = {
             member: (number, at)
             for number, part in enumerate(record.parts)
@@ -61,7 +61,8 @@ class SavedWeights:
             raise InputError(f"weights should be best or last, not {which!r}.")
         number, at = self._places[self.check(member)]
         if number not in self._held:
-            found = self._folder.checkpoints(number).newest(("weights",), Console().warn)
+            steps = max(self._members[index].steps for index in self._parts[number].members)
+            found = self._folder.checkpoints(number).newest(("weights",), Console().warn, steps)
             if found is None:
                 raise self._unsaved()
             self._held = {number: found[1]["weights"]}
