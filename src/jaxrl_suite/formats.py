@@ -3,7 +3,6 @@
 import contextlib
 from typing import Any
 
-from jaxrl_suite import __version__
 from jaxrl_suite.errors import InputError
 
 RUN = 1
@@ -22,6 +21,6 @@ def refuse_newer(name: object, found: Any, newest: int) -> None:
         is_newer = float(found) > newest
     if is_newer:
         raise InputError(
-            f"{name} has format version {float(found):g}, and jaxrl-suite {__version__} reads up "
-            f"to version {newest}. Upgrade jaxrl-suite."
+            f"{name} has format version {float(found):g}, and this release reads up to "
+            f"version {newest}. Upgrade jaxrl-suite."
         )

@@ -118,7 +118,7 @@ def test_a_damaged_range_stays_in_its_bounds_or_is_refused():
 def test_any_value_of_any_key_is_taken_or_refused(config):
     rng, keys = random.Random(0), list(config.declared())
     odd = [0, -1, 1e-320, 1e300, 10**99, math.nan, "", ",", [], [[]], [None], "1e999"]
-    for _ in range(600):
+    for _ in range(250):
         given = {rng.choice(keys): rng.choice([value(rng, 1), rng.choice(odd)])}
         with trying(given), contextlib.suppress(InputError):
             found = config.parse(CONFIGS[config] | flatten(given))

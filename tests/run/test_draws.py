@@ -205,7 +205,7 @@ def test_the_report_scatters_filters_and_reruns(run, capfd, monkeypatch):
     kept = [member for member in run.members if member.swept["drift"] < 5]
     scored = [member for member in kept if member.score is not None]
     assert len(report.rows) == len(kept) / 2 < 24
-    panels = plots._sweep(report.sections[0].comparison).axes
+    panels = plots.sweep_figure(report.sections[0].comparison).axes
     assert [axes.get_xscale() for axes in panels] == ["log", "linear"]
     assert set(panels[0].lines[0].get_xdata()) == {member.swept["drift"] for member in scored}
 

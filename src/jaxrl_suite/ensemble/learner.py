@@ -17,7 +17,7 @@ from jaxrl_suite.nets.layers import affine
 from jaxrl_suite.nets.optimizers import clip_to_norm, scale_by_adam
 from jaxrl_suite.trainer import Hyper
 
-_ADAM = scale_by_adam(0.9, 0.999, 1e-8)
+_ADAM = scale_by_adam()
 
 
 class LearnerState(NamedTuple):

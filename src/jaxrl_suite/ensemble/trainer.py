@@ -10,7 +10,7 @@ import jax.numpy as jnp
 from jaxtyping import Array, Float, Int, PRNGKeyArray
 
 from jaxrl_suite import splitting
-from jaxrl_suite.ensemble import losses
+from jaxrl_suite.ensemble import KIND, losses
 from jaxrl_suite.ensemble.batches import Batches
 from jaxrl_suite.ensemble.config import COLLECT, EXPERT, EnsembleConfig
 from jaxrl_suite.ensemble.learner import Fit, Learner, LearnerState
@@ -65,7 +65,7 @@ class Ensemble(Trainer):
             f"{key} has no effect with {config.origin} as the data." for key in unread_keys(config)
         )
         self.description = {
-            "kind": "ensemble",
+            "kind": KIND,
             **dataclasses.asdict(config.network),
             "obs_names": list(source.obs_names),
             "action_names": list(source.action_names),

@@ -9,7 +9,7 @@ import pydantic
 
 from jaxrl_suite import references
 from jaxrl_suite.envs.host.names import is_host
-from jaxrl_suite.envs.loading import BRAX, load_env
+from jaxrl_suite.envs.loading import load_env, needs_extra
 from jaxrl_suite.envs.spaces import read_actions
 from jaxrl_suite.errors import InputError, as_input_error, nearest
 from jaxrl_suite.fields import REQUIRED, code, static
@@ -50,7 +50,7 @@ class EnvConfig(TrainerConfig):
         if self.is_hosted:
             self._check_simulator()
             return
-        if str(self.env).startswith(BRAX) and not self.env_params:
+        if needs_extra(self.env) and not self.env_params:
             return  # Such a config can be printed without the extra.
         _, params = load_env(self.env, self.env_kwargs)
         for name, value in self.env_params.items():
@@ -95,6 +95,11 @@ class EnvConfig(TrainerConfig):
             for name, value in self.env_params.items()
             if _can_trace(env, params, name, value)
         }
+
+
+def is_env_key(key: str) -> bool:
+    """Whether a dotted key chooses the environment or sets it up."""
+    return key.partition(".")[0] in ("env", "env_kwargs", "env_params", "simulator")
 
 
 def _fields(params: Any) -> dict[str, dataclasses.Field[Any]]:

@@ -10,8 +10,8 @@ from jaxrl_suite.errors import InputError, as_input_error, nearest
 
 GPT_CARTPOLE = "gpt-cartpole"
 SPACES = "spaces"
-BRAX = "brax:"
 
+_BRAX = "brax:"
 _NEEDED = ("reset", "step", "default_params", "action_space")
 _built: dict[tuple[Any, str], tuple[Any, Any]] = {}
 
@@ -34,6 +34,20 @@ def load_env(value: Any, kwargs: Mapping[str, Any]) -> tuple[Any, Any]:
     return _built[key]
 
 
+def built_in_names() -> list[str]:
+    """List the environments that can be played with no extra. This imports gymnax."""
+    import gymnax
+
+    from jaxrl_suite.envs.suite import SUITE
+
+    return [*gymnax.registered_envs, *TASKS, *SUITE, GPT_CARTPOLE]
+
+
+def needs_extra(value: Any) -> bool:
+    """Whether `load_env` takes a package that may not be installed."""
+    return isinstance(value, str) and value.startswith(_BRAX)
+
+
 def _is_factory(found: Any) -> bool:
     return callable(found) and not hasattr(found, "step")
 
@@ -47,8 +61,8 @@ def _make(name: str, kwargs: Mapping[str, Any]) -> Any:
     from jaxrl_suite.envs.suite import SUITE, Pixels
     from jaxrl_suite.envs.unplayable import SpacesOnly
 
-    if name.startswith(BRAX):
-        return Brax(name.removeprefix(BRAX), **kwargs)
+    if name.startswith(_BRAX):
+        return Brax(name.removeprefix(_BRAX), **kwargs)
     if name in TASKS:
         return ControlEnv(TASKS[name], **kwargs)
     if name == GPT_CARTPOLE:
@@ -58,9 +72,8 @@ def _make(name: str, kwargs: Mapping[str, Any]) -> Any:
     if name == SPACES:
         return SpacesOnly(**kwargs)
     if name not in gymnax.registered_envs:
-        known = [*gymnax.registered_envs, *TASKS, *SUITE, GPT_CARTPOLE]
         raise InputError(
-            f"Unknown environment {name!r}.{nearest(name, known)} "
+            f"Unknown environment {name!r}.{nearest(name, built_in_names())} "
             "Give a gymnax name; gymnasium:ID, atari:GAME, procgen:GAME, mujoco:TASK or "
             "brax:TASK; or FILE.py:NAME for your own."
         )

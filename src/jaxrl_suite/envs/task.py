@@ -1,21 +1,17 @@
 """A gymnax environment as trainers use it: fixed dtypes, one observation array, honest flags."""
 
-import copy
-import dataclasses
-import functools
-import inspect
 import math
 from collections.abc import Callable, Iterator, Mapping
 from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
-from jax.interpreters.partial_eval import dce_jaxpr
 from jaxtyping import Array, ArrayLike, Bool, Float, Int, PRNGKeyArray, Shaped
 
 from jaxrl_suite import references, trees
-from jaxrl_suite.envs import spaces
+from jaxrl_suite.envs import probing, spaces
 from jaxrl_suite.envs.config import PREFIX, TIME_LIMIT, EnvConfig, observation_space
+from jaxrl_suite.envs.dialects import Plain, SelfResetting, dialect_of, has_limit, with_values
 from jaxrl_suite.envs.loading import GPT_CARTPOLE, SPACES, load_env
 from jaxrl_suite.errors import InputError, as_input_error
 from jaxrl_suite.trainer import Hyper
@@ -66,13 +62,12 @@ class Task:
     """
 
     def __init__(self, config: EnvConfig) -> None:
-        from gymnax.environments.environment import Environment
-
         self.name = references.label(config.env)
-        self.env, self._params = load_env(config.env, config.env_kwargs)
-        self._params = _replace(self._params, config.env_params)
-        self._has_limit = _has_limit(self._params)
-        self.time_limit = int(getattr(self._params, TIME_LIMIT)) if self._has_limit else None
+        env, params = load_env(config.env, config.env_kwargs)
+        self._params = params = with_values(params, config.env_params)
+        self._dialect = dialect_of(env, params, self.name)
+        self.env = self._dialect.env
+        self.time_limit = int(getattr(params, TIME_LIMIT)) if has_limit(params) else None
         self.is_playable: bool = getattr(self.env, "is_playable", True)
         self.notes: tuple[str, ...] = ()
         self.label = references.short_label(config.env)
@@ -84,40 +79,27 @@ class Task:
                 f"{self.name} runs on stand-in physics, not Isaac Gym, so its returns may differ "
                 "from those of the published dataset.",
             )
-
-        def overrides(method: str) -> bool:
-            return getattr(type(self.env), method, None) is not getattr(Environment, method)
-
-        # A wrapper, or an environment with its own `step`, has to be stepped through it.
-        self._is_plain = not (overrides("step") or overrides("reset"))
-        # gymnax 0.0.x had `is_terminal` alone, with the time limit folded into it.
-        self._is_legacy = (
-            self._is_plain and overrides("is_terminal") and not overrides("is_terminated")
-        )
-        if self._is_legacy:
-            self.env = copy.copy(self.env)
-            self.env.is_terminated = self.env.is_terminal
-
         with as_input_error(f"Tracing env={self.name}"):
-            self.actions = spaces.read_actions(self.env.action_space(self._params))
-            self._obs_space = observation_space(self.env, self._params)
-            self._check(config.hypers())
+            self.actions = spaces.read_actions(self.env.action_space(params))
+            self._obs_space = observation_space(self.env, params)
+            self._trace(config.hypers())
+
+    def _trace(self, hyper: Mapping[str, Any]) -> None:
+        params, key = self._params, jax.eval_shape(jax.random.key, 0)
+        is_gymnax_1 = type(self._dialect) is Plain
+        self.raw_obs, state = jax.eval_shape(lambda key: self._dialect.reset(key, params), key)
+        self.notes += probing.check_limit(self, state) if is_gymnax_1 else ()
+        start = jax.eval_shape(lambda key: self.reset(key, params), key)
+        probing.check_step(self, start)
+        self.notes += probing.check_flag(self, start) if is_gymnax_1 else ()
+        probing.check_hypers(self, hyper)
+        self.obs = start.obs
+        self._draws_resets = sum(leaf.size for leaf in jax.tree.leaves(start)) <= _SMALL_RESET
 
     def params(self, hyper: Hyper) -> Any:
         """Return one member's environment parameters."""
         own = {k.removeprefix(PREFIX): v for k, v in hyper.items() if k.startswith(PREFIX)}
-        return _replace(self._params, own)
-
-    def reads(self, name: str) -> bool:
-        """Whether an episode depends on the parameter `name`, which has to be a traced one."""
-
-        def steps(value: Array, key: Array, action: Array) -> Any:
-            params = _replace(self._params, {name: value})
-            start = self.reset(key, params)
-            return start, self.advance(key, start, self.env_action(action, params, True), params)
-
-        given = (getattr(self._params, name), jax.random.key(0), self._action)
-        return dce_jaxpr(jax.make_jaxpr(steps)(*given).jaxpr, True)[1][0]
+        return with_values(self._params, own)
 
     def encode(self, obs: Any) -> Shaped[Array, "*obs"]:
         """Turn one of the environment's observations into the array that networks take."""
@@ -135,14 +117,16 @@ class Task:
 
     def reset(self, key: PRNGKeyArray, params: Any) -> Position:
         """Start an episode."""
-        obs, state = self._reset(key, params)
+        obs, state = self._dialect.reset(key, params)
         return Position(self.encode(obs), trees.strong(state))
 
     def draw(self, key: PRNGKeyArray, shape: tuple[int, int], params: Any) -> Chance:
         """Draw the randomness of a whole rollout, with [time, envs] as its leading axes."""
         keys, resets = (jax.random.split(half, math.prod(shape)) for half in jax.random.split(key))
-        chance = Chance(keys, resets if self._is_plain else None)
-        if self._is_plain and self._draws_resets:
+        chance = Chance(keys, resets)
+        if isinstance(self._dialect, SelfResetting):
+            chance = Chance(keys, None)
+        elif self._draws_resets:
             chance = Chance(keys, jax.vmap(lambda key: self.reset(key, params))(resets))
         return jax.tree.map(lambda x: x.reshape(*shape, *x.shape[1:]), chance)
 
@@ -163,24 +147,17 @@ class Task:
         self, key: PRNGKeyArray, position: Position, action: Array, params: Any
     ) -> tuple[Position, Outcome]:
         """Take an action. The new position means nothing if the episode ended."""
-        transition = self._plain_step if self._is_plain else self._own_step
-        obs, state, reward, terminated, truncated, final = transition(
-            key, position.state, action, params
-        )
+        step = self._dialect.step(key, position.state, action, params)
         outcome = Outcome(
-            self._scalar("reward", reward, jnp.float32),
-            self._scalar("terminated flag", terminated, bool),
-            self._scalar("truncated flag", truncated, bool),
-            self.encode(final),
+            self._scalar("reward", step.reward, jnp.float32),
+            self._scalar("terminated flag", step.terminated, bool),
+            self._scalar("truncated flag", step.truncated, bool),
+            self.encode(step.final_obs),
         )
-        return Position(self.encode(obs), trees.strong(state)), outcome
+        return Position(self.encode(step.obs), trees.strong(step.state)), outcome
 
     def play(
-        self,
-        act: Act,
-        key: PRNGKeyArray,
-        params: Any,
-        limit: int,
+        self, act: Act, key: PRNGKeyArray, params: Any, limit: int
     ) -> tuple[Float[Array, ""], Int[Array, ""]]:
         """Play one episode of at most `limit` steps, and return its return and its length.
 
@@ -226,35 +203,6 @@ class Task:
         start = self.reset(reset_key, params)
         return Episode(start, jnp.float32(0), jnp.int32(0), jnp.bool(False)), step
 
-    def _reset(self, key: PRNGKeyArray, params: Any) -> tuple[Any, Any]:
-        return (self.env.reset_env if self._is_plain else self.env.reset)(key, params)
-
-    def _plain_step(self, key: Array, state: Any, action: Array, params: Any) -> tuple[Any, ...]:
-        obs, after, reward, done, _ = self.env.step_env(key, state, action, params)
-        if not self._is_legacy:
-            return obs, after, reward, done, self.env.is_truncated(after, params), obs
-        terminated = done
-        if hasattr(params, TIME_LIMIT):  # An end that a later limit does not remove is a true one.
-            later = _replace(params, {TIME_LIMIT: getattr(params, TIME_LIMIT) + 2})
-            terminated = jnp.logical_and(done, self.env.step_env(key, state, action, later)[3])
-        truncated = jnp.logical_xor(done, terminated)
-        if hasattr(after, "time") and self._has_limit:
-            truncated |= self.env.is_truncated(after, params)
-        return obs, after, reward, terminated, truncated, obs
-
-    def _own_step(self, key: Array, state: Any, action: Array, params: Any) -> tuple[Any, ...]:
-        obs, after, reward, *flags, info = self.env.step(key, state, action, params)
-        if len(flags) == 1 and {"terminated", "truncated"} <= set(info):
-            flags = [info["terminated"], info["truncated"]]
-        if len(flags) != 2 or "final_observation" not in info:
-            raise InputError(
-                f"env={self.name} has a step method in the style of gymnax 0.0.x. Make it return "
-                "(obs, state, reward, terminated, truncated, info), with the observation from "
-                "before the reset in info['final_observation']; or subclass gymnax's Environment "
-                "and define step_env and reset_env in place of step and reset."
-            )
-        return obs, after, reward, *flags, info["final_observation"]
-
     def _scalar(self, what: str, value: Any, dtype: Any) -> Array:
         array = jnp.asarray(value)
         if array.size != 1:
@@ -262,87 +210,3 @@ class Task:
                 f"The {what} of env={self.name} is {trees.describe(array)}, not one value."
             )
         return array.reshape(()).astype(dtype)
-
-    def _check(self, hyper: Mapping[str, Any]) -> None:
-        params, key = self._params, jax.eval_shape(jax.random.key, 0)
-        self.raw_obs, state = jax.eval_shape(lambda key: self._reset(key, params), key)
-        if self._is_plain and not self._is_legacy:
-            self._check_time_limit(state)
-        start = jax.eval_shape(lambda key: self.reset(key, params), key)
-        dtype = jnp.int32 if self.actions.discrete else jnp.float32
-        self._action = action = jax.ShapeDtypeStruct(self.actions.shape, dtype)
-        after, _ = jax.eval_shape(
-            functools.partial(self.advance, params=params), key, start, action
-        )
-        if change := trees.first_difference(start, after):
-            raise InputError(
-                f"In env={self.name}, {change} between a reset and a step. Give it one dtype and "
-                "shape in both."
-            )
-        if self._is_plain and not self._is_legacy and self._ends_at_limit(key, start, action):
-            self.notes += (
-                f"The flag that {self.name}.step_env returns depends on {TIME_LIMIT}, as in gymnax "
-                "0.0.x, so the time limit counts as a true end. To bootstrap through it, return "
-                "only true ends there.",
-            )
-        for name in (name for name in hyper if name.startswith(PREFIX)):
-            self._check_traces({name: hyper[name]}, key, action)
-        self.obs = start.obs
-        self._draws_resets = sum(leaf.size for leaf in jax.tree.leaves(start)) <= _SMALL_RESET
-
-    def _check_traces(self, hyper: Mapping[str, Any], *args: Any) -> None:
-        def first_step(hyper: Hyper, key: Array, action: Array) -> Any:
-            params = self.params(hyper)
-            return self.advance(key, self.reset(key, params), action, params)
-
-        try:
-            jax.eval_shape(first_step, hyper, *args)
-        except (TypeError, IndexError) as error:
-            raise InputError(
-                f"env={self.name} needs {next(iter(hyper))} as a Python value, for a shape or a "
-                "branch. Declare that field as struct.field(pytree_node=False, default=...)."
-            ) from error
-
-    def _ends_at_limit(self, *args: Any) -> bool:
-        """Whether `terminated` is computed from the time limit."""
-        if type(self.env).__module__.startswith("gymnax.") or not hasattr(self._params, TIME_LIMIT):
-            return False
-
-        def terminated(limit: Array, key: Array, position: Position, action: Array) -> Array:
-            params = _replace(self._params, {TIME_LIMIT: limit})
-            return self.advance(key, position, action, params)[1].terminated
-
-        try:
-            jaxpr = jax.make_jaxpr(terminated)(getattr(self._params, TIME_LIMIT), *args).jaxpr
-        except Exception:  # The limit decides a shape, or the parameters are no dataclass.
-            return False
-        return dce_jaxpr(jaxpr, True)[1][0]
-
-    def _check_time_limit(self, state: Any) -> None:
-        from gymnax.environments.environment import Environment
-
-        if type(self.env).is_truncated is not Environment.is_truncated:
-            return
-        if not (hasattr(state, "time") and hasattr(self._params, TIME_LIMIT)):
-            raise InputError(
-                f"env={self.name} has no time limit that gymnax 1 can read. Add a `time` field to "
-                f"its state and `{TIME_LIMIT}` to its parameters, or define is_truncated."
-            )
-        if not self._has_limit:
-            self.notes += (
-                f"Episodes of {self.name} last one step, which is gymnax's default limit. "
-                f"If they should not, declare {TIME_LIMIT} in its parameters.",
-            )
-
-
-def _has_limit(params: Any) -> bool:
-    """Whether the parameters have a time limit other than the 1 that gymnax's base class gives."""
-    from gymnax.environments.environment import EnvParams
-
-    bases = (base for base in type(params).mro() if base is not EnvParams)
-    is_declared = any(TIME_LIMIT in inspect.get_annotations(base) for base in bases)
-    return is_declared or getattr(params, TIME_LIMIT, 1) != 1
-
-
-def _replace(params: Any, values: dict[str, Any]) -> Any:
-    return dataclasses.replace(params, **values) if values else params

@@ -13,7 +13,7 @@ from jaxrl_suite.nets.optimizers import scale_by_adam
 
 Method = Literal["ES", "utility"]
 
-ADAM = scale_by_adam(0.9, 0.999, 1e-8)
+ADAM = scale_by_adam()
 
 
 class Gaussian(NamedTuple):

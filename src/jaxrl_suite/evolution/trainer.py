@@ -10,7 +10,7 @@ import numpy as np
 import optax
 from jaxtyping import Array, Float, Int, PRNGKeyArray, UInt32
 
-from jaxrl_suite.evolution import gradients
+from jaxrl_suite.evolution import KIND, gradients
 from jaxrl_suite.evolution.config import EvolutionConfig
 from jaxrl_suite.evolution.gradients import Gaussian
 from jaxrl_suite.evolution.population import Population
@@ -26,8 +26,6 @@ from jaxrl_suite.trainer import (
     Trainer,
     default_device,
 )
-
-KIND = "evolution"
 
 _ACCELERATOR_BLOCK = 4096
 _BLOCK_WEIGHTS = 2**25

@@ -58,7 +58,7 @@ def optimizer(config: ImitationConfig, hyper: Hyper, update: Array) -> optax.Gra
         rate *= jnp.maximum(1 - update / float(config.total_steps), 0)
     if config.optimizer == "sgd":
         return optax.sgd(rate, hyper["momentum"])
-    return optax.chain(scale_by_adam(0.9, 0.999, 1e-8), optax.scale(-rate))
+    return optax.chain(scale_by_adam(), optax.scale(-rate))
 
 
 def update(

@@ -10,8 +10,7 @@ import numpy as np
 from jaxtyping import Array, Float, Int, PRNGKeyArray
 
 from jaxrl_suite.envs.config import EnvConfig
-from jaxrl_suite.envs.control import TASKS
-from jaxrl_suite.envs.loading import GPT_CARTPOLE, load_env
+from jaxrl_suite.envs.loading import built_in_names, load_env
 from jaxrl_suite.envs.task import Act, Task
 from jaxrl_suite.errors import InputError, nearest
 from jaxrl_suite.imitation.config import DEMO
@@ -29,11 +28,7 @@ def is_built_in(env: Mapping[str, Any] | None) -> bool:
     """Whether a file's `env` is one of ours in JAX. What else it may name is never imported."""
     if not env or not isinstance(name := env.get("env"), str):
         return False
-    import gymnax  # Slow.
-
-    from jaxrl_suite.envs.suite import SUITE
-
-    return name != _DOWNLOADS and name in (*gymnax.registered_envs, *TASKS, *SUITE, GPT_CARTPOLE)
+    return name != _DOWNLOADS and name in built_in_names()
 
 
 def in_pixels(source: Source) -> Source:

@@ -113,6 +113,13 @@ class EncoderConfig(TrainerConfig):
             return self.hidden_units
         return max(self.widths, default=1)
 
+    @property
+    def final_activation(self) -> str:
+        """`last_activation`, or what None stands for."""
+        return self.last_activation or (
+            self.activation if "activation" in keys_of(self.network) else "relu"
+        )
+
     @pydantic.model_validator(mode="after")
     def _check_gains(self) -> "EncoderConfig":
         if self.gains and len(self.gains) != len(self.widths):
@@ -152,8 +159,8 @@ def conv_precision(config: TrainerConfig) -> lax.Precision:
 def build_encoder(config: EncoderConfig) -> nn.Module:
     """Build the encoder that a config asks for."""
     activation, precision = ACTIVATIONS[config.activation], conv_precision(config)
-    last = ACTIVATIONS[config.last_activation] if config.last_activation else None
-    dense = config.hidden_units, last or nn.relu
+    last = ACTIVATIONS[config.final_activation]
+    dense = config.hidden_units, last
     match config.network:
         case "mlp":
             return MLP(config.widths, activation, last, config.gains)

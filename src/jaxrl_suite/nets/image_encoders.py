@@ -17,6 +17,8 @@ DownSample = Literal["pool", "stride"] | None
 
 GAIN = 1.414
 STACK_CHANNELS = (16, 32, 32)
+NATURE_CHANNELS, NATURE_SMALLEST = 32, 36
+"""The usual `base_channels`, and the side of the smallest image that the convolutions fit."""
 NATURE_CONVS = ((1, 8, 4), (2, 4, 2), (2, 3, 1))
 """Each convolution's multiple of `base_channels`, size and stride."""
 RTG_CONVS = ((32, 4, 2, 0), (64, 3, 1, 1), (64, 3, 1, 1))
@@ -46,12 +48,12 @@ class Nature(nn.Module):
 
     hidden_units: int
     last_activation: Callable[[Array], Array]
-    base_channels: int = 32
+    base_channels: int = NATURE_CHANNELS
     precision: lax.Precision | None = None
 
     @nn.compact
     def __call__(self, x: Float[Array, "batch *obs"]) -> Float[Array, "batch features"]:
-        x = as_images(x, "nature", smallest=36)
+        x = as_images(x, "nature", smallest=NATURE_SMALLEST)
         init = nn.initializers.orthogonal(GAIN)
         for at, (times, size, stride) in enumerate(NATURE_CONVS, 1):
             features = times * self.base_channels
@@ -102,10 +104,10 @@ class Rtg(nn.Module):
         init = fan_in_uniform()
         for at, (features, size, stride, padding) in enumerate(RTG_CONVS, 1):
             bias = uniform((size * size * x.shape[-1]) ** -0.5)
-            x = Conv(features, size, stride, self.precision, init, bias, padding, name=f"conv{at}")(
-                x
+            conv = Conv(
+                features, size, stride, self.precision, init, bias, padding, name=f"conv{at}"
             )
-            x = nn.relu(max_pool(x, size=2, stride=2))
+            x = nn.relu(max_pool(conv(x), size=2, stride=2))
         bias = uniform(math.prod(x.shape[1:]) ** -0.5)
         dense = Dense(self.hidden_units, kernel_init=init, bias_init=bias, name="fc")
         return self.last_activation(dense(_flat(x)))

@@ -14,7 +14,7 @@ def clip_to_norm(grads: Any, norm: Float[Array, ""], limit: Float[Array, ""]) ->
 
 
 def scale_by_adam(
-    beta1: ArrayLike, beta2: ArrayLike, epsilon: ArrayLike
+    beta1: ArrayLike = 0.9, beta2: ArrayLike = 0.999, epsilon: ArrayLike = 1e-8
 ) -> optax.GradientTransformation:
     """Optax's `scale_by_adam`, with one division for each weight in place of three.
 

@@ -7,6 +7,7 @@ import numpy as np
 from jaxtyping import Array, Float, Shaped
 
 from jaxrl_suite import references, trees
+from jaxrl_suite.envs.config import is_env_key
 from jaxrl_suite.envs.host_task import AnyTask
 from jaxrl_suite.errors import InputError
 from jaxrl_suite.nets.encoders import keys_of
@@ -15,7 +16,6 @@ from jaxrl_suite.ppo.agent import Agent, Weights
 from jaxrl_suite.ppo.config import PPOConfig
 from jaxrl_suite.trainer import SavedMember
 
-_OF_THE_TASK = ("env", "env_kwargs", "env_params", "curriculum", "simulator")
 _OF_THE_POLICY = ("normalize_observations", "observation_epsilon", "observation_scaling")
 
 
@@ -36,7 +36,7 @@ class Frozen:
         values = {
             name: value
             for name, value in saved.values.items()
-            if PPOConfig.field_of(name) and name.partition(".")[0] not in _OF_THE_TASK
+            if PPOConfig.field_of(name) and not (is_env_key(name) or name.startswith("curriculum"))
         }
         values |= {"env": config.env, "network": self._network(values["network"], config.network)}
         self.config = PPOConfig.parse(values | {"env_kwargs": config.env_kwargs})
@@ -62,7 +62,7 @@ class Frozen:
 
     def check_critic(self) -> tuple[str, ...]:
         """Refuse a critic that was never trained, and name what keeps one from the true values."""
-        if not self._description.get("has_critic", "checkpoint" not in self._description):
+        if not self._description.get("has_critic", True):
             raise InputError(
                 f"{self._source} was imported without a critic. Learn one first, in "
                 "a run that has it as reference_policy."

@@ -1,4 +1,4 @@
-"""A trained policy as a plain function of the environment's observations."""
+"""A trained policy as a plain function: for users, and for evaluations."""
 
 import functools
 from collections.abc import Callable
@@ -10,7 +10,9 @@ from jaxtyping import Array, PRNGKeyArray
 
 from jaxrl_suite.envs.batches import over_batches
 from jaxrl_suite.envs.host_task import AnyTask
+from jaxrl_suite.envs.task import Act, Task
 from jaxrl_suite.ppo.agent import Agent, Weights
+from jaxrl_suite.ppo.config import PPOConfig
 from jaxrl_suite.trainer import Hyper
 
 
@@ -33,3 +35,14 @@ def make_policy(
         return jax.vmap(lambda action: task.env_action(action, params, clip_actions))(actions)
 
     return over_batches(functools.partial(act, weights), task.raw_obs)
+
+
+def player(config: PPOConfig, task: Task, agent: Agent, hyper: Hyper, weights: Weights) -> Act:
+    """Return how an evaluation acts."""
+
+    def act(obs: Array, key: PRNGKeyArray) -> tuple[Array, bool]:
+        noise = agent.noise(key, (1,)) * (not config.greedy)
+        actions, _ = agent.act(hyper, weights, obs[None], noise)
+        return task.env_action(actions[0], task.params(hyper), config.clip_actions), True
+
+    return act

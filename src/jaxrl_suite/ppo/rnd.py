@@ -13,6 +13,7 @@ from jaxtyping import Array, Bool, Float, PRNGKeyArray
 
 from jaxrl_suite.errors import InputError
 from jaxrl_suite.nets.convolution import Conv
+from jaxrl_suite.nets.image_encoders import NATURE_CHANNELS, NATURE_CONVS, NATURE_SMALLEST
 from jaxrl_suite.nets.initializers import fan_in_uniform
 from jaxrl_suite.nets.layers import Dense
 from jaxrl_suite.ppo import normalizers, returns
@@ -23,8 +24,6 @@ from jaxrl_suite.trainer import Hyper
 Carried = tuple[Moments, Float[Array, " envs"]]
 """The moments of the errors' discounted sum, and each environment's sum so far."""
 
-_CONVOLUTIONS = ((32, 8, 4), (64, 4, 2), (64, 3, 1))
-_SMALLEST_IMAGE = 36
 _ERROR_CLIP = 5
 _INIT = fan_in_uniform(1.3 * 2**0.5)
 
@@ -46,8 +45,9 @@ class _Network(nn.Module):
                     f"rnd.channel={config.channel}, but the channels are 0 to {x.shape[-1] - 1}."
                 )
             x = x[..., config.channel, None]
-            for at, sizes in enumerate(_CONVOLUTIONS, 1):
-                layer = Conv(*sizes, self.precision, kernel_init=_INIT, name=f"conv{at}")
+            for at, (times, size, stride) in enumerate(NATURE_CONVS, 1):
+                channels = times * NATURE_CHANNELS
+                layer = Conv(channels, size, stride, self.precision, _INIT, name=f"conv{at}")
                 x = nn.leaky_relu(layer(x), 0.2)
             x = x.reshape(len(x), -1)
         else:
@@ -61,7 +61,7 @@ class _Network(nn.Module):
 
 def is_large_image(shape: tuple[int, ...]) -> bool:
     """Whether the convolutions fit an observation. Any other is read whole, as a vector."""
-    return len(shape) in (2, 3) and min(shape[:2]) >= _SMALLEST_IMAGE
+    return len(shape) in (2, 3) and min(shape[:2]) >= NATURE_SMALLEST
 
 
 class Novelty:

@@ -1,6 +1,5 @@
 """Collecting experience in a JAX environment."""
 
-from collections.abc import Iterator
 from typing import Any, NamedTuple
 
 import jax
@@ -8,11 +7,11 @@ import jax.numpy as jnp
 from jaxtyping import Array, Bool, Float, PRNGKeyArray, Shaped
 
 from jaxrl_suite import splitting
-from jaxrl_suite.envs.task import Act, Chance, Position, Task
+from jaxrl_suite.envs.task import Chance, Position, Task
 from jaxrl_suite.ppo.agent import Agent, Weights
 from jaxrl_suite.ppo.config import PPOConfig
 from jaxrl_suite.ppo.normalizers import Moments
-from jaxrl_suite.trainer import Hyper, matmul_precision
+from jaxrl_suite.trainer import Hyper
 
 
 class Rollout(NamedTuple):
@@ -75,35 +74,6 @@ def collect(
     positions = splitting.joined(positions, config.num_envs)
     rollout = Rollout._make([*splitting.joined(steps, config.num_envs, axis=1), positions.obs])
     return weights._replace(obs_moments=moments), positions, rollout
-
-
-def play(
-    config: PPOConfig, task: Task, agent: Agent, hyper: Hyper, weights: Weights, key: PRNGKeyArray
-) -> dict[str, Array]:
-    """Play one episode with frozen normalisers, and return its raw return and its length."""
-    act = player(config, task, agent, hyper, weights)
-    total, length = task.play(act, key, task.params(hyper), config.max_eval_steps)
-    return {"score": total, "length": length}
-
-
-def watch(
-    config: PPOConfig, task: Task, agent: Agent, hyper: Hyper, weights: Weights, key: PRNGKeyArray
-) -> Iterator[Position]:
-    """Return the position before each step of the episode that `play` plays."""
-    with matmul_precision(config.precision):
-        act = player(config, task, agent, hyper, weights)
-        return task.watch(act, key, task.params(hyper), config.max_eval_steps)
-
-
-def player(config: PPOConfig, task: Task, agent: Agent, hyper: Hyper, weights: Weights) -> Act:
-    """Return how an evaluation acts."""
-
-    def act(obs: Array, key: PRNGKeyArray) -> tuple[Array, bool]:
-        noise = agent.noise(key, (1,)) * (not config.greedy)
-        actions, _ = agent.act(hyper, weights, obs[None], noise)
-        return task.env_action(actions[0], task.params(hyper), config.clip_actions), True
-
-    return act
 
 
 def first_return(

@@ -17,10 +17,11 @@ from jaxrl_suite.diagnostics.episodes import (
     record_episodes,
     restart_episodes,
 )
+from jaxrl_suite.envs import probing
 from jaxrl_suite.envs.demonstrating import demonstrate
 from jaxrl_suite.envs.host_task import HostTask
 from jaxrl_suite.envs.pictures import painter
-from jaxrl_suite.envs.task import Position, Task
+from jaxrl_suite.envs.task import Act, Position, Task
 from jaxrl_suite.errors import InputError
 from jaxrl_suite.nets.encoders import unread_keys
 from jaxrl_suite.ppo import curriculum, distillation, extra_columns, flat
@@ -31,16 +32,8 @@ from jaxrl_suite.ppo.frozen import Frozen
 from jaxrl_suite.ppo.host_rollout import Experience
 from jaxrl_suite.ppo.hosting import PPOHostLoop
 from jaxrl_suite.ppo.learner import Learner
-from jaxrl_suite.ppo.policy import make_policy
-from jaxrl_suite.ppo.rollout import (
-    Rollout,
-    collect,
-    first_return,
-    play,
-    player,
-    start_episodes,
-    watch,
-)
+from jaxrl_suite.ppo.policy import make_policy, player
+from jaxrl_suite.ppo.rollout import Rollout, collect, first_return, start_episodes
 from jaxrl_suite.ppo.targets import LearnerState
 from jaxrl_suite.ppo.warmup import WARMUP_STREAM, Warmup, warm_up
 from jaxrl_suite.trainer import (
@@ -51,6 +44,7 @@ from jaxrl_suite.trainer import (
     SavedMember,
     Score,
     Trainer,
+    matmul_precision,
 )
 
 _FIRST_RETURN_STREAM = 0x66697273
@@ -106,7 +100,7 @@ class PPO(Trainer):
         if config.distils:
             distillation.check_actions(config.distil, task.actions)
         for name in config.curriculum:
-            if not task.reads(name):
+            if not probing.reads(task, name):
                 raise InputError(
                     f"curriculum.{name} would do nothing: env={task.name} never reads that "
                     "parameter. Choose another."
@@ -236,7 +230,9 @@ class PPO(Trainer):
         self, hyper: Hyper, data: Any, weights: Weights, key: PRNGKeyArray
     ) -> dict[str, Array]:
         self._check_playable()
-        return play(self.config, self.task, self.agent, hyper, weights, key)
+        act, params = self._player(hyper, weights)
+        total, length = self.task.play(act, key, params, self.config.max_eval_steps)
+        return {"score": total, "length": length}
 
     def emit(self, hyper: Hyper, data: Any, state: PPOState, is_first: bool) -> dict[str, Array]:
         """Return the policy as a vector, and the recent return, which the first one has to earn."""
@@ -274,8 +270,10 @@ class PPO(Trainer):
         if isinstance(self.host_loop, PPOHostLoop):
             return self.host_loop.frames(hyper, weights, seed)
         key = self.episodes(np.array([seed], np.uint32))[0]
-        positions = watch(self.config, self.task, self.agent, hyper, weights, key)
-        return map(painter(self.task, self.task.params(hyper)), positions)
+        act, params = self._player(hyper, weights)
+        with matmul_precision(self.config.precision):
+            positions = self.task.watch(act, key, params, self.config.max_eval_steps)
+        return map(painter(self.task, params), positions)
 
     def demonstrate(
         self, hyper: Hyper, weights: Weights, seeds: UInt32[np.ndarray, " episodes"], epsilon: float
@@ -283,6 +281,8 @@ class PPO(Trainer):
         self._check_playable()
         if isinstance(self.host_loop, PPOHostLoop):
             return self.host_loop.demonstrate(hyper, weights, seeds, epsilon)
-        config, task = self.config, self.task
-        act = player(config, task, self.agent, hyper, weights)
-        return demonstrate(task, act, task.params(hyper), seeds, epsilon, config.max_eval_steps)
+        act, params = self._player(hyper, weights)
+        return demonstrate(self.task, act, params, seeds, epsilon, self.config.max_eval_steps)
+
+    def _player(self, hyper: Hyper, weights: Weights) -> tuple[Act, Any]:
+        return player(self.config, self.task, self.agent, hyper, weights), self.task.params(hyper)

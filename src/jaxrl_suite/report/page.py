@@ -8,7 +8,8 @@ import jinja2
 
 from jaxrl_suite.report import tables, text
 from jaxrl_suite.report.findings import Report
-from jaxrl_suite.report.plots import COLOURS, Picture
+from jaxrl_suite.report.plots import Picture
+from jaxrl_suite.report.style import COLOURS
 
 
 def render(report: Report, pictures: Sequence[Sequence[Picture]]) -> bytes:

@@ -81,6 +81,12 @@ class _Loader(yaml.SafeLoader):
         **{_TAG + kind: _scalar for kind in ("null", "bool", "int", "float", "str")},
     }
 
+    def fetch_flow_collection_start(self, TokenClass: Any) -> None:
+        """Stop at once: the scanner's time grows with the square of the depth."""
+        if self.flow_level > MAX_DEPTH:
+            raise RecursionError
+        super().fetch_flow_collection_start(TokenClass)
+
 
 def parse_yaml(text: str, source: str, key: str | None = None) -> Any:
     """Parse a file's text, or else the value of `key`. Errors name `source`."""

@@ -12,7 +12,7 @@ from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import IO, Any
 
-from jaxrl_suite.tables.limits import require
+from jaxrl_suite.tables.limits import Refusal, require
 from jaxrl_suite.torch_io.allowed import TORCH, AllowList, Pending, Unsupported, checked_key
 from jaxrl_suite.torch_io.limits import Allowance
 
@@ -58,7 +58,11 @@ class Unpickler:
         self._outer: list[list[Any]] = []
         self._memo: dict[int, Any] = {}
         for count, (op, arg, _) in enumerate(pickletools.genops(file)):
-            require(count < self.max_instructions, "its pickle has too many instructions")
+            if count >= self.max_instructions:
+                raise Refusal(
+                    f"has a pickle with too many instructions: over {self.max_instructions:,}. "
+                    "If it is not damaged, save long lists as arrays."
+                )
             self._step(op.name, arg)
         require(len(self._stack) == 1 and not self._outer, "its pickle is incomplete")
         return self._stack[0]

@@ -1,15 +1,15 @@
-"""Evaluating an ensemble on recorded transitions: a user's files, or those held out in training."""
+"""A saved ensemble as a model, tried on a user's files or on the rows held out in training."""
 
 import dataclasses
 import itertools
 import os
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Collection, Sequence
 from typing import Any
 
 import numpy as np
 
 from jaxrl_suite.diagnostics.console import Console
-from jaxrl_suite.ensemble import files
+from jaxrl_suite.ensemble import KIND, files
 from jaxrl_suite.ensemble.assessment import assess
 from jaxrl_suite.ensemble.config import FILES
 from jaxrl_suite.ensemble.log import Log
@@ -18,15 +18,25 @@ from jaxrl_suite.ensemble.model import Model
 from jaxrl_suite.ensemble.recorded import Recorded
 from jaxrl_suite.ensemble.trainer import Ensemble
 from jaxrl_suite.errors import InputError
+from jaxrl_suite.fields import nest
 from jaxrl_suite.run.traced import TracedTrainer
 from jaxrl_suite.workflows.opened import OpenedRun
 
 
+def model_of(run: OpenedRun, member: int, which: str) -> Model:
+    """Do what `Run.model` describes."""
+    if run.kind(member) != KIND:
+        raise InputError(
+            f"{run.folder.path} holds no dynamics model: its trainer is "
+            f"{run.record.config['trainer']}, not ensemble."
+        )
+    if run.record.members[member].status == "diverged":
+        Console().warn(f"Member {member} diverged. These are weights from before that.")
+    return Model.of(nest(run.weights.of(member, which), "/"), run.weights.description_of(member))
+
+
 def assess_members(
-    run: OpenedRun,
-    members: Sequence[int],
-    model_of: Callable[[int], Model],
-    data: str | os.PathLike[str] | None,
+    run: OpenedRun, members: Sequence[int], which: str, data: str | os.PathLike[str] | None
 ) -> list[dict[str, Any]] | None:
     """Try one part's members on the files `data`, or else on rows held out, if there are any."""
     first, given = members[0], run.overrides
@@ -35,10 +45,10 @@ def assess_members(
         log = held_out(run.trainer_of(first), run.record.data_sha256)
     else:
         pattern = given.absolute("data", os.fspath(data))
-        log = read_for(model_of(first), config, pattern, given.values)
+        log = read_for(model_of(run, first, which), config, pattern, given.values)
     if log is None:
         return None
-    return [assess(_with_overrides(model_of(member), config), log) for member in members]
+    return [assess(_with_overrides(model_of(run, m, which), config), log) for m in members]
 
 
 def _with_overrides(model: Model, config: Any) -> Model:

@@ -10,8 +10,9 @@ from typing import Any
 import numpy as np
 
 from jaxrl_suite.diagnostics.console import Console
+from jaxrl_suite.envs.config import is_env_key
 from jaxrl_suite.errors import InputError
-from jaxrl_suite.evolution.trainer import KIND as EVOLUTION
+from jaxrl_suite.evolution import KIND as EVOLUTION
 from jaxrl_suite.evolution.trainer import seed_range
 from jaxrl_suite.files import stamp
 from jaxrl_suite.pac_bayes.bounds import check_delta
@@ -28,7 +29,6 @@ FIRST_SEED = 1_000_000
 """Where environments start: far from those with which `jaxrl eval` may have guided the user."""
 
 _MAX_NUMBERS = 2**29
-_WORLD = ("env", "env_params", "env_kwargs", "simulator")
 _UNCERTIFIED = ("total_steps", "init_from", "delta", "plot_parameters")
 """Keys that may change without changing a policy or its task."""
 
@@ -196,7 +196,7 @@ def _members(run: OpenedRun, member: int | None, which: str, count: int | None) 
         Console().warn(f"Leaving out {len(wanted) - len(usable)} diverged or unsaved members.")
     usable = usable[:count]
     for key in run.saved.sweep:
-        is_world = key.partition(".")[0] in _WORLD and key not in run.overrides.values
+        is_world = is_env_key(key) and key not in run.overrides.values
         if is_world and len({repr(record.members[index].swept[key]) for index in usable}) > 1:
             raise InputError(
                 f"These members differ in {key}, but a certificate is for one distribution of "

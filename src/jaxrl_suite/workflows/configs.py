@@ -1,4 +1,4 @@
-"""Reading a config file: ours, or one of another program's."""
+"""Reading a config: our file, another program's, or a saved member's."""
 
 from pathlib import Path
 from typing import Any
@@ -7,6 +7,7 @@ from jaxrl_suite.errors import InputError
 from jaxrl_suite.evolution import original_config
 from jaxrl_suite.run.request import Request
 from jaxrl_suite.run.values import read_yaml
+from jaxrl_suite.store.record import Record
 
 
 def read_config(file: Path, given: Request) -> tuple[Request, list[str]]:
@@ -36,3 +37,8 @@ def changed(config: Request, given: Request) -> Request:
     if twice := [key for key in keys if key != original_config.our_key(key) in keys]:
         raise InputError(f"{twice[0]} is {original_config.our_key(twice[0])}. Give only one.")
     return config.changed_by(Request(renamed(given.values), renamed(given.sweep), given.folders))
+
+
+def member_values(record: Record, index: int) -> dict[str, Any]:
+    """Return a member's saved config by dotted key, with its own value of each swept key."""
+    return Request.of(record.config).values | record.members[index].swept

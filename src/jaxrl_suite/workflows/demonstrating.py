@@ -6,21 +6,21 @@ import os
 from collections.abc import Callable, Generator, Iterable, Iterator
 from typing import Any
 
-import jax
 import numpy as np
 from jaxtyping import UInt32
 
 from jaxrl_suite import references
 from jaxrl_suite.diagnostics.console import Console
+from jaxrl_suite.ensemble import KIND as ENSEMBLE
 from jaxrl_suite.envs.config import EnvConfig
 from jaxrl_suite.errors import InputError, RunError, as_input_error
 from jaxrl_suite.files import check_writable, expanded
 from jaxrl_suite.imitation.demos import checks, minari_datasets
 from jaxrl_suite.imitation.demos.npz import write_npz
 from jaxrl_suite.imitation.demos.source import Source
-from jaxrl_suite.run.devices import choose_devices
 from jaxrl_suite.run.machine import cached_compilation
 from jaxrl_suite.trainer import Demonstration, matmul_precision
+from jaxrl_suite.workflows.acting import arguments_of
 from jaxrl_suite.workflows.opened import OpenedRun
 
 
@@ -70,7 +70,7 @@ def _destination(out: str, overwrite: bool) -> tuple[str, Callable[[Source], Non
 def _play(
     run: OpenedRun, member: int, which: str, seeds: UInt32[np.ndarray, " episodes"], epsilon: float
 ) -> Source:
-    if run.kind(member) == "ensemble":
+    if run.kind(member) == ENSEMBLE:
         raise InputError(
             f"{run.folder.path} holds an ensemble, which is a model of dynamics and has no policy "
             "to record. Give a run of a trainer that acts, such as ppo."
@@ -78,7 +78,7 @@ def _play(
     if run.record.members[member].status == "diverged":
         raise InputError(f"Member {member} diverged. Give another with --member.")
     traced, point, settings = run.trainer_of(member), run.point_of(member), run.overrides.settings()
-    weights = run.tree_of(member, run.weights.of(member, which))
+    hyper, weights = arguments_of(run, member, run.weights.of(member, which))
     console = Console(quiet=settings.quiet)
 
     def counted(episodes: Iterable[Demonstration]) -> Iterator[Demonstration]:
@@ -91,11 +91,9 @@ def _play(
     with (
         console.bar(),
         cached_compilation(settings.compilation_cache),
-        jax.default_device(choose_devices(settings)[0]),
         matmul_precision(traced.config.precision),
         _blaming(f"{traced.name}.demonstrate"),
     ):
-        hyper, weights = jax.device_put((dict(point.hyper), weights))
         found = traced.trainer.demonstrate(hyper, weights, seeds, epsilon)
         label = f"The recording of member {member}"
         about = found._asdict() | {"env": found.env or _env_of(point.config), "epsilon": epsilon}

@@ -54,12 +54,11 @@ def _game_flags(
     config: PPOConfig, spaces: Mapping[str, Any], imported: Mapping[str, Any]
 ) -> flags.Flags:
     """The original ends its encoder with tanh for `env_type` mujoco, and otherwise with ReLU."""
-    last = config.last_activation or (config.activation if config.network == "mlp" else "relu")
     kind = "procgen" if imported.get("env_type") == "procgen" else "atari"
     return {
         "env_name": spaces["game"],
         **imported,
-        "env_type": "mujoco" if last == "tanh" else kind,
+        "env_type": "mujoco" if config.final_activation == "tanh" else kind,
     }
 
 

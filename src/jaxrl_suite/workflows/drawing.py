@@ -1,5 +1,6 @@
 """Pictures of an evolved member: its rollouts on a robot, and its weights."""
 
+import collections
 import os
 from pathlib import Path
 from typing import Any
@@ -7,19 +8,16 @@ from typing import Any
 import jax
 import numpy as np
 
-from jaxrl_suite.diagnostics.console import Console
 from jaxrl_suite.errors import InputError
+from jaxrl_suite.evolution import KIND as EVOLUTION
 from jaxrl_suite.evolution.problems import RobotProblem
-from jaxrl_suite.evolution.trainer import KIND as EVOLUTION
-from jaxrl_suite.run.request import Request
-from jaxrl_suite.store.folder import RunFolder
-from jaxrl_suite.store.record import Record
 from jaxrl_suite.trainer import matmul_precision
 from jaxrl_suite.workflows.certificates import SavedCertificate
 from jaxrl_suite.workflows.certifying import certified_policy
 from jaxrl_suite.workflows.evaluation import episode_seeds
 from jaxrl_suite.workflows.figures import check_figure, save_figure
 from jaxrl_suite.workflows.opened import OpenedRun
+from jaxrl_suite.workflows.parameter_plot import draw_parameters
 
 SHOWN = ("rollout", "parameters")
 _DEMONSTRATED = 5
@@ -48,7 +46,7 @@ def draw(
             "--certificate chooses the policies of a rollout. Drop --show and --member."
         )
     if show == "parameters":
-        _draw_parameters(run, path, member or 0, weights)
+        draw_parameters(run, path, member or 0, weights)
         return
     seeds = episode_seeds(seed, 1, "The number of environments")
     if certificate is None:
@@ -58,32 +56,10 @@ def draw(
         rng = np.random.default_rng(seed)
         drawn = rng.choice(len(saved.posterior), _DEMONSTRATED, p=saved.posterior).tolist()
         players = {
-            f"policy {at}" + f" (× {drawn.count(at)})" * (drawn.count(at) > 1): certified_policy(
-                run, saved, at
-            )
-            for at in sorted(drawn)
+            f"policy {at}" + f" (× {count})" * (count > 1): certified_policy(run, saved, at)
+            for at, count in sorted(collections.Counter(drawn).items())
         }
     _draw_rollouts(run, path, players, seeds)
-
-
-def draw_latest(folder: RunFolder, record: Record) -> None:
-    """Keep parameters.png up to date after training. Failing to is no reason to fail a run."""
-    is_evolved = record.parts[0].description.get("kind") == EVOLUTION
-    if is_evolved and record.config.get("plot_parameters") and folder.checkpoints(0).steps():
-        run = OpenedRun(folder.path, Request({}, {}), trust_code=False)
-        try:
-            _draw_parameters(run, folder.path / "parameters.png", 0, "last")
-        except InputError as error:
-            Console().warn(str(error))
-
-
-def _draw_parameters(run: OpenedRun, path: Path, member: int, which: str) -> None:
-    from jaxrl_suite.evolution.plot import plot_parameters  # Matplotlib is slow to import.
-
-    weights, steps = run.weights.of(member, which), run.record.members[member].steps
-    title = f"{run.subject([member])}: member {member}, {which} weights"
-    title += f" after {steps:,} generations" if steps else ""
-    save_figure(plot_parameters(weights["mu"], weights["logvar"], title), path)
 
 
 def _draw_rollouts(run: OpenedRun, path: Path, players: dict[str, Any], seeds: np.ndarray) -> None:

@@ -1,7 +1,8 @@
 """Playing saved members, placed as they are in training."""
 
 import math
-from collections.abc import Iterator, Mapping, Sequence
+import os
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from typing import Any
 
 import jax
@@ -9,6 +10,7 @@ import numpy as np
 from jaxtyping import Float, UInt32
 
 from jaxrl_suite.diagnostics.console import Console
+from jaxrl_suite.ensemble import KIND as ENSEMBLE
 from jaxrl_suite.errors import InputError, as_input_error
 from jaxrl_suite.run.devices import choose_devices
 from jaxrl_suite.run.machine import cached_compilation
@@ -114,9 +116,30 @@ def _play_in_jax(
 
 
 def evaluate_members(
+    run: OpenedRun,
+    members: Collection[int],
+    which: str,
+    seeds: UInt32[np.ndarray, " episodes"],
+    data: str | os.PathLike[str] | None,
+) -> dict[int, dict[str, Any]]:
+    """Return the metrics of those of `members` that have weights and did not diverge."""
+    results: dict[int, dict[str, Any]] = {}
+    for part in run.weights.readable(members):
+        if not (sound := [m for m in part if run.record.members[m].status != "diverged"]):
+            continue
+        found = None
+        if data is not None or run.kind(sound[0]) == ENSEMBLE:
+            from jaxrl_suite.workflows.assessing import assess_members
+
+            found = assess_members(run, sound, which, data)
+        results |= zip(sound, found or _mean_metrics(run, sound, which, seeds), strict=True)
+    return results
+
+
+def _mean_metrics(
     run: OpenedRun, members: Sequence[int], which: str, seeds: UInt32[np.ndarray, " episodes"]
 ) -> list[dict[str, Any]]:
-    """Return the mean metrics, and `score_std`, of members of one part."""
+    """Play members of one part, and add `score_std` to their means."""
     players = [(member, run.weights.of(member, which)) for member in members]
     if overlap := shared_seeds(players[0][1], seeds):
         Console().warn(f"{overlap} For unseen environments, give another --seed.")

@@ -3,19 +3,20 @@
 import functools
 import os
 from pathlib import Path
-from typing import Any
 
 from jaxrl_suite import torch_io
 from jaxrl_suite.diagnostics.console import Console
+from jaxrl_suite.ensemble import KIND as ENSEMBLE
 from jaxrl_suite.ensemble import original
 from jaxrl_suite.ensemble.model import Model
 from jaxrl_suite.envs.control import TASKS
 from jaxrl_suite.envs.robots import ROBOTS
 from jaxrl_suite.errors import InputError
+from jaxrl_suite.evolution import KIND as EVOLUTION
 from jaxrl_suite.evolution import original as vectors
-from jaxrl_suite.evolution.trainer import KIND as EVOLUTION
 from jaxrl_suite.fields import nest
 from jaxrl_suite.files import expanded, is_folder, write_output, write_outputs
+from jaxrl_suite.workflows.configs import member_values
 from jaxrl_suite.workflows.dna_export import export_agent
 from jaxrl_suite.workflows.opened import OpenedRun
 from jaxrl_suite.workflows.policy_export import FORMATS, export_policy
@@ -29,11 +30,6 @@ _NOT_IN_THE_FILE = {
 """Our keys that the original must be told: its name for each, and its default."""
 
 
-def member_values(opened: OpenedRun, index: int) -> dict[str, Any]:
-    """Return a member's saved config by dotted key, with its own value of each swept key."""
-    return opened.saved.values | opened.record.members[opened.weights.check(index)].swept
-
-
 def _export_ensemble(
     opened: OpenedRun, index: int, which: str, out: str | os.PathLike[str], overwrite: bool
 ) -> list[Path]:
@@ -41,7 +37,7 @@ def _export_ensemble(
 
     In a folder it gets the name that it was imported under, or else the one for its config.
     """
-    values, facts = member_values(opened, index), opened.weights.description_of(index)
+    values, facts = member_values(opened.record, index), opened.weights.description_of(index)
     if (seed := opened.record.members[index].seed) is not None:
         values["seed"] = seed
     model, widths = Model.of(nest(opened.weights.of(index, which), "/"), facts), values["widths"]
@@ -74,7 +70,7 @@ def _export_distribution(
     In a folder they get the name that they were imported under, or else one made of the run's
     name or the task's.
     """
-    values, weights = member_values(opened, index), opened.weights.of(index, which)
+    values, weights = member_values(opened.record, index), opened.weights.of(index, which)
     name = opened.weights.description_of(index).get("original_name")
     if values["task"] is None or values["network"] is not None:
         raise InputError(
@@ -96,7 +92,7 @@ def _export_distribution(
     return list(pair)
 
 
-_ORIGINALS = {"ppo": export_agent, "ensemble": _export_ensemble, EVOLUTION: _export_distribution}
+_ORIGINALS = {"ppo": export_agent, ENSEMBLE: _export_ensemble, EVOLUTION: _export_distribution}
 """What writes the source system's files, for each kind of weights."""
 
 
@@ -116,8 +112,8 @@ def export_member(
         return [export_viskit(opened, index, out, overwrite)]
     if to not in (*FORMATS, "original"):
         raise InputError(f"to should be {', '.join(FORMATS)}, original or viskit, not {to!r}.")
-    index = 0 if index is None else index
-    trainer = member_values(opened, index)["trainer"]
+    index = opened.weights.check(0 if index is None else index)
+    trainer = member_values(opened.record, index)["trainer"]
     kind = trainer if trainer == "ppo" else opened.kind(index)
     if kind not in _ORIGINALS or (to != "original" and kind != "ppo"):
         remedy = "Use --to original, or take" if kind in _ORIGINALS else "Take"

@@ -8,13 +8,13 @@ import tempfile
 from collections.abc import Iterator
 from pathlib import Path
 
-import jax
 import numpy as np
 
 from jaxrl_suite.envs.pictures import Picture
 from jaxrl_suite.errors import InputError, RunError
 from jaxrl_suite.extras import need
 from jaxrl_suite.files import check_writable, expanded, write_output
+from jaxrl_suite.workflows.acting import arguments_of
 from jaxrl_suite.workflows.opened import OpenedRun
 
 _FRAME_RATE = 30
@@ -35,8 +35,7 @@ def film(run: OpenedRun, member: int, which: str, seed: int, out: str | os.PathL
     check_writable(path)
     ffmpeg = need("imageio_ffmpeg", "video", "--video")
 
-    weights = run.tree_of(member, run.weights.of(member, which))
-    hyper, weights = jax.tree.map(jax.numpy.asarray, (run.point_of(member).hyper, weights))
+    hyper, weights = arguments_of(run, member, run.weights.of(member, which))
     pictures = run.trainer_of(member).trainer.frames(hyper, weights, seed)
     with tempfile.TemporaryDirectory() as folder:
         draft = Path(folder, f"video{path.suffix}")

@@ -15,8 +15,6 @@ from jaxrl_suite.datasets.writer import MAX_ITERATION, RunWriter, Saved
 from jaxrl_suite.diagnostics.console import Console
 from jaxrl_suite.errors import InputError
 from jaxrl_suite.files import check_writable
-from jaxrl_suite.ppo import flat
-from jaxrl_suite.ppo.config import PPOConfig
 from jaxrl_suite.run.plan import Plan
 from jaxrl_suite.store.folder import RunFolder
 from jaxrl_suite.store.record import Record
@@ -75,10 +73,8 @@ class DatasetSink:
         self._layout = _layout_of(plan)
         self._left_out: set[Path] = set()
         self.notes: list[str] = []
-        configs = [point.config.flat() for point in plan.sweep.points]
-        is_selu = {c[k] or "selu" for c in configs for k in ("activation", "last_activation")} == {
-            "selu"
-        }
+        configs: list[Any] = [point.config for point in plan.sweep.points]
+        is_selu = all(c.activation == c.final_activation == "selu" for c in configs)
         if layouts.recognise(self._layout.sizes) and not is_selu:
             self.notes.append(
                 "The dataset has the shapes of G.pt's cartpole, so its readers will take the "
@@ -199,6 +195,9 @@ def _is_complete(record: Record) -> bool:
 
 
 def _layout_of(plan: Plan) -> layouts.Layout:
+    from jaxrl_suite.ppo import flat  # Every trainer's run imports this file.
+    from jaxrl_suite.ppo.config import PPOConfig
+
     found = set()
     for group in plan.groups:
         traced, config = group.traced, group.traced.config

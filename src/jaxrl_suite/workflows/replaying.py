@@ -57,7 +57,7 @@ def import_checkpoint(
             "its env= and widths=. For any other network, give --out FILE.npy."
         )
     flat.fill(weights.params["policy_net"], checkpoint.vector, trainer.config.log_std_scale)
-    imported = Imported(plan, weights, {"checkpoint": checkpoint.key})
+    imported = Imported(plan, weights, {"checkpoint": checkpoint.key, "has_critic": False})
     return save_imported(folder, imported, entry.folder / Path(checkpoint.key).name), checkpoint
 
 

@@ -14,6 +14,8 @@ from jaxrl_suite.report.comparison import Comparison, Row, compare
 from jaxrl_suite.report.entries import Source, assemble
 from jaxrl_suite.report.findings import Report, Section
 from jaxrl_suite.report.readers import read_groups
+from jaxrl_suite.report.readers.own import PROGRAM
+from jaxrl_suite.report.results import Group
 from jaxrl_suite.report.selection import Condition, select
 from jaxrl_suite.report.spreadsheet import curves_csv, is_curves_csv
 from jaxrl_suite.run.values import parse_sweeps
@@ -81,6 +83,8 @@ def make_report(
     entries, joining = assemble(sources, _several(across), task)
     if baselines is not None:
         normalise(entries, os.fspath(baselines))
+        if os.fspath(baselines) == "atari" and task is None:
+            _check_atari([source.group for source in sources])
     rows = [Row(entry) for entry in entries]
     comparisons = compare(rows)
 
@@ -95,6 +99,18 @@ def make_report(
     report = Report(rows, sections, list(dict.fromkeys(notes)), page_file, csv_file)
     _write(report)
     return report
+
+
+def _check_atari(groups: Sequence[Group]) -> None:
+    """Refuse our own runs on a namesake of a game, such as MinAtar's Breakout."""
+    for group in groups:
+        is_ale = str(group.settings.get("env")).startswith(("atari:", "gymnasium:"))
+        if group.program == PROGRAM and not is_ale:
+            raise InputError(
+                f"{group.path} has no env=atari:GAME, so Atari's scores may not be those of its "
+                f"{group.subject}. If they are, name the game with --task. If not, give "
+                "--baselines a CSV file of task, low and high."
+            )
 
 
 def _section(comparison: Comparison, used: set[int], taken: set[Path]) -> Section:

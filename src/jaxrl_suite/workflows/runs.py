@@ -1,31 +1,24 @@
-"""A saved run, from Python."""
+"""A saved run, from Python. Methods import their workflows, so a run loads only its own trainer."""
 
-import functools
 import os
 from collections.abc import Callable, Sequence
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import jax
 import numpy as np
 
-from jaxrl_suite.diagnostics.console import Console
-from jaxrl_suite.ensemble.model import Model
-from jaxrl_suite.errors import InputError
 from jaxrl_suite.fields import nest
 from jaxrl_suite.files import expanded
 from jaxrl_suite.run.request import DRAW_SETTINGS, Request
 from jaxrl_suite.store.record import Member
-from jaxrl_suite.trainer import matmul_precision
-from jaxrl_suite.workflows import drawing
-from jaxrl_suite.workflows.assessing import assess_members
-from jaxrl_suite.workflows.certificates import SavedCertificate
-from jaxrl_suite.workflows.certifying import certified_policy, certify_run
-from jaxrl_suite.workflows.demonstrating import record_member
+from jaxrl_suite.workflows.acting import on_device, policy_of
+from jaxrl_suite.workflows.configs import member_values
 from jaxrl_suite.workflows.evaluation import episode_seeds, evaluate_members
-from jaxrl_suite.workflows.exporting import export_member, member_values
-from jaxrl_suite.workflows.filming import film
 from jaxrl_suite.workflows.opened import OpenedRun
+
+if TYPE_CHECKING:
+    from jaxrl_suite.ensemble.model import Model
 
 
 class Run:
@@ -97,40 +90,26 @@ class Run:
 
         With a `certificate`'s folder, `member` is the number of one of the policies saved there.
         """
-        opened = self._opened
         if certificate is None:
-            arrays: Any = self._weights.of(member, weights)
-        else:
-            member, arrays = certified_policy(opened, SavedCertificate.read(certificate), member)
-        traced, tree = opened.trainer_of(member), opened.tree_of(member, arrays)
-        hyper = opened.point_of(member).hyper
-        act = traced.trainer.policy(*jax.tree.map(jax.numpy.asarray, (hyper, tree)))
+            return policy_of(self._opened, member, self._weights.of(member, weights))
+        from jaxrl_suite.workflows.certificates import SavedCertificate
+        from jaxrl_suite.workflows.certifying import certified_policy
 
-        @functools.wraps(act)
-        def policy(*args: Any, **kwargs: Any) -> jax.Array:
-            with matmul_precision(traced.config.precision):
-                return act(*args, **kwargs)
+        saved = SavedCertificate.read(certificate)
+        return policy_of(self._opened, *certified_policy(self._opened, saved, member))
 
-        return policy
-
-    def model(self, member: int = 0, weights: str = "best") -> Model:
+    def model(self, member: int = 0, weights: str = "best") -> "Model":
         """Return an ensemble's dynamics model: `model(obs, action) -> next_obs`.
 
         It needs neither the run's data nor its environment. `jaxrl_suite.MPPI` plans with it.
         """
-        description = self._weights.description_of(member)
-        if description.get("kind") != "ensemble":
-            raise InputError(
-                f"{self.path} holds no dynamics model: its trainer is {self.config['trainer']}, "
-                "not ensemble."
-            )
-        if self.members[member].status == "diverged":
-            Console().warn(f"Member {member} diverged. These are weights from before that.")
-        return Model.of(self.weights(member, weights), description)
+        from jaxrl_suite.workflows.assessing import model_of
+
+        return model_of(self._opened, member, weights)
 
     def member_config(self, member: int = 0) -> dict[str, Any]:
         """Return a member's saved config by dotted key, with its own value of each swept key."""
-        values = member_values(self._opened, member)
+        values = member_values(self._record, self._weights.check(member))
         return {key: value for key, value in values.items() if key not in DRAW_SETTINGS}
 
     def export(
@@ -149,6 +128,8 @@ class Run:
         source system's files. docs/exporting.md describes them. `out` may be a folder.
         `viskit` writes logs in place of weights, and by default those of all members.
         """
+        from jaxrl_suite.workflows.exporting import export_member
+
         return export_member(self._opened, to, member, weights, out, overwrite)[0]
 
     def evaluate(
@@ -177,23 +158,19 @@ class Run:
         """
         seeds = episode_seeds(seed, episodes)
         chosen = self.members if member is None else [self.members[self._weights.check(member)]]
-        results = {
-            m.index: m.model_dump(include={"index", "seed", "swept", "status"})
+        self._opened.point_of(chosen[0].index)  # Refuse bad overrides even if no member can play.
+        with on_device(self._opened):
+            if video is not None:
+                from jaxrl_suite.workflows.filming import film
+
+                film(self._opened, chosen[0].index, weights, seed, video)
+            found = evaluate_members(self._opened, {m.index for m in chosen}, weights, seeds, data)
+        return [
+            m.model_dump(include={"index", "seed", "swept", "status"})
             | self._draw_of(m)
-            | {"score": None}
+            | {"score": None, **found.get(m.index, {})}
             for m in chosen
-        }
-        opened = self._opened
-        opened.point_of(chosen[0].index)  # Bad overrides are refused even if no member can play.
-        if video is not None:
-            film(opened, chosen[0].index, weights, seed, video)
-        for indices in self._weights.readable(results):
-            if indices := [i for i in indices if self.members[i].status != "diverged"]:
-                found = assess_members(opened, indices, lambda i: self.model(i, weights), data)
-                found = found or evaluate_members(opened, indices, weights, seeds)
-                for index, metrics in zip(indices, found, strict=True):
-                    results[index] |= metrics
-        return list(results.values())
+        ]
 
     def record(
         self,
@@ -220,8 +197,11 @@ class Run:
         Returns:
             What `jaxrl record --json` prints.
         """
+        from jaxrl_suite.workflows.demonstrating import record_member
+
         seeds = episode_seeds(seed, episodes)
-        return record_member(self._opened, out, member, weights, seeds, epsilon, overwrite)
+        with on_device(self._opened):
+            return record_member(self._opened, out, member, weights, seeds, epsilon, overwrite)
 
     def certify(
         self,
@@ -255,18 +235,21 @@ class Run:
         Returns:
             What `jaxrl certify --json` prints.
         """
-        return certify_run(
-            self._opened,
-            environments=environments,
-            test_environments=test_environments,
-            policies=policies,
-            delta=delta,
-            return_range=return_range,
-            member=member,
-            weights=weights,
-            seed=seed,
-            out=out,
-        )
+        from jaxrl_suite.workflows.certifying import certify_run
+
+        with on_device(self._opened):
+            return certify_run(
+                self._opened,
+                environments=environments,
+                test_environments=test_environments,
+                policies=policies,
+                delta=delta,
+                return_range=return_range,
+                member=member,
+                weights=weights,
+                seed=seed,
+                out=out,
+            )
 
     def draw(
         self,
@@ -284,8 +267,11 @@ class Run:
         with five draws from the posterior in a `certificate`'s folder. `show="parameters"` plots
         each weight's mean and deviation.
         """
+        from jaxrl_suite.workflows.drawing import draw
+
         path = expanded(out)
-        drawing.draw(self._opened, path, show, member, weights, seed, certificate)
+        with on_device(self._opened):
+            draw(self._opened, path, show, member, weights, seed, certificate)
         return path
 
 

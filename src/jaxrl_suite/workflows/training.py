@@ -22,7 +22,7 @@ from jaxrl_suite.store.followed import FollowedFolder
 from jaxrl_suite.store.record import Record
 from jaxrl_suite.workflows.announcing import announce
 from jaxrl_suite.workflows.destination import Job, resolve_job
-from jaxrl_suite.workflows.drawing import draw_latest
+from jaxrl_suite.workflows.parameter_plot import draw_latest
 from jaxrl_suite.workflows.preparing import Prepared, check_data, checked_sweep, find_saved, prepare
 from jaxrl_suite.workflows.recording import dataset_sink
 from jaxrl_suite.workflows.runs import Run
@@ -121,6 +121,8 @@ def _train(job: Job, prepared: Prepared, saved: Record | None) -> signal.Signals
             Console(quiet=quiet or not is_first).info("The run has come this far already.")
             runner.catch_up()
         else:
+            with hosts.together():
+                folder.check_writable()
             with _explaining_failures(folder, console), runner.stopper.catching_signals():
                 folder.write_record(record)
                 folder.write_config(record)
@@ -142,7 +144,7 @@ def _taking(folder: RunFolder, token: str) -> Iterator[None]:
     """Lock the folder, and check that every process sees the one that is locked."""
     with contextlib.ExitStack() as stack:
         with hosts.together():
-            stack.enter_context(folder.locked())
+            stack.enter_context(folder.locked(or_read=True))
         if hosts.count() > 1:
             token = hosts.of_first(token)
             with folder.showing(token), hosts.together():

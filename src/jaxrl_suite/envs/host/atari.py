@@ -11,12 +11,11 @@ import numpy as np
 from gymnasium import spaces
 
 from jaxrl_suite.envs.host.pixels import Pixels
-from jaxrl_suite.envs.host.recipe import Recipe
+from jaxrl_suite.envs.host.recipe import ATARI_TIME_LIMIT, Recipe
 from jaxrl_suite.envs.host.simulator import Outcome, find_name, small_seed
 from jaxrl_suite.errors import InputError, nearest
 from jaxrl_suite.extras import need
 
-TIME_LIMIT = 27_000
 _NOOP = 0
 _VARIANTS = {
     "mode": ("getAvailableModes", "setMode"),
@@ -36,7 +35,7 @@ class AtariCopies:
         self._games: list[_Game] = []
         self.observation_space = self._pixels.space
         self.action_space: Any = spaces.Discrete(len(self._load(0).actions))
-        self.time_limit: int | None = recipe.time_limit or TIME_LIMIT
+        self.time_limit: int | None = recipe.time_limit or ATARI_TIME_LIMIT
         self.notes: tuple[str, ...] = ()
 
     def reset(self, seeds: Sequence[int]) -> list[np.ndarray]:

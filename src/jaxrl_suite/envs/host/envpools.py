@@ -9,13 +9,11 @@ from typing import Any
 import numpy as np
 
 from jaxrl_suite.envs.host.pixels import Pixels
-from jaxrl_suite.envs.host.recipe import Recipe
+from jaxrl_suite.envs.host.recipe import Recipe, procgen_time_limit
 from jaxrl_suite.envs.host.simulator import Outcome, find_name, small_seed
 from jaxrl_suite.errors import InputError, nearest
 from jaxrl_suite.extras import need
 
-PROCGEN_TIME_LIMIT = 1000
-PROCGEN_OWN_TIME_LIMITS = {"bigfish": 6000, "bossfight": 8000, "plunder": 4000}
 _PROCGEN_SIDE = 64
 _MUJOCO_VERSION = "v4"
 _NEVER = 2**31 - 1
@@ -98,7 +96,7 @@ class ProcgenCopies(_EnvpoolCopies):
             ) from None
         self._pixels = Pixels(recipe, _PROCGEN_SIDE, "envpool")
         self.observation_space = self._pixels.space
-        limit = recipe.time_limit or PROCGEN_OWN_TIME_LIMITS.get(game, PROCGEN_TIME_LIMIT)
+        limit = recipe.time_limit or procgen_time_limit(game)
         self.time_limit: int | None = limit
         if (own := tasks[task]["max_episode_steps"]) < limit:
             self.notes = (f"{game} itself cuts episodes off at {own} steps, before {limit}.",)

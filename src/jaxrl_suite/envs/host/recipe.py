@@ -2,6 +2,13 @@
 
 from typing import Any, NamedTuple
 
+ATARI_TIME_LIMIT = 27_000
+
+
+def procgen_time_limit(game: str) -> int:
+    """Return the steps after which the DNA code cuts off an episode of a game."""
+    return {"bigfish": 6000, "bossfight": 8000, "plunder": 4000}.get(game, 1000)
+
 
 class Recipe(NamedTuple):
     """How to build a simulator: `SimulatorConfig`, with the family's defaults filled in.

@@ -5,6 +5,8 @@ from collections.abc import Mapping
 from typing import Any
 
 from jaxrl_suite import references
+from jaxrl_suite.envs.config import is_env_key
+from jaxrl_suite.envs.host.recipe import ATARI_TIME_LIMIT, procgen_time_limit
 from jaxrl_suite.envs.host_task import AnyTask
 from jaxrl_suite.envs.loading import SPACES
 from jaxrl_suite.errors import InputError
@@ -17,8 +19,6 @@ NOTE = "jaxrl_suite"
 
 _FIRST_LAYERS = {"nature": "conv1", "rtg": "conv1", "impala": "stacks.0.firstconv", "mlp": "fc1"}
 _ATARI_SIDES = {"full": 210, "half": 105, "muzero": 96, "procgen": 64}
-_TIME_LIMITS = {"atari": 27_000, "procgen": 1000, "mujoco": 1001}
-_OWN_TIME_LIMITS = {"bigfish": 6000, "bossfight": 8000, "plunder": 4000, "reacher": 51}
 
 _FRAME_FLAGS = {
     "env_embed_action": Flag("simulator.embed_action", True, {True: None}),
@@ -80,7 +80,7 @@ def spaces_of(checkpoint: Mapping[str, Any], flags: Flags, source: str) -> dict[
         shape = [side, side, *shape]
     limit = flags.get("env_timeout")
     if not (isinstance(limit, int | float) and 1 <= limit < 2**31):
-        limit = _OWN_TIME_LIMITS.get(game.lower(), _TIME_LIMITS[kind])
+        limit = _default_limit(kind, game.lower())
     return {
         "game": game,
         "shape": shape,
@@ -89,6 +89,14 @@ def spaces_of(checkpoint: Mapping[str, Any], flags: Flags, source: str) -> dict[
         "continuous": kind == "mujoco",
         "time_limit": int(limit),
     }
+
+
+def _default_limit(kind: str, game: str) -> int:
+    if kind == "atari":
+        return ATARI_TIME_LIMIT
+    if kind == "procgen":
+        return procgen_time_limit(game)
+    return 51 if game == "reacher" else 1001
 
 
 def spaces_of_task(task: AnyTask) -> dict[str, Any]:
@@ -122,11 +130,6 @@ def read_note(checkpoint: Mapping[str, Any], source: str) -> tuple[dict[str, Any
         raise InputError(
             f"{source} is damaged: its note cannot be read. Export it again."
         ) from error
-
-
-def is_env_key(key: str) -> bool:
-    """Whether a dotted key chooses the environment or sets it up."""
-    return key.partition(".")[0] in ("env", "env_kwargs", "env_params", "simulator")
 
 
 def _is_name(env: Any) -> bool:

@@ -33,13 +33,12 @@ def add_encoder(
         graph.then("flatten", start_dim=1)
     if config.network in ("mlp", "conv"):
         names = [f"dense_{at}" for at in range(len(config.widths))]
-        layers, activation = layers.get("mlp", layers), config.activation
+        layers = layers.get("mlp", layers)
     else:
-        names, activation = ["dense" if config.network == "impala" else "fc"], "relu"
-    last = config.last_activation or activation
+        names = ["dense" if config.network == "impala" else "fc"]
     for name in names:
         add_linear(graph, name, layers[name], channels)
-        _activate(graph, last if name == names[-1] else activation)
+        _activate(graph, config.final_activation if name == names[-1] else config.activation)
         channels = 1
     return channels
 

@@ -1,0 +1,151 @@
+"""The class that a trainer subclasses."""
+
+import abc
+from collections.abc import Callable, Iterator, Mapping
+from types import MappingProxyType
+from typing import Any, ClassVar, NamedTuple, Self
+
+import numpy as np
+from jaxtyping import Array, ArrayLike, Int, PRNGKeyArray, UInt32
+
+from jaxrl_suite.errors import InputError
+from jaxrl_suite.trainer.config import Hyper, TrainerConfig
+from jaxrl_suite.trainer.episodes import Demonstrations, episode_keys
+from jaxrl_suite.trainer.hosting import HostLoop, Review
+from jaxrl_suite.trainer.metrics import Metrics, Score
+
+CPU_BLOCK = 8
+
+
+class SavedMember(NamedTuple):
+    """A member of another run: its config by dotted key, its weights by leaf, their description."""
+
+    values: Mapping[str, Any]
+    arrays: Mapping[str, np.ndarray]
+    description: Mapping[str, Any]
+
+
+class Trainer(abc.ABC):
+    """One run of an algorithm, as pure functions.
+
+    The runner builds one trainer for each group of members that share their static fields. Read
+    those from `self.config`, and hyper fields from the `hyper` argument only.
+
+    Attributes:
+        Config: The trainer's fields.
+        score: Its headline number. An instance may choose another to suit its config.
+        unit: What `total_steps` counts.
+        log_interval: Units between log rows, unless the user sets it.
+        units_per_step: How many units one call of `step` advances.
+        data: Read-only arrays that all members share. They are hashed, never saved.
+        is_data_derived: Whether the config alone decides `data`, but for the hardware's rounding.
+        notes: Things to tell the user once, such as an assumption made about their environment.
+        description: What it takes to use the weights without the trainer, such as the names of
+            the data's columns. run.json keeps it, so it holds only what JSON can.
+        is_concurrent: Whether a step has large independent parts, for a CPU's spare cores.
+        results: Columns of the log to report beside the score, as of a member's last row.
+        cpu_block: Members that a CPU core takes at once. More would not stay in its cache.
+        episode_block: Episodes that a member plays at once in an evaluation.
+        host_loop: What collects its experience, if that is done outside JAX.
+        review: What looks at its members between iterations, if that is done outside JAX.
+    """
+
+    Config: ClassVar[type[TrainerConfig]] = TrainerConfig
+    score: Score
+    unit: ClassVar[str] = "steps"
+    log_interval: int = 100
+    units_per_step: int = 1
+    data: Any = ()
+    is_data_derived: bool = False
+    notes: tuple[str, ...] = ()
+    description: Mapping[str, Any] = MappingProxyType({})
+    is_concurrent: bool = False
+    results: tuple[str, ...] = ()
+    cpu_block: int = CPU_BLOCK
+    episode_block: int = 256
+    host_loop: HostLoop | None = None
+    review: Review | None = None
+
+    def __init__(self, config: Any) -> None:
+        self.config = config
+
+    @classmethod
+    def reopen(cls, config: Any, description: Mapping[str, Any]) -> Self:
+        """Build the trainer of saved weights, only to use them. It need not load its data."""
+        return cls(config)
+
+    @abc.abstractmethod
+    def init(self, hyper: Hyper, data: Any, key: PRNGKeyArray) -> Any:
+        """Return the first state: arrays only, and everything that a step needs."""
+
+    @abc.abstractmethod
+    def step(self, hyper: Hyper, data: Any, state: Any, i: Int[Array, ""]) -> tuple[Any, Metrics]:
+        """Run iteration `i`. Branch on `i`, never on `state`: a batched `cond` runs both sides."""
+
+    @abc.abstractmethod
+    def weights(self, state: Any) -> Mapping[str, Any]:
+        """Return what is worth keeping, normalisers included: `last` and, optionally, `best`."""
+
+    @abc.abstractmethod
+    def evaluate(
+        self, hyper: Hyper, data: Any, weights: Any, key: PRNGKeyArray
+    ) -> Mapping[str, ArrayLike]:
+        """Return the scalar metrics of one episode, `score` among them."""
+
+    def episodes(self, seeds: UInt32[np.ndarray, " episodes"]) -> Any:
+        """Return what `evaluate` takes as its `key` for each seed, along the first axis."""
+        return episode_keys(seeds)
+
+    def emit(self, hyper: Hyper, data: Any, state: Any, is_first: bool) -> Any:
+        """Return arrays for a sink, such as a dataset: of the first state, or after a step."""
+        raise InputError(f"{type(self).__name__} has nothing to write to a dataset.")
+
+    def learned(self, state: Any) -> Any:
+        """Return the arrays that must stay finite. A member has diverged once one does not."""
+        return self.weights(state)["last"]
+
+    def parameters(self, weights: Any) -> Any:
+        """Return the trained arrays among `weights`, to be counted."""
+        return weights
+
+    def adopt(self, state: Any, weights: Any) -> Any:
+        """Return a first state that holds another run's `weights`, for `init_from`."""
+        raise InputError(f"init_from needs {type(self).__name__} to define adopt(state, weights).")
+
+    def select_start(
+        self, arrays: Mapping[str, np.ndarray], description: Mapping[str, Any]
+    ) -> Mapping[str, np.ndarray]:
+        """Rearrange `init_from`'s arrays, named by leaf, into the shapes of this trainer's."""
+        return arrays
+
+    def check_start(self, weights: Any, description: Mapping[str, Any]) -> tuple[str, ...]:
+        """Refuse `init_from`'s weights, which have the right shapes, or return notes about them."""
+        return ()
+
+    def before_training(self, members: Mapping[str, SavedMember]) -> None:
+        """Keep in `data` what is needed of the members of `saved_run` fields.
+
+        It is not called for a run that is only evaluated, which therefore needs no other run.
+        """
+        return
+
+    def policy(self, hyper: Hyper, weights: Any) -> Callable[..., Array]:
+        """Return the function behind `Run.policy`."""
+        raise InputError(f"{type(self).__name__} trains no policy. Use run.weights(member).")
+
+    def frames(self, hyper: Hyper, weights: Any, seed: int) -> Iterator[np.ndarray]:
+        """Yield an RGB picture for each step of the episode that `seed` gives an evaluation."""
+        raise InputError(f"{type(self).__name__} makes no videos. Drop --video.")
+
+    def demonstrate(
+        self, hyper: Hyper, weights: Any, seeds: UInt32[np.ndarray, " episodes"], epsilon: float
+    ) -> Demonstrations:
+        """Play the episodes that `seeds` give an evaluation, and keep their steps.
+
+        With chance `epsilon` an action is replaced by a uniformly random one. For a `Task`,
+        `jaxrl_suite.envs.demonstrating.demonstrate` does all of this.
+        """
+        raise InputError(
+            f"{type(self).__name__} has no policy to record. Give a run of a trainer that acts, or "
+            "define demonstrate(hyper, weights, seeds, epsilon)."
+        )

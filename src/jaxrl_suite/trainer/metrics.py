@@ -1,0 +1,49 @@
+"""What a step reports, and how the log reduces it."""
+
+from collections.abc import Mapping
+from typing import NamedTuple
+
+from jaxtyping import Array, ArrayLike, Int, Shaped
+
+
+class Latest(NamedTuple):
+    """A metric logged as it stands at a row's last step."""
+
+    value: Shaped[ArrayLike, ""]
+
+
+class Window(NamedTuple):
+    """A metric logged as five statistics of its last `filled` values at a row's last step."""
+
+    values: Shaped[Array, " size"]
+    filled: Int[Array, ""]
+
+
+class Count(NamedTuple):
+    """A metric logged as its sum since the previous row."""
+
+    value: Shaped[ArrayLike, ""]
+
+
+class Total(NamedTuple):
+    """A metric logged as its sum since the start. The host adds it up, in 64 bits."""
+
+    value: Shaped[ArrayLike, ""]
+
+
+class Rate(NamedTuple):
+    """A metric logged as its sum since the previous row, for each second of that time."""
+
+    value: Shaped[ArrayLike, ""]
+
+
+Metrics = Mapping[str, ArrayLike | Latest | Window | Count | Total | Rate]
+"""What a step reports. A bare array is logged as five statistics of all its elements since the
+previous row: `loss` gives `lossAverage`, `lossStd`, `lossMedian`, `lossMin` and `lossMax`."""
+
+
+class Score(NamedTuple):
+    """A trainer's headline number: a column of the log, read at a member's last row."""
+
+    column: str
+    higher_is_better: bool
