@@ -1,0 +1,99 @@
+"""Each page's commands and Python blocks run as written, in order, in a folder of their own.
+
+Only lengths and counts are capped, and a config is validated before it is.
+"""
+
+import functools
+import inspect
+import operator
+import runpy
+import shutil
+import sys
+from pathlib import Path
+
+import pytest
+
+import jaxrl_suite
+from jaxrl_suite.fields import Section
+from jaxrl_suite.workflows import planning
+from tests.docs import given, pages
+from tests.docs.pages import PAGES
+from tests.support.helpers import ROOT, call
+from tests.support.sinks import offline_wandb  # noqa: F401
+
+pytestmark = pytest.mark.slow
+
+MOST = {
+    "Settings": {"seeds": 4, "draws": 2},
+    "PPOConfig": {"total_steps": 2048, "max_eval_steps": 50},
+    "EnsembleConfig": {"total_steps": 50, "validation_interval": 25},
+    "EvolutionConfig": {"total_steps": 2, "num_trials": 4},
+    "ImitationConfig": {"total_steps": 10, "test_n_traj": 2, "eval_n_traj": 2, "teachers.games": 1},
+    "PlanConfig": {"rollouts": 16, "tuning_episodes": 1},
+}
+"""By a config's class, the largest values or lengths of its keys."""
+
+
+@pytest.fixture(autouse=True)
+def _shortened(monkeypatch):
+    parse = Section.parse.__func__
+
+    def capped_parse(cls, values):
+        config = parse(cls, values)
+        over = {}
+        for key, limit in MOST.get(cls.__name__, {}).items():
+            value = operator.attrgetter(key)(config) or 0
+            if (least := value[:limit] if type(value) is tuple else min(value, limit)) != value:
+                over[key] = least
+        return parse(cls, {**values, **over}) if over else config
+
+    def cap(owner, name, argument, limit):
+        function = getattr(owner, name)
+
+        @functools.wraps(function)
+        def capped(*args, **kwargs):
+            bound = inspect.signature(function).bind(*args, **kwargs)
+            bound.apply_defaults()
+            bound.arguments[argument] = min(bound.arguments[argument], limit)
+            return function(*bound.args, **bound.kwargs)
+
+        monkeypatch.setattr(owner, name, capped)
+
+    monkeypatch.setattr(Section, "parse", classmethod(capped_parse))
+    cap(jaxrl_suite.Run, "evaluate", "episodes", 2)
+    cap(jaxrl_suite.Run, "record", "episodes", 2)
+    cap(jaxrl_suite.Run, "certify", "environments", 8)
+    cap(planning, "plan", "episodes", 2)
+
+
+def run_script(monkeypatch, file, *args):
+    monkeypatch.setattr(sys, "argv", [file, *args])
+    runpy.run_path(str(ROOT / file), run_name="__main__")
+
+
+def runnable(page):
+    return [example for example in pages.examples(page) if not pages.excuses(example[1])]
+
+
+@pytest.mark.timeout(900)
+@pytest.mark.parametrize("name", [name for name, page in PAGES.items() if runnable(page)])
+def test_page(name, capfd, monkeypatch):
+    shutil.copytree(ROOT / "examples", "examples")
+    names = {"__name__": "__main__"}
+    names |= getattr(given, name.replace("-", "_"), dict)() or {}
+    for language, example in runnable(PAGES[name]):
+        if language == "python":
+            exec(compile(example, PAGES[name].name, "exec"), names)
+        elif (words := pages.words(example))[0] == "python":
+            run_script(monkeypatch, *words[1:])
+        else:
+            assert words[0] == "jaxrl"
+            code, out, err = call(capfd, *words[1:])
+            assert code == 0, f"{example}\n{err}"
+            assert out or err, example
+
+
+def test_make_demo(capfd, monkeypatch):
+    run_script(monkeypatch, "scripts/demo.py")
+    [page] = Path("runs").glob("demo-*/report.html")
+    assert page.parent.name in capfd.readouterr().out
