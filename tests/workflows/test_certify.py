@@ -73,6 +73,25 @@ def test_the_published_matrix_gives_the_published_bound(capfd):
     assert all(figure in out for figure in ("0.211109", "0.184277", "99% confidence"))
 
 
+def test_a_leading_block_is_certified_as_that_matrix_alone_would_be(capfd):
+    matrix, test = np.random.default_rng(0).random((2, 40, 6))
+    np.save("C", matrix)
+    np.save("T", test)
+    block = ("--environments", 30, "--test-environments", 7, "--policies", 4, "--out", "out")
+    code, out, _ = call(
+        capfd, "certify", "--costs", "C.npy", "--test-costs", "T.npy", *block, "--json"
+    )
+    alone = certify_costs(matrix[:30, :4], test[:7, :4])
+    assert (code, json.loads(out) | {"certificate_dir": None}) == (0, alone)
+    assert (alone["environments"], alone["test_environments"], alone["policies"]) == (30, 7, 4)
+    np.testing.assert_array_equal(np.load("out/costs.npy"), matrix[:30, :4])
+    np.testing.assert_array_equal(np.load("out/test_costs.npy"), test[:7, :4])
+    assert certify_costs(matrix, test, environments=30)["test_environments"] == 40
+    assert certify_costs(matrix, test, environments=40, test_environments=0) == certify_costs(
+        matrix
+    )
+
+
 def test_a_run_that_costs_more_than_1_is_refused(evolved):
     with pytest.raises(InputError, match=r"outside \[0, 1\]"):
         load_run(evolved.path, cost=costs.unbounded).certify(10, out="out")
@@ -83,7 +102,14 @@ BAD = {
     "": "either a RUN",
     "EVOLVED --costs good.npy": "either a RUN",
     "--test-costs good.npy": "either a RUN",
-    "--costs good.npy --policies 2": "--policies is for a run",
+    "--costs good.npy --seed 2": "--seed is for a run",
+    "--costs good.npy --environments 21 --out new": "more rows than the 20 of good.npy",
+    "--costs good.npy --policies 4": "more columns than the 3 of good.npy",
+    "--costs good.npy --policies 0": "1 or more",
+    "--costs good.npy --environments -1": "1 or more",
+    "--costs good.npy --test-environments 5": "Give --test-costs",
+    "--costs good.npy --test-costs good.npy --test-environments 21": "--test-environments 21 asks",
+    "--costs good.npy --test-costs narrow.npy --policies 3": "than the 2 of narrow.npy",
     "--costs good.npy --delta 1": "delta",
     "--costs good.npy --test-costs narrow.npy": "columns",
     "--costs high.npy": "outside [0, 1]",

@@ -53,7 +53,11 @@ def certify(
     ] = None,
     costs: Annotated[
         Path | None,
-        typer.Option(metavar="C.npy", help="In place of a run: costs as [environments, policies]."),
+        typer.Option(
+            metavar="C.npy",
+            help="In place of a run: costs as [environments, policies]. All are used, or the "
+            "first --environments rows and --policies columns.",
+        ),
     ] = None,
     test_costs: Annotated[
         Path | None, typer.Option(metavar="C.npy", help="With --costs: those on held-out ones.")
@@ -72,18 +76,23 @@ def certify(
       jaxrl certify runs/biped --environments 2000
       jaxrl certify runs/ppo-sweep --return-range 0 500 --environments 1000
       jaxrl certify --costs C.npy --test-costs C_test.npy
+      jaxrl certify --costs C.npy --environments 1000 --policies 20
     """
-    options: dict[str, Any] = {
+    shared: dict[str, Any] = {
         "environments": environments,
         "test_environments": test_environments,
         "policies": policies,
+        "delta": delta,
+        "out": out,
+    }
+    options: dict[str, Any] = {
         "return_range": return_range,
         "member": member,
         "weights": None if weights == "best" else weights,
         "seed": seed,
     }
     of_run = {name: value for name, value in options.items() if value is not None}
-    of_both: dict[str, Any] = {"out": out} | ({} if delta is None else {"delta": delta})
+    of_both = {name: value for name, value in shared.items() if value is not None}
     with working(as_json):
         if path is not None and costs is None and test_costs is None:
             result = open_run(path, overrides, trust_code).certify(**of_run, **of_both)
@@ -91,7 +100,7 @@ def certify(
             raise InputError("Give either a RUN, or --costs C.npy and perhaps --test-costs.")
         elif of_run:
             option = next(iter(of_run)).replace("_", "-")
-            raise InputError(f"--{option} is for a run. With --costs the whole matrix is used.")
+            raise InputError(f"--{option} is for a run, not for --costs. Drop it.")
         else:
             from jaxrl_suite.workflows.certificates import certify_costs
 

@@ -3,6 +3,7 @@
 import dataclasses
 import io
 import json
+import numbers
 import os
 from collections.abc import Mapping
 from pathlib import Path
@@ -19,6 +20,7 @@ from jaxrl_suite.pac_bayes import certificate, matrices
 
 RECORD = "certificate.json"
 POLICIES = "policies.npz"
+_TESTS = "--test-environments"
 
 Matrix = Float[np.ndarray, "environments policies"]
 
@@ -27,6 +29,9 @@ def certify_costs(
     costs: ArrayLike | os.PathLike[str],
     test_costs: ArrayLike | os.PathLike[str] | None = None,
     *,
+    environments: int | None = None,
+    test_environments: int | None = None,
+    policies: int | None = None,
     delta: float = 0.01,
     out: str | os.PathLike[str] | None = None,
 ) -> dict[str, Any]:
@@ -36,6 +41,9 @@ def certify_costs(
         costs: An array or a .npy file of costs in [0, 1]. Its rows are independent environments
             that played no part in making the policies, and its columns are the policies.
         test_costs: The same policies in other environments, for `test_cost`.
+        environments: Use only the first so many rows of `costs`.
+        test_environments: Use only the first so many rows of `test_costs`; 0 gives no test cost.
+        policies: Use only the first so many columns of both.
         delta: The chance that the bound is wrong.
         out: A new folder to save the certificate in.
 
@@ -43,13 +51,40 @@ def certify_costs(
         What `jaxrl certify --json` prints.
     """
 
-    def read(given: Any, name: str) -> Matrix:
+    def block(given: Any, name: str, option: str, rows: int | None) -> Matrix:
         is_file = isinstance(given, str | os.PathLike)
-        return matrices.read_costs(given) if is_file else matrices.check_costs(given, name)
+        matrix = matrices.read_costs(given) if is_file else matrices.check_costs(given, name)
+        source = str(given) if is_file else name
+        rows = _leading(option, rows, matrix.shape[0], source, "rows")
+        return matrix[:rows, : _leading("--policies", policies, matrix.shape[1], source, "columns")]
 
     folder = None if out is None else check_free(out)
-    test = None if test_costs is None else read(test_costs, "test_costs")
-    return issue(read(costs, "costs"), test, delta, folder, {}, {})
+    if test_environments is not None and not check_count(_TESTS, test_environments, 0):
+        test_costs = None
+    elif test_environments is not None and test_costs is None:
+        raise InputError(f"{_TESTS} counts rows of the test costs. Give --test-costs, or drop it.")
+    matrix = block(costs, "costs", "--environments", environments)
+    test = (
+        None if test_costs is None else block(test_costs, "test_costs", _TESTS, test_environments)
+    )
+    return issue(matrix, test, delta, folder, {}, {})
+
+
+def _leading(option: str, wanted: int | None, size: int, source: str, noun: str) -> int:
+    count = size if wanted is None else check_count(option, wanted, 1)
+    if count > size:
+        raise InputError(
+            f"{option} {count:,} asks for more {noun} than the {size:,} of {source}. "
+            f"Give at most {size}, or drop it to use them all."
+        )
+    return count
+
+
+def check_count(option: str, value: Any, least: int) -> int:
+    """Return an option's value as an int, or refuse one that is no whole number from `least`."""
+    if isinstance(value, bool) or not isinstance(value, numbers.Real) or value % 1 or value < least:
+        raise InputError(f"{option} should be a whole number, {least} or more, not {value!r}.")
+    return int(float(value))
 
 
 def check_free(out: str | os.PathLike[str]) -> Path:
