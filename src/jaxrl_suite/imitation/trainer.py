@@ -130,8 +130,8 @@ class Imitation(Trainer):
         self, hyper: Hyper, data: Data, state: ImitationState, i: Int[Array, ""]
     ) -> tuple[ImitationState, Metrics]:
         rounds = self.rounds
-        updates = i * rounds.updates + jnp.arange(rounds.updates)
-        state, fits = jax.lax.scan(functools.partial(self._update, hyper, data), state, updates)
+        update = functools.partial(self._update, hyper, data, i)
+        state, fits = jax.lax.scan(update, state, jnp.arange(rounds.updates))
         losses, tasks = fits
         marks, validation = jax.lax.cond(
             rounds.ends(i),
@@ -152,10 +152,11 @@ class Imitation(Trainer):
         return state, metrics | self._validation_metrics(state) | self._source_metrics(state)
 
     def _update(
-        self, hyper: Hyper, data: Data, state: ImitationState, update: Int[Array, ""]
+        self, hyper: Hyper, data: Data, i: Int[Array, ""], state: ImitationState, k: Int[Array, ""]
     ) -> tuple[ImitationState, tuple[Array, Array]]:
-        config, weights = self.config, state.weights
-        keys = jax.random.split(self.rounds.update_key(state.key, update), 3)
+        config, weights, each = self.config, state.weights, self.rounds.updates
+        # The update's number wraps at 2**32, which does for a key but not for the schedule.
+        keys = jax.random.split(self.rounds.update_key(state.key, i * each + k), 3)
         batch = pairs.draw(data, keys[0], len(self.layout.tasks), config.batch_size)
         obs = augment(config.aug_mode, keys[1], batch.obs) if config.aug_mode else batch.obs
         dropout = hyper["net_dropout"] if config.net_dropout else None
@@ -165,7 +166,7 @@ class Imitation(Trainer):
             return self.agent.rehearse(own, obs, batch.tasks, dropout, keys[2])
 
         (params, logits), moments, losses, statistics = learner.update(
-            learner.optimizer(config, hyper, update),
+            learner.optimizer(config, hyper, i * float(each) + k),
             predict,
             Trained(weights.params, state.source_logits),
             state.moments,
