@@ -65,7 +65,7 @@ class Runner:
         self._steps_wanted = sum(self._steps(part, self._target(part)) for part in record.parts)
         self._due = [number for number in range(len(record.parts)) if not self._is_settled(number)]
         for number in self._due:
-            if record.parts[number].iteration and not folder.checkpoints(number).steps():
+            if folder.checkpoints(number).newest_sound() is None and record.parts[number].iteration:
                 raise InputError(
                     f"Cannot restore: the checkpoints in {folder.checkpoints(number).path} are "
                     "gone. Put them back, or give another --out to train from the start."

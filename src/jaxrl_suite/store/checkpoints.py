@@ -57,25 +57,30 @@ class Checkpoints:
         It takes its name once it is sealed and on disk, so it is whole or absent.
         """
         self._drop_leftovers()
+        place = self._is_keeper and self.path.stat().st_ino
         trees_by_item = {
             item: nest({name: array for name, array in arrays.items() if array.size}, "/")
             for item, arrays in items.items()
         }
         _align_operations()
-        draft = self.path / f"{step}{_DRAFT}"
+        draft, folders = self.path / f"{step}{_DRAFT}", (self.path, *self.path.parents[:2])
         try:
             with _hushed(), _without_echoes(), _plainly(self.path) as plain:
                 orbax.save_checkpointables(plain / draft.name, trees_by_item)
             if not self._is_keeper:
                 return
+            if self.path.stat().st_ino != place:  # The run has moved, and Orbax made new folders.
+                raise FileNotFoundError(f"{self.path} was moved during a save.")
             seals.seal(draft, step)
             self._set_aside(step)
             draft.rename(self.path / str(step))
         except Exception:
             with contextlib.suppress(OSError):  # On a full disk, run.json needs the room.
                 self._drop_leftovers()
+                for folder in folders if self._is_keeper else ():
+                    folder.rmdir()  # Only if it is empty.
             raise
-        for folder in (self.path, *self.path.parents[:2]):
+        for folder in folders:
             sync(folder)
         for old in self.steps()[:-keep] if keep else ():
             with contextlib.suppress(OSError):  # One that cannot go only takes room.
@@ -104,22 +109,35 @@ class Checkpoints:
                     warn(f"{self.path / str(expected)} is gone. Using the checkpoint at {step}.")
                 return step, found
         if flaws:
-            folder, flaw = flaws[0]
-            raise InputError(
-                f"No checkpoint in {self.path} can be read (in {folder.name}, {flaw}). Put back a "
-                "copy, or give another --out to train from the start."
-            )
+            raise self._unreadable(*flaws[0])
         return None
 
     def newest_sound(self) -> int | None:
-        """Return the newest step whose files are as they were saved, without loading it."""
-        steps = reversed(self.steps())
-        return next((n for n in steps if not seals.flaw(self.path / str(n), n, ITEMS)), None)
+        """Return the newest step whose files are as they were saved, without loading it.
+
+        Raises:
+            InputError: If there are checkpoints, and all are damaged.
+        """
+        flaws = []
+        for step in reversed(self.steps()):
+            folder = self.path / str(step)
+            if not (flaw := seals.flaw(folder, step, ITEMS)):
+                return step
+            flaws.append((folder, flaw))
+        if flaws:
+            raise self._unreadable(*flaws[0])
+        return None
 
     def set_aside_after(self, step: int) -> None:
         """Rename the unreadable checkpoints past `step`, so that training can pass them again."""
         for later in (later for later in self.steps() if later > step and self._is_keeper):
             self._set_aside(later)
+
+    def _unreadable(self, newest: Path, flaw: str) -> InputError:
+        return InputError(
+            f"No checkpoint in {self.path} can be read (in {newest.name}, {flaw}). Put back a "
+            "copy, or give another --out to train from the start."
+        )
 
     def _set_aside(self, step: int) -> None:
         if os.path.lexists(path := self.path / str(step)):

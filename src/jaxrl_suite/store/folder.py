@@ -130,11 +130,15 @@ class RunFolder:
         finally:
             lock.release()
 
-    def check_writable(self) -> None:
-        """Refuse to train where that would fail at the first row or checkpoint."""
+    def read_only_path(self) -> Path | None:
+        """Return a file or folder that training must write to and cannot, if there is one."""
         above = self.path / "checkpoints"
         parts = above.glob("[0-9]*")
-        if path := _read_only([self.path, self._lock_file, self.table.path, above, *parts]):
+        return _read_only([self.path, self._lock_file, self.table.path, above, *parts])
+
+    def check_writable(self) -> None:
+        """Refuse to train where that would fail at the first row or checkpoint."""
+        if path := self.read_only_path():
             raise InputError(
                 f"Cannot write to {path}: it is read-only. Make the run's folder writable with "
                 "all that it holds, or go on in a copy that is."

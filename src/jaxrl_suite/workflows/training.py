@@ -119,7 +119,8 @@ def _train(job: Job, prepared: Prepared, saved: Record | None) -> signal.Signals
         hosts.check_same(runner.outlook(), f"The processes see different states of {folder.path}.")
         if saved is not None and runner.is_done:
             Console(quiet=quiet or not is_first).info("The run has come this far already.")
-            runner.catch_up()
+            if not folder.read_only_path():
+                runner.catch_up()
         else:
             with hosts.together():
                 folder.check_writable()
@@ -163,6 +164,7 @@ def _explaining_failures(folder: RunFolder, console: Console) -> Iterator[None]:
             raise RunError(_full_disk_message(folder)) from error
         if isinstance(error, InputError | RunError) or hosts.is_lost_peer(error):
             raise
+        folder.check_lock()  # In a folder that has moved, any write fails.
         if not hosts.is_first():
             traceback.print_exc()
         where = f"in {folder.log_file}" if hosts.is_first() else "above"

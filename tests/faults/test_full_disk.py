@@ -16,7 +16,7 @@ FULL = (errno.ENOSPC, os.strerror(errno.ENOSPC))
 
 
 @pytest.fixture(scope="module")
-def unbroken(tmp_path_factory):
+def toy(tmp_path_factory):
     return outcome(train(TOY, out=tmp_path_factory.mktemp("unbroken"), **OPTIONS).path)
 
 
@@ -60,6 +60,23 @@ def train_until_full(names, capfd, monkeypatch):
     return code, err, first
 
 
+def test_every_trainer_stops_and_restores(subject, capfd, monkeypatch):
+    first = {}
+    with monkeypatch.context() as patch:
+
+        def filling(start):
+            if start == 3:
+                first.update(contents("run/checkpoints"))
+                fill(patch, ["checkpoints", "run.json", "log.txt"])
+
+        before_each_chunk(patch, filling)
+        code, _, err = call(capfd, *subject.train("run"))
+    assert (code, "The disk is full" in err) == (1, True)
+    assert contents("run/checkpoints") == first != {}
+    assert call(capfd, *subject.train("run"))[0] == 0
+    assert outcome("run") == subject.outcome
+
+
 @pytest.mark.parametrize(
     "names",
     [
@@ -70,7 +87,7 @@ def train_until_full(names, capfd, monkeypatch):
     ],
     ids="+".join,
 )
-def test_the_run_stops_and_restores(names, unbroken, capfd, monkeypatch):
+def test_the_run_stops_and_restores(names, toy, capfd, monkeypatch):
     code, err, first = train_until_full(names, capfd, monkeypatch)
     assert code == 1
     assert "The disk is full" in err
@@ -82,7 +99,7 @@ def test_the_run_stops_and_restores(names, unbroken, capfd, monkeypatch):
         assert contents("run/checkpoints") == first
     assert load_run("run").weights(1)["position"].shape == (3,)
     assert Path("run/progress.csv").read_bytes().endswith(b"\r\n")
-    assert outcome(train("run", trust_code=True).path) == unbroken
+    assert outcome(train("run", trust_code=True).path) == toy
 
 
 def test_a_restore_on_a_disk_that_is_still_full_changes_nothing(capfd, monkeypatch):
@@ -96,18 +113,18 @@ def test_a_restore_on_a_disk_that_is_still_full_changes_nothing(capfd, monkeypat
     assert changed == ["log.txt"]
 
 
-def test_a_disk_that_is_full_from_the_start_leaves_the_folder_free(unbroken, capfd, monkeypatch):
+def test_a_disk_that_is_full_from_the_start_leaves_the_folder_free(toy, capfd, monkeypatch):
     with monkeypatch.context() as patch:
         fill(patch, ["run.json"])
         code, _, err = call(capfd, "train", TOY, "--out", "run")
     assert (code, "repeat the command" in err) == (1, True)
-    assert outcome(train(TOY, out="run", **OPTIONS).path) == unbroken
+    assert outcome(train(TOY, out="run", **OPTIONS).path) == toy
 
 
-def test_messages_that_cannot_be_kept_do_not_end_a_run(unbroken, capfd, monkeypatch):
+def test_messages_that_cannot_be_kept_do_not_end_a_run(toy, capfd, monkeypatch):
     with monkeypatch.context() as patch:
         fill(patch, ["log.txt"])
-        assert outcome(train(TOY, out="run", **OPTIONS).path) == unbroken
+        assert outcome(train(TOY, out="run", **OPTIONS).path) == toy
     assert capfd.readouterr().err.count(f"log.txt: {FULL[1]}") == 1
 
 
