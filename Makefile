@@ -5,7 +5,7 @@ BIN := .venv/bin
 INSTALLED := .venv/.installed
 
 .PHONY: install demo test test-slow test-host test-presets test-simulators test-torch lint format
-.PHONY: test-wheel test-install
+.PHONY: test-wheel test-install pin
 .PHONY: bench bench-ppo bench-tvf bench-atari bench-ensemble bench-evolution bench-datasets
 .PHONY: bench-imitation bench-logging bench-report bench-scale bench-plot
 
@@ -66,6 +66,11 @@ lint: $(INSTALLED)
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports
+
+# After adding to the public surface, or changing a config's help.
+pin: $(INSTALLED)
+	JAXRL_PIN=1 $(BIN)/pytest -m '' tests/test_public_surface.py
+	$(BIN)/python scripts/config_reference.py
 
 format: $(INSTALLED)
 	$(BIN)/ruff format .

@@ -9,13 +9,12 @@ import numpy as np
 import pydantic
 from jaxtyping import Shaped
 
-from jaxrl_suite import references
+from jaxrl_suite import formats, references
 from jaxrl_suite.envs.spaces import Actions, Bounds
 from jaxrl_suite.errors import InputError
 from jaxrl_suite.imitation.demos.source import Episode, Source
 from jaxrl_suite.trainer import Demonstration
 
-VERSION = 1
 MAX_BYTES = 4 * 2**30
 """The most memory that the arrays of one source may take."""
 
@@ -25,7 +24,7 @@ EXAMPLE = """json.dumps({"task": "CartPole-v1", "num_actions": 2})"""
 class Metadata(pydantic.BaseModel, extra="ignore", allow_inf_nan=False):
     """What is kept beside the arrays, as JSON. `num_actions` is None for continuous actions."""
 
-    version: int = pydantic.Field(VERSION, ge=1)
+    version: int = pydantic.Field(1, ge=1)
     task: str = pydantic.Field(min_length=1, max_length=200, pattern=r"^[^\x00-\x1f\x7f]*$")
     num_actions: int | None = pydantic.Field(None, ge=1, le=2**20)
     bounds: tuple[list[float] | float, list[float] | float] | None = None
@@ -37,11 +36,7 @@ def read_metadata(label: str, values: Any) -> Metadata:
     """Check metadata that has been parsed."""
     if not isinstance(values, dict):
         raise InputError(f"{label}: its metadata should be a JSON object, such as {EXAMPLE}.")
-    if isinstance(version := values.get("version"), int) and version > VERSION:
-        raise InputError(
-            f"{label} has format version {version}, but this jaxrl-suite reads up to {VERSION}. "
-            "Upgrade jaxrl-suite."
-        )
+    formats.refuse_newer(label, values.get("version"), formats.DEMONSTRATIONS)
     try:
         return Metadata.model_validate(values)
     except pydantic.ValidationError as error:
@@ -55,7 +50,7 @@ def read_metadata(label: str, values: Any) -> Metadata:
 def metadata_text(source: Source) -> str:
     """Write out what `read_metadata` reads."""
     metadata = Metadata(
-        version=VERSION,
+        version=formats.DEMONSTRATIONS,
         task=source.task,
         num_actions=source.actions.size if source.actions.discrete else None,
         bounds=source.bounds,
