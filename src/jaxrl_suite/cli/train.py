@@ -9,6 +9,7 @@ from typing import Annotated, Any, Literal
 
 import typer
 
+from jaxrl_suite.cli import completion
 from jaxrl_suite.cli.common import Json, Overrides, TrustCode, number_option, print_json, working
 from jaxrl_suite.cli.tables import is_cell, print_grids, print_scores, print_table
 from jaxrl_suite.errors import InputError
@@ -19,7 +20,9 @@ def train(
     config: Annotated[
         str,
         typer.Argument(
-            metavar="PRESET|FILE|RUN", help="A preset, a YAML or JSON file, or a run to go on with."
+            metavar="PRESET|FILE|RUN",
+            help="A preset, a YAML or JSON file, or a run to go on with.",
+            autocompletion=completion.configs,
         ),
     ],
     overrides: Overrides = None,

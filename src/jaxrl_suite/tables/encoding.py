@@ -11,8 +11,8 @@ from pathlib import Path
 from typing import IO, cast
 
 from jaxrl_suite.errors import InputError
+from jaxrl_suite.tables.gzipped import GZIP, gzip_sizes
 from jaxrl_suite.tables.limits import MAX_TEXT, Refusal, check_packing
-from jaxrl_suite.tables.packed import GZIP, gzip_sizes
 
 BLANK = " \t\x1a\xa0\ufeff\u200b"
 """What editors leave around a cell. ASCII comes first, or NumPy's strip may miss it."""

@@ -12,8 +12,8 @@ import numpy as np
 from jaxrl_suite.envs.spaces import Actions
 from jaxrl_suite.imitation.demos.preprocessors import CAMERAS, shrink, stacks_of
 from jaxrl_suite.imitation.demos.source import Episode, Source
+from jaxrl_suite.tables.gzipped import GZIP, gzip_sizes
 from jaxrl_suite.tables.limits import Refusal, require
-from jaxrl_suite.tables.packed import GZIP, gzip_sizes
 from jaxrl_suite.torch_io.allowed import ARRAYS, Unsupported
 from jaxrl_suite.torch_io.limits import Allowance
 from jaxrl_suite.torch_io.reader import explaining, refuse_failed_download
