@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 from jaxtyping import Shaped
 
-from jaxrl_suite.errors import InputError
+from jaxrl_suite.errors import InputError, gist
 
 Elements = Shaped[np.ndarray, " size"]
 
@@ -35,10 +35,9 @@ def elements(name: str, values: Any, remedy: str = "") -> Elements:
     try:
         array = np.asarray(np.nan if values is None else values)
     except (TypeError, ValueError, RuntimeError) as error:
-        reason = str(error).strip().partition("\n")[0]
         raise InputError(
-            f"{name} cannot be read as numbers: {reason} Log arrays outside jit, and tensors "
-            f"after .detach().cpu().{remedy}"
+            f"{name} cannot be read as numbers: {gist(error)} Log arrays outside jit, and "
+            f"tensors after .detach().cpu().{remedy}"
         ) from error
     if not np.can_cast(array.dtype, np.float64, "same_kind"):
         raise InputError(f"{name} should hold numbers, not {values!r:.40}.{remedy}")

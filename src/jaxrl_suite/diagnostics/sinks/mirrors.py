@@ -14,7 +14,7 @@ from jaxrl_suite import extras
 from jaxrl_suite.diagnostics.sinks.base import RowSink, Source
 from jaxrl_suite.diagnostics.sinks.console import ConsoleSink
 from jaxrl_suite.diagnostics.summary import Summary
-from jaxrl_suite.errors import InputError, nearest
+from jaxrl_suite.errors import InputError, gist, nearest
 
 NAMES = ("console", "csv", "tensorboard", "wandb")
 _SUMMARY_SECONDS = 30.0
@@ -156,7 +156,7 @@ class Mirrors:
                 self.stuck.add(name)
             if name in self._working:
                 self._working.remove(name)
-                reason = str(error).strip().partition("\n")[0]
+                reason = gist(error)
                 self._warn(
                     f"Logging to {name} failed, and stops here: {type(error).__name__}: {reason}\n"
                     "The run goes on, and progress.csv keeps its rows."
