@@ -52,6 +52,7 @@ def test_an_episode_depends_on_its_seed_alone():
     assert rewards(episodes=1, seed=33) == pytest.approx(many[33:34], rel=1e-5)
 
 
+@pytest.mark.slow
 @both
 def test_all_five_policies_from_a_sweep_over_the_model(run, capfd):
     args = ("--policy", "all", "--episodes", 3, "--plot", "plots/episode.png", "--json")

@@ -6,6 +6,7 @@ from pathlib import Path
 
 import jax
 import numpy as np
+import pytest
 
 from jaxrl_suite import load_run
 from jaxrl_suite.imitation.config import ImitationConfig
@@ -18,6 +19,7 @@ TINY = (
 )
 
 
+@pytest.mark.slow
 def test_teachers_are_trained_once_and_move_with_their_run(capfd):
     code, out, err = call(
         capfd, "train", "imitation/quick", *TINY.split(), "--out", "first", "--stop-after", 0

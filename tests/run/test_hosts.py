@@ -62,6 +62,7 @@ def trained(tmp_path_factory):
     return folder, first
 
 
+@pytest.mark.slow
 @paired
 @pytest.mark.parametrize("name", RUNS)
 def test_two_processes_give_one_s_result(trained, name):
@@ -72,6 +73,7 @@ def test_two_processes_give_one_s_result(trained, name):
     assert "4 cpu devices of 2 processes" in (two.path / "log.txt").read_text()
 
 
+@pytest.mark.slow
 @paired
 def test_one_process_writes_the_logs_and_each_its_own_shards(trained):
     folder, found = trained
@@ -82,6 +84,7 @@ def test_one_process_writes_the_logs_and_each_its_own_shards(trained):
     assert any(path.is_file() and path.parent.name == "d" for path in written)
 
 
+@pytest.mark.slow
 @paired
 def test_bad_input_in_one_process_is_an_error_in_both(trained):
     folder, found = trained
@@ -92,6 +95,7 @@ def test_bad_input_in_one_process_is_an_error_in_both(trained):
     assert not (folder / "differ").exists()
 
 
+@pytest.mark.slow
 @paired
 def test_a_signal_to_one_process_stops_both(trained):
     folder, found = trained
@@ -99,6 +103,7 @@ def test_a_signal_to_one_process_stops_both(trained):
     assert "Stopped: received SIGTERM (process 1)." in (folder / "long/log.txt").read_text()
 
 
+@pytest.mark.slow
 def test_a_run_outlives_either_process_and_restores_on_two_or_one():
     # A row every 30 steps ends a chunk, so the run takes long enough to be caught.
     values = {"seeds": 2, "total_steps": 10**9, "checkpoint_every": 300, "cpu_cores": 1}

@@ -39,6 +39,7 @@ def during_training(monkeypatch):
     return schedule
 
 
+@pytest.mark.slow
 def test_the_folder_as_it_is_around_every_write_restores(monkeypatch):
     """A copy of the folder is what SIGKILL would have left at that moment."""
     settings = {"seeds": 2, "part_size": 1, "total_steps": 70, "checkpoint_every": 40}

@@ -15,7 +15,7 @@ from jaxrl_suite import InputError, RunError, load_run, train
 from jaxrl_suite.run import part, placement
 from jaxrl_suite.run.program import Program
 from jaxrl_suite.trainer import Latest
-from tests.support.helpers import TOY, outcome, rows
+from tests.support.helpers import TOY, before_each_chunk, outcome, rows
 from tests.support.toy import Walk
 
 
@@ -158,18 +158,17 @@ def test_a_number_that_is_set_but_never_read_gives_a_warning(capfd):
 
 
 def test_memory_does_not_grow_with_the_run_s_length(monkeypatch):
-    held, write_row = [], part.ActivePart.write_row
+    held = []
 
-    def measure(self, mirrored):
-        write_row(self, mirrored)
-        if self.pending.iteration in (1000, 4000):
+    def measure(iteration):
+        if iteration in (1000, 4000):
             arrays = tracemalloc.take_snapshot().filter_traces(
                 [tracemalloc.DomainFilter(True, np.lib.tracemalloc_domain)]
             )
             held.append((sum(trace.size for trace in arrays.traces), len(jax.live_arrays())))
         tracemalloc.start()
 
-    monkeypatch.setattr(part.ActivePart, "write_row", measure)
+    before_each_chunk(monkeypatch, measure)
     try:
         train(TOY, seeds=4, size=100, total_steps=40_500, log_interval=1000)
     finally:

@@ -33,7 +33,7 @@ def name_of(values):
 @pytest.mark.parametrize(
     "values",
     [
-        pytest.param(EVERY_PPO_PART, id="everything"),
+        pytest.param(EVERY_PPO_PART, id="everything", marks=pytest.mark.slow),
         *(pytest.param(c, id=name_of(c), marks=pytest.mark.presets) for c in COMBINATIONS),
     ],
 )
