@@ -1,6 +1,6 @@
 """Each page's commands and Python blocks run as written, in order, in a folder of their own.
 
-Only lengths and counts are capped, and a config is validated before it is.
+Only lengths, counts and one plot are capped, and a config is validated before it is.
 """
 
 import functools
@@ -14,7 +14,9 @@ from pathlib import Path
 import pytest
 
 import jaxrl_suite
+from jaxrl_suite.datasets.pairs import PairDataset
 from jaxrl_suite.fields import Section
+from jaxrl_suite.run.settings import Settings
 from jaxrl_suite.workflows import planning
 from tests.docs import given, pages
 from tests.docs.pages import PAGES
@@ -25,13 +27,39 @@ pytestmark = pytest.mark.slow
 
 MOST = {
     "Settings": {"seeds": 4, "draws": 2},
-    "PPOConfig": {"total_steps": 2048, "max_eval_steps": 50},
-    "EnsembleConfig": {"total_steps": 50, "validation_interval": 25},
-    "EvolutionConfig": {"total_steps": 2, "num_trials": 4},
-    "ImitationConfig": {"total_steps": 10, "test_n_traj": 2, "eval_n_traj": 2, "teachers.games": 1},
-    "PlanConfig": {"rollouts": 16, "tuning_episodes": 1},
+    "PPOConfig": {
+        "total_steps": 2048,
+        "num_envs": 4,
+        "rollout_steps": 32,
+        "minibatch_size": 128,
+        "max_eval_steps": 50,
+    },
+    "EnsembleConfig": {"total_steps": 20, "validation_interval": 10, "validation_size": 64},
+    "EvolutionConfig": {
+        "total_steps": 2,
+        "num_trials": 4,
+        "num_policy_eval": 2,
+        "plot_parameters": False,
+    },
+    "ImitationConfig": {
+        "total_steps": 10,
+        "test_n_traj": 2,
+        "eval_n_traj": 2,
+        "teachers.games": 1,
+        "teachers.episodes": 2,
+    },
+    "PlanConfig": {"rollouts": 8, "horizon": 5, "tuning_episodes": 1},
 }
-"""By a config's class, the largest values or lengths of its keys."""
+"""By a config's class, the largest values or lengths of its keys.
+
+Compiling is most of the cost. Equal batches and parts let the pages share compiled programs.
+"""
+LOWER_FOR_PPO = {
+    "dna-code": {"total_steps": 128, "epochs": 1},
+    "networks": {"total_steps": 128, "epochs": 1},
+    "writing-datasets": {"minibatch_size": 64},
+}
+"""For pages whose convolutions are slow without XLA's optimisations, or whose rollout is short."""
 
 
 @pytest.fixture(autouse=True)
@@ -40,11 +68,13 @@ def _shortened(monkeypatch):
 
     def capped_parse(cls, values):
         config = parse(cls, values)
-        over = {}
+        over = {"part_size": 4} if cls is Settings else {}
         for key, limit in MOST.get(cls.__name__, {}).items():
-            value = operator.attrgetter(key)(config) or 0
-            if (least := value[:limit] if type(value) is tuple else min(value, limit)) != value:
-                over[key] = least
+            value = operator.attrgetter(key)(config)
+            if type(value) is tuple and len(value) > limit:
+                over[key] = value[:limit]
+            elif type(value) is not tuple and (value or 0) > limit:
+                over[key] = limit
         return parse(cls, {**values, **over}) if over else config
 
     def cap(owner, name, argument, limit):
@@ -54,7 +84,7 @@ def _shortened(monkeypatch):
         def capped(*args, **kwargs):
             bound = inspect.signature(function).bind(*args, **kwargs)
             bound.apply_defaults()
-            bound.arguments[argument] = min(bound.arguments[argument], limit)
+            bound.arguments[argument] = min(bound.arguments[argument] or limit, limit)
             return function(*bound.args, **bound.kwargs)
 
         monkeypatch.setattr(owner, name, capped)
@@ -62,8 +92,11 @@ def _shortened(monkeypatch):
     monkeypatch.setattr(Section, "parse", classmethod(capped_parse))
     cap(jaxrl_suite.Run, "evaluate", "episodes", 2)
     cap(jaxrl_suite.Run, "record", "episodes", 2)
-    cap(jaxrl_suite.Run, "certify", "environments", 8)
+    cap(jaxrl_suite.Run, "certify", "environments", 4)
+    cap(jaxrl_suite.Run, "certify", "policies", 2)
     cap(planning, "plan", "episodes", 2)
+    cap(jaxrl_suite.MPPI, "__init__", "rollouts", 8)
+    cap(PairDataset, "batches", "stop", 2)
 
 
 def run_script(monkeypatch, file, *args):
@@ -78,6 +111,7 @@ def runnable(page):
 @pytest.mark.timeout(900)
 @pytest.mark.parametrize("name", [name for name, page in PAGES.items() if runnable(page)])
 def test_page(name, capfd, monkeypatch):
+    monkeypatch.setitem(MOST, "PPOConfig", MOST["PPOConfig"] | LOWER_FOR_PPO.get(name, {}))
     shutil.copytree(ROOT / "examples", "examples")
     names = {"__name__": "__main__"}
     names |= getattr(given, name.replace("-", "_"), dict)() or {}
