@@ -32,8 +32,11 @@ These are the defaults, which presets change: `jaxrl presets NAME` prints a pres
 | saved_run | Another run's member | As static | May move |
 | setting | Does not change what is learned | Refused | May change |
 
-A restore may also raise `total_steps`. The numbers in a gymnax task's `env_params` are swept as
-hyper keys are. Seeds are set by `seeds` and `seed`, and are not swept by name.
+A restore may also raise `total_steps`. It keeps the parts that the run began with, whatever
+`part_size` says, and [a dataset](writing-datasets.md#the-writer) fixes some more keys.
+
+The numbers in a gymnax task's `env_params` are swept as hyper keys are. Seeds are set by `seeds`
+and `seed`, and are not swept by name.
 """
 NOUNS = {
     bool: "true, false",

@@ -1,4 +1,4 @@
-# The DNA paper's Atari recipe, with sticky actions. Not trained to the end here
+# The DNA paper's Atari recipe, with sticky actions. Not trained to the end
 trainer: ppo
 env: atari:Pong
 simulator:

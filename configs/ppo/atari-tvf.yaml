@@ -1,4 +1,4 @@
-# The DNA recipe with 128 truncated value functions. Not trained to the end here
+# The DNA recipe with 128 truncated value functions. Not trained to the end
 trainer: ppo
 env: atari:Pong
 simulator:

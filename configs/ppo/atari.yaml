@@ -1,4 +1,4 @@
-# Atari with the usual PPO of Schulman et al. Not trained to the end here
+# Atari with the usual PPO of Schulman et al. Not trained to the end
 trainer: ppo
 env: atari:Pong
 simulator:

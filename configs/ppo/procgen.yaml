@@ -1,4 +1,4 @@
-# Procgen on hard levels, with DNA and the IMPALA network. Not trained to the end here
+# Procgen on hard levels, with DNA and the IMPALA network. Not trained to the end
 trainer: ppo
 env: procgen:coinrun
 total_steps: 50_000_000

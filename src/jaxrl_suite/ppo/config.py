@@ -47,7 +47,8 @@ class PPOConfig(EncoderConfig, EnvConfig):
     architecture: Literal["separate", "single", "dual"] = static(
         "separate",
         "separate: an actor and a critic under one loss and optimiser. single: one encoder with "
-        "both heads. dual: an actor and a critic, each with its own phase and optimiser.",
+        "both heads. dual: an actor and a critic, each with its own phase and optimiser "
+        "(policy_opt and value_opt).",
     )
     policy_head_scale: float = hyper(0.01, "Gain of the policy head's initial weights.", ge=0)
     value_head_scale: float = hyper(1.0, "Gain of the value head's initial weights.", ge=0)

@@ -9,7 +9,7 @@ from jaxrl_suite.fields import Section, hyper, saved_run, static
 from jaxrl_suite.nets.encoders import Sizes
 
 Optimizer = Literal["adam", "sgd"]
-_OWN = "This optimiser's own {}; none takes the top-level one. value_opt needs architecture=dual."
+_OWN = "This optimiser's own {}; none takes the top-level one."
 
 
 class PhaseConfig(Section):
