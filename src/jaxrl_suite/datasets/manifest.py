@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import contextlib
 import json
 import os
 import zlib
@@ -20,6 +19,7 @@ from jaxrl_suite.datasets.scan import Scan, by_folder, file_states
 from jaxrl_suite.datasets.split import AGAIN, Split
 from jaxrl_suite.errors import InputError
 from jaxrl_suite.files import replacing
+from jaxrl_suite.tables.json_text import parse_json
 
 _REREAD_BYTES = 2**28
 """Files with new dates are compared in full up to this total, else by each run's last vector."""
@@ -68,12 +68,14 @@ def check_replaceable(path: Path, dataset: Path | None) -> None:
         text = file.read(2**28)
     if b'"dataset_from_here"' not in text:
         raise InputError(f"{path} exists, and is no manifest. Remove it, or give another --out.")
-    with contextlib.suppress(json.JSONDecodeError, UnicodeError, KeyError, TypeError):
-        content = json.loads(text)
+    try:
+        content = parse_json(text, any_length=True)
         theirs = (path.parent / content["dataset_from_here"]).resolve()
-        formats.refuse_newer(path, content.get("format_version"), formats.MANIFEST)
-        if dataset not in (None, theirs) and theirs.is_dir():
-            raise InputError(f"{path} is the manifest of {theirs}. Give --out FILE.json.")
+    except (ValueError, KeyError, TypeError):  # A damaged manifest is worth nothing.
+        return
+    formats.refuse_newer(path, content.get("format_version"), formats.MANIFEST)
+    if dataset not in (None, theirs) and theirs.is_dir():
+        raise InputError(f"{path} is the manifest of {theirs}. Give --out FILE.json.")
 
 
 class Manifest:
@@ -175,10 +177,10 @@ class Manifest:
 def _parse(path: Path) -> dict[str, Any]:
     remedy = "Give the file that `jaxrl dataset curate` wrote."
     try:
-        content = json.loads(path.read_bytes())
+        content = parse_json(path.read_bytes(), any_length=True)
     except OSError as error:
         raise InputError(f"Cannot read the manifest {path}: {error.strerror}. {remedy}") from error
-    except (ValueError, RecursionError) as error:
+    except ValueError as error:
         raise InputError(f"The manifest {path} is not valid JSON: {error}. {remedy}") from error
     if not isinstance(content, dict) or "format_version" not in content:
         raise InputError(f"{path} is not a dataset's manifest. {remedy}")

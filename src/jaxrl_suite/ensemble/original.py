@@ -7,10 +7,10 @@ from typing import Any
 
 import numpy as np
 
+from jaxrl_suite import torch_io
 from jaxrl_suite.ensemble.network import Network, Params, Scales, Weights, layers_of
 from jaxrl_suite.envs.control import TASKS
 from jaxrl_suite.errors import InputError
-from jaxrl_suite.tables.json_text import parse_json
 
 StateDict = dict[str, np.ndarray]
 
@@ -106,15 +106,9 @@ def read_note(note: str | None, source: str) -> tuple[dict[str, Any], bool]:
     """Return a note's config, and whether the original trained the weights."""
     if note is None:
         return {}, True
-    try:
-        found = parse_json(note)
-        return {key: x for key, x in found["config"].items() if key in _NOTED}, bool(
-            found["is_original"]
-        )
-    except (ValueError, KeyError, TypeError, AttributeError) as error:
-        raise InputError(
-            f"{source} is damaged: its note cannot be read. Export it again."
-        ) from error
+    with torch_io.parsed_note(note, source) as found:
+        config = {key: x for key, x in found["config"].items() if key in _NOTED}
+        return config, bool(found["is_original"])
 
 
 def name_in(name: str) -> str | None:

@@ -112,12 +112,9 @@ def read_note(file: Path) -> Note:
         raise InputError(f"{pair.mu} and {pair.logvar.name} come from two runs. Export them again.")
     if not texts:
         return Note({}, [])
-    try:
-        found = json.loads(texts.pop())
+    with torch_io.parsed_note(texts.pop(), file) as found:
         config = {key: value for key, value in found["config"].items() if _is_noted(key)}
         return Note(config, np.array(found["trained_on"], np.uint32).reshape(2).tolist())
-    except (ValueError, KeyError, TypeError, AttributeError, OverflowError) as error:
-        raise InputError(f"{file} is damaged: its note cannot be read. Export it again.") from error
 
 
 def _is_noted(key: str) -> bool:

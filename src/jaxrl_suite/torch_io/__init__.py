@@ -8,6 +8,7 @@ from jaxrl_suite.torch_io.reader import (
     loads,
     loads_pickle,
     members,
+    parsed_note,
 )
 from jaxrl_suite.torch_io.unpickler import Global, StandIn
 from jaxrl_suite.torch_io.writer import AsNumPy, dumps
@@ -24,4 +25,5 @@ __all__ = [
     "loads",
     "loads_pickle",
     "members",
+    "parsed_note",
 ]

@@ -11,6 +11,7 @@ from typing import Any
 
 from jaxrl_suite.errors import InputError
 from jaxrl_suite.tables.gzipped import GZIP, gzip_sizes
+from jaxrl_suite.tables.json_text import parse_json
 from jaxrl_suite.tables.limits import Refusal, check_packing, require
 from jaxrl_suite.torch_io.formats import (
     LEGACY_MAGIC,
@@ -33,6 +34,15 @@ def load(path: Path, *, stand_ins: bool = False) -> Any:
 def load_note(path: Path) -> str | None:
     """Return the note that `dumps` put in a file, if it did."""
     return _explained(lambda data, _: read_note(data), _bytes_of(path), str(path))
+
+
+@contextlib.contextmanager
+def parsed_note(note: str, source: object) -> Iterator[Any]:
+    """Yield a note's JSON. If the block finds it to be of another form, that is damage too."""
+    try:
+        yield parse_json(note)
+    except (ValueError, KeyError, TypeError, AttributeError, OverflowError) as error:
+        raise _error(f"{source} is damaged: its note cannot be read. Export it again.") from error
 
 
 def members(path: Path) -> set[str]:

@@ -20,6 +20,7 @@ from jaxrl_suite.extras import missing, need
 from jaxrl_suite.files import check_writable
 from jaxrl_suite.imitation.demos import checks
 from jaxrl_suite.imitation.demos.source import Episode, Source
+from jaxrl_suite.tables.json_text import parse_json
 from jaxrl_suite.tables.limits import Refusal
 from jaxrl_suite.torch_io.reader import explaining
 from jaxrl_suite.trainer import Demonstration
@@ -180,7 +181,7 @@ def _described(about: Mapping[str, Any]) -> dict[str, Any]:
         return dict(about[_OUR_KEY])
     if not about.get("env_spec"):
         return {"task": about["dataset_id"]}
-    spec = json.loads(about["env_spec"])
+    spec = parse_json(about["env_spec"])
     if spec.get("additional_wrappers"):  # The id alone would name another environment.
         return {"task": spec["id"]}
     env = {"env": f"gymnasium:{spec['id']}", "env_kwargs": spec["kwargs"], "env_params": {}}

@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from jaxrl_suite.errors import InputError
+from jaxrl_suite.tables.json_text import parse_json
 
 FILE = "params.txt"
 Flags = dict[str, Any]
@@ -169,14 +170,14 @@ _SAME_RUN = "Copy it from the folder of the run that saved the checkpoint."
 def read_flags(path: Path) -> Flags:
     """Read params.txt. A flag that it lacks has the original's default."""
     try:
-        found = json.loads(path.read_bytes())
+        found = parse_json(path.read_bytes())
     except FileNotFoundError:
         raise InputError(
             f"{path} is missing, and the checkpoint does not record its own flags. {_SAME_RUN}"
         ) from None
     except OSError as error:
         raise InputError(f"Cannot read {path}: {error.strerror}. {_SAME_RUN}") from None
-    except (ValueError, RecursionError) as error:
+    except ValueError as error:
         raise InputError(f"{path} is not JSON: {error}. {_SAME_RUN}") from None
     if not isinstance(found, dict) or _DEFAULTS.keys().isdisjoint(found):
         raise InputError(f"{path} holds none of the flags of the DNA code. {_SAME_RUN}")

@@ -4,12 +4,11 @@ import json
 from collections.abc import Mapping
 from typing import Any
 
-from jaxrl_suite import references
+from jaxrl_suite import references, torch_io
 from jaxrl_suite.envs.config import is_env_key
 from jaxrl_suite.envs.host.recipe import ATARI_TIME_LIMIT, procgen_time_limit
 from jaxrl_suite.envs.host_task import AnyTask
 from jaxrl_suite.envs.loading import SPACES
-from jaxrl_suite.errors import InputError
 from jaxrl_suite.ppo.original import moments
 from jaxrl_suite.ppo.original.flags import Flag, Flags
 from jaxrl_suite.ppo.original.tensors import tensor
@@ -122,14 +121,9 @@ def read_note(checkpoint: Mapping[str, Any], source: str) -> tuple[dict[str, Any
     """Return the spaces and the environment's keys that `note_of` recorded. None names code."""
     if NOTE not in checkpoint:
         return {}, {}
-    try:
-        found = json.loads(checkpoint[NOTE])
+    with torch_io.parsed_note(checkpoint[NOTE], source) as found:
         env = {key: x for key, x in found["env"].items() if is_env_key(key)}
         return dict(found["spaces"]), env if _is_name(env.get("env")) else {}
-    except (ValueError, KeyError, TypeError, AttributeError) as error:
-        raise InputError(
-            f"{source} is damaged: its note cannot be read. Export it again."
-        ) from error
 
 
 def _is_name(env: Any) -> bool:
