@@ -17,19 +17,24 @@ import pytest
 
 from jaxrl_suite import torch_io
 from jaxrl_suite.datasets import layouts
+from jaxrl_suite.datasets.manifest import Manifest
+from jaxrl_suite.ensemble import original as modelled
 from jaxrl_suite.ensemble.files import Columns, arrays, read_log
 from jaxrl_suite.errors import InputError
+from jaxrl_suite.evolution import original as evolved
 from jaxrl_suite.fields import flatten
 from jaxrl_suite.imitation.demos import checks, magical, npz
 from jaxrl_suite.imitation.demos.minari_datasets import write_minari
 from jaxrl_suite.imitation.demos.reading import read_sources
 from jaxrl_suite.pac_bayes import matrices
+from jaxrl_suite.ppo.original import flags, games
 from jaxrl_suite.ppo.sb3 import archive as sb3
 from jaxrl_suite.report import baselines
 from jaxrl_suite.report.readers import read_groups
 from jaxrl_suite.run import request, yaml_text
 from jaxrl_suite.run.request import Request
 from jaxrl_suite.run.values import parse_assignments, read_yaml
+from jaxrl_suite.store.folder import RunFolder
 from jaxrl_suite.tables import json_text, limits
 from jaxrl_suite.torch_io import limits as torch_limits
 from tests.support.helpers import ROOT
@@ -127,6 +132,33 @@ def test_deep_json(depth):
     file_of("params.json", text)
     [group] = read_groups(Path())
     assert (group.trials[0].score, "more than 64 levels" in group.notes[0]) == (2, True)
+
+
+def _read_run(text):
+    return RunFolder(file_of("run.json", text).parent).read_record()
+
+
+def _read_evolved_note(text):
+    for name in ("mu_a.pt", "logvar_a.pt"):
+        Path(name).write_bytes(torch_io.dumps({}, text))
+    return evolved.read_note(Path("mu_a.pt"))
+
+
+@pytest.mark.parametrize(
+    ("read", "message"),
+    [
+        (_read_run, "run.json cannot be read: .* 64 levels"),
+        (lambda text: Manifest.load(file_of("manifest.json", text)), "64 levels"),
+        (lambda text: flags.read_flags(file_of("params.txt", text)), "64 levels"),
+        (lambda text: games.read_note({games.NOTE: text}, "a.pt"), "a.pt is damaged: its note"),
+        (lambda text: modelled.read_note(text, "a.pt"), "a.pt is damaged: its note"),
+        (_read_evolved_note, "a.pt is damaged: its note"),
+    ],
+    ids=["run", "manifest", "flags", "agent", "ensemble", "evolution"],
+)
+def test_deep_json_in_a_saved_file(read, message):
+    with pytest.raises(InputError, match=message):
+        read('{"a":' * 100_000 + "1" + "}" * 100_000)
 
 
 def test_json_at_and_past_its_limits():

@@ -13,6 +13,7 @@ import pytest
 from jaxrl_suite import InputError, RunError, load_run, train
 from jaxrl_suite.run import stopping
 from jaxrl_suite.run.request import Request
+from jaxrl_suite.run.values import read_yaml
 from jaxrl_suite.store import checkpoints, table
 from jaxrl_suite.store.folder import RunFolder
 from jaxrl_suite.workflows.compare import check_restorable
@@ -114,6 +115,13 @@ def test_the_saved_config_repeats_the_run(unbroken):
     run = train(config)
     assert outcome(run.path) == unbroken
     assert run.path.name.startswith("1e6-")
+
+
+def test_the_saved_config_keeps_text_as_text():
+    folder = RunFolder(train(TOY, stop_after=0).path)
+    config = {"words": ["oN", "nO", "tRUE", "nULL", "None", "nan", "1e6", "010", "tanh"]}
+    folder.write_config(folder.read_record().model_copy(update={"config": config}))
+    assert read_yaml(folder.path / "config.yaml") == config
 
 
 def test_a_damaged_newest_checkpoint_falls_back(unbroken, capfd):

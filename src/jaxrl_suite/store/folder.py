@@ -11,11 +11,16 @@ import filelock
 import pydantic
 import yaml
 
+from jaxrl_suite import formats
 from jaxrl_suite.errors import InputError, RunError
 from jaxrl_suite.files import draft_of, expanded, replacing
 from jaxrl_suite.store.checkpoints import Checkpoints
-from jaxrl_suite.store.record import FORMAT_VERSION, Record
+from jaxrl_suite.store.record import Record
 from jaxrl_suite.store.table import Table
+from jaxrl_suite.tables.json_text import parse_json
+
+_NO_TEXT = ("none", "null", "nan", "inf", "infinity", "true", "false", "yes", "no", "on", "off")
+"""Words that a config reads as values in any case, where PyYAML quotes at most three spellings."""
 
 
 class RunFolder:
@@ -64,12 +69,8 @@ class RunFolder:
             hint = f"Did you mean {inside[-1].parent}?" if inside else "Give the run's folder."
             raise InputError(f"{self.path} is not a run: it has no run.json. {hint}")
         try:
-            raw = json.loads(self._record_file.read_bytes())
-            if (version := raw["format_version"]) > FORMAT_VERSION:
-                raise InputError(
-                    f"{self.path} has format version {version}, and this release reads up to "
-                    f"{FORMAT_VERSION}. Upgrade jaxrl-suite."
-                )
+            raw = parse_json(self._record_file.read_bytes(), any_length=True)
+            formats.refuse_newer(self.path, raw["format_version"], formats.RUN)
             return Record.model_validate(raw)
         except InputError:
             raise
@@ -183,7 +184,7 @@ def _read_only(paths: list[Path]) -> Path | None:
 
 
 class _ConfigDumper(yaml.SafeDumper):
-    """Writes lists on one line, and quotes text that could be read as a number or as none."""
+    """Writes lists on one line, and quotes text that could be read as anything else."""
 
     def ignore_aliases(self, data: object) -> bool:
         return True
@@ -192,7 +193,7 @@ class _ConfigDumper(yaml.SafeDumper):
         return self.represent_sequence("tag:yaml.org,2002:seq", data, flow_style=True)  # type: ignore[arg-type]
 
     def represent_str(self, data: str) -> yaml.ScalarNode:
-        is_word = data[:1].isalpha() and data.casefold() not in ("none", "nan", "inf", "infinity")
+        is_word = data[:1].isalpha() and data.casefold() not in _NO_TEXT
         return self.represent_scalar("tag:yaml.org,2002:str", data, None if is_word else "'")
 
 

@@ -7,8 +7,6 @@ import pydantic
 
 from jaxrl_suite import formats
 
-FORMAT_VERSION = formats.RUN
-
 
 class Member(pydantic.BaseModel):
     """One seed at one setting, as of its newest checkpoint.
@@ -73,7 +71,7 @@ class Code(pydantic.BaseModel):
 class Record(Launch):
     """Everything about a run but its log and its checkpoints. config.yaml repeats `config`."""
 
-    format_version: int = FORMAT_VERSION
+    format_version: int = formats.RUN
     id: str = pydantic.Field(default_factory=lambda: secrets.token_hex(8))
     config: dict[str, Any]
     user_code: list[Code]
