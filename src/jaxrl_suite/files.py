@@ -71,24 +71,35 @@ def check_writable(path: Path) -> None:
         raise InputError(f"Cannot write {path}. Give a file in a folder that you may write to.")
 
 
-def write_output(path: Path, data: bytes, overwrite: bool) -> None:
-    """Write a file that the user named, and the folders above it."""
+def check_absent(path: Path, overwrite: bool) -> None:
+    """Refuse to replace a file, or a link, that the user did not say to `overwrite`."""
+    if os.path.lexists(path) and not overwrite:
+        raise InputError(f"{path} exists. Give another path, or --overwrite.")
+
+
+@contextlib.contextmanager
+def open_output(path: Path) -> Iterator[IO[bytes]]:
+    """Open a file that the user named, as `replacing` does, and make the folders above it."""
     try:
-        if path.exists() and not overwrite:
-            raise InputError(f"{path} exists. Give another path, or --overwrite.")
         path.parent.mkdir(parents=True, exist_ok=True)
         with replacing(path, binary=True) as file:
-            file.write(data)
+            yield file
     except OSError as error:
         raise InputError(f"Cannot write {path}: {error.strerror}. Give another path.") from error
+
+
+def write_output(path: Path, data: bytes, overwrite: bool) -> None:
+    """Write a file that the user named."""
+    check_absent(path, overwrite)
+    with open_output(path) as file:
+        file.write(data)
 
 
 def write_outputs(files: Mapping[Path, bytes], overwrite: bool) -> None:
     """Write files that belong together, or none: half of a new set would pass for a whole one."""
     for path in files:
         check_writable(path)
-        if os.path.exists(path) and not overwrite:  # noqa: PTH110  Unlike Path's, it never raises.
-            raise InputError(f"{path} exists. Give another path, or --overwrite.")
+        check_absent(path, overwrite)
     for path, data in files.items():
         write_output(path, data, overwrite)
 

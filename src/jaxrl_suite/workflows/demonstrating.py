@@ -14,7 +14,7 @@ from jaxrl_suite.diagnostics.console import Console
 from jaxrl_suite.ensemble import KIND as ENSEMBLE
 from jaxrl_suite.envs.config import EnvConfig
 from jaxrl_suite.errors import InputError, RunError, as_input_error
-from jaxrl_suite.files import check_writable, expanded
+from jaxrl_suite.files import check_absent, check_writable, expanded
 from jaxrl_suite.imitation.demos import checks, minari_datasets
 from jaxrl_suite.imitation.demos.npz import write_npz
 from jaxrl_suite.imitation.demos.source import Source
@@ -62,8 +62,7 @@ def _destination(out: str, overwrite: bool) -> tuple[str, Callable[[Source], Non
     if path.suffix != ".npz":
         raise InputError(f"--out should be a .npz file or minari:ID, not {out}.")
     check_writable(path)
-    if os.path.lexists(path) and not overwrite:
-        raise InputError(f"{path} exists. Give another path, or --overwrite.")
+    check_absent(path, overwrite)
     return str(path.absolute()), functools.partial(write_npz, path)
 
 

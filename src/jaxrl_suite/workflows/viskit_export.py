@@ -10,7 +10,7 @@ from pathlib import Path
 from jaxrl_suite.diagnostics import rlpyt_files
 from jaxrl_suite.diagnostics.rows import MEMBER
 from jaxrl_suite.errors import InputError
-from jaxrl_suite.files import check_writable, draft_of, expanded
+from jaxrl_suite.files import check_absent, check_writable, draft_of, expanded
 from jaxrl_suite.run.labels import member_params, setting_name
 from jaxrl_suite.workflows.opened import OpenedRun
 
@@ -35,8 +35,7 @@ def export_viskit(
         check_writable(path)
         if path.with_name("run.json").exists():
             raise InputError(f"{path.parent} is a run. Give another --out.")
-        if path.exists() and not overwrite:
-            raise InputError(f"{path} exists. Give another path, or --overwrite.")
+        check_absent(path, overwrite)
 
     drafts = {index: draft_of(path) for index, path in tables.items()}
     try:

@@ -8,7 +8,7 @@ import numpy as np
 from jaxtyping import Bool, Shaped
 
 from jaxrl_suite.errors import InputError
-from jaxrl_suite.files import replacing
+from jaxrl_suite.files import open_output
 from jaxrl_suite.imitation.demos import checks
 from jaxrl_suite.imitation.demos.source import Source
 from jaxrl_suite.tables.json_text import parse_json
@@ -50,18 +50,11 @@ def write_npz(path: Path, source: Source) -> None:
         "terminations": [last & e.terminated for last, e in zip(lasts, episodes, strict=True)],
         "truncations": [last & (not e.terminated) for last, e in zip(lasts, episodes, strict=True)],
     }
-    try:
-        path.parent.mkdir(parents=True, exist_ok=True)
-        with (
-            replacing(path, binary=True) as file,
-            zipfile.ZipFile(file, "w", zipfile.ZIP_DEFLATED) as archive,
-        ):
-            with archive.open("metadata.npy", "w") as member:
-                np.save(member, checks.metadata_text(source))
-            for name, pieces in fields.items():
-                _write_joined(archive, name, pieces)
-    except OSError as error:
-        raise InputError(f"Cannot write {path}: {error.strerror}. Give another path.") from error
+    with open_output(path) as file, zipfile.ZipFile(file, "w", zipfile.ZIP_DEFLATED) as archive:
+        with archive.open("metadata.npy", "w") as member:
+            np.save(member, checks.metadata_text(source))
+        for name, pieces in fields.items():
+            _write_joined(archive, name, pieces)
 
 
 def _write_joined(archive: zipfile.ZipFile, name: str, pieces: Sequence[np.ndarray]) -> None:
