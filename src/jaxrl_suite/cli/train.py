@@ -13,6 +13,7 @@ from jaxrl_suite.cli import completion
 from jaxrl_suite.cli.common import Json, Overrides, TrustCode, number_option, print_json, working
 from jaxrl_suite.cli.tables import is_cell, print_grids, print_scores, print_table
 from jaxrl_suite.errors import InputError
+from jaxrl_suite.report.text import counted
 from jaxrl_suite.run.values import parse_assignments, parse_sweeps
 
 
@@ -129,9 +130,6 @@ def train(
 
 def _print_plan(plan: dict[str, Any]) -> None:
     from jaxrl_suite.run.memory import Bytes
-
-    def counted(count: int, noun: str) -> str:
-        return f"{count:,} {noun}{'s' * (count > 1)}"
 
     def memory(of: dict[str, Any]) -> str:
         return str(Bytes(of["memory_bytes"], of["device_memory_bytes"]))

@@ -7,6 +7,7 @@ from collections.abc import Iterable, Sequence
 from typing import Any
 
 from jaxrl_suite.diagnostics.console import Console
+from jaxrl_suite.report.text import counted
 from jaxrl_suite.run import hosts, machine, provenance
 from jaxrl_suite.run.plan import Plan
 from jaxrl_suite.store.record import Record
@@ -35,12 +36,12 @@ def announce(
     members, groups, split = len(record.members), len(plan.groups), plan.groups[0].traced.split
     console.info(f"{'Restoring' if is_restore else 'Training in'} {path}")
     console.info(
-        f"{members:,} member{'s' * (members > 1)}"
+        counted(members, "member")
         + (f" in {groups} groups" if groups > 1 else "")
         + (f" in {len(record.parts)} parts" if len(record.parts) > groups else "")
         + f", {spread(member.parameter_count for member in record.members)} parameters and "
         f"{spread(group.traced.config.total_steps for group in plan.groups)} {record.unit} each, "
-        f"on {len(devices)} {devices[0].device_kind} device{'s' * (len(devices) > 1)}"
+        f"on {counted(len(devices), f'{devices[0].device_kind} device')}"
         + (f" of {hosts.count()} processes" if hosts.count() > 1 else "")
         + (f", {split} to a member" if split > 1 else "")
     )

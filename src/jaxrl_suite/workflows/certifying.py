@@ -2,7 +2,6 @@
 
 import dataclasses
 import math
-import numbers
 import os
 from collections.abc import Sequence
 from typing import Any
@@ -19,7 +18,7 @@ from jaxrl_suite.pac_bayes.bounds import check_delta
 from jaxrl_suite.pac_bayes.matrices import check_costs
 from jaxrl_suite.run.settings import Settings
 from jaxrl_suite.workflows import certificates
-from jaxrl_suite.workflows.certificates import SavedCertificate
+from jaxrl_suite.workflows.certificates import SavedCertificate, check_count
 from jaxrl_suite.workflows.compare import changes_between
 from jaxrl_suite.workflows.evaluation import episode_seeds, play_episodes, shared_seeds
 from jaxrl_suite.workflows.opened import OpenedRun
@@ -66,10 +65,10 @@ def certify_run(
     out: str | os.PathLike[str] | None,
 ) -> dict[str, Any]:
     """Do what `Run.certify` describes."""
-    environments = _count("--environments", environments, 1)
+    environments = check_count("--environments", environments, 1)
     tests = environments if test_environments is None else test_environments
-    tests = _count("--test-environments", tests, 0)
-    policies = None if policies is None else _count("--policies", policies, 1)
+    tests = check_count("--test-environments", tests, 0)
+    policies = None if policies is None else check_count("--policies", policies, 1)
     if delta is None:
         delta = getattr(run.point_of(member or 0).config, "delta", 0.01)
     check_delta(delta)
@@ -82,7 +81,7 @@ def certify_run(
     limits = _limits(chosen, return_range)
     players = [player for part in chosen.parts for player in part]
     _check_size(len(players) * (environments + tests), "costs")
-    first = chosen.first_seed if seed is None else _count("--seed", seed, 0)
+    first = chosen.first_seed if seed is None else check_count("--seed", seed, 0)
     seeds = episode_seeds(first, environments + tests, "--environments")
     if overlap := shared_seeds(players[0][1], seeds):
         raise InputError(
@@ -245,9 +244,3 @@ def _check_size(size: int, what: str) -> None:
             f"That would take {size:,} {what}, and the limit is {_MAX_NUMBERS:,}. Lower "
             "--policies or --environments."
         )
-
-
-def _count(option: str, value: Any, least: int) -> int:
-    if isinstance(value, bool) or not isinstance(value, numbers.Real) or value % 1 or value < least:
-        raise InputError(f"{option} should be a whole number, {least} or more, not {value!r}.")
-    return int(float(value))

@@ -8,7 +8,7 @@ import numpy as np
 
 from jaxrl_suite.ensemble.files.columns import Columns, Roles, choose, is_wanted
 from jaxrl_suite.ensemble.files.table import Table
-from jaxrl_suite.errors import InputError
+from jaxrl_suite.errors import InputError, gist
 from jaxrl_suite.tables.cells import TEXT
 from jaxrl_suite.tables.limits import Refusal, check_packing
 from jaxrl_suite.tables.packed import member_array, member_header
@@ -97,9 +97,9 @@ def _load(path: Path, columns: Columns) -> tuple[dict[str, np.ndarray], bool]:
     except (InputError, PermissionError):
         raise
     except Exception as error:  # Damage surfaces from zipfile, zlib or NumPy as almost any error.
-        cause = str(error).partition("\n")[0][:120]
         raise InputError(
-            f"{path} is cut, damaged or not an .npz file ({cause}). Write it with numpy.savez."
+            f"{path} is cut, damaged or not an .npz file ({gist(error):.120}). Write it with "
+            "numpy.savez."
         ) from None
 
 
