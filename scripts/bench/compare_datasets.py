@@ -20,7 +20,7 @@ from pathlib import Path
 import lmdb
 import numpy as np
 from processes import JAXRL, own_arguments, run_together
-from results import comparison, machine, save
+from results import comparison, machine, ratio_text, save
 
 from jaxrl_suite.cli.tables import print_table
 from jaxrl_suite.cores import usable_cores
@@ -224,8 +224,7 @@ def median(runs: list[dict], who: str, key: str = "seconds") -> float:
 def ratio(runs: list[dict], above: str, below: str, key: str = "seconds") -> tuple[float, str]:
     """Return the median of each round's ratio, and that with its range as text."""
     ratios = [run[above][key] / run[below][key] for run in runs]
-    middle = statistics.median(ratios)
-    return middle, f"{middle:.2f}× ({min(ratios):.2f}-{max(ratios):.2f})"
+    return statistics.median(ratios), ratio_text(ratios)
 
 
 def report(rounds: dict[str, list[dict]]) -> None:

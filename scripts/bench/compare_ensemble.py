@@ -13,7 +13,7 @@ import time
 from pathlib import Path
 
 from processes import JAXRL, own_arguments, run_together
-from results import comparison, machine, save
+from results import comparison, machine, ratio_text, save
 
 from jaxrl_suite.cli.tables import print_table
 from jaxrl_suite.cores import usable_cores
@@ -73,7 +73,7 @@ def report(rounds: dict[str, list[dict]]) -> None:
         for form in PEERS:
             ratios = [run[form] / run["ours"] for run in runs]
             row.append(f"{1000 * statistics.median(run[form] for run in runs):.2f}")
-            row.append(f"{statistics.median(ratios):.2f}× ({min(ratios):.2f}-{max(ratios):.2f})")
+            row.append(ratio_text(ratios))
         rows.append(row)
     print_table(rows, left=1)
 

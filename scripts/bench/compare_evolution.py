@@ -14,7 +14,7 @@ from pathlib import Path
 
 import numpy as np
 from processes import JAXRL, own_arguments, preset_values, run_together
-from results import comparison, machine, save
+from results import comparison, machine, ratio_text, save
 
 from jaxrl_suite.cli.tables import print_table
 from jaxrl_suite.cores import usable_cores
@@ -101,7 +101,7 @@ def report(rollouts: int, runs: list[dict]) -> None:
                 LABELS[name],
                 f"{1000 * seconds:.2f}",
                 f"{first:.3f} → {last:.3f}",
-                "" if name == OURS else f"{ratio:.2f}× ({min(ratios):.2f}-{max(ratios):.2f})",
+                "" if name == OURS else ratio_text(ratios),
                 f"{target}×, {'met' if ratio >= target else 'missed'}" if target else "",
             ]
         )

@@ -13,7 +13,7 @@ from pathlib import Path
 
 import numpy as np
 from processes import JAXRL, own_arguments, run_together
-from results import comparison, machine, save
+from results import comparison, machine, ratio_text, save
 
 from jaxrl_suite.cli.tables import print_table
 from jaxrl_suite.cores import usable_cores
@@ -87,7 +87,7 @@ def main() -> None:
         ratios = [run["torch"] / run["ours"] for run in runs]
         compared.append(comparison(label, "torch", ratios))
         medians = (statistics.median(run[name] for run in runs) for name in ("ours", "torch"))
-        ratio = f"{statistics.median(ratios):.2f}× ({min(ratios):.2f}-{max(ratios):.2f})"
+        ratio = ratio_text(ratios)
         rows.append([label, *(f"{1000 * median:.2f}" for median in medians), ratio])
     out = save("imitation", rounds=rounds, comparisons=compared)
     print(f"\nAn update of 32 samples for each seed, {args.rounds} rounds, {machine()}\n")

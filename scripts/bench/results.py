@@ -1,6 +1,7 @@
 """What a benchmark leaves in runs/bench/, in the form that plot.py draws."""
 
 import json
+import statistics
 import sys
 from pathlib import Path
 
@@ -19,6 +20,11 @@ def machine() -> str:
 def comparison(workload: str, peer: str, ratios: list[float]) -> dict:
     """Describe how many times as fast as a peer we were, round by round."""
     return {"workload": workload, "peer": peer, "ratios": ratios}
+
+
+def ratio_text(ratios: list[float]) -> str:
+    """Write the rounds' ratios as their median and their range."""
+    return f"{statistics.median(ratios):.2f}× ({min(ratios):.2f}-{max(ratios):.2f})"
 
 
 def limit(name: str, value: float, most: float, form: str) -> dict:

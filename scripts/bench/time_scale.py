@@ -58,8 +58,7 @@ def time_members(args: argparse.Namespace) -> dict:
         costs = [statistics.median(run[size][view] for run in rounds) for size in sizes]
         ratios = [run["large"][view] / run["small"][view] for run in rounds]
         ratio = statistics.median(ratios)
-        spread = f"{ratio:.2f}× ({min(ratios):.2f}-{max(ratios):.2f})"
-        rows.append([view, *(f"{cost:.2f}" for cost in costs), spread])
+        rows.append([view, *(f"{cost:.2f}" for cost in costs), results.ratio_text(ratios)])
         name = f"A step's cost at {sizes['large']:,} members over {sizes['small']:,}, {view}"
         limits.append(results.limit(name, ratio, MOST_GROWTH, "{:.2f}×"))
     print_table(rows, left=1)
