@@ -64,7 +64,7 @@ def _recordings(
     sweep: Sweep, folder: RunFolder, saved: Record | None
 ) -> tuple[dict[str, Path], list[str]]:
     """Return the file of each game that has a teacher, and the games that are still to record."""
-    if sweep.request.values["trainer"] != "imitation":
+    if "teachers.games" not in sweep.trainer.Config.declared():
         return {}, []
     if swept := [key for key in sweep.keys if key.startswith("teachers.")]:
         raise InputError(
