@@ -4,6 +4,7 @@ import json
 import runpy
 import shutil
 from pathlib import Path
+from unittest.mock import Mock
 
 import jax
 import numpy as np
@@ -138,6 +139,15 @@ def write_awkward(path, seed=0):
     moving = 1e6 + np.cumsum(np.roll(action[..., 0], 1, 1), 1)
     drift = np.broadcast_to(0.1 * np.arange(20), moving.shape)
     np.savez(path, obs=np.stack([moving, np.full_like(moving, 7.3), drift], -1), action=action)
+
+
+def test_a_sweep_reads_its_logs_once(capfd, monkeypatch):
+    write_awkward("log.npz")
+    monkeypatch.setattr("jaxrl_suite.ensemble.files.read_log", read := Mock(wraps=read_log))
+    args = ["data=log.npz", "widths=8", "--sweep", "batch_size=4,8", "--dry-run", "--json"]
+    code, out, err = call(capfd, "train", "ensemble/logs", *args)
+    assert code == 0, err
+    assert (len(json.loads(out)["groups"]), read.call_count) == (2, 1)
 
 
 def test_constant_columns_train_and_export(capfd):

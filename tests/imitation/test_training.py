@@ -10,6 +10,8 @@ import pytest
 
 from jaxrl_suite import InputError, RunError, load_run, train
 from jaxrl_suite.imitation.config import ImitationConfig
+from jaxrl_suite.imitation.demos import reading
+from jaxrl_suite.imitation.demos.npz import read_npz
 from jaxrl_suite.imitation.trainer import Imitation
 from tests.support import cloning
 from tests.support.cloning import SMALL
@@ -185,6 +187,28 @@ def test_a_sweep_of_augmentations_holds_the_frames_once():
     assert frames(aug_mode="all", validation_share=0.3) is first
     Path(cloning.write("other.npz", "a", shape=(9, 9, 3))).replace("a.npz")
     assert not np.array_equal(frames(aug_mode=None), first)
+
+
+def test_a_sweep_reads_its_demonstrations_once(capfd, monkeypatch):
+    read = []
+    monkeypatch.setattr(reading, "read_npz", lambda path: read.append(path.name) or read_npz(path))
+    for task in "ab":
+        cloning.write(f"{task}.npz", task)
+    for sweep in ("batch_size=4,8", "demos=a.npz,b.npz"):
+        given = [] if "demos" in sweep else ["demos=a.npz"]
+        code, _, err = call(
+            capfd, "train", "imitation/recorded", *given, "--sweep", sweep, "--dry-run"
+        )
+        assert code == 0, err
+    assert read == ["a.npz", "a.npz", "b.npz"]
+
+
+def test_a_subclass_has_teachers_too():
+    class Own(Imitation):
+        pass
+
+    with pytest.raises(InputError, match="the same teachers"):
+        train("imitation/quick", trainer=Own, sweep={"teachers.seed": [1, 2]})
 
 
 def test_baselines_map_to_0_and_1_when_less_is_better():

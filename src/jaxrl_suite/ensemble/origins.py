@@ -10,6 +10,7 @@ from jaxrl_suite.ensemble.recorded import Recorded
 from jaxrl_suite.ensemble.source import Source
 from jaxrl_suite.ensemble.synthetic import Synthetic, task_scales
 from jaxrl_suite.errors import InputError
+from jaxrl_suite.trainer import read_shared
 
 _READ_WITH = {
     ("columns", "max_gap"): {FILES},
@@ -34,7 +35,9 @@ def open_source(config: EnsembleConfig) -> Source:
         return Recorded(config, collect_random(config))
     if task and config.origin == EXPERT:
         return Recorded(config, collect_expert(config), task_scales(task), config.model_step)
-    log = files.read_log(str(config.data), config.columns, max_gap=config.max_gap, dt=config.dt)
+    log = read_shared(
+        files.read_log, str(config.data), config.columns, max_gap=config.max_gap, dt=config.dt
+    )
     notes = match_columns(log, task, "The data", f"env={config.env}") if task else ()
     return Recorded(config, dataclasses.replace(log, notes=log.notes + notes))
 

@@ -36,6 +36,7 @@ from jaxrl_suite.trainer import (
     Trainer,
     Window,
     matmul_precision,
+    read_shared,
 )
 
 _VALIDATION = ("ValidationLoss", "ValidationAccuracy")
@@ -72,7 +73,10 @@ class Imitation(Trainer):
                 "The config needs demos=FILES, such as demos='demos/*.npz'. `jaxrl record RUN` "
                 "makes them, and teachers.games=Breakout trains a teacher first."
             )
-        corpus = corpus or build_corpus(config, read_sources(config.demos, config.add_preproc))
+        if corpus is None:
+            corpus = build_corpus(
+                config, read_shared(read_sources, config.demos, config.add_preproc)
+            )
         self.layout = layout = corpus.layout
         self.data = pairs.shared(corpus.data)
         if config.aug_mode:

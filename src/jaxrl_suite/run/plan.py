@@ -15,7 +15,7 @@ from jaxrl_suite.run.effects import check_effects
 from jaxrl_suite.run.sweep import Sweep
 from jaxrl_suite.run.traced import TracedTrainer
 from jaxrl_suite.store.record import Launch, Part, Record
-from jaxrl_suite.trainer import SavedMember
+from jaxrl_suite.trainer import SavedMember, sharing_reads
 
 
 @dataclasses.dataclass(eq=False)
@@ -36,12 +36,13 @@ class Plan:
         start = time.perf_counter()
         self.sweep = sweep
         self.groups = []
-        for members in sweep.groups():
-            point = sweep.point_of(members[0])
-            traced = TracedTrainer(
-                sweep.trainer, point.config, point.hyper, read_member, split=split
-            )
-            self.groups.append(Group(members, traced))
+        with sharing_reads():
+            for members in sweep.groups():
+                point = sweep.point_of(members[0])
+                traced = TracedTrainer(
+                    sweep.trainer, point.config, point.hyper, read_member, split=split
+                )
+                self.groups.append(Group(members, traced))
         check_effects(sweep, [(group.members, group.traced) for group in self.groups])
         self.score, *others = dict.fromkeys(group.traced.trainer.score for group in self.groups)
         if others:

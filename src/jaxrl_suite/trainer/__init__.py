@@ -12,6 +12,7 @@ from jaxrl_suite.trainer.config import Hyper, TrainerConfig, as_hyper
 from jaxrl_suite.trainer.episodes import Demonstration, Demonstrations, episode_keys
 from jaxrl_suite.trainer.hosting import Collect, HostLoop, Review, Spread
 from jaxrl_suite.trainer.metrics import Count, Latest, Metrics, Rate, Score, Total, Window
+from jaxrl_suite.trainer.reading import read_shared, sharing_reads
 from jaxrl_suite.trainer.tracing import default_device, is_bfloat16, matmul_precision
 
 __all__ = [
