@@ -124,7 +124,11 @@ class Placement:
             donate: Whether the result may take over the memory of `own`.
         """
 
+        own_shapes, shared_shapes = own, shared
+
         def of_device(own: Any, shared: Any) -> Any:
+            own = _with_empty(own, own_shapes, (self.each,))
+            shared = _with_empty(shared, shared_shapes, ())
             if self._blocks == 1:
                 return of_block(own, shared)
             blocks = jax.tree.map(lambda x: x.reshape(self._blocks, self.block, *x.shape[1:]), own)
@@ -146,10 +150,26 @@ class Placement:
             out_specs=_MEMBERS,
             check_vma=False,  # A member's loops may start from constants.
         )
-        jitted = jax.jit(spread, out_shardings=self._sharded, donate_argnums=(0,) if donate else ())
+        jitted = jax.jit(
+            lambda own, shared: spread(*_without_empty((own, shared))),
+            out_shardings=self._sharded,
+            donate_argnums=(0,) if donate else (),
+        )
         return jitted.trace(
             placed(own, (self.size,), self._sharded), placed(shared, (), self._shared)
         )
+
+
+def _without_empty(tree: Any) -> Any:
+    """JAX 0.11.2's compiler crashes the process if a `shard_map` reads an array of no elements."""
+    return jax.tree.map(lambda x: x if x.size else None, tree)
+
+
+def _with_empty(tree: Any, shapes: Any, leading: tuple[int, ...]) -> Any:
+    def filled(like: Any, x: Any) -> Any:
+        return jnp.zeros((*leading, *jnp.shape(like)), like.dtype) if x is None else x
+
+    return jax.tree.map(filled, shapes, tree)
 
 
 @functools.cache
