@@ -21,9 +21,10 @@ def frames_of(path):
 
 
 @pytest.mark.parametrize("env", ["gymnasium:CartPole-v1", "CartPole-v1", "Breakout-MinAtar"])
-def test_a_video_has_a_frame_for_each_step_of_the_episode_that_is_scored(env):
+def test_a_video_has_a_frame_for_each_step_of_the_episode_that_is_scored(env, capfd):
     run = train("ppo/cartpole", env=env, seeds=2, stop_after=0, **SMALL_PPO)
     [found] = run.evaluate(1, member=1, seed=3, video="out/a.mp4")
+    assert "ALSA" not in capfd.readouterr().err
     frames = frames_of("out/a.mp4")
     assert len(frames) == found["length"] > 3
     assert np.abs(frames[0].astype(int) - frames[-1]).max() > 50

@@ -157,6 +157,33 @@ def test_a_number_that_is_set_but_never_read_gives_a_warning(capfd):
     assert [line.split()[1] for line in warnings] == ["unused_number", "drift"]
 
 
+def test_a_key_is_called_idle_only_if_every_group_ignores_it(capfd):
+    class Noting(Walk):
+        def __init__(self, config):
+            super().__init__(config)
+            self.notes = ("stride has no effect here.",)
+            if config.size == 1:
+                self.notes += ("unused_switch has no effect on a line.", "This is a line.")
+
+    train(TOY, trainer=Noting, sweep={"size": [1, 2]}, stop_after=0)
+    warnings = re.findall("Warning: (.*)", capfd.readouterr().err)
+    assert warnings == ["stride has no effect here.", "This is a line."]
+
+
+def test_no_empty_array_enters_a_shard_map():
+    """JAX 0.11.2 crashes on one."""
+    own = {"full": np.zeros(2, np.float32), "empty": np.zeros((0, 3), np.int32)}
+    traced = placement.Placement(jax.devices(), 8).trace(
+        lambda own, shared: own | {"full": own["full"] + shared.sum()}, own, np.zeros(0, np.float32)
+    )
+    [spread] = (eqn for eqn in traced.jaxpr.eqns if eqn.primitive.name == "shard_map")
+    assert [var.aval.shape for var in spread.invars] == [(8, 2)]
+    assert [(x.shape, x.dtype) for x in traced.out_info.values()] == [
+        ((8, 0, 3), np.int32),
+        ((8, 2), np.float32),
+    ]
+
+
 def test_memory_does_not_grow_with_the_run_s_length(monkeypatch):
     held = []
 

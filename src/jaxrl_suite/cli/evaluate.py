@@ -19,6 +19,7 @@ from jaxrl_suite.cli.common import (
     working,
 )
 from jaxrl_suite.cli.tables import print_grids, print_scores, print_table
+from jaxrl_suite.report.text import counted
 
 
 def evaluate(
@@ -68,7 +69,7 @@ def evaluate(
     else:
         what = "cost" if summary["score_name"] == "Cost" else "score"
         subject = f" on {summary['subject']}" if summary["subject"] else ""
-        print(f"Mean {what} of {episodes:,} episodes{subject}:\n")
+        print(f"Mean {what} of {counted(episodes, 'episode')}{subject}:\n")
         print_scores(members, summary["higher_is_better"])
         print_grids(members)
 

@@ -19,6 +19,7 @@ from jaxrl_suite.cli.common import (
 )
 from jaxrl_suite.cli.tables import print_table
 from jaxrl_suite.errors import InputError
+from jaxrl_suite.report.text import counted
 from jaxrl_suite.run.values import parse_assignments
 
 _COLUMNS = ("reward", "observations", "utility", "normalized_reward", "normalized_utility")
@@ -92,11 +93,13 @@ def plan(
         return
     rows = result["policies"]
     columns = [name for name in _COLUMNS if name in rows[0]]
-    print(f"\n{result['env']}: means of {episodes:,} episodes, with 95% intervals\n")
+    print(f"\n{result['env']}: means of {counted(episodes, 'episode')}, with 95% intervals\n")
     cells = [[row["policy"], *(_with_interval(row, name) for name in columns)] for row in rows]
     print_table([["policy", *(name.replace("_", " ") for name in columns)], *cells], left=1)
     if "normalized_reward" in columns:
         print("\nNormalized: random is 0, and continuous_planning is 100.")
+        if not all(math.isfinite(rows[0][name]) for name in columns):
+            print("There is no such scale where continuous_planning did no better than random.")
     if plot is not None:
         print(f"Plot: {plot}")
 

@@ -17,6 +17,7 @@ from jaxrl_suite.cli.common import (
     print_json,
     working,
 )
+from jaxrl_suite.report.text import counted
 
 
 def record(
@@ -61,6 +62,6 @@ def record(
         print_json(result)
     else:
         print(
-            f"Wrote {result['episodes']:,} episode(s) of {result['task']} to {out}: "
+            f"Wrote {counted(result['episodes'], 'episode')} of {result['task']} to {out}: "
             f"{result['steps']:,} steps, with a mean return of {result['mean_return']:.4g}."
         )

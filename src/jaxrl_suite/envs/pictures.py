@@ -1,6 +1,8 @@
 """Pictures of a JAX environment's states, for videos."""
 
-from collections.abc import Callable
+import contextlib
+import os
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import numpy as np
@@ -17,7 +19,7 @@ def painter(task: Task, params: Any) -> Callable[[Position], Picture]:
     from gymnax.visualize import vis_gym
 
     def draw(position: Position) -> Picture:
-        with as_input_error(f"Drawing env={task.name}"):
+        with as_input_error(f"Drawing env={task.name}"), _headless():
             if hasattr(task.env, "render"):
                 return _as_picture(task.env.render(position.state, params))
             if task.name in vis_gym.SUPPORTED_GYM_ENVS:
@@ -31,6 +33,18 @@ def painter(task: Task, params: Any) -> Callable[[Position], Picture]:
             "render(state, params) that returns a uint8 RGB array or a Matplotlib figure."
         )
     return draw
+
+
+@contextlib.contextmanager
+def _headless() -> Iterator[None]:
+    """Keep pygame from looking for a display and a sound card, and from printing that it failed."""
+    unset = {"SDL_VIDEODRIVER", "SDL_AUDIODRIVER"} - os.environ.keys()
+    os.environ.update(dict.fromkeys(unset, "dummy"))
+    try:
+        yield
+    finally:
+        for name in unset:
+            del os.environ[name]
 
 
 def _as_picture(drawn: Any) -> Picture:

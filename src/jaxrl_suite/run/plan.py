@@ -56,7 +56,10 @@ class Plan:
 
     def notes(self) -> list[str]:
         """List what to warn of: the trainers' notes, and numbers that are set but never read."""
-        notes = [note for group in self.groups for note in group.traced.trainer.notes]
+        each = [group.traced.trainer.notes for group in self.groups]
+        # A key that one group ignores may be there for another.
+        ignored = set.intersection(*({_idle_key(note) for note in own} for own in each))
+        notes = [note for own in each for note in own if _idle_key(note) in {None, *ignored}]
         reads = {key for group in self.groups for key in group.traced.reads}
         for key in sorted(set(self.sweep.points[0].hyper) - reads):
             field = self.sweep.trainer.Config.field_of(key)
@@ -113,3 +116,8 @@ class Plan:
             parts=parts,
             members=members,
         )
+
+
+def _idle_key(note: str) -> str | None:
+    key, is_idle, _ = note.partition(" has no effect")
+    return key if is_idle else None

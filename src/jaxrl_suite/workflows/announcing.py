@@ -34,13 +34,14 @@ def announce(
         return f"{low:,} to {rest[-1]:,}" if rest else f"{low:,}"
 
     members, groups, split = len(record.members), len(plan.groups), plan.groups[0].traced.split
+    lengths = (each.traced.iterations * each.traced.trainer.units_per_step for each in plan.groups)
     console.info(f"{'Restoring' if is_restore else 'Training in'} {path}")
     console.info(
         counted(members, "member")
         + (f" in {groups} groups" if groups > 1 else "")
         + (f" in {len(record.parts)} parts" if len(record.parts) > groups else "")
         + f", {spread(member.parameter_count for member in record.members)} parameters and "
-        f"{spread(group.traced.config.total_steps for group in plan.groups)} {record.unit} each, "
+        f"{spread(lengths)} {record.unit} each, "
         f"on {counted(len(devices), f'{devices[0].device_kind} device')}"
         + (f" of {hosts.count()} processes" if hosts.count() > 1 else "")
         + (f", {split} to a member" if split > 1 else "")

@@ -17,6 +17,7 @@ from jaxrl_suite import formats
 from jaxrl_suite.errors import InputError
 from jaxrl_suite.files import check_writable, expanded, write_output
 from jaxrl_suite.pac_bayes import certificate, matrices
+from jaxrl_suite.tables.json_text import parse_json
 
 RECORD = "certificate.json"
 POLICIES = "policies.npz"
@@ -145,7 +146,7 @@ class SavedCertificate:
         """Open a folder that `Run.certify` wrote."""
         folder = expanded(path)
         try:
-            record = json.loads((folder / RECORD).read_bytes())
+            record = parse_json((folder / RECORD).read_bytes(), any_length=True)
             formats.refuse_newer(folder, record["format_version"], formats.CERTIFICATE)
             if "members" not in record:
                 raise InputError(f"{folder} certifies a bare cost matrix: it holds no policies.")

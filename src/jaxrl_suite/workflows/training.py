@@ -145,7 +145,8 @@ def _taking(folder: RunFolder, token: str) -> Iterator[None]:
     """Lock the folder, and check that every process sees the one that is locked."""
     with contextlib.ExitStack() as stack:
         with hosts.together():
-            stack.enter_context(folder.locked(or_read=True))
+            # Several hosts have to write a token there.
+            stack.enter_context(folder.locked(or_read=hosts.count() == 1))
         if hosts.count() > 1:
             token = hosts.of_first(token)
             with folder.showing(token), hosts.together():
