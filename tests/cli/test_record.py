@@ -68,7 +68,7 @@ def test_it_exports_to_minari(run, capfd, monkeypatch, tmp_path):
     command = ("record", run.path, "--out", "minari:pole/expert-v0", "--episodes", 2)
     code, out, _ = call(capfd, *command)
     assert (code, minari.load_dataset("pole/expert-v0").total_episodes) == (0, 2)
-    assert "2 episode(s) of CartPole-v1" in out
+    assert "2 episodes of CartPole-v1" in out
     code, _, err = call(capfd, *command)
     assert (code, "--overwrite" in err) == (2, True)
 

@@ -231,6 +231,14 @@ def test_columns_are_chosen_by_name(header, columns, obs, actions):
     assert (log.obs_names, log.action_names) == (obs, actions)
 
 
+def test_a_lone_capital_t_has_to_be_named():
+    text = "T,Ca,u\n400,1,0\n390,2,1\n380,3,0\n"
+    with pytest.raises(InputError, match=r"time or a temperature.*columns.time=T"):
+        read(text)
+    assert read(text, observations="T,Ca").obs[:, 0].tolist() == [400, 390]
+    assert read(text, time="T").obs_names == ("Ca",)
+
+
 def test_a_logs_names_select_the_same_columns_from_another_form():
     log = read({"obs": OBS, "action": ACTION})
     rows = np.column_stack([OBS[1:, ::-1], ACTION, OBS[:-1, ::-1], [7] * 3, [0.5] * 3])

@@ -80,6 +80,7 @@ YAML_BOMBS = {
     "depth": "a: " + "[" * 33 + "]" * 33,
     "depth by aliases": "\n".join(["- &k0 1", *(f"- &k{n + 1} [*k{n}]" for n in range(40))]),
     "values": f"a: [{'1,' * 1_000_001}]",
+    "lines": "-\n" * 1_000_001,
 }
 
 

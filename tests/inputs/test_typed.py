@@ -195,6 +195,12 @@ def test_disallowed_devices_as_they_are_typed(text, encoding, monkeypatch):
     assert disallowed(text, encoding) == ["cuda:0", "cuda:1"]
 
 
+def test_a_full_name_fits_a_short_one_but_not_another_domain(monkeypatch):
+    for host, found in {"box": ["cpu"], "box.home": [], "boxer": []}.items():
+        monkeypatch.setattr(socket, "gethostname", lambda host=host: host)
+        assert disallowed("box.lab: cpu") == found
+
+
 def test_disallowed_devices_that_would_match_nothing_are_refused(monkeypatch):
     monkeypatch.setattr(socket, "gethostname", lambda: "box")
     assert disallowed("") == disallowed("box:") == disallowed("box: []") == []

@@ -247,6 +247,38 @@ def test_a_disallowed_device_ends_the_run_without_an_error(during_training, capf
     assert train(TOY).summary()["steps"] == 0
 
 
+def test_a_list_of_devices_that_stays_broken_gives_one_warning(during_training, capfd):
+    during_training(lambda: Path("disallowed_devices.txt").write_text('{"box": ["cpu:0"'))
+    assert train(TOY).members[0].status == "finished"
+    assert capfd.readouterr().err.count("disallowed_devices.txt, line 1: broken YAML") == 1
+
+
+@pytest.mark.parametrize("end", [b"\n", b"\r", b"\r\r\n"])
+def test_a_table_keeps_its_rows_whatever_its_line_ends(end, unbroken):
+    file = train(TOY, out="run", stop_after=100, **SWEEP).path / "progress.csv"
+    file.write_bytes(file.read_bytes().replace(b"\r\n", end))
+    assert outcome(train(TOY, out="run", **SWEEP).path) == unbroken
+
+
+def test_a_table_that_is_refused_leaves_the_run_as_it_was():
+    file = train(TOY, out="run", total_steps=50).path / "progress.csv"
+    file.write_bytes(file.read_bytes().replace(b",", b";"))
+    before = contents("run")
+    with pytest.raises(InputError, match="is not as the run wrote it"):
+        train(TOY, out="run", total_steps=100)
+    assert contents("run") == before
+
+
+def test_an_edit_to_the_folder_s_config_is_not_passed_over_in_silence(capfd):
+    file = train(TOY, out="run", total_steps=50, sweep={"drift": [1e-7, 2]}).path / "config.yaml"
+    train("run", trust_code=True)
+    assert "Warning" not in capfd.readouterr().err
+    file.write_text(file.read_text().replace("total_steps: 50", "total_steps: 70"))
+    assert train("run", trust_code=True).members[0].steps == 50
+    assert "config.yaml has total_steps=70, but a run goes on with" in capfd.readouterr().err
+    assert train(file, out="run").members[0].steps == 70
+
+
 def test_a_folder_has_one_writer(during_training):
     with RunFolder(Path("run")).locked(), pytest.raises(InputError, match="is locked"):
         train(TOY, out="run")

@@ -31,7 +31,7 @@ def test_a_cut_at_any_byte_leaves_whole_rows(table):
     for size in range(whole.index(b"\n") + 1, len(whole)):
         table.path.write_bytes(whole[:size])
         table.trim([], iterations=0)
-        assert table.path.read_bytes() == whole[: whole.rindex(b"\n", 0, size) + 1]
+        assert table.path.read_bytes() == whole[: whole.rindex(b"\r", 0, size) + 2]
 
 
 def test_a_table_in_another_form_is_named_and_left_alone(table):

@@ -3,6 +3,7 @@
 import gc
 import io
 import logging
+import os
 import sys
 from typing import Annotated
 
@@ -69,4 +70,12 @@ def main() -> None:
     gc.set_threshold(100_000, 20, 20)
     # It reports on its font cache, and on a home that is read-only, even if nothing is drawn.
     logging.getLogger("matplotlib").setLevel(logging.ERROR)
-    app(prog_name="jaxrl")
+    try:
+        try:
+            app(prog_name="jaxrl")
+        finally:
+            sys.stdout.flush()
+    except OSError as error:  # The commands have dealt with every file but this one.
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())  # Python flushes it again.
+        is_unread = isinstance(error, BrokenPipeError)
+        sys.exit(1 if is_unread else f"Error: Cannot write the result: {error.strerror}.")

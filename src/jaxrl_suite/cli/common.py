@@ -49,9 +49,16 @@ class Command(TyperCommand):
         try:
             return super().parse_args(ctx, args)
         except Exception as error:
+            flag = getattr(error, "option_name", "")
+            if flag.startswith("--") and hasattr(error, "possibilities") and self._takes_keys():
+                key = flag[2:].replace("-", "_")
+                error.message += f". A config key is given as {key}=VALUE."  # type: ignore[attr-defined]
             if as_json and hasattr(error, "format_message"):
                 print_json({"error": error.format_message()})
             raise
+
+    def _takes_keys(self) -> bool:
+        return any(each.name == "overrides" for each in self.params)
 
 
 def whole_number(text: str | int) -> int:

@@ -122,3 +122,5 @@ def export(
         print_json({"run_dir": run_dir, "member": member, "file": paths[0], "files": paths})
     else:
         print(f"Wrote {' and '.join(map(str, files))}")
+        if member is None and to != "viskit" and (count := len(opened.record.members)) > 1:
+            print(f"That is member 0 of {count:,}. --member chooses another.")

@@ -35,6 +35,7 @@ def train(
             metavar="KEY=A,B,C",
             help="Values to try. Repeat it for a grid. KEY=uniform:LOW:HIGH and "
             "KEY=loguniform:LOW:HIGH draw them at random.",
+            autocompletion=completion.keys,
         ),
     ] = None,
     draws: Annotated[int | None, number_option("Settings to draw at random.")] = None,

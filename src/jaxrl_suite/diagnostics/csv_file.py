@@ -82,7 +82,7 @@ class CsvFile:
         """Yield the header and then the rows, without a last line that a kill cut short."""
         if not self.path.exists():
             return
-        with self.path.open(encoding="utf-8-sig", errors="replace", newline="") as file:
+        with self.path.open(encoding="utf-8-sig", errors="replace") as file:  # Any line ends.
             reader = csv.reader(text for text in file if text.endswith("\n"))
             width, counters = 0, [0]
             try:

@@ -7,7 +7,7 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, PRNGKeyArray
 
-from jaxrl_suite.errors import InputError
+from jaxrl_suite.errors import InputError, gist
 
 
 def over_batches(
@@ -21,10 +21,18 @@ def over_batches(
     likes = jax.tree.leaves(example)
 
     def policy(obs: Any, key: PRNGKeyArray | None = None) -> Array:
+        if key is not None and not hasattr(key, "dtype"):
+            raise InputError(f"key should be a JAX key, such as jax.random.key(0), not {key!r}.")
+        try:
+            given = zip(structure.flatten_up_to(obs), likes, strict=True)
+            arrays = [jnp.asarray(x, like.dtype) for x, like in given]
+        except (TypeError, ValueError) as error:
+            raise InputError(
+                f"The policy takes observations alone, not this {type(obs).__name__}: {gist(error)}"
+            ) from None
         leaves = []
         batch: tuple[int, ...] = ()
-        for given, like in zip(structure.flatten_up_to(obs), likes, strict=True):
-            leaf = jnp.asarray(given, like.dtype)
+        for leaf, like in zip(arrays, likes, strict=True):
             batch = leaf.shape[: max(leaf.ndim - like.ndim, 0)]
             if leaf.shape != (*batch, *like.shape):
                 raise InputError(

@@ -47,9 +47,8 @@ def read_disallowed() -> list[str]:
         raise InputError(f"{error} {form}") from None
     if not isinstance(entries, dict):
         raise InputError(f"{DISALLOWED_FILE} names no host. {form}")
-    ours = {host.lower(), host.lower().partition(".")[0]}
     names = []
-    for entry in (x for key, x in entries.items() if key.lower() in ours and x is not None):
+    for entry in (x for key, x in entries.items() if _is_same_host(key, host) and x is not None):
         listed = ",".join(map(str, entry)) if isinstance(entry, list) else str(entry)
         for name in filter(None, map(str.strip, listed.lower().split(","))):
             if not (found := _TYPED.fullmatch(name)):
@@ -57,6 +56,12 @@ def read_disallowed() -> list[str]:
             platform = (found[1] or "cuda").replace("gpu", "cuda")
             names.append(f"{platform}:{int(found[2])}" if found[2] else platform)
     return names
+
+
+def _is_same_host(one: str, other: str) -> bool:
+    """Whether two names are equal, or one is the other without its domain."""
+    short, full = sorted((one.lower(), other.lower()), key=len)
+    return short in (full, full.partition(".")[0])
 
 
 def choose_devices(settings: Settings) -> list[Any]:

@@ -56,7 +56,7 @@ class Runner:
         self._is_profile_due = self._settings.profile and hosts.is_first()
         self._program: Program | None = None
         self.devices = plan.devices_in_use(record.parts, devices)
-        self.stopper = Stopper(self._settings, hosts.own(self.devices))
+        self.stopper = Stopper(self._settings, hosts.own(self.devices), console.warn)
 
         self._earlier_seconds = record.train_seconds
         self._compile_seconds = 0.0
@@ -70,6 +70,8 @@ class Runner:
                     f"Cannot restore: the checkpoints in {folder.checkpoints(number).path} are "
                     "gone. Put them back, or give another --out to train from the start."
                 )
+        if self._due and hosts.is_first():
+            folder.table.scan()  # A refusal must come before run.json changes.
         self._steps_done = [self._steps(part, part.iteration or 0) for part in record.parts]
 
     @property

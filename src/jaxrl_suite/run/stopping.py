@@ -4,7 +4,7 @@ import contextlib
 import signal
 import threading
 import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 from jaxrl_suite.errors import InputError
@@ -21,8 +21,11 @@ class Stopper:
         signal: The signal that asked for the stop, if one did.
     """
 
-    def __init__(self, settings: Settings, in_use: Sequence[Any]) -> None:
-        self._settings, self._in_use = settings, in_use
+    def __init__(
+        self, settings: Settings, in_use: Sequence[Any], warn: Callable[[str], None]
+    ) -> None:
+        self._settings, self._in_use, self._warn = settings, in_use, warn
+        self._unreadable = 0
         self.signal: signal.Signals | None = None
         self._signalled = 0.0
         self._reason: str | None = None
@@ -70,9 +73,7 @@ class Stopper:
         budget = self._settings.max_seconds
         if budget is not None and train_seconds >= budget:
             return f"max_seconds={budget:g} has passed"
-        excluded = list(self._settings.ignore_devices)
-        with contextlib.suppress(InputError):  # The file may be half-way through an edit.
-            excluded += devices.read_disallowed()
+        excluded = [*self._settings.ignore_devices, *self._disallowed()]
         for device in self._in_use:
             if devices.is_listed(device, excluded):
                 return (
@@ -80,3 +81,12 @@ class Stopper:
                     "ignore_devices"
                 )
         return None
+
+    def _disallowed(self) -> list[str]:
+        try:
+            names, self._unreadable = devices.read_disallowed(), 0
+        except InputError as error:
+            names, self._unreadable = [], self._unreadable + 1
+            if self._unreadable == 2:  # The first time, it may be half-way through an edit.
+                self._warn(f"{error} Training goes on until it can be read.")
+        return names

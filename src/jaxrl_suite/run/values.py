@@ -62,7 +62,7 @@ def _split(texts: Iterable[str], form: str) -> dict[str, str]:
     for text in texts:
         key, equals, value = (piece.strip() for piece in text.partition("="))
         if not (key and equals and value):
-            raise InputError(f"Cannot read {text!r}. Write {form}, with no spaces.")
+            raise InputError(f"Cannot read {text!r}. Write {form}, with no spaces, and quote a *.")
         if key in pairs:
             raise InputError(f"{key} is given twice. Keep one.")
         is_numeric = key not in NAMING_KEYS and re.fullmatch(r"[-+\d.,_e ]+", value)

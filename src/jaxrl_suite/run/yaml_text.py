@@ -28,6 +28,7 @@ _PLAIN = {
 }
 _PATTERNS = {tag: re.compile(rf"(?:{x})\Z", re.IGNORECASE | re.ASCII) for tag, x in _PLAIN.items()}
 _SPLIT_NUMBER = re.compile(r"(?<![\w.])(?:0|[1-9]\d{0,2}),0\d+")
+_SEPARATORS = (",", ":", "- ", "-\n", "-\r", "?")
 _TOO_LARGE = (
     f"it expands past {MAX_VALUES:,} values, {MAX_TEXT:,} characters or {MAX_DEPTH} levels, which "
     "is more than a config can need"
@@ -94,7 +95,7 @@ def parse_yaml(text: str, source: str, key: str | None = None) -> Any:
     def fail(line: int, problem: str) -> InputError:
         return InputError(f"{source}{'' if key else f', line {line + 1}'}: broken YAML: {problem}.")
 
-    if text.count(",") > MAX_VALUES:  # Parsing them would take a minute.
+    if sum(map(text.count, _SEPARATORS)) > MAX_VALUES:  # Parsing them would take a minute.
         raise fail(0, _TOO_LARGE)
     try:
         loader = _Loader(text)

@@ -32,6 +32,7 @@ class RunFolder:
     def __init__(self, path: Path) -> None:
         self.path = expanded(path).absolute()
         self.log_file = self.path / "log.txt"
+        self.config_file = self.path / "config.yaml"
         self.table = Table(self.path / "progress.csv")
         self.teachers = self.path / "teachers"
         self._record_file = self.path / "run.json"
@@ -95,7 +96,7 @@ class RunFolder:
 
     def write_config(self, record: Record) -> None:
         """Replace config.yaml."""
-        with replacing(self.path / "config.yaml") as file:
+        with replacing(self.config_file) as file:
             yaml.dump(record.config, file, _ConfigDumper, sort_keys=False, allow_unicode=True)
 
     @contextlib.contextmanager

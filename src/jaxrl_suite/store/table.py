@@ -1,5 +1,6 @@
 """progress.csv: one table for a whole sweep, with a `member` column first."""
 
+import itertools
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from pathlib import Path
 
@@ -29,23 +30,29 @@ class Table:
         """Put the rows on disk, as they must be before a checkpoint that covers them."""
         self.file.sync()
 
-    def trim(self, members: Collection[int], iterations: int) -> None:
-        """Keep the first `iterations` of these members' rows, and drop a half-written line."""
-        lines = self.file.lines()
-        header = next(lines, [MEMBER, ITERATION])
-        member, iteration, chosen = header.index(MEMBER), header.index(ITERATION), set(members)
+    def scan(self) -> dict[int, int]:
+        """Return each member's last iteration, or refuse a table that cannot be added to."""
         if self._reached is None:
-            reached: dict[int, int] = {}
-            for line in lines:
+            (member, iteration), reached = self._counters(), dict[int, int]()
+            for line in itertools.islice(self.file.lines(), 1, None):
                 index = int(line[member])
                 reached[index] = max(int(line[iteration]), reached.get(index, 0))
             self._reached = reached
-        ahead = [index for index in chosen if self._reached.get(index, -1) >= iterations]
+        return self._reached
+
+    def _counters(self) -> tuple[int, int]:
+        header = self.file.header() or [MEMBER, ITERATION]
+        return header.index(MEMBER), header.index(ITERATION)
+
+    def trim(self, members: Collection[int], iterations: int) -> None:
+        """Keep the first `iterations` of these members' rows, and drop a half-written line."""
+        (member, iteration), chosen, reached = self._counters(), set(members), self.scan()
+        ahead = [index for index in chosen if reached.get(index, -1) >= iterations]
         if ahead or self.file.is_cut():
             self.file.keep(
                 lambda line: int(line[member]) not in chosen or int(line[iteration]) < iterations
             )
-            self._reached |= dict.fromkeys(ahead, iterations - 1)
+            reached |= dict.fromkeys(ahead, iterations - 1)
 
     def lacks(self, members: Collection[int], iterations: int) -> bool:
         """Whether `trim` found that the rows of one of these members end before `iterations`."""

@@ -15,6 +15,7 @@ from jaxrl_suite.files import expanded, stamp
 from jaxrl_suite.run.presets import find_config, presets
 from jaxrl_suite.run.request import Request, anchor_source
 from jaxrl_suite.run.settings import FORGOTTEN
+from jaxrl_suite.run.values import read_yaml
 from jaxrl_suite.store.folder import RunFolder
 from jaxrl_suite.workflows.configs import changed, read_config
 
@@ -78,8 +79,9 @@ def resolve_job(
         name = references.label(source).strip("<>").lower()
     elif (text := os.fspath(source)) not in presets() and expanded(text).is_dir():
         saved = RunFolder(Path(text))
-        config = {k: v for k, v in saved.read_record().config.items() if k not in FORGOTTEN}
-        request = changed(Request.of(config), given)
+        whole = saved.read_record().config
+        request = changed(Request.of({k: whole[k] for k in whole if k not in FORGOTTEN}), given)
+        notes = _unheeded_edits(saved.config_file, whole, given.values)
         name, out = saved.path.name, out or saved.path
         trusted = None if trust_code else {*given.values, *given.sweep}
     else:
@@ -90,6 +92,20 @@ def resolve_job(
     request = _anchor_paths(request)
     path = Path(out) if out is not None else _under_runs(request.settings().name or name, restore)
     return Job(request, trusted, RunFolder(path), restore, stop_after, notes)
+
+
+def _unheeded_edits(file: Path, config: Mapping[str, Any], given: Collection[str]) -> list[str]:
+    """Warn, but do not refuse: a kill can leave the file one command behind run.json."""
+    try:
+        found, saved = flatten(read_yaml(file)), flatten(config)
+    except InputError:
+        return []
+    edits = [f"{k}={v}" for k, v in found.items() if saved.get(k) != v and k not in given]
+    note = (
+        f"{file} has {', '.join(edits[:8])}, but a run goes on with the config in its run.json. "
+        "Give changes as KEY=VALUE, or train from the file itself."
+    )
+    return [note] if edits else []
 
 
 def _anchor_paths(request: Request) -> Request:

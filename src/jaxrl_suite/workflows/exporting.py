@@ -112,6 +112,7 @@ def export_member(
         return [export_viskit(opened, index, out, overwrite)]
     if to not in (*FORMATS, "original"):
         raise InputError(f"to should be {', '.join(FORMATS)}, original or viskit, not {to!r}.")
+    _check_suffix(to, out)
     index = opened.weights.check(0 if index is None else index)
     trainer = member_values(opened.record, index)["trainer"]
     kind = trainer if trainer == "ppo" else opened.kind(index)
@@ -127,3 +128,12 @@ def export_member(
     if opened.record.members[index].status == "diverged":
         Console().warn(f"Member {index} diverged. These are weights from before that.")
     return files
+
+
+def _check_suffix(to: str, out: str | os.PathLike[str]) -> None:
+    """Refuse the name of another format, or of text such as a run's own files."""
+    suffixes = {name: Path(file).suffix for name, (file, _) in FORMATS.items()}
+    own, given = suffixes.get(to, ".pt"), Path(out).suffix.lower()
+    others = {*suffixes.values(), ".json", ".csv", ".yaml", ".txt"} - {own}
+    if given in others and not is_folder(out):
+        raise InputError(f"--to {to} writes no {given} file. Give --out a folder, or NAME{own}.")

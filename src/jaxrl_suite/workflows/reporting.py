@@ -173,6 +173,11 @@ def _condition(text: str) -> Condition:
 
 def _named(given: PathLike) -> tuple[str | None, Path]:
     """Split NAME=PATH. Either may hold an equals sign, so the split is where a path exists."""
+    if not isinstance(given, str | os.PathLike):
+        raise InputError(
+            f"make_report takes paths one by one, as in make_report(a.path, b.path), not a "
+            f"{type(given).__name__}."
+        )
     text = os.fspath(given)
     splits = [("", text)]
     if isinstance(given, str):

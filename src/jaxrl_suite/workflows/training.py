@@ -118,7 +118,10 @@ def _train(job: Job, prepared: Prepared, saved: Record | None) -> signal.Signals
             runner = Runner(plan, folder, record, prepared.devices, console, job.stop_after, fed)
         hosts.check_same(runner.outlook(), f"The processes see different states of {folder.path}.")
         if saved is not None and runner.is_done:
-            Console(quiet=quiet or not is_first).info("The run has come this far already.")
+            unlogged = Console(quiet=quiet) if is_first else console
+            unlogged.info("The run has come this far already.")
+            for note in job.notes:
+                unlogged.warn(note)
             if not folder.read_only_path():
                 runner.catch_up()
         else:

@@ -94,6 +94,11 @@ def choose(
     if not (actions := find("actions")):
         raise missing("actions", "named action*, act* or u")
     time, delta, episode, done, first = map(find, ("time", "delta", "episode", "done", "first"))
+    if time == ["T"] and not chosen.get("time"):
+        raise InputError(
+            f"{path} has a column T, which may be the time or a temperature. Set columns.time=T, "
+            "or list it in columns.observations."
+        )
     numeric = [name for name in free() if is_numeric(cells[name])]
     counter = [] if time else find("counter", numeric)
     # An obs_1 that holds no numbers is a fault to report. A state that holds words is a remark.
