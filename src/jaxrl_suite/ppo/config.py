@@ -24,6 +24,7 @@ from jaxrl_suite.ppo.part_configs import (
     RNDPhaseConfig,
     ShapingConfig,
     TVFConfig,
+    ValuePhaseConfig,
 )
 from jaxrl_suite.trainer import as_hyper
 
@@ -111,7 +112,7 @@ class PPOConfig(EncoderConfig, EnvConfig):
     adam_beta2: float = hyper(0.999, "Decay of Adam's second moment.", ge=0, lt=1)
     adam_epsilon: float = hyper(1e-5, "Adam's ε.", gt=0)
     policy_opt: PhaseConfig = PhaseConfig()
-    value_opt: PhaseConfig = PhaseConfig()
+    value_opt: ValuePhaseConfig = ValuePhaseConfig()
 
     observation_scaling: Literal["scaled", "centered", "unit"] = static(
         "scaled", "For uint8 observations: x/255, x/255 − ½, or 6(x/255 − ½)."

@@ -22,6 +22,14 @@ class PhaseConfig(Section):
     minibatch_size: int | None = static(None, _OWN.format("minibatch size"), ge=1)
 
 
+class ValuePhaseConfig(PhaseConfig):
+    """The critic's optimiser."""
+
+    learning_rate: float | None = hyper(
+        None, f"{_OWN.format('learning rate')} It needs architecture=dual.", ge=0
+    )
+
+
 class DistilPhaseConfig(PhaseConfig):
     """The optimiser of distillation."""
 
