@@ -80,6 +80,7 @@ def test_best_and_last_are_kept_apart_and_training_can_end_with_control(run, cap
     assert member.results["total_reward"] == log["total_reward"][-1] > -3.2, "random gets -3.9"
 
 
+@pytest.mark.slow
 def test_a_discrete_model_of_any_gymnax_task_stops_at_its_time_budget(capfd):
     args = "env=MountainCar-v0 model=pe-discrete collect_rows=3000 widths=16 total_steps=1e8"
     code, out, _ = call(capfd, "train", "ensemble/logs", *args.split(), "max_seconds=0.5", "--json")

@@ -141,6 +141,7 @@ def test_a_warm_start_keeps_heads_by_name_and_says_which_are_new(cloned, capfd):
         run.evaluate(2)
 
 
+@pytest.mark.slow
 def test_a_continuous_policy_is_recorded_cloned_and_played():
     teacher = train("ppo/pendulum", **SMALL_PPO, env_params={"max_steps_in_episode": 20})
     found = teacher.record("swing.npz", 30)
@@ -160,6 +161,7 @@ def test_a_continuous_policy_is_recorded_cloned_and_played():
     )
 
 
+@pytest.mark.slow
 def test_the_magical_sample_is_trained_on():
     run = train(
         "imitation/magical",

@@ -116,6 +116,7 @@ def test_few_heads_keep_the_last():
 
 
 @pytest.mark.parametrize("mask", [{"tvf.feature_window": 4}, {"tvf.feature_sparsity": 0.75}])
+@pytest.mark.slow
 def test_masked_weights_stay_zero_in_both_networks(mask):
     ppo, hyper, state = build(**DNA, **TVF, **RND, **mask)
     before, after = state.learner.weights, jax.jit(ppo.step)(hyper, {}, state, 0)[0].learner.weights

@@ -140,6 +140,7 @@ def test_dropout_keeps_the_mean_loss():
     ],
     ids=["single with RND", "DNA"],
 )
+@pytest.mark.slow
 def test_the_heads_converge_to_the_true_truncated_values(values):
     """Episodes are cut after 7 steps, so the longer horizons are right only if that bootstraps."""
     base = {"env": Ring, "env_params": {"length": 99, "max_steps_in_episode": 7}, "widths": [32]}

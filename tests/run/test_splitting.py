@@ -68,6 +68,7 @@ def test_shares_of_any_size_add_up(size, devices):
 
 
 @pytest.mark.parametrize("name", CASES)
+@pytest.mark.slow
 def test_a_step_on_three_devices_is_the_step_on_one(name):
     # Nothing here divides by three, so both the shares and what is left over are tried.
     (hyper, one), (_, three) = (step_on(devices, *CASES[name]) for devices in (1, 3))

@@ -62,6 +62,7 @@ def test_an_environment_that_fits_is_played_and_trained_on():
     assert more.weights()["obs_moments"]["samples"] > 1e9
 
 
+@pytest.mark.slow
 def test_a_run_of_ours_comes_back_with_its_environment_and_masks(capfd):
     tvf = {"enabled": True, "value_heads": 4, "max_horizon": None, "feature_sparsity": 0.5}
     given = SMALL_PPO | {"widths": [8, 8], "total_steps": 64, "tvf": tvf}

@@ -162,6 +162,7 @@ class TestFrozenAgents:
             train(PROBE, shaping={"agent": train(TOY)})
 
 
+@pytest.mark.slow
 def test_a_curriculum_moves_every_iteration_and_is_swept_and_logged():
     values = {"env": "tests.support.envs:ContinuousProbe", "env_params": {"step_reward": 10.0}}
     values |= {"total_steps": 640, "log_interval": 320, "episode_window": 320, "learning_rate": 0}

@@ -112,6 +112,7 @@ def test_an_environment_and_a_network_passed_as_objects():
     np.testing.assert_array_equal(run.policy()(jnp.zeros((99, 2)), jax.random.key(0)), actions)
 
 
+@pytest.mark.slow
 def test_the_convolutional_encoder_learns_catch():
     settings = {"network": "conv", "channels": 4, "widths": 32, "activation": "relu"}
     settings |= {"normalize_observations": False, "total_steps": 40_000, "learning_rate": 5e-3}
