@@ -58,14 +58,16 @@ def test_every_trainer_survives_kills_and_keeps_a_rival_out(subject, capfd):
 def test_a_long_run_is_killed_again_and_again(capfd):
     options = {"seeds": 2, "total_steps": 400, "cpu_cores": 1}
     command = ["train", TOY, *(f"{key}={x}" for key, x in options.items()), "--out", "run"]
-    moments, reached = random.Random(0), [0]
-    for moment in (5, *(moments.randint(1, CHANGES) for _ in range(6))):
+    moments, moment, reached = random.Random(0), 5, [0]
+    # Dropping a checkpoint takes as many changes as Orbax happened to write files.
+    while len(reached) < 8 or len(set(reached)) < 4:
+        assert len(reached) < 30, "it gets no further"
         with frozen([*command, "checkpoint_every=20", "keep_checkpoints=1"], moment) as process:
             process.wait_for(FROZEN.exists)
             process.kill()
         reached.append(newest_whole(Path("run")))
+        moment = moments.randint(1, CHANGES)
     assert reached == sorted(reached)
-    assert len(set(reached)) > 3
     assert call(capfd, *command)[0] == 0
     assert outcome("run") == outcome(train(TOY, **options).path)
     assert all(path.name.isdecimal() for path in Path("run/checkpoints/0").iterdir())
