@@ -44,33 +44,24 @@ def fill(patch, names):
         patch.setattr(checkpoints.orbax, "save_checkpointables", save)
 
 
-def train_until_full(names, capfd, monkeypatch):
-    """The disk fills just after the first checkpoint. Return that too."""
+def train_until_full(command, iteration, names, capfd, monkeypatch):
+    """The disk fills before this iteration. Return the checkpoints until then too."""
     first = {}
     with monkeypatch.context() as patch:
 
         def filling(start):
-            if start == 5:
+            if start == iteration:
                 first.update(contents("run/checkpoints"))
                 fill(patch, names)
 
         before_each_chunk(patch, filling)
-        options = [f"{key}={value}" for key, value in OPTIONS.items()]
-        code, _, err = call(capfd, "train", TOY, "--out", "run", *options)
+        code, _, err = call(capfd, *command)
     return code, err, first
 
 
 def test_every_trainer_stops_and_restores(subject, capfd, monkeypatch):
-    first = {}
-    with monkeypatch.context() as patch:
-
-        def filling(start):
-            if start == 3:
-                first.update(contents("run/checkpoints"))
-                fill(patch, ["checkpoints", "run.json", "log.txt"])
-
-        before_each_chunk(patch, filling)
-        code, _, err = call(capfd, *subject.train("run"))
+    names = ["checkpoints", "run.json", "log.txt"]
+    code, err, first = train_until_full(subject.train("run"), 3, names, capfd, monkeypatch)
     assert (code, "The disk is full" in err) == (1, True)
     assert contents("run/checkpoints") == first != {}
     assert call(capfd, *subject.train("run"))[0] == 0
@@ -88,7 +79,8 @@ def test_every_trainer_stops_and_restores(subject, capfd, monkeypatch):
     ids="+".join,
 )
 def test_the_run_stops_and_restores(names, toy, capfd, monkeypatch):
-    code, err, first = train_until_full(names, capfd, monkeypatch)
+    command = ["train", TOY, "--out", "run", *(f"{key}={x}" for key, x in OPTIONS.items())]
+    code, err, first = train_until_full(command, 5, names, capfd, monkeypatch)
     assert code == 1
     assert "The disk is full" in err
     assert f"go on with: jaxrl train {Path('run').absolute()}" in err
