@@ -8,6 +8,13 @@
 | `saved_run` | static; names a run's member, whose weights are such data | the same |
 | `hyper` | a number that reaches the trainer as an array | `vmap` |
 | `setting` | does not change what is learned, so a restore may change it | nothing |
+
+A field may also say:
+
+- `inference=True`: it changes what saved weights compute, as an activation does. Weights are then
+  used only under the value that they were trained with.
+- `formerly=VALUE`: its default has changed, or it is new and its default is not what earlier
+  releases did. The runs that those stored go on with VALUE.
 """
 
 import functools
@@ -23,8 +30,10 @@ from jaxrl_suite.tables.limits import MAX_KEY
 REQUIRED: Any = ...
 
 
-def _field(kind: str, default: Any, help: str, limits: Mapping[str, Any]) -> Any:
-    return pydantic.Field(default, description=help, json_schema_extra={"kind": kind}, **limits)
+def _field(kind: str, default: Any, help: str, limits: dict[str, Any]) -> Any:
+    traits = {name: limits.pop(name) for name in ("inference", "formerly") if name in limits}
+    extra = {"kind": kind, **traits}
+    return pydantic.Field(default, description=help, json_schema_extra=extra, **limits)
 
 
 def static(default: Any, help: str, **limits: Any) -> Any:
@@ -32,9 +41,9 @@ def static(default: Any, help: str, **limits: Any) -> Any:
     return _field("static", default, help, limits)
 
 
-def code(default: Any, help: str) -> Any:
+def code(default: Any, help: str, **traits: Any) -> Any:
     """Declare a field that takes a built-in name, `module:name`, `file.py:name` or an object."""
-    return _field("code", default, help, {})
+    return _field("code", default, help, traits)
 
 
 def files(default: Any, help: str, words: tuple[str, ...] = ()) -> Any:

@@ -60,13 +60,17 @@ class EnsembleConfig(EnvConfig):
         le=1e30,
     )
 
-    model: Literal["pe", "pe-discrete"] = static("pe", "pe-discrete is not told a step's duration.")
-    ensemble_size: int = static(5, "Networks in the ensemble.", ge=1)
-    widths: tuple[pydantic.PositiveInt, ...] = static((256, 256, 256), "Hidden layers' sizes.")
-    activation: Activation = static("tanh", f"One of {', '.join(ACTIVATIONS)}.")
+    model: Literal["pe", "pe-discrete"] = static(
+        "pe", "pe-discrete is not told a step's duration.", inference=True
+    )
+    ensemble_size: int = static(5, "Networks in the ensemble.", ge=1, inference=True)
+    widths: tuple[pydantic.PositiveInt, ...] = static(
+        (256, 256, 256), "Hidden layers' sizes.", inference=True
+    )
+    activation: Activation = static("tanh", f"One of {', '.join(ACTIVATIONS)}.", inference=True)
     initialization: Literal["xavier", "normal"] = static("xavier", "normal has a deviation of 0.5.")
-    normalize: bool = static(True, "Standardise the inputs.")
-    normalize_time: bool = static(True, "With normalize, scale the duration too.")
+    normalize: bool = static(True, "Standardise the inputs.", inference=True)
+    normalize_time: bool = static(True, "With normalize, scale the duration too.", inference=True)
 
     batch_size: int = static(16, "Rows in an update.", ge=1, le=2**20)
     learning_rate: float = hyper(1e-4, "Adam's step size.", ge=0)

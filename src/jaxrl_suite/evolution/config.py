@@ -30,11 +30,17 @@ class EvolutionConfig(EncoderConfig, EnvConfig):
         None,
         f"The policy: {', '.join(BUILT_IN)}, or your Flax module as FILE.py:NAME. None is a "
         "robot's published one, and mlp for an env.",
+        inference=True,
     )
     num_params: int | None = static(
-        None, "With cost and no network, the length of the vector that it takes.", ge=1
+        None,
+        "With cost and no network, the length of the vector that it takes.",
+        ge=1,
+        inference=True,
     )
-    input_shape: Sizes = static((), "With cost and a network, the shape of one input.")
+    input_shape: Sizes = static(
+        (), "With cost and a network, the shape of one input.", inference=True
+    )
     return_range: tuple[float, ...] = static(
         (), "With env, the returns LOW,HIGH that cost 1 and 0. Without it the cost is −return."
     )

@@ -41,7 +41,9 @@ class ImitationConfig(TrainerConfig):
         words=("minari:",),
     )
     teachers: TeachersConfig = TeachersConfig()
-    add_preproc: Preprocessor = static("LoRes4E", "How MAGICAL's frames are shrunk and stacked.")
+    add_preproc: Preprocessor = static(
+        "LoRes4E", "How MAGICAL's frames are shrunk and stacked.", inference=True
+    )
     omit_noop: bool | None = static(
         None, "Drop the steps with action 0; none does so for MAGICAL's files only."
     )
@@ -56,13 +58,22 @@ class ImitationConfig(TrainerConfig):
         "auto",
         "The convolutions: magical has five, small two, dense none; auto goes by the "
         "observations' size.",
+        inference=True,
     )
-    net_width_mul: int = static(2, "A factor on every layer's width.", ge=1, le=64)
-    net_use_bn: bool = static(True, "Batch normalisation after each convolution's ReLU.")
+    net_width_mul: int = static(2, "A factor on every layer's width.", ge=1, le=64, inference=True)
+    net_use_bn: bool = static(
+        True, "Batch normalisation after each convolution's ReLU.", inference=True
+    )
     net_dropout: float = hyper(0.0, "Share of channels and shared units to drop.", ge=0, lt=0.7)
-    net_coord_conv: bool = static(False, "Give each convolution its pixels' coordinates.")
-    net_attention: bool = static(False, "Four-head attention after the convolutions.")
-    net_task_spec_layers: int = static(1, "Layers in each task's head.", ge=1, le=16)
+    net_coord_conv: bool = static(
+        False, "Give each convolution its pixels' coordinates.", inference=True
+    )
+    net_attention: bool = static(
+        False, "Four-head attention after the convolutions.", inference=True
+    )
+    net_task_spec_layers: int = static(
+        1, "Layers in each task's head.", ge=1, le=16, inference=True
+    )
     net_head_init: Literal["fan_in", "normal"] = static(
         "fan_in", "The heads' first weights: U(±1/√fan_in), or the original's N(0, 1)."
     )

@@ -82,28 +82,43 @@ class EncoderConfig(TrainerConfig):
     """The fields of a trainer that has an encoder."""
 
     network: Any = code(
-        "mlp", f"The encoder: {', '.join(BUILT_IN)}, or your Flax module as FILE.py:NAME."
+        "mlp",
+        f"The encoder: {', '.join(BUILT_IN)}, or your Flax module as FILE.py:NAME.",
+        inference=True,
     )
-    widths: Sizes = static((64, 64), "Widths of the dense layers of mlp and conv.")
+    widths: Sizes = static((64, 64), "Widths of the dense layers of mlp and conv.", inference=True)
     activation: Activation = static(
-        "tanh", f"Activation of mlp and conv: {', '.join(ACTIVATIONS)}."
+        "tanh", f"Activation of mlp and conv: {', '.join(ACTIVATIONS)}.", inference=True
     )
     last_activation: Activation | None = static(
         None,
         "Activation of the last dense layer. None is `activation` for mlp and conv, and relu for "
         "nature, impala and rtg.",
+        inference=True,
     )
     gains: tuple[pydantic.PositiveFloat, ...] = static(
         (), "Gain of the orthogonal initial weights for each of `widths`. Empty is √2 for all."
     )
-    channels: Sizes = static((16,), "Output channels of each convolution, with network=conv.")
-    kernel_size: int = static(3, "Side of each convolution's kernel, with network=conv.", ge=1)
-    stride: int = static(1, "Stride of each convolution, with network=conv.", ge=1)
-    hidden_units: int = static(256, "Width of the dense layer of nature, impala and rtg.", ge=1)
-    base_channels: int = static(32, "Channels of the first convolution, with network=nature.", ge=1)
-    n_block: int = static(2, "Residual blocks in each stack, with network=impala.", ge=1)
+    channels: Sizes = static(
+        (16,), "Output channels of each convolution, with network=conv.", inference=True
+    )
+    kernel_size: int = static(
+        3, "Side of each convolution's kernel, with network=conv.", ge=1, inference=True
+    )
+    stride: int = static(1, "Stride of each convolution, with network=conv.", ge=1, inference=True)
+    hidden_units: int = static(
+        256, "Width of the dense layer of nature, impala and rtg.", ge=1, inference=True
+    )
+    base_channels: int = static(
+        32, "Channels of the first convolution, with network=nature.", ge=1, inference=True
+    )
+    n_block: int = static(
+        2, "Residual blocks in each stack, with network=impala.", ge=1, inference=True
+    )
     down_sample: DownSample = static(
-        "pool", "How each stack halves the image, with network=impala: pool, stride or none."
+        "pool",
+        "How each stack halves the image, with network=impala: pool, stride or none.",
+        inference=True,
     )
 
     @property

@@ -50,10 +50,11 @@ class PPOConfig(EncoderConfig, EnvConfig):
         "separate: an actor and a critic under one loss and optimiser. single: one encoder with "
         "both heads. dual: an actor and a critic, each with its own phase and optimiser "
         "(policy_opt and value_opt).",
+        inference=True,
     )
     policy_head_scale: float = hyper(0.01, "Gain of the policy head's initial weights.", ge=0)
     value_head_scale: float = hyper(1.0, "Gain of the value head's initial weights.", ge=0)
-    head_bias: bool = static(True, "Whether the heads have a bias.")
+    head_bias: bool = static(True, "Whether the heads have a bias.", inference=True)
     bias_init: Literal["zeros", "uniform"] = static(
         "zeros", "uniform draws each layer's biases from ±1/√fan_in, as torch does."
     )
@@ -84,11 +85,14 @@ class PPOConfig(EncoderConfig, EnvConfig):
         1.0,
         "The log deviation is this times its parameter, so it also learns as much faster.",
         gt=0,
+        inference=True,
     )
     gaussian_ratio: Literal["joint", "per_dimension"] = static(
         "joint", "Clip one ratio, or one for each dimension, for continuous actions."
     )
-    clip_actions: bool = static(True, "Clip continuous actions to the environment's bounds.")
+    clip_actions: bool = static(
+        True, "Clip continuous actions to the environment's bounds.", inference=True
+    )
 
     learning_rate: float = hyper(2.5e-4, "Rate of every optimiser that has none of its own.", ge=0)
     anneal_learning_rate: bool = static(False, "Lower the rate to 0 at total_steps.")
@@ -115,11 +119,16 @@ class PPOConfig(EncoderConfig, EnvConfig):
     value_opt: ValuePhaseConfig = ValuePhaseConfig()
 
     observation_scaling: Literal["scaled", "centered", "unit"] = static(
-        "scaled", "For uint8 observations: x/255, x/255 − ½, or 6(x/255 − ½)."
+        "scaled", "For uint8 observations: x/255, x/255 − ½, or 6(x/255 − ½).", inference=True
     )
-    normalize_observations: bool = static(False, "Standardise observations by running moments.")
+    normalize_observations: bool = static(
+        False, "Standardise observations by running moments.", inference=True
+    )
     observation_epsilon: float = hyper(
-        0.003, "Added to the observations' deviation, with normalize_observations.", gt=0
+        0.003,
+        "Added to the observations' deviation, with normalize_observations.",
+        gt=0,
+        inference=True,
     )
     freeze_observation_normalization: bool = static(
         False, "Stop updating the moments, with normalize_observations."

@@ -35,25 +35,37 @@ class SimulatorConfig(Section):
         None, "Steps after which an episode is cut off. Default: the task's.", ge=1, lt=2**31
     )
     embed_time: bool | None = static(
-        None, "Append the share of the time limit that has passed. Default: on, but for Gymnasium."
+        None,
+        "Append the share of the time limit that has passed. Default: on, but for Gymnasium.",
+        inference=True,
     )
     embed_action: bool | None = static(
-        None, "Paint the last action on the frame. Default: on for Atari and Procgen."
+        None,
+        "Paint the last action on the frame. Default: on for Atari and Procgen.",
+        inference=True,
     )
     color: Literal["grey", "rgb", "yuv"] | None = static(
-        None, "The frames' channels. Default: grey for Atari, yuv for Procgen."
+        None, "The frames' channels. Default: grey for Atari, yuv for Procgen.", inference=True
     )
     frame_stack: int | None = static(
-        None, "Frames in an observation, newest first. Default: 4 for Atari, else 1.", ge=1, le=64
+        None,
+        "Frames in an observation, newest first. Default: 4 for Atari, else 1.",
+        ge=1,
+        le=64,
+        inference=True,
     )
     frame_skip: int = static(4, "Atari: frames for which an action is held.", ge=1, le=1000)
-    frame_size: int = static(84, "Atari: the side of a resized frame.", ge=8, le=210)
+    frame_size: int = static(
+        84, "Atari: the side of a resized frame.", ge=8, le=210, inference=True
+    )
     noop_max: int = static(30, "Atari: most idle frames at an episode's start.", ge=0, le=10_000)
     terminal_on_life_loss: bool = static(False, "Atari: a lost life ends the return, not the game.")
     sticky_actions: float = static(
         0.0, "Atari: the chance that a frame repeats the last frame's action.", ge=0, le=1
     )
-    full_action_space: bool = static(False, "Atari: all 18 actions, not only the game's own.")
+    full_action_space: bool = static(
+        False, "Atari: all 18 actions, not only the game's own.", inference=True
+    )
     difficulty: Literal["easy", "hard"] = static("hard", "Procgen: the levels' distribution.")
     workers: int | None = setting(
         None, "Processes that step the simulators. Default: one for each core.", ge=1
