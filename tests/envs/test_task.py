@@ -6,7 +6,7 @@ import pytest
 from gymnax.wrappers import LegacyStepAPIWrapper, LogWrapper
 
 from jaxrl_suite import InputError
-from jaxrl_suite.envs.task import Task
+from jaxrl_suite.envs.task import DEFAULT_CAP, Task
 from jaxrl_suite.ppo.trainer import PPO
 from jaxrl_suite.run.traced import TracedTrainer
 from tests.support import envs
@@ -66,6 +66,24 @@ def test_an_old_environment_s_time_limit_is_told_from_its_end(env, length, termi
     _, outcome = play(env, 3, length=length)
     np.testing.assert_array_equal(outcome.terminated, terminated)
     np.testing.assert_array_equal(outcome.truncated, truncated)
+
+
+@pytest.mark.parametrize(
+    ("length", "own_limit", "limit", "expected"),
+    [
+        (3, 9, 3, (3, False)),
+        (9, 3, 3, (3, False)),
+        (9, 4, 3, (3, True)),
+        (10**6, DEFAULT_CAP + 5, None, (DEFAULT_CAP + 5, False)),
+        (3, 2**31 - 1, None, (3, False)),
+    ],
+)
+def test_play_follows_the_task_s_limit_and_tells_what_it_cut(length, own_limit, limit, expected):
+    config = config_of(envs.Probe, length=length, max_steps_in_episode=own_limit)
+    task = Task(config)
+    params = task.params(config.hypers())
+    played = task.play(lambda *_: (jnp.int32(0), True), jax.random.key(0), params, limit)
+    assert (played.length, played.cut) == expected
 
 
 def test_a_time_limit_folded_into_terminated_is_pointed_out():

@@ -16,6 +16,9 @@ from jaxrl_suite.envs.loading import GPT_CARTPOLE, SPACES, load_env
 from jaxrl_suite.errors import InputError, as_input_error
 from jaxrl_suite.trainer import Hyper
 
+DEFAULT_CAP = 100_000
+"""The steps after which `Task.play` cuts an episode of a task that has no time limit."""
+
 _SMALL_RESET = 64
 """Up to this many numbers, a reset is cheaper to draw for a whole rollout than at each step."""
 
@@ -50,6 +53,14 @@ class Episode(NamedTuple):
     total: Float[Array, ""]
     length: Int[Array, ""]
     is_over: Bool[Array, ""]
+
+
+class Played(NamedTuple):
+    """An episode's return and length. It is `cut` if it neither ended nor met the task's limit."""
+
+    total: Float[Array, ""]
+    length: Int[Array, ""]
+    cut: Bool[Array, ""]
 
 
 Act = Callable[[Array, PRNGKeyArray], tuple[Array, ArrayLike]]
@@ -156,24 +167,40 @@ class Task:
         )
         return Position(self.encode(step.obs), trees.strong(step.state)), outcome
 
-    def play(
-        self, act: Act, key: PRNGKeyArray, params: Any, limit: int
-    ) -> tuple[Float[Array, ""], Int[Array, ""]]:
-        """Play one episode of at most `limit` steps, and return its return and its length.
+    def cap(self, params: Any, limit: int | None = None) -> Int[ArrayLike, ""]:
+        """Return the steps after which `play` cuts an episode: `limit`, if that is given.
 
-        `act(obs, key)` gives an action and whether it is sound. If not, the return is NaN.
+        Otherwise it is `DEFAULT_CAP`, or past the task's own time limit where that is later.
+        """
+        if limit is not None or self.time_limit is None:
+            return DEFAULT_CAP if limit is None else limit
+        own = jnp.asarray(getattr(params, TIME_LIMIT)).astype(jnp.int32)
+        return jnp.clip(own, DEFAULT_CAP - 1, jnp.iinfo(jnp.int32).max - 1) + 1
+
+    def play(self, act: Act, key: PRNGKeyArray, params: Any, limit: int | None = None) -> Played:
+        """Play one episode, to its end or to the task's own time limit.
+
+        Args:
+            act: `act(obs, key)` gives an action and whether it is sound. If not, the return is NaN.
+            key: Decides the episode.
+            params: The environment's parameters.
+            limit: Cut the episode after this many steps. None cuts only an episode of a task
+                that has no time limit, after `DEFAULT_CAP` steps.
         """
         start, step = self.episode(act, key, params)
-        end = jax.lax.while_loop(lambda now: ~now.is_over & (now.length < limit), step, start)
-        return end.total, end.length
+        cap = self.cap(params, limit)
+        end = jax.lax.while_loop(lambda now: ~now.is_over & (now.length < cap), step, start)
+        return Played(end.total, end.length, ~end.is_over)
 
-    def watch(self, act: Act, key: PRNGKeyArray, params: Any, limit: int) -> Iterator[Position]:
+    def watch(
+        self, act: Act, key: PRNGKeyArray, params: Any, limit: int | None = None
+    ) -> Iterator[Position]:
         """Return the position before each step of the episode that `play` plays."""
         start, step = self.episode(act, key, params)
-        compiled = jax.jit(step).lower(start).compile()
+        compiled, cap = jax.jit(step).lower(start).compile(), self.cap(params, limit)
 
         def positions(now: Episode) -> Iterator[Position]:
-            while not now.is_over and now.length < limit:
+            while not now.is_over and now.length < cap:
                 yield now.position
                 now = compiled(now)
 

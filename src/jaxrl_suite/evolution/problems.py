@@ -151,9 +151,10 @@ class EnvProblem(Problem):
 
     def play(self, hyper: Hyper, flat: Flat, environment: PRNGKeyArray) -> dict[str, Array]:
         params, limit = self._task.params(hyper), self._config.max_episode_steps
-        total, length = self._task.play(self._player(flat, params), environment, params, limit)
+        total, length, cut = self._task.play(self._player(flat, params), environment, params, limit)
         low, high = self._config.return_range or (-1, 0)
-        return {"score": (high - total) / (high - low), "return": total, "length": length}
+        cost = (high - total) / (high - low)
+        return {"score": cost, "return": total, "length": length, "cut": cut}
 
     def policy(self, hyper: Hyper, weights_of: WeightsOf) -> Callable[..., Array]:
         task = self._task

@@ -96,7 +96,7 @@ class Stage:
 
     def play(self, act: Act, key: PRNGKeyArray, variant: Int[Array, ""]) -> Float[Array, ""]:
         """Return an episode's raw return."""
-        return self.task.play(act, key, self.params(variant), self.limit)[0]
+        return self.task.play(act, key, self.params(variant), self.limit).total
 
     def random_return(self) -> float:
         """Return the mean return of uniformly random actions."""

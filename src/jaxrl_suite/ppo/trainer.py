@@ -231,8 +231,8 @@ class PPO(Trainer):
     ) -> dict[str, Array]:
         self._check_playable()
         act, params = self._player(hyper, weights)
-        total, length = self.task.play(act, key, params, self.config.max_eval_steps)
-        return {"score": total, "length": length}
+        total, length, cut = self.task.play(act, key, params, self.config.max_eval_steps)
+        return {"score": total, "length": length, "cut": cut}
 
     def emit(self, hyper: Hyper, data: Any, state: PPOState, is_first: bool) -> dict[str, Array]:
         """Return the policy as a vector, and the recent return, which the first one has to earn."""
