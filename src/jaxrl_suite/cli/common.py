@@ -22,7 +22,7 @@ if TYPE_CHECKING:
     from jaxrl_suite.workflows.runs import Run
 
 RunPath = Annotated[Path, typer.Argument(metavar="RUN", help="The run's folder.")]
-Overwrite = Annotated[bool, typer.Option("--overwrite", help="Replace the file.")]
+Overwrite = Annotated[bool, typer.Option("--overwrite", help="Replace files that are in the way.")]
 Json = Annotated[bool, typer.Option("--json", help="Print one JSON object on standard output.")]
 TrustCode = Annotated[
     bool, typer.Option("--trust-code", help="Import the code that the run's folder names.")

@@ -8,6 +8,7 @@ import typer
 from jaxrl_suite.cli.common import (
     Json,
     Overrides,
+    Overwrite,
     TrustCode,
     Weights,
     number_option,
@@ -32,6 +33,7 @@ def draw(
         Path | None,
         typer.Option(metavar="DIR", help="Play five draws from this certificate's posterior."),
     ] = None,
+    overwrite: Overwrite = False,
     trust_code: TrustCode = False,
     as_json: Json = False,
 ) -> None:
@@ -39,7 +41,13 @@ def draw(
     with working(as_json):
         run = open_run(path, overrides, trust_code)
         file = run.draw(
-            out, show=show, member=member, weights=weights, seed=seed, certificate=certificate
+            out,
+            show=show,
+            member=member,
+            weights=weights,
+            seed=seed,
+            certificate=certificate,
+            overwrite=overwrite,
         )
 
     if as_json:

@@ -8,12 +8,12 @@ from typing import Any
 
 from jaxrl_suite.files import replacing
 
-PROGRESS = "progress.csv"
+PROGRESS, PARAMS = "progress.csv", "params.json"
 
 
 def write_params(folder: Path, settings: Mapping[str, Any], name: str, run_id: int | str) -> None:
     """Replace params.json."""
-    with replacing(folder / "params.json") as file:
+    with replacing(folder / PARAMS) as file:
         json.dump({**settings, "name": name, "run_ID": run_id}, file)
 
 

@@ -4,6 +4,7 @@ import re
 from typing import Any
 
 from jaxrl_suite.fields import flatten, nest
+from jaxrl_suite.redaction import redacted
 from jaxrl_suite.run.settings import Settings
 from jaxrl_suite.store.record import Record
 
@@ -11,10 +12,10 @@ _LENGTH = 80
 
 
 def member_params(record: Record, index: int) -> dict[str, Any]:
-    """Return what decides a member's training: its trainer's keys, nested, and its seed."""
+    """Return what decides a member's training: its trainer's keys, less secrets, and its seed."""
     member, dropped = record.members[index], {"sweep", *Settings.model_fields}
     shared = flatten({key: value for key, value in record.config.items() if key not in dropped})
-    return nest(shared | member.swept) | {"seed": member.seed}
+    return nest(redacted(shared | member.swept)) | {"seed": member.seed}
 
 
 def setting_name(record: Record, index: int) -> str:
@@ -22,7 +23,7 @@ def setting_name(record: Record, index: int) -> str:
 
     The name is fit for a folder. Its number keeps it unique, however much is replaced or cut.
     """
-    if not (swept := record.members[index].swept):
+    if not (swept := redacted(record.members[index].swept)):
         return ""
     seeds = record.config["seeds"]
     digits = len(str(len(record.members) // seeds - 1))

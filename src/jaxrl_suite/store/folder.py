@@ -13,7 +13,7 @@ import yaml
 
 from jaxrl_suite import formats
 from jaxrl_suite.errors import InputError, RunError
-from jaxrl_suite.files import draft_of, expanded, replacing
+from jaxrl_suite.files import check_outside_runs, draft_of, expanded, replacing
 from jaxrl_suite.store.checkpoints import Checkpoints
 from jaxrl_suite.store.record import Record
 from jaxrl_suite.store.table import Table
@@ -53,6 +53,7 @@ class RunFolder:
 
     def check_free(self) -> None:
         """Refuse a place for a new run if anything else is there."""
+        check_outside_runs(self.path)
         if not self.path.exists():
             return
         leftovers = {self._lock_file, self._token_file, draft_of(self._record_file), self.teachers}

@@ -7,6 +7,7 @@ from typing import Any
 
 import jax
 import numpy as np
+from matplotlib.figure import Figure
 
 from jaxrl_suite.errors import InputError
 from jaxrl_suite.evolution import KIND as EVOLUTION
@@ -17,7 +18,7 @@ from jaxrl_suite.workflows.certifying import certified_policy
 from jaxrl_suite.workflows.evaluation import episode_seeds
 from jaxrl_suite.workflows.figures import check_figure, save_figure
 from jaxrl_suite.workflows.opened import OpenedRun
-from jaxrl_suite.workflows.parameter_plot import draw_parameters
+from jaxrl_suite.workflows.parameter_plot import parameter_figure
 
 SHOWN = ("rollout", "parameters")
 _DEMONSTRATED = 5
@@ -31,11 +32,14 @@ def draw(
     weights: str,
     seed: int,
     certificate: str | os.PathLike[str] | None,
+    overwrite: bool,
 ) -> None:
     """Do what `Run.draw` describes."""
     if show not in SHOWN:
         raise InputError(f"show should be {' or '.join(SHOWN)}, not {show!r}.")
-    check_figure(path, "--out")
+    chosen = [show, member or 0, weights, seed, certificate and Path(certificate).resolve()]
+    inputs = ["draw", *run.identity(), *chosen]
+    check_figure(path, "--out", overwrite, inputs)
     if run.kind(member or 0) != EVOLUTION:
         raise InputError(
             f"draw takes a run of evolution, and the trainer of {run.folder.path} is "
@@ -46,7 +50,7 @@ def draw(
             "--certificate chooses the policies of a rollout. Drop --show and --member."
         )
     if show == "parameters":
-        draw_parameters(run, path, member or 0, weights)
+        save_figure(parameter_figure(run, member or 0, weights), path, overwrite, inputs)
         return
     seeds = episode_seeds(seed, 1, "The number of environments")
     if certificate is None:
@@ -59,10 +63,10 @@ def draw(
             f"policy {at}" + f" (× {count})" * (count > 1): certified_policy(run, saved, at)
             for at, count in sorted(collections.Counter(drawn).items())
         }
-    _draw_rollouts(run, path, players, seeds)
+    save_figure(_rollout_figure(run, players, seeds), path, overwrite, inputs)
 
 
-def _draw_rollouts(run: OpenedRun, path: Path, players: dict[str, Any], seeds: np.ndarray) -> None:
+def _rollout_figure(run: OpenedRun, players: dict[str, Any], seeds: np.ndarray) -> Figure:
     from jaxrl_suite.envs.robots.drawing import draw_rollouts
 
     member = next(iter(players.values()))[0]
@@ -76,4 +80,4 @@ def _draw_rollouts(run: OpenedRun, path: Path, players: dict[str, Any], seeds: n
         played = [rollout(run.tree_of(*player).mu, world) for player in players.values()]
     costs, traces = zip(*jax.device_get(played), strict=True)
     title = f"{problem.label}, seed {seeds[0]}"
-    save_figure(draw_rollouts(problem.robot, world, traces, costs, list(players), title), path)
+    return draw_rollouts(problem.robot, world, traces, costs, list(players), title)

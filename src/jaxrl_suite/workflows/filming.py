@@ -13,7 +13,7 @@ import numpy as np
 from jaxrl_suite.envs.pictures import Picture
 from jaxrl_suite.errors import InputError, RunError
 from jaxrl_suite.extras import need
-from jaxrl_suite.files import check_writable, expanded, write_output
+from jaxrl_suite.files import check_outputs, expanded, write_output
 from jaxrl_suite.workflows.acting import arguments_of
 from jaxrl_suite.workflows.opened import OpenedRun
 
@@ -25,14 +25,15 @@ _OUTPUTS = {
 }
 
 
-def film(run: OpenedRun, member: int, which: str, seed: int, out: str | os.PathLike[str]) -> None:
+def film(
+    run: OpenedRun, member: int, which: str, seed: int, out: str | os.PathLike[str], overwrite: bool
+) -> None:
     """Write the episode that an evaluation plays for `seed`, with a frame for each step."""
     path = expanded(out)
     if path.suffix not in _OUTPUTS:
         raise InputError(f"--video should be a .mp4 or .gif file, not {path}.")
-    if path.exists():
-        raise InputError(f"{path} exists. Give --video another path.")
-    check_writable(path)
+    inputs = ["video", *run.identity(), member, which, seed]
+    check_outputs([path], overwrite, inputs)
     ffmpeg = need("imageio_ffmpeg", "video", "--video")
 
     hyper, weights = arguments_of(run, member, run.weights.of(member, which))
@@ -40,7 +41,7 @@ def film(run: OpenedRun, member: int, which: str, seed: int, out: str | os.PathL
     with tempfile.TemporaryDirectory() as folder:
         draft = Path(folder, f"video{path.suffix}")
         _encode(ffmpeg.get_ffmpeg_exe(), map(_enlarged, pictures), draft)
-        write_output(path, draft.read_bytes(), overwrite=False)
+        write_output(path, draft.read_bytes(), overwrite, inputs)
 
 
 def _encode(ffmpeg: str, frames: Iterator[Picture], path: Path) -> None:

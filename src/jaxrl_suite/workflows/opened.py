@@ -48,6 +48,11 @@ class OpenedRun:
         self._sweeps: dict[int, Sweep] = {}
         self._trainers: dict[int, TracedTrainer] = {}
 
+    def identity(self) -> list[Any]:
+        """Say which run this is, and under which overrides: the `inputs` of a file made from it."""
+        given = self.overrides.trainer_values() | self.overrides.sweep
+        return [self.record.id, {key: given[key] for key in sorted(given)}]
+
     def kind(self, member: int = 0) -> str | None:
         """Return the kind of weights that a member has, where its trainer recorded one."""
         return self.weights.description_of(member).get("kind")

@@ -141,6 +141,7 @@ class Run:
         weights: str = "best",
         data: str | os.PathLike[str] | None = None,
         video: str | os.PathLike[str] | None = None,
+        overwrite: bool = False,
     ) -> list[dict[str, Any]]:
         """Play new episodes with one member or with all.
 
@@ -148,7 +149,8 @@ class Run:
         an ensemble of synthetic data an episode is 400 new rows. Other ensembles are tried on the
         rows that they held out, and any ensemble on the files that `data` names.
 
-        `video` is a .mp4 or .gif file for the first episode of `member`, by default 0.
+        `video` is a .mp4 or .gif file for the first episode of `member`, by default 0. Without
+        `overwrite`, only the same episode's earlier video is replaced.
 
         Returns:
             For each member its `index`, `seed`, `swept` and `status`, and the mean of each of the
@@ -163,7 +165,7 @@ class Run:
             if video is not None:
                 from jaxrl_suite.workflows.filming import film
 
-                film(self._opened, chosen[0].index, weights, seed, video)
+                film(self._opened, chosen[0].index, weights, seed, video, overwrite)
             found = evaluate_members(self._opened, {m.index for m in chosen}, weights, seeds, data)
         return [
             m.model_dump(include={"index", "seed", "swept", "status"})
@@ -260,18 +262,20 @@ class Run:
         weights: str = "best",
         seed: int = 10_000,
         certificate: str | os.PathLike[str] | None = None,
+        overwrite: bool = False,
     ) -> Path:
         """Draw an evolved member, by default 0, in a .png, .pdf or .svg file, and return the file.
 
         `show="rollout"` plays a robot in the environment of `seed`: with the mean weights, or
         with five draws from the posterior in a `certificate`'s folder. `show="parameters"` plots
-        each weight's mean and deviation.
+        each weight's mean and deviation. Without `overwrite`, only the same picture's earlier file
+        is replaced.
         """
         from jaxrl_suite.workflows.drawing import draw
 
         path = expanded(out)
         with on_device(self._opened):
-            draw(self._opened, path, show, member, weights, seed, certificate)
+            draw(self._opened, path, show, member, weights, seed, certificate, overwrite)
         return path
 
 

@@ -11,6 +11,7 @@ from jaxrl_suite.diagnostics import rlpyt_files
 from jaxrl_suite.diagnostics.rows import MEMBER
 from jaxrl_suite.errors import InputError
 from jaxrl_suite.files import check_absent, check_writable, draft_of, expanded
+from jaxrl_suite.redaction import redacted
 from jaxrl_suite.run.labels import member_params, setting_name
 from jaxrl_suite.workflows.opened import OpenedRun
 
@@ -33,16 +34,15 @@ def export_viskit(
         raise InputError(f"{run} has no log rows: it was imported, or has not trained yet.")
     for path in tables.values():
         check_writable(path)
-        if path.with_name("run.json").exists():
-            raise InputError(f"{path.parent} is a run. Give another --out.")
-        check_absent(path, overwrite)
+        for name in (rlpyt_files.PROGRESS, rlpyt_files.PARAMS):
+            check_absent(path.with_name(name), overwrite)
 
     drafts = {index: draft_of(path) for index, path in tables.items()}
     try:
         _split(header, lines, drafts)
         for index, path in tables.items():
             status, swept = record.members[index].status, record.members[index].swept
-            params = {"status": status, "swept": swept} | member_params(record, index)
+            params = {"status": status, "swept": redacted(swept)} | member_params(record, index)
             rlpyt_files.write_params(path.parent, params, run.name, index)
             note = f"Member {index} of {run}, {status}."
             rlpyt_files.append_debug(path.parent, rlpyt_files.stamped(f"{run.name}_{index} {note}"))
