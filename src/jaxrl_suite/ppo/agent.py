@@ -15,6 +15,7 @@ from jaxrl_suite.nets.distributions import Categorical, Distribution, Gaussian
 from jaxrl_suite.nets.encoders import build_encoder, check_only_params, conv_precision
 from jaxrl_suite.nets.layers import Dense
 from jaxrl_suite.ppo import masks, normalizers
+from jaxrl_suite.ppo.action_scale import ActionScale
 from jaxrl_suite.ppo.config import PPOConfig
 from jaxrl_suite.ppo.normalizers import Moments
 from jaxrl_suite.ppo.rnd import Novelty
@@ -35,6 +36,7 @@ class Weights(NamedTuple):
     tvf_masks: masks.Masks | None = None
     rnd_target: Any = None
     intrinsic_moments: Moments | None = None
+    action_scale: ActionScale | None = None
 
 
 class Estimates(NamedTuple):
@@ -98,7 +100,7 @@ class Agent:
         }
 
     def init(self, hyper: Hyper, key: PRNGKeyArray) -> Weights:
-        """Draw the first weights."""
+        """Draw the first weights. Their `action_scale`, if they have one, changes nothing yet."""
         example = jnp.zeros((1, *self._obs.shape))
         params = {}
         for index, (name, network) in enumerate(self._networks.items()):
@@ -117,6 +119,9 @@ class Agent:
         obs_moments = normalizers.init_moments(self._obs.shape) if normalizes else None
         tvf_masks = self._mask_heads(hyper, params, key)
         weights = Weights(params, obs_moments, normalizers.init_moments(()), tvf_masks)
+        if self._config.scale_actions and not self._actions.discrete:
+            ones = jnp.ones(self._actions.size)
+            weights = weights._replace(action_scale=ActionScale.fit(-ones, ones))
         if not self._config.rnd.enabled:
             return weights
         target, params["rnd_predictor"] = self.novelty.init(
@@ -179,7 +184,7 @@ class Agent:
         obs: Shaped[Array, "batch *obs"],
         noise: Float[Array, "batch actions"],
     ) -> tuple[Shaped[Array, "batch ..."], Float[Array, "batch actions"]]:
-        """Return actions, and the policy head's output that they were drawn from."""
+        """Return actions in the policy's own units, and the head's output that gave them."""
         head = self.policy_head(hyper, weights, obs)
         return self.distribution(weights.params, head).sample(noise), head
 

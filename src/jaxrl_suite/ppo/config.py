@@ -80,7 +80,15 @@ class PPOConfig(EncoderConfig, EnvConfig):
     anneal_clip_epsilon: bool = static(False, "Lower clip_epsilon linearly to 0 at total_steps.")
     anneal_entropy_bonus: bool = static(False, "Lower entropy_bonus linearly to 0 at total_steps.")
 
-    log_std_init: float = hyper(0.0, "Initial log deviation, for continuous actions.")
+    scale_actions: bool = static(
+        True,
+        "Learn continuous actions in units in which −1 and 1 are the environment's bounds.",
+        inference=True,
+        formerly=False,
+    )
+    log_std_init: float = hyper(
+        0.0, "Initial log deviation of continuous actions, in the units of scale_actions."
+    )
     log_std_scale: float = static(
         1.0,
         "The log deviation is this times its parameter, so it also learns as much faster.",

@@ -10,6 +10,7 @@ from jaxrl_suite.diagnostics.episodes import slide
 from jaxrl_suite.envs.config import PREFIX
 from jaxrl_suite.envs.host_task import AnyTask
 from jaxrl_suite.errors import InputError
+from jaxrl_suite.ppo.action_scale import fold
 from jaxrl_suite.ppo.agent import Weights
 from jaxrl_suite.ppo.config import PPOConfig
 from jaxrl_suite.ppo.rollout import Rollout
@@ -32,7 +33,8 @@ def metrics(
     """Report the parameters that a curriculum `moved`, the deviations and the final states."""
     found: dict[str, Any] = {f"agent/{k.removeprefix(PREFIX)}": Latest(v) for k, v in moved.items()}
     if config.log_action_std:
-        stds = jnp.exp(config.log_std_scale * weights.params["policy_net"]["log_std"])
+        actor = fold(weights.action_scale, weights.params["policy_net"], config.log_std_scale)
+        stds = jnp.exp(config.log_std_scale * actor["log_std"])
         found |= {f"agent/std{at}": Latest(std) for at, std in enumerate(stds)}
     ended = rollout.dones.ravel()
     for at in config.log_final_obs:

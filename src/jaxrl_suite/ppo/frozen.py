@@ -74,21 +74,22 @@ class Frozen:
             if self.config.flat()[key]
         )
 
-    def policy_for(self, config: PPOConfig) -> tuple[Any, normalizers.Moments | None]:
-        """Return the actor's parameters, less any value heads, and its observation moments.
+    def policy_for(self, config: PPOConfig) -> tuple[Any, Any, Any]:
+        """Return the actor's parameters, less any value heads, its moments and its action scale.
 
         They take the place of `config`'s own, so that has to describe the same function.
         """
         read = [key for key in keys_of(self.config.network) if key != "gains"]
         keys = ["network", *read, *_OF_THE_POLICY, "head_bias", "log_std_scale"]
+        weights = self.critic.weights
+        keys += ["scale_actions"] if "log_std" in weights.params["policy_net"] else []
         own, theirs = config.flat(), self.config.flat()
         if wrong := [key for key in keys if own[key] != theirs[key]]:
             remedy = " ".join(f"{key}={_as_typed(theirs[key])}" for key in wrong)
             raise InputError(f"{self._source} has another network than this config. Add {remedy}")
-        weights = self.critic.weights
         kept = ("encoder", "policy_head", "log_std")
         actor = {name: own for name, own in weights.params["policy_net"].items() if name in kept}
-        return actor, weights.obs_moments
+        return actor, weights.obs_moments, weights.action_scale
 
     def _network(self, saved: Any, own: Any) -> Any:
         if (name := references.code_name(saved)) is None:

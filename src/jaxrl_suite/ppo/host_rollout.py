@@ -77,8 +77,9 @@ class Collector:
         self.cuts = np.zeros((batch.members, *like.warmup.ends.shape), bool)
 
     def act(self, hyper: Hyper, state: Any, moments: Any, time: int) -> Any:
-        actor, batch = state.learner.weights.params["policy_net"], self._batch
-        return self._act(hyper, actor, moments, state.key, batch.filled(time), batch.obs)
+        weights, batch = state.learner.weights, self._batch
+        actor, scale = weights.params["policy_net"], weights.action_scale
+        return self._act(hyper, actor, scale, moments, state.key, batch.filled(time), batch.obs)
 
     def collect(self, hyper: Hyper, state: Any, check_stop: Callable[[], None]) -> Experience:
         batch, members = self._batch, self._batch.members

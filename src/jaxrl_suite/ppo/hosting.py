@@ -12,6 +12,7 @@ from jaxtyping import Array, Bool, Float, Int, PRNGKeyArray, UInt32
 
 from jaxrl_suite.envs.demonstrating import Explorer, Steps, blocks_of, join_steps
 from jaxrl_suite.envs.host_task import HostTask
+from jaxrl_suite.ppo.action_scale import ActionScale, to_env
 from jaxrl_suite.ppo.agent import Agent, Weights
 from jaxrl_suite.ppo.config import PPOConfig
 from jaxrl_suite.ppo.host_rollout import Batch, Collector, Experience
@@ -190,6 +191,7 @@ class PPOHostLoop(HostLoop):
         self,
         hyper: Hyper,
         actor: Any,
+        scale: ActionScale | None,
         moments: Any,
         key: PRNGKeyArray,
         time: Int[Array, ""],
@@ -202,7 +204,7 @@ class PPOHostLoop(HostLoop):
         weights = Weights({"policy_net": actor}, moments, None)  # type: ignore[arg-type]
         with matmul_precision(self._config.precision):
             actions, heads = agent.act(hyper, weights, obs, noise)
-        return moments, self._sendable(actions), actions, heads
+        return moments, self._sendable(scale, actions), actions, heads
 
     def _evaluate(
         self, hyper: Hyper, weights: Weights, seeds: UInt32[Array, " block"], time: Array, obs: Any
@@ -212,9 +214,11 @@ class PPOHostLoop(HostLoop):
 
         obs, noise = jax.vmap(self._task.encode)(obs), jax.vmap(noise_of)(episode_keys(seeds))
         with matmul_precision(self._config.precision):
-            return self._sendable(self._agent.act(hyper, weights, obs, noise)[0])
+            actions, _ = self._agent.act(hyper, weights, obs, noise)
+        return self._sendable(weights.action_scale, actions)
 
-    def _sendable(self, actions: Array) -> Array:
+    def _sendable(self, scale: ActionScale | None, actions: Array) -> Array:
         """A diverging member's NaN must not bring down the simulator that all members share."""
-        clip, actions = self._config.clip_actions, jnp.where(jnp.isfinite(actions), actions, 0)
+        actions = to_env(scale, jnp.where(jnp.isfinite(actions), actions, 0))
+        clip = self._config.clip_actions
         return jax.vmap(lambda action: self._task.env_action(action, None, clip))(actions)

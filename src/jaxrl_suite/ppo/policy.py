@@ -11,6 +11,7 @@ from jaxtyping import Array, PRNGKeyArray
 from jaxrl_suite.envs.batches import over_batches
 from jaxrl_suite.envs.host_task import AnyTask
 from jaxrl_suite.envs.task import Act, Task
+from jaxrl_suite.ppo.action_scale import to_env
 from jaxrl_suite.ppo.agent import Agent, Weights
 from jaxrl_suite.ppo.config import PPOConfig
 from jaxrl_suite.trainer import Hyper
@@ -30,11 +31,17 @@ def make_policy(
         encoded = jax.vmap(task.encode)(obs)
         batch = encoded.shape[:1]
         noise = jnp.zeros((*batch, task.actions.size)) if key is None else agent.noise(key, batch)
-        actions, _ = agent.act(hyper, weights, encoded, noise)
+        actions = to_env(weights.action_scale, agent.act(hyper, weights, encoded, noise)[0])
         params = task.params(hyper)
         return jax.vmap(lambda action: task.env_action(action, params, clip_actions))(actions)
 
     return over_batches(functools.partial(act, weights), task.raw_obs)
+
+
+def action_bounds(task: AnyTask, hyper: Hyper, clip: bool = True) -> tuple[Array, Array]:
+    """Return the least and the greatest continuous action that reaches the environment."""
+    params, ends = task.params(hyper), jnp.full(task.actions.size, jnp.inf)
+    return task.env_action(-ends, params, clip), task.env_action(ends, params, clip)
 
 
 def player(config: PPOConfig, task: Task, agent: Agent, hyper: Hyper, weights: Weights) -> Act:
@@ -42,7 +49,7 @@ def player(config: PPOConfig, task: Task, agent: Agent, hyper: Hyper, weights: W
 
     def act(obs: Array, key: PRNGKeyArray) -> tuple[Array, bool]:
         noise = agent.noise(key, (1,)) * (not config.greedy)
-        actions, _ = agent.act(hyper, weights, obs[None], noise)
+        actions = to_env(weights.action_scale, agent.act(hyper, weights, obs[None], noise)[0])
         return task.env_action(actions[0], task.params(hyper), config.clip_actions), True
 
     return act

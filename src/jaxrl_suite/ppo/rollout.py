@@ -8,6 +8,7 @@ from jaxtyping import Array, Bool, Float, PRNGKeyArray, Shaped
 
 from jaxrl_suite import splitting
 from jaxrl_suite.envs.task import Chance, Position, Task
+from jaxrl_suite.ppo.action_scale import to_env
 from jaxrl_suite.ppo.agent import Agent, Weights
 from jaxrl_suite.ppo.config import PPOConfig
 from jaxrl_suite.ppo.normalizers import Moments
@@ -15,7 +16,7 @@ from jaxrl_suite.trainer import Hyper
 
 
 class Rollout(NamedTuple):
-    """An iteration's experience, with raw observations and rewards and unclipped actions."""
+    """An iteration's experience, with raw observations and rewards, and actions as drawn."""
 
     obs: Shaped[Array, "time envs *obs"]
     actions: Shaped[Array, "time envs ..."]
@@ -65,7 +66,7 @@ def collect(
         (moments, before), (noise, chance) = carry, drawn
         moments = agent.observe(moments, splitting.joined(before.obs, config.num_envs))
         actions, heads = agent.act(hyper, weights._replace(obs_moments=moments), before.obs, noise)
-        after, outcome = jax.vmap(step_env)(chance, before, actions)
+        after, outcome = jax.vmap(step_env)(chance, before, to_env(weights.action_scale, actions))
         return (moments, after), (before.obs, actions, heads, *outcome)
 
     drawn = splitting.own((agent.noise(noise_key, shape), chances), axis=1)

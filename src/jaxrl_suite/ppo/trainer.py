@@ -25,6 +25,7 @@ from jaxrl_suite.envs.task import Act, Position, Task
 from jaxrl_suite.errors import InputError
 from jaxrl_suite.nets.encoders import unread_keys
 from jaxrl_suite.ppo import curriculum, distillation, extra_columns, flat
+from jaxrl_suite.ppo.action_scale import ActionScale, fold
 from jaxrl_suite.ppo.agent import Agent, Params, Weights
 from jaxrl_suite.ppo.combinations import idle_notes
 from jaxrl_suite.ppo.config import PPOConfig
@@ -32,7 +33,7 @@ from jaxrl_suite.ppo.frozen import Frozen
 from jaxrl_suite.ppo.host_rollout import Experience
 from jaxrl_suite.ppo.hosting import PPOHostLoop
 from jaxrl_suite.ppo.learner import Learner
-from jaxrl_suite.ppo.policy import make_policy, player
+from jaxrl_suite.ppo.policy import action_bounds, make_policy, player
 from jaxrl_suite.ppo.rollout import Rollout, collect, first_return, start_episodes
 from jaxrl_suite.ppo.targets import LearnerState
 from jaxrl_suite.ppo.warmup import WARMUP_STREAM, Warmup, warm_up
@@ -133,8 +134,11 @@ class PPO(Trainer):
             positions = start_episodes(config, self.task, first, env_key)
         weights = self.agent.init(hyper, weights_key)
         if "reference" in data:
-            weights.params["policy_net"], moments = data["reference"]
-            weights = weights._replace(obs_moments=moments)
+            weights.params["policy_net"], moments, scale = data["reference"]
+            weights = weights._replace(obs_moments=moments, action_scale=scale)
+        elif weights.action_scale is not None:
+            scale = ActionScale.fit(*action_bounds(self.task, hyper))
+            weights = weights._replace(action_scale=scale)
         episodes = init_episodes(config.num_envs, config.episode_window)
         return PPOState(self.learner.init(hyper, weights), positions, episodes, key)
 
@@ -240,8 +244,8 @@ class PPO(Trainer):
         if is_first:
             key = jax.random.fold_in(state.key, _FIRST_RETURN_STREAM)
             found = first_return(self.config, self.task, self.agent, hyper, weights, key)
-        policy = flat.flatten(weights.params["policy_net"], self.config.log_std_scale)
-        return {"policy": policy, "return": found}
+        actor = fold(weights.action_scale, weights.params["policy_net"], self.config.log_std_scale)
+        return {"policy": flat.flatten(actor, self.config.log_std_scale), "return": found}
 
     def learned(self, state: PPOState) -> LearnerState:
         return state.learner._replace(clock=None)

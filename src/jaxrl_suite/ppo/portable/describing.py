@@ -1,6 +1,5 @@
 """From a PPO member to the graph of its policy."""
 
-import jax.numpy as jnp
 import numpy as np
 
 from jaxrl_suite import references
@@ -10,6 +9,7 @@ from jaxrl_suite.nets.encoders import BUILT_IN
 from jaxrl_suite.ppo.agent import Weights
 from jaxrl_suite.ppo.config import PPOConfig
 from jaxrl_suite.ppo.normalizers import OBSERVATION_CLIP, Moments
+from jaxrl_suite.ppo.policy import action_bounds
 from jaxrl_suite.ppo.portable.encoders import add_encoder, add_linear
 from jaxrl_suite.ppo.portable.graph import Builder, Graph, Port
 from jaxrl_suite.trainer import Hyper
@@ -41,6 +41,10 @@ def describe(config: PPOConfig, task: AnyTask, hyper: Hyper, weights: Weights) -
     else:
         add_linear(graph, "policy_head", params["policy_head"], channels)
         std = np.exp(config.log_std_scale * np.asarray(params["log_std"]))
+        if (scale := weights.action_scale) is not None:
+            graph.then("mul", graph.tensor("action_unit", scale.unit))
+            graph.then("add", graph.tensor("action_center", scale.center))
+            std = std * np.asarray(scale.unit)
         _add_gaussian(graph, std.reshape(task.actions.shape), *bounds_of(config, task, hyper))
         outputs = dict.fromkeys(("action", "mean", "std"), Port("float32", task.actions.shape))
     obs = Port(task.obs.dtype.name, tuple(task.obs.shape))
@@ -49,12 +53,8 @@ def describe(config: PPOConfig, task: AnyTask, hyper: Hyper, weights: Weights) -
 
 def bounds_of(config: PPOConfig, task: AnyTask, hyper: Hyper) -> tuple[np.ndarray, np.ndarray]:
     """Return the least and the greatest continuous action that a policy can give."""
-    params = task.params(hyper)
-    low, high = (
-        np.asarray(task.env_action(jnp.full(task.actions.size, end), params, config.clip_actions))
-        for end in (-np.inf, np.inf)
-    )
-    return low, high
+    low, high = action_bounds(task, hyper, config.clip_actions)
+    return np.asarray(low), np.asarray(high)
 
 
 def _add_scaling(graph: Builder, scaling: str) -> None:
