@@ -61,7 +61,13 @@ def test_every_reset_is_a_new_draw(name):
     ("length", "terminated", "truncated"),
     [(5, [0, 0, 0], [0, 0, 1]), (2, [0, 1, 0], [0, 0, 0]), (3, [0, 0, 1], [0, 0, 1])],
 )
-@pytest.mark.parametrize("env", [envs.Legacy, envs.LimitOnlyLegacy, envs.HalfPorted])
+@pytest.mark.parametrize(
+    "env",
+    [
+        *(envs.Legacy, envs.LimitOnlyLegacy, envs.HalfPorted, envs.InlineLegacy),
+        *(LogWrapper(envs.InlineLegacy()), LegacyStepAPIWrapper(envs.InlineLegacy())),
+    ],
+)
 def test_an_old_environment_s_time_limit_is_told_from_its_end(env, length, terminated, truncated):
     _, outcome = play(env, 3, length=length)
     np.testing.assert_array_equal(outcome.terminated, terminated)
@@ -84,12 +90,6 @@ def test_play_follows_the_task_s_limit_and_tells_what_it_cut(length, own_limit, 
     params = task.params(config.hypers())
     played = task.play(lambda *_: (jnp.int32(0), True), jax.random.key(0), params, limit)
     assert (played.length, played.cut) == expected
-
-
-def test_a_time_limit_folded_into_terminated_is_pointed_out():
-    [note] = Task(config_of(envs.InlineLegacy)).notes
-    assert "max_steps_in_episode" in note
-    assert not Task(config_of(envs.Probe)).notes
 
 
 @pytest.mark.parametrize(

@@ -1,15 +1,22 @@
 """The three ways in which a gymnax environment may be written, each stepped alike."""
 
 import copy
-import dataclasses
 import inspect
+from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import jax.numpy as jnp
 from jaxtyping import PRNGKeyArray
 
-from jaxrl_suite.envs.config import TIME_LIMIT
+from jaxrl_suite.envs.derived import TIME_LIMIT, gymnax_task
+from jaxrl_suite.envs.parameters import replaced
 from jaxrl_suite.errors import InputError
+
+_FINITE_HORIZON = {
+    *("misc.bernoulli_bandit", "misc.gaussian_bandit", "misc.meta_maze", "misc.point_robot"),
+    "bsuite.discounting_chain",
+}
+"""gymnax only truncates these, but their last step is the task's end, and they show their clock."""
 
 
 class Step(NamedTuple):
@@ -40,23 +47,19 @@ class Plain:
 
 
 class Legacy(Plain):
-    """gymnax 0.0.x had `is_terminal` alone, with the time limit folded into it."""
+    """gymnax 0.0.x had `is_terminal` alone, and a state need not have had a `time`."""
 
-    def __init__(self, env: Any, params: Any) -> None:
+    def __init__(self, env: Any, has_limit: bool) -> None:
         super().__init__(copy.copy(env))
         self.env.is_terminated = self.env.is_terminal
-        self._has_limit = has_limit(params)
+        self._has_limit = has_limit
 
     def step(self, key: PRNGKeyArray, state: Any, action: Any, params: Any) -> Step:
         obs, after, reward, done, _ = self.env.step_env(key, state, action, params)
-        terminated = done
-        if hasattr(params, TIME_LIMIT):  # An end that a later limit does not remove is a true one.
-            later = with_values(params, {TIME_LIMIT: getattr(params, TIME_LIMIT) + 2})
-            terminated = jnp.logical_and(done, self.env.step_env(key, state, action, later)[3])
-        truncated = jnp.logical_xor(done, terminated)
-        if hasattr(after, "time") and self._has_limit:
-            truncated |= self.env.is_truncated(after, params)
-        return Step(obs, after, reward, terminated, truncated, obs)
+        is_timed = hasattr(after, "time") and self._has_limit
+        return Step(
+            obs, after, reward, done, is_timed and self.env.is_truncated(after, params), obs
+        )
 
 
 class SelfResetting:
@@ -84,12 +87,54 @@ class SelfResetting:
         return Step(obs, after, reward, flags[0], flags[1], info["final_observation"])
 
 
-def dialect_of(env: Any, params: Any, name: str) -> Plain | SelfResetting:
+Dialect = Plain | SelfResetting
+Stepper = Callable[[Dialect, PRNGKeyArray, Any, Any, Any], Step]
+"""One of the four ways below to read a step's flags."""
+
+
+def as_given(dialect: Dialect, key: PRNGKeyArray, state: Any, action: Any, params: Any) -> Step:
+    """Step an environment whose flags mean what they say."""
+    return dialect.step(key, state, action, params)
+
+
+def ending(dialect: Dialect, key: PRNGKeyArray, state: Any, action: Any, params: Any) -> Step:
+    """Step a task whose time limit is its true end."""
+    step = dialect.step(key, state, action, params)
+    return step._replace(terminated=jnp.logical_or(step.terminated, step.truncated))
+
+
+def unfolding(dialect: Dialect, key: PRNGKeyArray, state: Any, action: Any, params: Any) -> Step:
+    """Step an environment that folds its time limit into `terminated`, and take it out again.
+
+    An end is a true one if the same step under a later limit ends too.
+    """
+    step = dialect.step(key, state, action, params)
+    later = replaced(params, {TIME_LIMIT: 2 * getattr(params, TIME_LIMIT) + 2})
+    terminated = jnp.logical_and(
+        step.terminated, dialect.step(key, state, action, later).terminated
+    )
+    truncated = jnp.logical_or(step.truncated, jnp.logical_xor(step.terminated, terminated))
+    return step._replace(terminated=terminated, truncated=truncated)
+
+
+def limit_first(dialect: Dialect, key: PRNGKeyArray, state: Any, action: Any, params: Any) -> Step:
+    """As `unfolding`, where the state holds the limit: no end at the limit is a true one."""
+    step = dialect.step(key, state, action, params)
+    in_time = jnp.logical_not(step.truncated)
+    return step._replace(terminated=jnp.logical_and(step.terminated, in_time))
+
+
+def has_finite_horizon(params: Any) -> bool:
+    """Whether these are the parameters of a gymnax task whose time limit is its true end."""
+    return gymnax_task(params) in _FINITE_HORIZON
+
+
+def dialect_of(env: Any, has_limit: bool, name: str) -> Dialect:
     """Choose by the methods that the environment defines."""
     if overrides(env, "step") or overrides(env, "reset"):
         return SelfResetting(env, name)
     if overrides(env, "is_terminal") and not overrides(env, "is_terminated"):
-        return Legacy(env, params)
+        return Legacy(env, has_limit)
     return Plain(env)
 
 
@@ -100,15 +145,12 @@ def overrides(env: Any, method: str) -> bool:
     return getattr(type(env), method, None) is not getattr(Environment, method)
 
 
-def has_limit(params: Any) -> bool:
+def declares_limit(params: Any) -> bool:
     """Whether the parameters have a time limit other than the 1 that gymnax's base class gives."""
     from gymnax.environments.environment import EnvParams
 
+    if (limit := getattr(params, TIME_LIMIT, None)) is None:
+        return False
     bases = (base for base in type(params).mro() if base is not EnvParams)
     is_declared = any(TIME_LIMIT in inspect.get_annotations(base) for base in bases)
-    return is_declared or getattr(params, TIME_LIMIT, 1) != 1
-
-
-def with_values(params: Any, values: dict[str, Any]) -> Any:
-    """Replace some parameters. Those that need no change need not be a dataclass."""
-    return dataclasses.replace(params, **values) if values else params
+    return is_declared or not isinstance(params, EnvParams) or bool(limit != 1)

@@ -38,7 +38,7 @@ class CartpoleParams(environment.EnvParams):
     cart_mass: float = 1.0
     pole_mass: float = 1.0
     length: float = 0.47
-    inertia: float = 0.0836
+    inertia: float = 0.0836 * pole_mass * (length / 0.47) ** 2
     max_speed: float = 100.0
     max_spin: float = 8.0
 

@@ -6,33 +6,82 @@ from typing import TYPE_CHECKING, Any
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax.interpreters.partial_eval import dce_jaxpr
 from jaxtyping import Array
 
 from jaxrl_suite import trees
+from jaxrl_suite.envs import dialects, parameters
 from jaxrl_suite.envs.config import PREFIX, TIME_LIMIT
-from jaxrl_suite.envs.dialects import overrides, with_values
+from jaxrl_suite.envs.dialects import Dialect, Stepper
 from jaxrl_suite.errors import InputError
+from jaxrl_suite.trainer import checks
 
 if TYPE_CHECKING:
     from jaxrl_suite.envs.task import Position, Task
 
+_TRIAL_ENVS, _TRIAL_STEPS = 32, 1000
 
-def check_limit(task: "Task", state: Any) -> tuple[str, ...]:
-    """Refuse a time limit that gymnax 1 cannot read, and warn of one that was left out."""
-    if overrides(task.env, "is_truncated"):
-        return ()
-    if not (hasattr(state, "time") and hasattr(task.params({}), TIME_LIMIT)):
+
+def check_clock(task: "Task", state: Any) -> None:
+    """Refuse a time limit that gymnax 1 cannot read."""
+    has_clock = hasattr(state, "time") and hasattr(task.params({}), TIME_LIMIT)
+    if not (has_clock or dialects.overrides(task.env, "is_truncated")):
         raise InputError(
             f"env={task.name} has no time limit that gymnax 1 can read. Add a `time` field to "
             f"its state and `{TIME_LIMIT}` to its parameters, or define is_truncated."
         )
-    if task.time_limit is not None:
-        return ()
-    return (
-        f"Episodes of {task.name} last one step, which is gymnax's default limit. "
-        f"If they should not, declare {TIME_LIMIT} in its parameters.",
-    )
+
+
+def choose_stepper(task: "Task", dialect: Dialect, state: Any) -> Stepper:
+    """Learn what the flags of a user's environment make of its time limit.
+
+    Raises:
+        InputError: If the limit that ends its episodes is gymnax's default of one step.
+    """
+    params = task.params({})
+    if (limit := getattr(params, TIME_LIMIT, None)) is None:
+        return dialects.as_given
+    key, action = _key_and_action(task)
+
+    def flags(limit: Any, key: Array, state: Any, action: Array) -> Any:
+        own = parameters.replaced(params, {TIME_LIMIT: limit})
+        step = dialect.step(key, state, action, own)
+        first = dialect.step(key, dialect.reset(key, own)[1], action, own)
+        return step.terminated, first.terminated, first.truncated
+
+    try:
+        traced = jax.make_jaxpr(flags)(limit, key, state, action).jaxpr
+        reads = [dce_jaxpr(traced, output)[1][0] for output in np.eye(3, dtype=bool).tolist()]
+    except Exception:  # The limit has to be a Python value, so it may be read anywhere.
+        reads = [True] * 3
+    folds, folds_through_state, _ = reads
+    if task.time_limit is None and any(reads) and not _ends_at_once(task, dialect):
+        raise InputError(
+            f"Episodes of env={task.name} would last one step, because its parameters leave "
+            f"{TIME_LIMIT} at gymnax's default of 1. Declare `{TIME_LIMIT}: int = STEPS` in "
+            f"their class, or set {PREFIX}{TIME_LIMIT}=STEPS, which may be 1."
+        )
+    if not folds:
+        return dialects.limit_first if folds_through_state else dialects.as_given
+    try:
+        jax.eval_shape(lambda *args: dialects.unfolding(dialect, *args, params), key, state, action)
+    except Exception:  # The limit sizes the state.
+        return dialects.limit_first
+    return dialects.unfolding
+
+
+def _ends_at_once(task: "Task", dialect: Dialect) -> bool:
+    """Whether every episode has a true end at its first step, as a bandit's has."""
+    key, action = _key_and_action(task)
+
+    def terminated(key: Array, action: Array) -> Array:
+        params = task.params({PREFIX + TIME_LIMIT: 4})
+        return dialect.step(key, dialect.reset(key, params)[1], action, params).terminated
+
+    if any(dce_jaxpr(jax.make_jaxpr(terminated)(key, action).jaxpr, True)[1]):
+        return False
+    return bool(jax.jit(terminated)(jax.random.key(0), jnp.zeros(action.shape, action.dtype)))
 
 
 def check_step(task: "Task", start: "Position") -> None:
@@ -46,26 +95,49 @@ def check_step(task: "Task", start: "Position") -> None:
         )
 
 
-def check_flag(task: "Task", start: "Position") -> tuple[str, ...]:
-    """Warn if `terminated` is computed from the time limit."""
-    params = task.params({})
-    if type(task.env).__module__.startswith("gymnax.") or not hasattr(params, TIME_LIMIT):
-        return ()
+def check_observations(task: "Task") -> None:
+    """Act at random for a while, and refuse an observation outside its `Discrete` space.
 
-    def terminated(limit: Array, position: "Position", key: Array, action: Array) -> Array:
-        own = with_values(params, {TIME_LIMIT: limit})
-        return task.advance(key, position, action, own)[1].terminated
+    Half of the environments repeat one action, which takes them further than a random walk.
+    """
+    params, actions = task.params({}), task.actions
+    shape = (min(task.time_limit or _TRIAL_STEPS, _TRIAL_STEPS), _TRIAL_ENVS)
+    low, high = np.array(task.bounds(params) or [[-1.0], [1.0]], np.float32)[:, None, None]
 
-    try:
-        if not _reads_first(terminated, getattr(params, TIME_LIMIT), start, *_key_and_action(task)):
-            return ()
-    except Exception:  # The limit decides a shape, or the parameters are no dataclass.
-        return ()
-    return (
-        f"The flag that {task.name}.step_env returns depends on {TIME_LIMIT}, as in gymnax "
-        "0.0.x, so the time limit counts as a true end. To bootstrap through it, return "
-        "only true ends there.",
-    )
+    def step(chance: Any, position: "Position", action: Array) -> Any:
+        after, outcome = task.step(chance, position, task.env_action(action, params, True), params)
+        return after, outcome.reward
+
+    def rewards(key: Array) -> Array:
+        reset_key, chance_key, key = jax.random.split(key, 3)
+        if actions.discrete:
+            drawn = jax.random.randint(key, shape, 0, actions.size)
+        else:
+            drawn = jax.random.uniform(key, (*shape, actions.size), jnp.float32, low, high)
+        drawn = drawn.at[:, ::2].set(drawn[:1, ::2])
+        start = jax.vmap(lambda key: task.reset(key, params))(jax.random.split(reset_key, shape[1]))
+        each = (task.draw(chance_key, shape, params), drawn)
+        return jax.lax.scan(lambda now, x: jax.vmap(step)(x[0], now, x[1]), start, each)[1]
+
+    checks.replay(rewards, jax.random.key(0))
+
+
+def check_lengths(task: "Task", defaults: Any, given: Mapping[str, Any]) -> None:
+    """Refuse a list that is longer than its default, if the environment never reads its end."""
+    for name, items in given.items():
+        default = parameters.by_name(defaults).get(name)
+        is_list = isinstance(default, tuple | list) and isinstance(items, tuple | list)
+        if not (is_list and len(items) > len(default) and isinstance(items[-1], int | float)):
+            continue
+        try:
+            if _reads(task, name, items[-1], lambda x, items=items: type(items)([*items[:-1], x])):
+                continue
+        except Exception:  # It is read as a Python value.
+            continue
+        raise InputError(
+            f"{PREFIX}{name} has {len(items)} values, but env={task.name} never reads the last. "
+            f"Its default has {len(default)}: {list(default)}."
+        )
 
 
 def check_hypers(task: "Task", hyper: Mapping[str, Any]) -> None:
@@ -87,17 +159,16 @@ def check_hypers(task: "Task", hyper: Mapping[str, Any]) -> None:
 
 def reads(task: "Task", name: str) -> bool:
     """Whether an episode depends on the parameter `name`, which has to be a traced one."""
+    return _reads(task, name, parameters.by_name(task.params({}))[name], lambda value: value)
 
-    def steps(value: Array, key: Array, action: Array) -> Any:
-        params = task.params({PREFIX + name: value})
+
+def _reads(task: "Task", name: str, example: Any, value_of: Callable[..., Any]) -> bool:
+    def steps(traced: Array, key: Array, action: Array) -> Any:
+        params = task.params({PREFIX + name: value_of(traced)})
         start = task.reset(key, params)
         return start, task.advance(key, start, task.env_action(action, params, True), params)
 
-    return _reads_first(steps, getattr(task.params({}), name), *_key_and_action(task))
-
-
-def _reads_first(function: Callable[..., Any], *args: Any) -> bool:
-    return dce_jaxpr(jax.make_jaxpr(function)(*args).jaxpr, True)[1][0]
+    return dce_jaxpr(jax.make_jaxpr(steps)(example, *_key_and_action(task)).jaxpr, True)[1][0]
 
 
 def _key_and_action(task: "Task") -> tuple[Any, jax.ShapeDtypeStruct]:

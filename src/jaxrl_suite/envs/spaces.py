@@ -1,15 +1,17 @@
 """Observation and action spaces, reduced to the few forms that trainers handle."""
 
+import functools
 import math
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Array
+from jaxtyping import Array, Bool
 
 from jaxrl_suite.errors import InputError
+from jaxrl_suite.trainer import checks
 
 Bounds = tuple[list[float], list[float]]
 """The lowest and the highest value of each number of a flat action."""
@@ -59,21 +61,77 @@ def encode(obs: Any, space: Any) -> Array:
     Arrays become float32, except that uint8 images stay as they are. A `Discrete` observation
     becomes one-hot. The entries of a dictionary or tuple are flattened and joined, in key order.
     """
-    inner = getattr(space, "spaces", None)
-    if _is_discrete(space):
-        return jax.nn.one_hot(jnp.reshape(obs, ()).astype(jnp.int32), space.n, dtype=jnp.float32)
-    if isinstance(obs, Mapping):
-        known = inner if isinstance(inner, Mapping) else {}
-        parts = [encode(obs[key], known.get(key)) for key in sorted(obs)]
-    elif isinstance(obs, tuple) and isinstance(inner, tuple | list):
-        parts = [encode(*pair) for pair in zip(obs, inner, strict=True)]
-    elif jax.tree_util.all_leaves([obs]) or (isinstance(obs, list | tuple) and inner is None):
-        array = jnp.atleast_1d(jnp.asarray(obs))
-        return array if array.dtype == jnp.uint8 else array.astype(jnp.float32)
-    else:
-        parts = [encode(leaf, None) for leaf in jax.tree.leaves(obs)]
+    parts = [_encode_part(part, own) for _, part, own in _parts(obs, space)]
+    if len(parts) == 1 and not _is_joined(obs, space):
+        return parts[0]
     floats = [part / 255 if part.dtype == jnp.uint8 else part for part in parts]
     return jnp.concatenate([part.ravel() for part in floats])
+
+
+def has_discrete(space: Any) -> bool:
+    """Whether a space is `Discrete`, or holds one that is."""
+    inner = getattr(space, "spaces", ())
+    parts = inner.values() if isinstance(inner, Mapping) else inner
+    return _is_discrete(space) or any(map(has_discrete, parts))
+
+
+def check_discrete(obs: Any, space: Any, env: str, is_unused: Any = False) -> Bool[Array, ""]:
+    """Whether each `Discrete` part of an observation lies in its space, as `checks.check` tells."""
+    holds = jnp.bool(True)
+    for path, part, own in _parts(obs, space):
+        if _is_discrete(own):
+            value = jnp.reshape(part, ())
+            index = value.astype(jnp.int32) - start_of(own)
+            is_inside = (value == value.astype(jnp.int32)) & (index >= 0) & (index < own.n)
+            describe = functools.partial(_outside, env, path, own)
+            holds &= checks.check(is_inside | is_unused, value, describe)
+    return holds
+
+
+def start_of(space: Any) -> int:
+    """Return the first value of a `Discrete` space. Only Gymnasium's may start elsewhere than 0."""
+    return int(getattr(space, "start", 0)) if _is_discrete(space) else 0
+
+
+def _outside(env: str, path: str, space: Any, value: Any) -> str:
+    size, start = int(space.n), start_of(space)
+    name = f"Discrete({size}, start={start})" if start else f"Discrete({size})"
+    return (
+        f"env={env} gave the observation {value}{f' at {path[1:]}' if path else ''}, outside its "
+        f"space {name}, which holds {start} to {start + size - 1}. Correct the observation or "
+        "observation_space."
+    )
+
+
+def _is_joined(obs: Any, space: Any) -> bool:
+    """Whether an observation has several entries. A plain list of numbers is one array."""
+    is_list = isinstance(obs, list | tuple) and not hasattr(space, "spaces")
+    return not (_is_discrete(space) or is_list or jax.tree_util.all_leaves([obs]))
+
+
+def _parts(obs: Any, space: Any, path: str = "") -> Iterator[tuple[str, Any, Any]]:
+    """Yield an observation's entries, each with its path and its space, if that is known."""
+    inner = getattr(space, "spaces", None)
+    if isinstance(obs, Mapping):
+        known = inner if isinstance(inner, Mapping) else {}
+        for key in sorted(obs):
+            yield from _parts(obs[key], known.get(key), f"{path}.{key}")
+    elif isinstance(obs, tuple) and isinstance(inner, tuple | list):
+        for at, (part, own) in enumerate(zip(obs, inner, strict=True)):
+            yield from _parts(part, own, f"{path}.{at}")
+    elif _is_joined(obs, space):
+        yield from ((path, leaf, None) for leaf in jax.tree.leaves(obs))
+    else:
+        yield path, obs, space
+
+
+def _encode_part(part: Any, space: Any) -> Array:
+    if _is_discrete(space):
+        index = jnp.reshape(part, ()).astype(jnp.int32)
+        index = index - start if (start := start_of(space)) else index
+        return jax.nn.one_hot(index, space.n, dtype=jnp.float32)
+    array = jnp.atleast_1d(jnp.asarray(part))
+    return array if array.dtype == jnp.uint8 else array.astype(jnp.float32)
 
 
 def _is_discrete(space: Any) -> bool:

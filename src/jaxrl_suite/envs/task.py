@@ -9,11 +9,12 @@ import jax.numpy as jnp
 from jaxtyping import Array, ArrayLike, Bool, Float, Int, PRNGKeyArray, Shaped
 
 from jaxrl_suite import references, trees
-from jaxrl_suite.envs import probing, spaces
+from jaxrl_suite.envs import dialects, probing, spaces
 from jaxrl_suite.envs.config import PREFIX, TIME_LIMIT, EnvConfig, observation_space
-from jaxrl_suite.envs.dialects import Plain, SelfResetting, dialect_of, has_limit, with_values
 from jaxrl_suite.envs.loading import GPT_CARTPOLE, SPACES, load_env
+from jaxrl_suite.envs.parameters import with_values
 from jaxrl_suite.errors import InputError, as_input_error
+from jaxrl_suite.fields import flatten
 from jaxrl_suite.trainer import Hyper
 
 DEFAULT_CAP = 100_000
@@ -70,15 +71,22 @@ class Task:
     """One environment. Its methods describe a single copy: `vmap` them.
 
     Building it traces the environment once, so that a fault is named before anything compiles.
+    Its discrete actions count from 0, and reach the environment with `action_start` added.
+    An observation outside its `Discrete` space becomes NaN, as do the rewards before and after it;
+    `checks.replay` then names it.
     """
 
     def __init__(self, config: EnvConfig) -> None:
         self.name = references.label(config.env)
-        env, params = load_env(config.env, config.env_kwargs)
-        self._params = params = with_values(params, config.env_params)
-        self._dialect = dialect_of(env, params, self.name)
+        env, self._defaults = load_env(config.env, config.env_kwargs)
+        self._given = flatten(config.env_params)
+        with as_input_error(f"Setting the parameters of env={self.name}"):
+            params = self.params({})
+        limit = getattr(params, TIME_LIMIT, None)
+        has_limit = TIME_LIMIT in self._given or dialects.declares_limit(params)
+        self.time_limit = int(limit) if has_limit and limit is not None else None
+        self._dialect = dialects.dialect_of(env, self.time_limit is not None, self.name)
         self.env = self._dialect.env
-        self.time_limit = int(getattr(params, TIME_LIMIT)) if has_limit(params) else None
         self.is_playable: bool = getattr(self.env, "is_playable", True)
         self.notes: tuple[str, ...] = ()
         self.label = references.short_label(config.env)
@@ -92,25 +100,35 @@ class Task:
             )
         with as_input_error(f"Tracing env={self.name}"):
             self.actions = spaces.read_actions(self.env.action_space(params))
+            self.action_start = spaces.start_of(self.env.action_space(params))
             self._obs_space = observation_space(self.env, params)
             self._trace(config.hypers())
 
     def _trace(self, hyper: Mapping[str, Any]) -> None:
-        params, key = self._params, jax.eval_shape(jax.random.key, 0)
-        is_gymnax_1 = type(self._dialect) is Plain
-        self.raw_obs, state = jax.eval_shape(lambda key: self._dialect.reset(key, params), key)
-        self.notes += probing.check_limit(self, state) if is_gymnax_1 else ()
+        params, key = self.params({}), jax.eval_shape(jax.random.key, 0)
+        is_built_in = type(self.env).__module__.startswith(("gymnax.environments.", "jaxrl_suite."))
+        self._checks_obs = not is_built_in and spaces.has_discrete(self._obs_space)
+        self.raw_obs = jax.eval_shape(lambda key: self._dialect.reset(key, params)[0], key)
         start = jax.eval_shape(lambda key: self.reset(key, params), key)
-        probing.check_step(self, start)
-        self.notes += probing.check_flag(self, start) if is_gymnax_1 else ()
-        probing.check_hypers(self, hyper)
         self.obs = start.obs
         self._draws_resets = sum(leaf.size for leaf in jax.tree.leaves(start)) <= _SMALL_RESET
+        if type(self._dialect) is dialects.Plain:
+            probing.check_clock(self, start.state)
+        self._stepper: dialects.Stepper = dialects.as_given
+        probing.check_step(self, start)
+        if dialects.has_finite_horizon(params):
+            self._stepper = dialects.ending
+        elif not is_built_in:
+            self._stepper = probing.choose_stepper(self, self._dialect, start.state)
+        probing.check_hypers(self, hyper)
+        probing.check_lengths(self, self._defaults, self._given)
+        if self._checks_obs:
+            probing.check_observations(self)
 
-    def params(self, hyper: Hyper) -> Any:
+    def params(self, hyper: Hyper | Mapping[str, Any]) -> Any:
         """Return one member's environment parameters."""
         own = {k.removeprefix(PREFIX): v for k, v in hyper.items() if k.startswith(PREFIX)}
-        return with_values(self._params, own)
+        return with_values(self._defaults, self._given | own)
 
     def encode(self, obs: Any) -> Shaped[Array, "*obs"]:
         """Turn one of the environment's observations into the array that networks take."""
@@ -129,13 +147,13 @@ class Task:
     def reset(self, key: PRNGKeyArray, params: Any) -> Position:
         """Start an episode."""
         obs, state = self._dialect.reset(key, params)
-        return Position(self.encode(obs), trees.strong(state))
+        return Position(self._observe(obs), trees.strong(state))
 
     def draw(self, key: PRNGKeyArray, shape: tuple[int, int], params: Any) -> Chance:
         """Draw the randomness of a whole rollout, with [time, envs] as its leading axes."""
         keys, resets = (jax.random.split(half, math.prod(shape)) for half in jax.random.split(key))
         chance = Chance(keys, resets)
-        if isinstance(self._dialect, SelfResetting):
+        if isinstance(self._dialect, dialects.SelfResetting):
             chance = Chance(keys, None)
         elif self._draws_resets:
             chance = Chance(keys, jax.vmap(lambda key: self.reset(key, params))(resets))
@@ -158,14 +176,18 @@ class Task:
         self, key: PRNGKeyArray, position: Position, action: Array, params: Any
     ) -> tuple[Position, Outcome]:
         """Take an action. The new position means nothing if the episode ended."""
-        step = self._dialect.step(key, position.state, action, params)
-        outcome = Outcome(
-            self._scalar("reward", step.reward, jnp.float32),
-            self._scalar("terminated flag", step.terminated, bool),
-            self._scalar("truncated flag", step.truncated, bool),
-            self.encode(step.final_obs),
-        )
-        return Position(self.encode(step.obs), trees.strong(step.state)), outcome
+        action = action + self.action_start if self.action_start else action
+        step = self._stepper(self._dialect, key, position.state, action, params)
+        reward = self._scalar("reward", step.reward, jnp.float32)
+        terminated = self._scalar("terminated flag", step.terminated, bool)
+        truncated = self._scalar("truncated flag", step.truncated, bool)
+        # Nothing acts on the observation at a true end, or estimates its value.
+        final_obs = self._observe(step.final_obs, is_unused=terminated)
+        obs = final_obs if step.obs is step.final_obs else self._observe(step.obs)
+        if self._checks_obs:
+            reward = jnp.where(jnp.isnan(position.obs + final_obs).any(), jnp.nan, reward)
+        after = Position(obs, trees.strong(step.state))
+        return after, Outcome(reward, terminated, truncated, final_obs)
 
     def cap(self, params: Any, limit: int | None = None) -> Int[ArrayLike, ""]:
         """Return the steps after which `play` cuts an episode: `limit`, if that is given.
@@ -229,6 +251,12 @@ class Task:
 
         start = self.reset(reset_key, params)
         return Episode(start, jnp.float32(0), jnp.int32(0), jnp.bool(False)), step
+
+    def _observe(self, obs: Any, is_unused: Any = False) -> Shaped[Array, "*obs"]:
+        if not self._checks_obs:
+            return self.encode(obs)
+        is_inside = spaces.check_discrete(obs, self._obs_space, self.name, is_unused)
+        return jnp.where(is_inside, self.encode(obs), jnp.nan)
 
     def _scalar(self, what: str, value: Any, dtype: Any) -> Array:
         array = jnp.asarray(value)
