@@ -17,13 +17,14 @@ def config_of(env, **params):
 
 
 def play(env, steps, **values):
-    """Take action 0. Return the observations after each step, and the outcomes."""
+    """Take the first action. Return the observations after each step, and the outcomes."""
     config = config_of(env, **values)
     task = Task(config)
     params = task.params(config.hypers())
 
     def step(position, chance):
-        position, outcome = task.step(chance, position, jnp.int32(0), params)
+        action = task.env_action(jnp.int32(0), params, clip=True)
+        position, outcome = task.step(chance, position, action, params)
         return position, (position.obs, outcome)
 
     @jax.jit

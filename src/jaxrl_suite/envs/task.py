@@ -71,7 +71,7 @@ class Task:
     """One environment. Its methods describe a single copy: `vmap` them.
 
     Building it traces the environment once, so that a fault is named before anything compiles.
-    Its discrete actions count from 0, and reach the environment with `action_start` added.
+    Its steps take the environment's own actions, which `env_action` makes of a policy's.
     An observation outside its `Discrete` space becomes NaN, as do the rewards before and after it;
     `checks.replay` then names it.
     """
@@ -100,7 +100,7 @@ class Task:
             )
         with as_input_error(f"Tracing env={self.name}"):
             self.actions = spaces.read_actions(self.env.action_space(params))
-            self.action_start = spaces.start_of(self.env.action_space(params))
+            self.first_action = spaces.start_of(self.env.action_space(params))
             self._obs_space = observation_space(self.env, params)
             self._trace(config.hypers())
 
@@ -135,9 +135,13 @@ class Task:
         return spaces.encode(obs, self._obs_space)
 
     def env_action(self, action: Array, params: Any, clip: bool) -> Array:
-        """Give a policy's flat action the environment's shape and, if asked, its bounds."""
+        """Turn a policy's action into the environment's own.
+
+        A choice that counts from 0 then counts from `first_action`. A flat vector gets the
+        environment's shape and, if asked, its bounds.
+        """
         if self.actions.discrete:
-            return action
+            return action + self.first_action if self.first_action else action
         return spaces.fit_action(action, self.env.action_space(params), clip)
 
     def bounds(self, params: Any) -> spaces.Bounds | None:
@@ -176,7 +180,6 @@ class Task:
         self, key: PRNGKeyArray, position: Position, action: Array, params: Any
     ) -> tuple[Position, Outcome]:
         """Take an action. The new position means nothing if the episode ended."""
-        action = action + self.action_start if self.action_start else action
         step = self._stepper(self._dialect, key, position.state, action, params)
         reward = self._scalar("reward", step.reward, jnp.float32)
         terminated = self._scalar("terminated flag", step.terminated, bool)
