@@ -17,6 +17,8 @@ from sb3_settings import match
 
 from jaxrl_suite.errors import InputError
 from jaxrl_suite.files import expanded, replacing
+from jaxrl_suite.redaction import redacted
+from jaxrl_suite.report.hiding import without_secrets
 from jaxrl_suite.report.readers import read_groups
 from jaxrl_suite.report.text import number, setting
 from jaxrl_suite.store.folder import RunFolder
@@ -54,7 +56,7 @@ def parse(argv):
 
 
 def chosen_groups(args):
-    """Read the settings to train."""
+    """Read the settings to train, each also without its secrets, for names and logs."""
     record = RunFolder(args.run).read_record()
     if (trainer := record.config["trainer"]) != "ppo":
         raise InputError(
@@ -66,7 +68,9 @@ def chosen_groups(args):
         if not 0 <= index <= last:
             raise InputError(f"{args.run} has no member {index}. Give --member from 0 to {last}.")
     wanted = set(map(str, args.member or range(last + 1)))
-    return [g for g in read_groups(args.run) if any(t.name in wanted for t in g.trials)]
+    groups = read_groups(args.run)
+    pairs = zip(groups, without_secrets(groups), strict=True)
+    return [pair for pair in pairs if any(trial.name in wanted for trial in pair[0].trials)]
 
 
 def plan(args, group, baseline, out):
@@ -75,7 +79,10 @@ def plan(args, group, baseline, out):
     seeds = range(first, first + (args.seeds or len({t.seed for t in group.trials})))
     if not 0 <= seeds[0] <= seeds[-1] < 2**32:
         raise InputError(f"Seeds must lie from 0 to 2**32 − 1, but --seed is {first}.")
-    shared = baseline.settings | {"subject": baseline.subject, "not_matched": baseline.not_matched}
+    shared = redacted(baseline.settings) | {
+        "subject": baseline.subject,
+        "not_matched": baseline.not_matched,
+    }
     shared["swept"] = group.swept
     jobs = {}
     for seed in seeds:
@@ -96,7 +103,10 @@ def is_done(folder, params):
     except (OSError, ValueError):
         saved = {}
     status = saved.pop("status", None)
-    if saved != params:
+    # Another release may have more keys, and words what is not matched in its own way.
+    keys = {key for key in saved.keys() | params.keys() if key.startswith("env_")}
+    keys |= (saved.keys() & params.keys()) - {"not_matched"}
+    if "seed" not in saved or any(saved.get(key) != params.get(key) for key in keys):
         raise InputError(f"{folder} holds a run with other settings. Give another --out.")
     return status in ("finished", "diverged")
 
@@ -119,6 +129,8 @@ def print_not_matched(groups, baselines):
     print("Stable-Baselines3 could not match:" if common + own else "Every setting is matched.")
     for line in common + own:
         print(f"  {line}")
+    for line in dict.fromkeys(filter(None, (baseline.other_task for baseline in baselines))):
+        print(line)
 
 
 def train_all(args, jobs):
@@ -145,8 +157,8 @@ def train_all(args, jobs):
 
 
 def run(args):
-    groups = chosen_groups(args)
-    baselines = [match(group.settings, group.subject, args.steps, args.env) for group in groups]
+    whole_groups, groups = zip(*chosen_groups(args), strict=True)
+    baselines = [match(g.settings, g.subject, args.steps, args.env) for g in whole_groups]
     print_not_matched(groups, baselines)
     if args.dry_run:
         return

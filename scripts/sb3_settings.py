@@ -8,15 +8,18 @@ from typing import Any, NamedTuple
 
 from jaxrl_suite.envs.host.names import ATARI, GYMNASIUM, MUJOCO, split
 from jaxrl_suite.errors import InputError
-from jaxrl_suite.fields import kind_of
+from jaxrl_suite.fields import kind_of, traits_of
 from jaxrl_suite.nets.encoders import BUILT_IN, keys_of
 from jaxrl_suite.ppo.config import PPOConfig
+from jaxrl_suite.redaction import redacted
+from jaxrl_suite.report.namesakes import difference
 from jaxrl_suite.report.text import setting
 
 TIME_LIMIT = "env_params.max_steps_in_episode"
 PHYSICS = {
     "CartPole-v1": (
         "gravity",
+        "masscart",
         "masspole",
         "total_mass",
         "length",
@@ -47,7 +50,7 @@ _CARRIED = (
     *("learning_rate", "anneal_learning_rate", "learning_rate_shape", "optimizer", "epochs"),
     *("minibatch_size", "max_grad_norm", "adam_beta1", "adam_beta2", "adam_epsilon", "policy_opt"),
     *("normalize_observations", "observation_epsilon", "normalize_rewards", "reward_clip"),
-    *("raw_reward_clip", "sqrt_rewards", "simulator.time_limit"),
+    *("raw_reward_clip", "sqrt_rewards", "scale_actions", "simulator.time_limit"),
 )
 _CARRIED_ON_ATARI = (
     *("frame_stack", "frame_skip", "frame_size", "noop_max", "terminal_on_life_loss"),
@@ -70,12 +73,14 @@ class Baseline(NamedTuple):
         env_id: Gymnasium's name for its task.
         subject: The name under which a report lists that task.
         not_matched: Each way in which it differs from our run.
+        other_task: How its task differs from gymnax's of the same name, if our run is on that.
     """
 
     settings: dict[str, Any]
     env_id: str
     subject: str
     not_matched: list[str]
+    other_task: str | None
 
     @property
     def is_atari(self):
@@ -91,7 +96,8 @@ def match(ours, subject, steps=None, env_id=None):
     """Translate a setting. `steps` and `env_id` take the place of its length and its task."""
     fields = {k: f for k, f in PPOConfig.declared().items() if not isinstance(f.default, dict)}
     defaults = {key: _saved(field.default) for key, field in fields.items()}
-    ours = defaults | ours
+    former = {k: traits_of(f)["formerly"] for k, f in fields.items() if "formerly" in traits_of(f)}
+    ours = defaults | former | ours  # A run that lacks a key is older than the key.
     idle = [key for key, field in fields.items() if kind_of(field) == "setting"]
     theirs = defaults | _among(ours, (*_CARRIED, *_NO_EFFECT, *_DETAILS, *idle))
     theirs |= {key: defaults[key] for key in _SWITCHES}
@@ -100,7 +106,9 @@ def match(ours, subject, steps=None, env_id=None):
         theirs["freeze_observation_normalization"] = False
 
     found = _match_env(ours, theirs, subject, env_id)
-    baseline = Baseline(theirs, found, subject or found, [])
+    baseline = Baseline(
+        theirs, found, subject or found, [], difference(found) if ours["env"] == found else None
+    )
     _match_network(ours, theirs, baseline.is_atari)
     if baseline.is_atari:
         theirs["normalize_observations"] = False
@@ -110,10 +118,11 @@ def match(ours, subject, steps=None, env_id=None):
         theirs |= _among(ours, ("unbiased_advantage_std", "advantage_epsilon"))
 
     for key, value in ours.items():
+        shown = f"{key}={setting(redacted(value, key))}"
         if key not in theirs:
-            baseline.not_matched.append(f"{key}={setting(value)} (it is left out)")
+            baseline.not_matched.append(f"{shown} (it is left out)")
         elif theirs[key] != value:
-            baseline.not_matched.append(f"{key}={setting(value)} (it has {setting(theirs[key])})")
+            baseline.not_matched.append(f"{shown} (it has {setting(theirs[key])})")
     baseline.not_matched.extend(_other_arithmetic(baseline))
     return baseline
 

@@ -144,6 +144,14 @@ def make_env(baseline, file=None):
     """Build one environment. Its monitor sees raw rewards, whole games and the agent's steps."""
     settings = baseline.settings
     env = _atari(baseline, file) if baseline.is_atari else Monitor(_task(baseline), file)
+    actions = env.action_space
+    if (
+        settings["scale_actions"]
+        and isinstance(actions, gymnasium.spaces.Box)
+        and actions.is_bounded()
+    ):
+        ones = np.ones_like(actions.low)
+        env = gymnasium.wrappers.RescaleAction(env, -ones, ones)
     if settings["sqrt_rewards"]:
         return gymnasium.wrappers.TransformReward(
             env, lambda r: np.sign(r) * (np.sqrt(abs(r) + 1) - 1) + 0.001 * r
@@ -163,6 +171,12 @@ def _task(baseline):
     for name in PHYSICS.get(baseline.env_id, ()):
         if (key := f"env_params.{name.lower()}") in settings:
             setattr(env.unwrapped, name, settings[key])
+    if baseline.env_id == "CartPole-v1":  # Gymnasium derives these once, and ours follow.
+        task = env.unwrapped
+        task.total_mass = settings.get("env_params.total_mass", task.masscart + task.masspole)
+        task.polemass_length = settings.get(
+            "env_params.polemass_length", task.masspole * task.length
+        )
     return env
 
 

@@ -15,6 +15,7 @@ import jaxrl_suite
 from jaxrl_suite.report import plots
 from jaxrl_suite.run.values import parse_assignments, parse_sweeps
 from jaxrl_suite.workflows import rerun
+from tests.support import logs
 from tests.support.helpers import TOY, call, contents
 
 BEST = "drift=1.0, breaks_at=99"
@@ -208,12 +209,106 @@ def test_a_run_in_progress(capfd, sweep):
     assert (result["best"], result["groups"][0]["iqm"]) == ([], None)
 
 
-def test_only_the_figures_of_an_earlier_report_are_removed(capfd, sweep):
+def draw_only(monkeypatch, *names):
+    pictures = [plots.Picture(name, b"png", b"pdf", False) for name in names]
+    monkeypatch.setattr(plots, "draw", lambda comparison: pictures)
+
+
+def test_a_report_replaces_and_removes_only_what_it_wrote_for_the_same_paths(capfd, monkeypatch):
+    for folder in "xy":
+        logs.monitor(f"{folder}/run/monitor.csv", [(1, 1, 1)])
     Path("r-figures").mkdir()
-    for name in ("sweep.pdf", "mine.pdf"):
-        Path("r-figures", name).touch()
-    report(capfd, sweep.path, "--out", "r.html")
-    assert [path.name for path in Path("r-figures").iterdir()] == ["mine.pdf"]
+    Path("r-figures/sweep.pdf").write_text("mine")
+    draw_only(monkeypatch, "steps", "time")
+    report(capfd, "x/run", "--out", "r.html", "--csv", "curves.csv")
+    draw_only(monkeypatch, "steps")
+    report(capfd, "renamed=x/run", "--out", "r.html")
+    left = sorted(path.name for path in Path("r-figures").iterdir())
+    assert (left, Path("curves.csv").exists()) == (["steps.pdf", "steps.png", "sweep.pdf"], True)
+
+    draw_only(monkeypatch, "sweep")
+    before = contents(".")
+    for path, obstacle in [("y/run", "r.html exists"), ("x/run", "sweep.pdf exists")]:
+        code, _, err = call(capfd, "report", path, "--out", "r.html")
+        assert (code, obstacle in err, contents(".") == before) == (2, True, True)
+    report(capfd, "y/run", "--out", "r.html", "--overwrite")
+    assert "y/run" in Page("r.html").text
+
+
+def test_paths_of_one_name_get_pages_of_their_own(capfd):
+    for folder in "xy":
+        logs.monitor(f"{folder}/run/monitor.csv", [(1, 1, 1)])
+    pages = [report(capfd, f"{folder}/run")["page"] for folder in "xyxy"]
+    assert pages == ["reports/run.html", "reports/run-2.html"] * 2
+
+
+def test_tasks_are_pooled_only_when_they_are_normalised(capfd):
+    for run, (game, score) in {"a/0": ("A", 30), "b/0": ("A", 10), "b/1": ("B", 900)}.items():
+        logs.write_csv(f"{run}/progress.csv", [("CumSteps", "GameScoreAverage"), (1, score)])
+        Path(run, "params.json").write_text(json.dumps({"game": game}))
+    found = [
+        (g["name"], g["tasks"], g["mean"], g["rank"]) for g in report(capfd, "a", "b")["groups"]
+    ]
+    assert found == [("a", ["A"], 30, 1), ("b, A", ["A"], 10, 2), ("b, B", ["B"], 900, 1)]
+    Path("scales.csv").write_text("task,low,high\nA,0,40\nB,0,1200\n")
+    [pooled] = report(capfd, "b", "--baselines", "scales.csv")["groups"]
+    assert (pooled["tasks"], pooled["mean"]) == (["A", "B"], 0.5)
+
+
+def test_environments_of_one_name_and_other_code_are_other_tasks(capfd, sweep):
+    def with_code(path, sha256):
+        def edit(record):
+            record["config"] = {"env": "/env.py:Env"} | record["config"]
+            record["user_code"].append({"key": "env", "reference": "/env.py:Env", "sha256": sha256})
+
+        return edited(sweep, path, edit)
+
+    paths = [with_code(*each) for each in [("a", "1" * 64), ("b", "1" * 64), ("c", "2" * 64)]]
+    assert [best["among"] for best in report(capfd, *paths)["best"]] == [8, 4]
+
+
+@pytest.mark.parametrize(
+    ("column", "best"), [("value_loss", ["a"]), ("SuccessAverage", ["b"]), ("entropy", [])]
+)
+def test_a_column_is_ranked_only_if_its_direction_is_known(capfd, column, best):
+    for name, value in {"a": 1, "b": 2}.items():
+        logs.write_csv(f"{name}/progress.csv", [("step", column), (1, value)])
+    result = report(capfd, "a", "b", "--column", column)
+    assert [each["name"] for each in result["best"]] == best
+    assert (result["groups"][0]["rank"] is None) == (not best)
+
+
+@pytest.mark.parametrize(
+    ("ours", "is_named"),
+    [("MountainCarContinuous-v0", True), ("gymnasium:MountainCarContinuous-v0", False)],
+)
+def test_a_comparison_names_how_gymnax_differs_from_gymnasium(capfd, sweep, ours, is_named):
+    path = edited(sweep, "ours", lambda x: x.update(config={"env": ours} | x["config"]))
+    logs.write_csv("theirs/progress.csv", [("step", "mean"), (1, 2)])
+    Path("theirs/params.json").write_text('{"env_id": "MountainCarContinuous-v0"}')
+    said = report(capfd, path, "theirs", "--column", "mean", "--better", "higher")["notes"]
+    assert any("left wall" in note for note in said) == is_named
+    assert not any("left wall" in note for note in report(capfd, path)["notes"])
+
+
+def test_no_secret_reaches_a_report(capfd, sweep):
+    def with_secrets(record):
+        kwargs = {"password": "hunter:set", "url": "db://me:hunter@host"}
+        record["config"] = {"env_kwargs": kwargs} | record["config"]
+        for member in record["members"]:
+            member["swept"]["env_kwargs.api_key"] = f"hunter{member['swept'].pop('drift')}"
+
+    for name in "ab":
+        logs.write_csv(f"{name}/progress.csv", [("step", "mean"), (1, 2)])
+        params = {"wandb": {"api_key": f"hunter-{name}"}, "cmd": f"train --pw hunter-{name}"}
+        Path(name, "params.json").write_text(json.dumps(params))
+    args = edited(sweep, "ours", with_secrets), "a", "b", "--column", "mean", "--better", "higher"
+    result = report(capfd, *args, "--csv", "curves.csv")
+    assert [group["runs"] for group in result["groups"]] == [5, 5, 5, 5, 1, 1]
+    assert result["groups"][3]["name"] == "breaks_at=99, env_kwargs.api_key=*** #2"
+    assert "sweeps the secret" in result["best"][0]["cautions"][-1]
+    files = [Path(result[key]).read_text() for key in ("page", "csv")]
+    assert "hunter" not in "".join([json.dumps(result), call(capfd, "report", *args)[1], *files])
 
 
 @pytest.mark.parametrize(
@@ -221,9 +316,11 @@ def test_only_the_figures_of_an_earlier_report_are_removed(capfd, sweep):
     [
         (["x=absent\x1b"], "no folder 'absent\\x1b'"),
         (["--out", "RUN/progress.csv"], "an .html file"),
-        (["--out", "RUN/checkpoints/0/r.html"], "among a run's checkpoints"),
+        (["--out", "RUN/checkpoints/0/r.html"], "keeps its checkpoints there"),
         (["--csv", "RUN/progress.csv"], "not called like a log"),
-        (["--csv", "mine.csv"], "is not a report's curves"),
+        (["--csv", "mine.csv"], "mine.csv exists"),
+        (["--out", "mine.html"], "mine.html exists"),
+        (["--where", "env_kwargs.api_key!=x"], "a report hides secrets"),
         (["--where", "seed"], "Write KEY=A,B"),
         (["--where", "seed<a"], "one number"),
         (["--where", "drfit=1"], "Did you mean 'drift'?"),
@@ -235,6 +332,7 @@ def test_only_the_figures_of_an_earlier_report_are_removed(capfd, sweep):
 )
 def test_bad_input_writes_nothing(capfd, sweep, args, message):
     Path("mine.csv").write_text("a,b\n")
+    Path("mine.html").write_text("<p>Mine</p>")
     before = contents("."), contents(sweep.path)
     args = [arg.replace("RUN", str(sweep.path)) for arg in args]
     code, _, err = call(capfd, "report", sweep.path, *args)

@@ -4,15 +4,16 @@ import csv
 import dataclasses
 from pathlib import Path
 
+import matplotlib
 import numpy as np
 import pytest
 
 from jaxrl_suite.errors import InputError
-from jaxrl_suite.report import cautions, plots, tables
+from jaxrl_suite.report import cautions, fonts, plots, style, tables
 from jaxrl_suite.report.baselines import normalise
 from jaxrl_suite.report.comparison import Row, compare
 from jaxrl_suite.report.curves import MOST_POINTS, mean_curve
-from jaxrl_suite.report.entries import Source, assemble
+from jaxrl_suite.report.entries import Source, assemble, one_for_each_task
 from jaxrl_suite.report.results import Curve, Group, Trial
 from jaxrl_suite.report.spreadsheet import curves_csv
 
@@ -82,13 +83,13 @@ def test_logs_without_a_task_join_the_only_one():
 
 def test_one_name_joins_tasks_and_baselines_normalise_them():
     groups = group("a", [10, 20]), group("b", [-300, -100], task="B")
-    assert "Raw scores of 2 tasks" in next(cautions.about_all(ranked(*groups, label="x"), 4))
+    apart = one_for_each_task(joined(*groups, label="x")[0])
+    assert [(x.name, list(x.tasks)) for x in apart] == [("x, A", ["A"]), ("x, B", ["B"])]
     Path("b.csv").write_text("\ufeffTask;low;high\r\n;;\r\nA;0;40,0\r\nB;-500;-100\r\n", "utf-8")
     [entry], _ = joined(*groups, label="x")
     normalise([entry], "b.csv")
     assert np.concatenate(Row(entry).scores) == pytest.approx([0.25, 0.5, 0.5, 1])
     assert mean_curve(entry, "steps").band.value[-1] == pytest.approx(0.5625)
-    assert "Raw" not in " ".join(cautions.about_all(compare([Row(entry)]), 4))
 
 
 def test_a_normalised_cost_is_better_when_higher():
@@ -188,12 +189,12 @@ def test_a_large_sweep_shows_its_best_and_the_baseline():
 
 def test_figures_mark_survivors_and_keep_names_as_text():
     runs = trial(0, 4, [1, 2, 3], [2, 3, 4]), trial(1, None, [1, 2], [0, 1])
-    [found] = ranked(group("_$\\x$\x1b中", runs, higher=False))
+    [found] = ranked(group("_$\\x$\x1b\u0378", runs, higher=False))
     with plots.styled():
         drawn = plots.figures(found)
         drawn["steps"].draw_without_rendering()
     legend = [text.get_text() for text in drawn["steps"].legends[0].get_texts()]
-    assert legend == ["_$\\x$\\x1b\\u4e2d", "only some of the runs"]
+    assert legend == ["_$\\x$\\x1b\\u0378", "only some of the runs"]
     whole, partial = drawn["steps"].axes[0].lines
     np.testing.assert_array_equal(whole.get_ydata(), [1, 2, np.nan])
     np.testing.assert_array_equal(partial.get_ydata(), [np.nan, 2, 4])
@@ -215,6 +216,78 @@ def test_a_name_is_no_formula_in_a_spreadsheet(name):
         "-2.0",
         "2",
     ]
+
+
+def test_steps_and_iterations_share_no_axis():
+    counted = dataclasses.replace(group("a", [9, 8]), unit="iterations")
+    [found] = ranked(counted, group("b", [1, 2]))
+    figure = plots.figures(found)["steps"]
+    assert [text.get_text() for text in figure.legends[0].get_texts()] == ["b"]
+    assert "a do not count steps" in " ".join(cautions.about_all([found], 4))
+
+
+def test_a_sweep_that_changes_the_task_is_listed_and_not_ranked():
+    groups = [group("s", [g, g + 1], **{"env_params.g": g}) for g in (1, 5, 3)]
+    [found] = ranked(*groups)
+    assert (found.best, names(found.rows)) == (None, [f"env_params.g={g}" for g in (1, 5, 3)])
+    assert list(plots.figures(found)) == ["steps", "time", "aggregates", "sweep"]
+    assert ranked(*groups, task="A")[0].best.entry.name == "env_params.g=5"
+
+    grid = [group("s", [g * r], rate=r, **{"env_params.g": g}) for g in (1, 5) for r in (1, 2)]
+    assert [(each.tasks, each.best.entry.swept["rate"]) for each in ranked(*grid)] == [
+        (("A, env_params.g=1",), 2),
+        (("A, env_params.g=5",), 2),
+    ]
+
+
+@pytest.mark.parametrize(
+    ("first", "second", "count"),
+    [
+        ({"env_params.g": 5}, {}, 2),
+        ({"env_kwargs.size": 5}, {"env_kwargs.size": 6}, 2),
+        ({"simulator.time_limit": 9}, {"simulator.time_limit": None}, 2),
+        ({"simulator.sticky_actions": 0.25}, {"simulator.sticky_actions": 0.0}, 2),
+        ({"return_range": [0, 1]}, {"return_range": [0, 9]}, 2),
+        ({"data": "/a/logs/*.csv"}, {"data": "/b/logs/*.csv"}, 2),
+        ({"env_params.g": 5}, {"env_params.g": 5.0}, 1),
+        ({"simulator.sticky_actions": 0.0}, {}, 1),
+        ({"env_kwargs.seed": 1, "env_kwargs.render_mode": "human"}, {"env_kwargs.seed": 2}, 1),
+        ({"env": "gymnasium:A", "simulator.workers": 2}, {"env": "A"}, 1),
+    ],
+)
+def test_settings_that_change_the_task_are_ranked_apart(first, second, count):
+    pair = [
+        dataclasses.replace(group(n, [1]), settings=x) for n, x in (("a", first), ("b", second))
+    ]
+    assert len(ranked(*pair)) == len(one_for_each_task(joined(*pair, label="x")[0])) == count
+
+
+@pytest.fixture
+def installed_fonts(monkeypatch):
+    """Stand in for the machine's fonts. Matplotlib's STIX has the letter の, and DejaVu has not."""
+    paths, caches = [], (fonts.family_for, fonts._installed)
+    monkeypatch.setattr(fonts.font_manager, "findSystemFonts", lambda: paths)
+    for cache in caches:
+        cache.cache_clear()
+    yield paths
+    for cache in caches:
+        cache.cache_clear()
+
+
+@pytest.mark.filterwarnings("error:Glyph")
+@pytest.mark.parametrize("has_font", [True, False])
+def test_a_name_is_drawn_in_a_font_that_has_its_letters_or_else_numbered(installed_fonts, has_font):
+    Path("damaged.ttf").write_bytes(b"no font")
+    stix = Path(matplotlib.get_data_path(), "fonts/ttf/STIXGeneral.ttf")
+    installed_fonts += ["damaged.ttf", *[str(stix)] * has_font]
+    found = ranked(group("の", [3, 4]), group("b", [1, 2]))
+    notes = list(style.give_aliases(found))
+    with style.styled(style.texts_of(found[0])):
+        figure = plots.figures(found[0])["steps"]
+        figure.draw_without_rendering()
+    legend = [text.get_text() for text in figure.legends[0].get_texts()]
+    assert legend == ["の" if has_font else "group 1", "b"]
+    assert ["の is group 1" in x and "NAME=PATH" in x for x in notes] == [True] * (not has_font)
 
 
 def test_a_run_that_exploded_does_not_flatten_the_curves():

@@ -12,6 +12,7 @@ from jaxrl_suite import Logger
 from jaxrl_suite.errors import InputError
 from jaxrl_suite.report.readers import read_groups
 from tests.support import logs
+from tests.support.samples import sample
 
 RETURNS = "charts/episodic_return"
 
@@ -24,6 +25,10 @@ def only(path, column=None):
 
 def layout(path):
     return {group.name: [trial.name for trial in group.trials] for group in read_groups(Path(path))}
+
+
+def scores(path):
+    return {g.subject: [trial.score for trial in g.trials] for g in read_groups(Path(path))}
 
 
 def test_a_monitor_gives_the_mean_of_the_last_100_episodes_against_steps():
@@ -58,10 +63,11 @@ def test_environments_that_step_together_count_their_episodes_under_way():
     assert only("run")[1].curve.steps.tolist() == [10, 12, 42, 45]
 
 
-def test_monitors_that_cannot_be_one_run_are_pointed_out():
+def test_monitors_that_may_not_be_one_run_are_refused():
     logs.monitor("run/a.monitor.csv", [(1, 10, 1.0)], start=100.0)
     logs.monitor("run/b.monitor.csv", [(3, 20, 0.5)], start=200.0)
-    assert "one after another" in only("run")[0].notes[0]
+    with pytest.raises(InputError, match="several runs, or one that was resumed"):
+        only("run")
     logs.write_csv("run/b.monitor.csv", [("r", "l", "t"), (3, 20, 0.5)])
     with pytest.raises(InputError, match="t_start"):
         only("run")
@@ -74,9 +80,150 @@ def test_a_monitor_that_was_appended_to_keeps_its_order():
     assert trial.curve.seconds.tolist() == [1, 2, 2.5, 3.5]
 
 
-def test_atari_monitors_are_said_to_count_frames():
+def test_the_frames_of_an_atari_monitor_become_steps():
     logs.monitor("run/monitor.csv", [(1, 4000, 1.0)], env="PongNoFrameskip-v4")
-    assert "counts frames" in only("run")[0].notes[0]
+    group, trial = only("run")
+    assert (trial.curve.steps.tolist(), "counts frames" in group.notes[0]) == ([1000], True)
+
+
+def test_monitors_of_other_seeds_or_tasks_in_one_folder_are_other_runs():
+    for name, score, env in [("seed0", 1, "A-v0"), ("seed1", 3, "A-v0"), ("b", 900, "B-v0")]:
+        logs.monitor(f"all/{name}.monitor.csv", [(score, 1, 1)], env=env)
+    assert scores("all") == {"A-v0": [1, 3], "B-v0": [900]}
+
+
+@pytest.mark.parametrize(
+    "name", [".monitor.csv", "Monitor.CSV", "monitor (1).csv", "deep/er/.monitor.csv", "log.tsv"]
+)
+def test_a_seed_counts_whatever_its_log_is_called(name):
+    for path, score in [("s0/monitor.csv", 100), ("s1/monitor.csv", 110), (f"s2/{name}", 0)]:
+        logs.monitor(f"seeds/{path}", [(score, 10, 1)])
+    Path("seeds/s0/._monitor.csv").write_bytes(b"\0\5\26\7")
+    assert scores("seeds") == {"CartPole-v1": [100, 110, 0]}
+
+
+def test_whatever_is_skipped_is_listed():
+    for folder in ("s0", "s1", ".old", "s0/eval"):
+        logs.monitor(f"seeds/{folder}/monitor.csv", [(1, 1, 1)])
+    logs.events("seeds/losses", [("loss", 1, 1.0)])
+    logs.write_csv("seeds/summary.csv", [("seed", "score"), (0, 1)])
+    logs.write_csv("seeds/s1/monitor-old.csv", [("r", "l", "t")])
+    Path("seeds/crashed").mkdir()
+    Path("seeds/moved").symlink_to("nowhere")
+    [group] = read_groups(Path("seeds"))
+    assert len(group.trials) == 2
+    said = [name for note in group.notes for name in note[:-1].rpartition(": ")[2].split("; ")]
+    assert sorted(said) == [
+        *(".old", "crashed", "losses", "moved", "s0/eval", "s1/monitor-old.csv", "summary.csv")
+    ]
+
+
+@pytest.mark.parametrize("lines", [slice(1, 2), slice(0, 2)])
+def test_a_monitors_header_may_be_in_capitals(lines):
+    for seed in (0, 1):
+        path = logs.monitor(f"all/{seed}/monitor.csv", logs.episodes(seed, 5))
+    clean, text = logs.numbers(read_groups(Path("all"))), path.read_text().splitlines()
+    text[lines] = map(str.upper, text[lines])
+    path.write_text("\n".join([*text, ""]))
+    [group] = read_groups(Path("all"))
+    assert (logs.numbers([group]), group.subject) == (clean, "CartPole-v1")
+
+
+@pytest.mark.parametrize("names", [logs.SB3, logs.RLPYT, logs.DNA])
+def test_the_header_of_a_table_may_be_in_capitals(names):
+    logs.progress("a/progress.csv", names)
+    logs.progress("b/progress.csv", [name.upper() for name in names])
+    assert logs.numbers(read_groups(Path("a"))) == logs.numbers(read_groups(Path("b")))
+
+
+@pytest.mark.parametrize(
+    ("file", "text"),
+    [
+        ("params.json", '{"game": "NAME"}'),
+        ("params.json", '{"env": {"game": "NAME", "horizon": 9}}'),
+        ("params.json", '{"sampler": {"env_kwargs": {"game": "NAME"}}}'),
+        ("params.json", '{"env": {"domain_name": "walker", "task_name": "NAME"}}'),
+        ("params.json", '{"env": "atari", "game": "NAME"}'),
+        ("params.json", '{"env_id": "Maze-v0", "env_kwargs": {"layout": "NAME"}}'),
+        ("variant.json", '{"env": {"id": "NAME"}}'),
+        ("config.json", '{"env_name": "NAME"}'),
+        (
+            "Maze-v0/args.yml",
+            "!!python/object/apply:collections.OrderedDict\n"
+            "- - [env, Maze-v0]\n  - [env_kwargs, {layout: NAME}]\n",
+        ),
+    ],
+)
+def test_runs_whose_settings_name_other_tasks_share_no_group(file, text):
+    for run, name in enumerate(["pong", "seaquest", "pong"]):
+        logs.write_csv(f"all/{run}/progress.csv", [("CumSteps", "ReturnAverage"), (1, run)])
+        Path(f"all/{run}", file).parent.mkdir(exist_ok=True)
+        Path(f"all/{run}", file).write_text(text.replace("NAME", name))
+    assert [[t.name for t in g.trials] for g in read_groups(Path("all"))] == [["0", "2"], ["1"]]
+
+
+@pytest.mark.parametrize("form", ["{}_{}", "{}__ppo__{}__17", "{}/PPO_{}"])
+def test_a_folder_names_the_task_where_the_logs_do_not(form):
+    for env, run, score in [("Hopper-v4", 1, 5), ("Hopper-v4", 2, 7), ("Ant-v4", 1, 90)]:
+        logs.monitor(f"zoo/{form.format(env, run)}/0.monitor.csv", [(score, 1, 1)], env=None)
+    assert scores("zoo") == {"Hopper-v4": [5, 7], "Ant-v4": [90]}
+
+
+def test_the_published_logs_of_rlpyt_and_the_zoo():
+    [tree], [zoo] = sample("rlpyt"), sample("sb3-zoo/CartPole-v1_1")
+    found = [(g.subject, [round(t.score, 2) for t in g.trials]) for g in read_groups(tree)]
+    assert sorted(found) == [("breakout", [2]), ("breakout", [518.27, 495]), ("pong", [-20])]
+    assert only(zoo)[1].score == pytest.approx(476.34)
+    group, trial = only(zoo / "evaluations.npz")
+    assert (group.subject, trial.score, trial.curve.steps[-1]) == ("CartPole-v1", 500, 100_000)
+
+
+def test_the_tensorboard_files_of_stable_baselines3():
+    for name, last in [("PPO_1", 45), ("PPO_2", 55), ("DQN_1", 9)]:
+        means = [("rollout/ep_rew_mean", 2048, 20), ("rollout/ep_rew_mean", 4096, last)]
+        logs.events(f"tb/{name}", [*means, ("train/loss", 4096, 0.5)])
+    group, trial = only("tb/PPO_1")
+    assert (group.program, trial.score) == ("Stable-Baselines3", 45)
+    assert trial.curve.steps.tolist() == [2048, 4096]
+    assert only("tb/PPO_1", "train/loss")[1].score == 0.5
+    assert layout("tb") == {"algo=dqn": ["DQN_1"], "algo=ppo": ["PPO_1", "PPO_2"]}
+
+
+def test_tensorboard_files_count_unless_they_repeat_a_monitor():
+    logs.monitor("all/a/monitor.csv", [(1, 1, 1), (3, 1, 2)])
+    for name, last in [("copy", 2), ("other", 7)]:
+        logs.events(
+            f"all/{name}", [("rollout/ep_rew_mean", 1, 1), ("rollout/ep_rew_mean", 2, last)]
+        )
+    assert layout("all") == {"all": ["a", "other"]}
+
+
+def test_evaluations_are_read_where_they_are_asked_for_or_alone():
+    Path("run").mkdir()
+    np.savez(
+        "run/evaluations.npz", timesteps=[5, 9], results=[[1, 3], [4, 8]], ep_lengths=[[2], [7]]
+    )
+    group, trial = only("run")
+    assert (group.score_name, trial.curve.steps.tolist()) == ("eval/mean_reward", [5, 9])
+    assert trial.curve.values.tolist() == [2, 6]
+    logs.monitor("run/monitor.csv", [(1, 1, 1)])
+    assert "evaluations.npz" in only("run")[0].notes[0]
+    columns = [None, "eval/mean_reward", "eval/mean_ep_length"]
+    assert [only("run", column)[1].score for column in columns] == [1, 6, 7]
+
+
+@pytest.mark.parametrize(
+    "arrays",
+    [
+        {"obs": [1]},
+        {"timesteps": [1, 2], "results": [[1]]},
+        {"timesteps": [1], "results": np.array([None])},
+    ],
+)
+def test_another_archive_is_not_taken_for_evaluations(arrays):
+    np.savez("a.npz", **arrays)
+    with pytest.raises(InputError, match=r"is not an evaluations\.npz"):
+        only("a.npz")
 
 
 def test_episodes_are_preferred_and_a_column_is_taken_from_whichever_log_has_it():
@@ -207,12 +354,11 @@ def test_a_folder_of_groups_gives_each_of_them():
     assert layout("all") == {"all/dna": ["0", "1"], "all/ppo": ["0", "1"]}
 
 
-def test_logs_under_a_run_are_said_to_be_left_out():
+def test_a_log_above_logs_of_its_kind_is_refused():
     logs.monitor("run/monitor.csv", [(1, 1, 1)])
     logs.monitor("run/seed1/monitor.csv", [(5, 1, 1)])
-    group, trial = only("run")
-    assert trial.score == 1
-    assert "seed1" in group.notes[0]
+    with pytest.raises(InputError, match="subfolders seed1, so it may be one run or several"):
+        only("run")
 
 
 def test_a_group_of_two_programs_is_refused():
@@ -222,18 +368,25 @@ def test_a_group_of_two_programs_is_refused():
         layout("mixed")
 
 
-def test_runs_that_differ_or_have_not_begun_are_pointed_out():
-    for name, text in {"a": '{"lr": 1}', "b": '{"lr": 2}', "c": '{"lr":'}.items():
+def test_only_runs_of_one_setting_share_a_group():
+    for run, rate in enumerate([1, 2, 1.0]):
+        logs.progress(f"all/{run}/progress.csv", logs.RLPYT)
+        own = {"seed": run, "log_dir": f"/logs/{run}", "start_time": run, "exp": f"a_seed{run}"}
+        Path(f"all/{run}/variant.json").write_text(json.dumps({"lr": rate, "lr2": rate} | own))
+    assert layout("all") == {"lr=1": ["0", "2"], "lr=2": ["1"]}
+
+
+def test_a_run_with_damaged_settings_is_not_taken_for_its_neighbours_task():
+    for name, text in {"a": '{"game": "pong"}', "b": '{"game": "sea'}.items():
         logs.progress(f"all/{name}/progress.csv", logs.RLPYT)
         Path(f"all/{name}/variant.json").write_text(text)
-    logs.write_csv("all/d/progress.csv", [])
-    [group] = read_groups(Path("all"))
-    assert [trial.score is None for trial in group.trials] == [False, False, False, True]
-    assert group.settings == {}
-    for note, part in zip(
-        group.notes, ("variant.json", "logged by d", "differ in lr"), strict=True
-    ):
-        assert part in note
+    logs.write_csv("all/c/progress.csv", [])
+    groups = read_groups(Path("all"))
+    assert [group.subject for group in groups] == ["pong", "an unknown task", None]
+    assert ("variant.json" in groups[1].notes[0], "logged by c" in groups[2].notes[0]) == (
+        True,
+        True,
+    )
 
 
 def test_a_baseline_of_a_sweep_has_a_group_for_each_setting():
@@ -255,7 +408,7 @@ def test_a_baseline_of_a_sweep_has_a_group_for_each_setting():
     [
         ("empty", "holds no logs"),
         ("emtpy", "does not exist. Did you mean 'empty'"),
-        ("board", "not CleanRL's"),
+        ("board", "their tags with --column: loss"),
         ("model.zip", "zip archive"),
         ("weights.bin", "binary"),
     ],

@@ -14,6 +14,7 @@ import pandas
 import pytest
 import torch
 from stable_baselines3 import PPO
+from stable_baselines3.common.callbacks import EvalCallback
 from stable_baselines3.common.env_util import make_vec_env
 from stable_baselines3.common.logger import configure
 from stable_baselines3.common.monitor import load_results
@@ -34,7 +35,7 @@ SHORTER = {"--seeds 5": "--seeds 2", "total_steps=80_000": "total_steps=3072"}
 
 
 def match(env="CartPole-v1", subject=None, **values):
-    return matching.match({"trainer": "ppo", "env": env} | values, subject)
+    return matching.match({"trainer": "ppo", "env": env, "scale_actions": True} | values, subject)
 
 
 def named(baseline):
@@ -212,10 +213,43 @@ def test_gymnasium_takes_the_same_step_under_our_parameters(name):
     state = jax.tree.map(lambda x: np.zeros(x.shape, x.dtype), like)
     state = state.replace(**dict(zip(fields, np.float32(start), strict=True)))
     action = np.float32([0.7]) if theirs.action_space.shape else 0
-    ours = jax.jit(env.step_env)(jax.random.key(0), state, action, params.replace(**changed))
+    scaled = action * theirs.unwrapped.action_space.high if theirs.action_space.shape else action
+    ours = jax.jit(env.step_env)(jax.random.key(0), state, scaled, params.replace(**changed))
     obs, reward, *_ = theirs.step(action)
     np.testing.assert_allclose(obs, ours[0], atol=1e-5, rtol=0)
     assert reward == pytest.approx(float(ours[2]), abs=1e-5)
+
+
+def test_the_baseline_derives_what_our_task_derives():
+    task = training.make_env(match(**{"env_params.masspole": 2.0})).unwrapped
+    assert (task.total_mass, task.polemass_length) == (3, 1)
+
+
+def test_an_older_run_gets_a_baseline_with_unscaled_actions():
+    older = matching.match({"trainer": "ppo", "env": "Pendulum-v1"}, None)
+    bounds = [training.make_env(x).action_space.high.item() for x in (older, match("Pendulum-v1"))]
+    assert bounds == [2, 1]
+
+
+def test_a_task_that_is_not_quite_gymnasiums_is_named(capfd):
+    envs = ["MountainCarContinuous-v0", "gymnasium:MountainCarContinuous-v0", "CartPole-v1"]
+    baselines = [match(env) for env in envs]
+    assert [bool(baseline.other_task) for baseline in baselines] == [True, False, False]
+    script.print_not_matched([None], baselines[:1])
+    assert "left wall" in capfd.readouterr().out
+
+
+def test_stable_baselines3s_tensorboard_and_evaluations_are_read():
+    env = make_vec_env("CartPole-v1", 2, monitor_dir="run/episodes")
+    tests = EvalCallback(
+        make_vec_env("CartPole-v1"), log_path="run/tests", eval_freq=128, verbose=0
+    )
+    model = PPO("MlpPolicy", env, n_steps=128, n_epochs=1, tensorboard_log="run/board", seed=0)
+    model.learn(768, callback=tests)
+    score = np.mean([episode["r"] for episode in model.ep_info_buffer])
+    for path, expected in [("", score), ("board", score), ("tests", tests.last_mean_reward)]:
+        [group] = read_groups(Path("run", path))
+        assert [trial.score for trial in group.trials] == [pytest.approx(expected)]
 
 
 def test_an_atari_monitor_counts_the_agents_steps():

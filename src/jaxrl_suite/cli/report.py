@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING, Annotated, Literal
 
 import typer
 
-from jaxrl_suite.cli.common import Json, print_json, working
+from jaxrl_suite.cli.common import Json, Overwrite, print_json, working
 from jaxrl_suite.cli.tables import print_table
 from jaxrl_suite.errors import InputError
 from jaxrl_suite.report.text import listed, plain
@@ -31,7 +31,7 @@ def report(
     ] = None,
     better: Annotated[
         Literal["higher", "lower"] | None,
-        typer.Option(help="Which scores win.  [default: as for the trainer's score]"),
+        typer.Option(help="Which scores win.  [default: as the score's name says]"),
     ] = None,
     where: Annotated[
         list[str] | None,
@@ -51,11 +51,15 @@ def report(
     ] = None,
     baselines: Annotated[
         str | None,
-        typer.Option(metavar="FILE.csv|atari", help="Normalise by each task's low and high score."),
+        typer.Option(
+            metavar="FILE.csv|atari",
+            help="Normalise by each task's low and high score, which lets tasks be pooled.",
+        ),
     ] = None,
     csv: Annotated[
         Path | None, typer.Option(metavar="FILE.csv", help="Also write the mean curves.")
     ] = None,
+    overwrite: Overwrite = False,
     as_json: Json = False,
 ) -> None:
     """Compare runs: print a table, and write a page and figures with 95% intervals.
@@ -80,6 +84,7 @@ def report(
                 task=task,
                 baselines=baselines,
                 csv=csv,
+                overwrite=overwrite,
             )
         except InputError as error:  # It may quote a stranger's log.
             raise InputError(plain(error)) from error
@@ -106,8 +111,7 @@ def _print_section(section: "Section") -> None:
     from jaxrl_suite.report import tables
 
     comparison, command, cautions = section
-    direction = "higher" if comparison.higher_is_better else "lower"
-    print(plain(f"{comparison.title} ({direction} is better):"), end="\n\n")
+    print(plain(f"{comparison.title} ({comparison.order}):"), end="\n\n")
     rows = tables.leading(comparison)
     print_table([list(map(plain, line)) for line in tables.score_table(rows)], left=1)
     if more := len(comparison.rows) - len(rows):

@@ -3,6 +3,8 @@
 from collections.abc import Iterator, Sequence
 
 from jaxrl_suite.report.comparison import Comparison, Row
+from jaxrl_suite.report.curves import unit_of
+from jaxrl_suite.report.namesakes import about_namesakes
 from jaxrl_suite.report.text import counted, listed, number
 
 _UNDER_WAY = ("running", "stopped")
@@ -41,8 +43,9 @@ def about_all(comparisons: Sequence[Comparison], drawn: int) -> Iterator[str]:
     if len(comparisons) > 1:
         yield (
             "Groups with different tasks or scores are ranked apart: "
-            f"{listed(comparison.title for comparison in comparisons)}. To join tasks, use "
-            "--across KEY or give their paths one name. If they are one task, use --task NAME."
+            f"{listed(comparison.title for comparison in comparisons)}. To pool tasks, "
+            "normalise them with --baselines, and give their paths one name or use --across KEY. "
+            "If they are one task, use --task NAME."
         )
     if len(comparisons) > drawn:
         yield f"Only the first {drawn} of these have figures. Choose others with --where."
@@ -54,11 +57,12 @@ def about_all(comparisons: Sequence[Comparison], drawn: int) -> Iterator[str]:
 def _about_rows(comparison: Comparison) -> Iterator[str]:
     rows = comparison.rows
     trials = [trial for row in rows for trial in row.entry.trials]
-    if len(comparison.tasks) > 1 and not rows[0].entry.scales:
-        yield (
-            f"Raw scores of {len(comparison.tasks)} tasks are pooled, so the task with the largest "
-            "scale counts most. Normalise them with --baselines."
-        )
+    if comparison.unranked:
+        yield comparison.unranked
+    yield from about_namesakes([group for row in rows for group in row.entry.groups])
+    unit = unit_of([row.entry for row in rows])
+    if names := _names([row for row in rows if unit_of([row.entry]) != unit]):
+        yield f"The logs of {names} do not count {unit}, so the figure against {unit} lacks them."
     if comparison.tasks != ("",) and (names := _names([r for r in rows if "" in r.entry.tasks])):
         yield f"The logs of {names} name no task. It is taken to be {comparison.tasks[0]}."
     if diverged := sum(row.diverged for row in rows):
@@ -70,11 +74,12 @@ def _about_rows(comparison: Comparison) -> Iterator[str]:
         yield f"Still running or stopped early: {counted(early, 'run')}, scored as they stand."
     if unscored := sum(row.runs - row.scored - row.diverged for row in rows):
         yield f"No score yet: {counted(unscored, 'run')}."
-    ends = [t.curve.steps[-1] for t in trials if t.score is not None and len(t.curve.steps)]
+    counting = [t for r in rows for g in r.entry.groups if g.unit == unit for t in g.trials]
+    ends = [t.curve.steps[-1] for t in counting if t.score is not None and len(t.curve.steps)]
     if ends and min(ends) < 0.9 * max(ends):
         yield (
             f"The scores come from unequal amounts of training: {min(ends):,.0f} to "
-            f"{max(ends):,.0f} {rows[0].entry.groups[0].unit}."
+            f"{max(ends):,.0f} {unit}."
         )
     fewest = {row: min(map(len, row.scores)) for row in rows}
     if names := _names([row for row in rows if fewest[row] == 1]):

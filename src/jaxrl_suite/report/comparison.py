@@ -12,6 +12,11 @@ from jaxrl_suite.report.entries import Entry
 from jaxrl_suite.report.estimates import Aggregates, Estimate
 
 MOST_SHOWN = 8
+_NO_DIRECTION = "The groups are not ranked, since {} does not say which is better. Give --better."
+_VARIANTS = (
+    "The groups are not ranked, since the sweep changes the task itself. To rank them all the "
+    "same, give --task NAME."
+)
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
@@ -76,12 +81,17 @@ class Row:
 
 @dataclasses.dataclass(frozen=True)
 class Comparison:
-    """Rows with one score and the same tasks, the best first."""
+    """Rows with one score and the same tasks, the best first.
+
+    Attributes:
+        unranked: Why the rows are only listed, in the order in which they were read.
+    """
 
     score_name: str
     higher_is_better: bool
     tasks: tuple[str, ...]
     rows: list[Row]
+    unranked: str | None = None
 
     @property
     def title(self) -> str:
@@ -90,9 +100,15 @@ class Comparison:
         return f"{self.score_name} on {on}" if on else self.score_name
 
     @property
+    def order(self) -> str:
+        """How the rows are ranked, in words."""
+        direction = "higher" if self.higher_is_better else "lower"
+        return "not ranked" if self.unranked else f"{direction} is better"
+
+    @property
     def best(self) -> Row | None:
-        """The first row, unless no row has a score."""
-        return self.rows[0] if self.rows[0].aggregates else None
+        """The first row, unless the rows are not ranked or none has a score."""
+        return self.rows[0] if self.rows[0].aggregates and not self.unranked else None
 
     @functools.cached_property
     def shown(self) -> list[Row]:
@@ -119,7 +135,31 @@ def compare(rows: Sequence[Row]) -> list[Comparison]:
         fitting = [kind for kind in kinds if kind[:2] == unknown[:2] and kind != unknown]
         if len(fitting) == 1 and len(fitting[0][2]) == 1:
             kinds[fitting[0]] += kinds.pop(unknown)
-    return [
+    comparisons = [
         Comparison(*kind, sorted(alike, key=Row.standing, reverse=True))
+        if all(row.entry.has_direction for row in alike)
+        else Comparison(*kind, alike, _NO_DIRECTION.format(kind[0]))
         for kind, alike in kinds.items()
+    ]
+    return _with_variants_listed(comparisons)
+
+
+def _with_variants_listed(comparisons: Sequence[Comparison]) -> list[Comparison]:
+    """List together the settings of a sweep that are each alone on a variant of one task."""
+    sweeps: dict[object, list[Comparison]] = {}
+    for at, comparison in enumerate(comparisons):
+        entry = comparison.rows[0].entry
+        is_variant = len(comparison.rows) == len(comparison.tasks) == 1 and entry.swept
+        key = entry.family, entry.score_name, entry.groups[0].subject
+        sweeps.setdefault(key if is_variant else at, []).append(comparison)
+    return [
+        dataclasses.replace(
+            first,
+            tasks=(f"variants of {first.rows[0].entry.groups[0].subject or 'one task'}",),
+            rows=[each.rows[0] for each in (first, *others)],
+            unranked=_VARIANTS,
+        )
+        if others
+        else first
+        for first, *others in sweeps.values()
     ]

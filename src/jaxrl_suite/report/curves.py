@@ -32,14 +32,27 @@ class MeanCurve(NamedTuple):
     extent: tuple[float, float] | None
 
 
+def unit_of(entries: Sequence[Entry]) -> str:
+    """Choose what the axis `steps` counts: iterations or rows only if no log has better."""
+    units = (group.unit for entry in entries for group in entry.groups)
+    return min(units, key=lambda unit: unit in ("iterations", "rows"))
+
+
 def mean_curve(entry: Entry, axis: Axis) -> MeanCurve | None:
     """Average the runs, each interpolated between its own first and last value and never beyond.
 
     Returns None if there is no point at which every task has a run.
     """
+    unit = unit_of([entry])
     tasks = {
-        task: [line for trial in entry.trials_on(task) if (line := _line(trial.curve, axis))]
-        for task in entry.tasks
+        task: [
+            line
+            for group in groups
+            if axis == "seconds" or group.unit == unit
+            for trial in group.trials
+            if (line := _line(trial.curve, axis))
+        ]
+        for task, groups in entry.tasks.items()
     }
     if not all(tasks.values()):
         return None

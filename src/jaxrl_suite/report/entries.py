@@ -7,8 +7,8 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from jaxrl_suite.errors import InputError, nearest
-from jaxrl_suite.references import SIMULATORS
 from jaxrl_suite.report.results import Group, Trial
+from jaxrl_suite.report.tasks import SOURCE, Task, identify
 from jaxrl_suite.report.text import counted, listed, setting
 
 
@@ -28,6 +28,7 @@ class Entry:
         tasks: The groups on each task.
         swept: The swept values that set it apart within its family.
         scales: For each task, the scores that count as 0 and as 1. Empty for raw scores.
+        alias: What figures call it, if no font has the letters of its name.
     """
 
     name: str
@@ -35,6 +36,7 @@ class Entry:
     tasks: dict[str, list[Group]]
     swept: dict[str, Any]
     scales: dict[str, tuple[float, float]] = dataclasses.field(default_factory=dict)
+    alias: str | None = None
 
     @property
     def groups(self) -> list[Group]:
@@ -56,7 +58,13 @@ class Entry:
     def higher_is_better(self) -> bool:
         """The direction of its scores, after normalising."""
         low, high = next(iter(self.scales.values()), (0, 1))
-        return self.groups[0].higher_is_better == (high > low)
+        higher = self.groups[0].higher_is_better
+        return higher is None or higher == (high > low)
+
+    @property
+    def has_direction(self) -> bool:
+        """Whether it is known which scores are better. Baselines say so too."""
+        return bool(self.scales) or self.groups[0].higher_is_better is not None
 
     def scaled(self, task: str, values: Any) -> Any:
         """Normalise scores on a task, if there are baselines."""
@@ -85,24 +93,30 @@ def assemble(
             "runs, give them one name: NAME=PATH NAME=PATH."
         )
     sources, notes = _without_repeated_draws(sources)
-    joined: dict[tuple[str, str], list[Source]] = {}
-    for source in sources:
+    joined: dict[tuple[str, str], list[tuple[Source, Task]]] = {}
+    found = identify([_what_names_task(source.group) for source in sources])
+    for source, own_task in zip(sources, found, strict=True):
         values = ", ".join(f"{k}={setting(v)}" for k, v in _swept(source, across).items())
-        joined.setdefault((source.label or str(source.group.path), values), []).append(source)
+        joined.setdefault((source.label or str(source.group.path), values), []).append(
+            (source, own_task)
+        )
 
     entries = []
     for (family, values), together in joined.items():
-        first, label = together[0]
+        (first, label), _ = together[0]
         if label:
             name = ", ".join(filter(None, [label, values]))
         else:
             name = values or (first.path.name if first.swept else first.name)
-        entry = Entry(name, family, {}, _swept(together[0], across))
-        has_folders = len({group.path for group, _ in together}) > 1
-        for group, _ in together:
-            unnamed = group.path.name if has_folders else ""
-            notes += _add(entry, _task_name(group, across, task, unnamed), group)
-        if has_folders and not (task or all(group.subject for group, _ in together)):
+        entry = Entry(name, family, {}, _swept(together[0][0], across))
+        has_folders = len({source.group.path for source, _ in together}) > 1
+        for (group, _), own_task in together:
+            if task:
+                own_task = Task(task, {})
+            elif has_folders and not own_task.subject:
+                own_task = own_task._replace(subject=group.path.name)
+            notes += _add(entry, _task_name(own_task, group, across, bool(task)), group)
+        if has_folders and not (task or all(source.group.subject for source, _ in together)):
             notes.append(
                 "Where logs name no task, each folder of a group counts as a task. If they are "
                 "one task, use --task NAME."
@@ -110,6 +124,19 @@ def assemble(
         entries.append(entry)
     _tell_apart(entries)
     return entries, notes
+
+
+def one_for_each_task(entries: Sequence[Entry]) -> list[Entry]:
+    """Split the entries that have several tasks, since raw scores of two tasks have no mean."""
+    return [
+        dataclasses.replace(
+            entry,
+            name=f"{entry.name}, {task or 'no task named'}" if len(entry.tasks) > 1 else entry.name,
+            tasks={task: groups},
+        )
+        for entry in entries
+        for task, groups in entry.tasks.items()
+    ]
 
 
 def differences(groups: Sequence[Group]) -> list[str]:
@@ -162,16 +189,19 @@ def _swept(source: Source, across: Collection[str]) -> dict[str, Any]:
     return {key: value for key, value in source.group.swept.items() if key not in across}
 
 
-def _task_name(group: Group, across: Collection[str], given: str | None, unnamed: str) -> str:
-    """Name a group's task, without the simulator that ran it. "" is a task that no log names."""
-    family, _, rest = (group.subject or "").partition(":")
-    subject = rest if family in SIMULATORS and rest else group.subject
-    values = [
-        f"{key}={setting(value)}"
+def _what_names_task(group: Group) -> tuple[str | None, dict[str, Any]]:
+    return group.subject, group.settings | ({SOURCE: group.source} if group.source else {})
+
+
+def _task_name(task: Task, group: Group, across: Collection[str], is_given: bool) -> str:
+    """Add the swept values that count as tasks to a task's name. "" is one that no log names."""
+    values = {
+        key: value
         for key, value in group.swept.items()
-        if key in across and (given or not (subject and setting(value).endswith(subject)))
-    ]
-    return ", ".join(filter(None, [given or subject or unnamed, *values]))
+        if key in across
+        and (is_given or not (task.subject and setting(value).endswith(task.subject)))
+    }
+    return str(Task(task.subject, task.settings | values))
 
 
 def _add(entry: Entry, task: str, group: Group) -> list[str]:

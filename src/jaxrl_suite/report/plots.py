@@ -12,7 +12,7 @@ from matplotlib.figure import Figure
 
 from jaxrl_suite.report import estimates
 from jaxrl_suite.report.comparison import Comparison, Row
-from jaxrl_suite.report.curves import AXES, Axis, MeanCurve, mean_curve
+from jaxrl_suite.report.curves import AXES, Axis, MeanCurve, mean_curve, unit_of
 from jaxrl_suite.report.estimates import Estimate
 from jaxrl_suite.report.style import (
     COLOURS,
@@ -26,6 +26,7 @@ from jaxrl_suite.report.style import (
     score_label,
     styled,
     task_label,
+    texts_of,
 )
 from jaxrl_suite.report.sweep_plot import sweep_figure
 
@@ -45,7 +46,7 @@ NAMES = ("steps", "time", "aggregates", "sweep", "profile", "improvement")
 def draw(comparison: Comparison) -> list[Picture]:
     """Render each figure for which there is something to show."""
     pictures = []
-    with styled():
+    with styled(texts_of(comparison)):
         for name, figure in figures(comparison).items():
             png, pdf = io.BytesIO(), io.BytesIO()
             figure.savefig(png, format="png", dpi=250)
@@ -59,13 +60,17 @@ def draw(comparison: Comparison) -> list[Picture]:
 def figures(comparison: Comparison) -> dict[str, Figure]:
     """Lay out the figures, by name."""
     drawn = [_curves(comparison, axis) for axis in AXES]
+    if any(row.aggregates for row in comparison.shown):
+        drawn += [_aggregates(comparison), sweep_figure(comparison)]
     if comparison.best:
-        drawn += [plot(comparison) for plot in (_aggregates, sweep_figure, _profile, _improvement)]
+        drawn += [_profile(comparison), _improvement(comparison)]
     return {name: figure for name, figure in zip(NAMES, drawn, strict=False) if figure}
 
 
 def _curves(comparison: Comparison, axis: Axis) -> Figure | None:
-    curves = {row: curve for row in comparison.shown if (curve := mean_curve(row.entry, axis))}
+    unit = unit_of([row.entry for row in comparison.rows])
+    rows = [row for row in comparison.shown if axis == "seconds" or unit_of([row.entry]) == unit]
+    curves = {row: curve for row in rows if (curve := mean_curve(row.entry, axis))}
     if not curves:
         return None
     figure = Figure((WIDTH, 3))
@@ -87,8 +92,7 @@ def _curves(comparison: Comparison, axis: Axis) -> Figure | None:
             if marker:  # A band of one point has no width.
                 axes.vlines(x[where], band.low[where], band.high[where], colour, linewidth=1)
     _limit(axes, curves)
-    units = dict.fromkeys(group.unit for row in curves for group in row.entry.groups)
-    label = " or ".join(units).capitalize() if axis == "steps" else "Wall-clock seconds"
+    label = unit.capitalize() if axis == "steps" else "Wall-clock seconds"
     axes.set(xlabel=fitted(label), ylabel=score_label(comparison), title=task_label(comparison))
     axes.set_xlim(left=0)
     axes.xaxis.set_major_locator(ticker.MaxNLocator(7, steps=[1, 2, 5, 10]))
@@ -193,7 +197,7 @@ def _height(rows: Sequence[Row]) -> float:
 
 
 def _name(row: Row, most: int = 66) -> str:
-    return fitted(row.entry.name, most)
+    return fitted(row.entry.alias or row.entry.name, most)
 
 
 def _wrapped(row: Row) -> str:

@@ -42,12 +42,14 @@ class Group:
         name: Its swept values, or else its folder's name.
         path: The run or folder that it was read from.
         program: What wrote the logs: jaxrl-suite, Stable-Baselines3, rlpyt, DNA or CleanRL.
+        higher_is_better: None for a column whose direction is not known.
         unit: What `Curve.steps` counts.
         subject: The task, where the logs name it.
         settings: Its config by dotted key, as far as known, without what changes no result.
         swept: The part of `settings` that its sweep varied.
         drawn: For each of those keys that was drawn at random, `uniform` or `loguniform`.
         notes: What to tell the user about the logs.
+        source: What implements the task of a run of ours: a simulator, or the user's code.
     """
 
     name: str
@@ -55,10 +57,11 @@ class Group:
     program: str
     trials: list[Trial]
     score_name: str
-    higher_is_better: bool
+    higher_is_better: bool | None
     unit: str
     subject: str | None = None
     settings: dict[str, Any] = dataclasses.field(default_factory=dict)
     swept: dict[str, Any] = dataclasses.field(default_factory=dict)
     drawn: dict[str, str] = dataclasses.field(default_factory=dict)
     notes: tuple[str, ...] = ()
+    source: str | None = None

@@ -6,6 +6,7 @@ from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
 from jaxrl_suite.errors import InputError, nearest
+from jaxrl_suite.redaction import secrets_in
 from jaxrl_suite.report.results import Group, Trial
 from jaxrl_suite.report.text import counted, listed, setting
 
@@ -40,6 +41,8 @@ def select(
     kept = [group.trials for group in groups]
     for condition in conditions:
         key = condition.key
+        if any(secrets_in(condition.values, key)):
+            raise InputError(f"--where cannot test {key}: a report hides secrets. Use member.")
         facts = [[_facts(group, trial) for trial in group.trials] for group in groups]
         values = [known[key] for runs in facts for known in runs if key in known]
         if not values:

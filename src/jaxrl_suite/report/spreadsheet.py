@@ -3,7 +3,6 @@
 import csv
 import io
 from collections.abc import Iterable
-from pathlib import Path
 
 import numpy as np
 
@@ -29,9 +28,3 @@ def curves_csv(entries: Iterable[Entry]) -> bytes:
                 writer.writerows([name, axis, *numbers, runs] for numbers, runs in points)
     text = file.getvalue()
     return text.encode("utf-8" if text.isascii() else "utf-8-sig")  # Excel needs the mark.
-
-
-def is_curves_csv(path: Path) -> bool:
-    """Whether `curves_csv` wrote this file."""
-    with path.open(encoding="utf-8-sig", errors="replace") as file:
-        return file.readline(100).strip() == _HEADER.strip()

@@ -1,19 +1,19 @@
 """What the report's figures share: sizes, colours, labels and legends."""
 
 import contextlib
-import functools
 import re
-from collections.abc import Iterator, Sequence
+import unicodedata
+from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
 
 import matplotlib.style
 import numpy as np
-from matplotlib import font_manager
 from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
 
+from jaxrl_suite.report import fonts
 from jaxrl_suite.report.comparison import Comparison
-from jaxrl_suite.report.text import plain, shortened
+from jaxrl_suite.report.text import listed, plain, setting, shortened
 
 Key = tuple[str, dict[str, Any]]
 """An entry of a legend: its text, and the properties of its line."""
@@ -41,15 +41,47 @@ _STYLE = {
 
 
 @contextlib.contextmanager
-def styled() -> Iterator[None]:
-    """Draw in the report's style, whatever the user's matplotlibrc says."""
-    with matplotlib.style.context(["default", _STYLE]):
+def styled(texts: Iterable[str] = ()) -> Iterator[None]:
+    """Draw in the report's style, whatever the user's matplotlibrc says, with fonts for `texts`."""
+    families = dict.fromkeys([fonts.MAIN, *map(fonts.family_for, plain("".join(texts)))])
+    with matplotlib.style.context(["default", _STYLE, {"font.family": [*filter(None, families)]}]):
         yield
+
+
+def texts_of(comparison: Comparison) -> list[str]:
+    """List the user's words that a comparison's figures may show."""
+    entries = [row.entry for row in comparison.rows]
+    swept = [x for entry in entries for pair in entry.swept.items() for x in map(setting, pair)]
+    families = {row.entry.family for row in comparison.shown if row.entry.swept}
+    names = [row.entry.alias or row.entry.name for row in comparison.shown]
+    legend = sorted(families) if len(families) > 1 else []
+    return [comparison.score_name, *comparison.tasks, *names, *swept, *legend]
+
+
+def give_aliases(comparisons: Sequence[Comparison]) -> Iterator[str]:
+    """Number the groups whose names no installed font can draw, and yield what to tell the user."""
+    shown = [row.entry for comparison in comparisons for row in comparison.shown]
+    renamed = [entry for entry in shown if not _is_drawable(entry.name)]
+    for at, entry in enumerate(renamed, 1):
+        entry.alias = f"group {at}"
+    if renamed:
+        pairs = [f"{entry.name} is {entry.alias}" for entry in renamed]
+        yield (
+            f"No installed font has the letters of some names, so in the figures "
+            f"{listed(pairs, len(pairs))}. Rename a group with NAME=PATH, as in "
+            f"ours={renamed[0].groups[0].path}, or install a font for them, such as Noto Sans CJK."
+        )
+    texts = (text for comparison in comparisons for text in texts_of(comparison))
+    if others := listed(text for text in texts if not _is_drawable(text)):
+        yield (
+            f"No installed font has the letters of {others}, so the figures spell them as \\uXXXX. "
+            "Install a font for them, such as Noto Sans CJK. --task NAME renames a task."
+        )
 
 
 def add_legend(figure: Figure, keys: Sequence[Key]) -> None:
     """Put a legend under the axes, and make the figure taller by as much."""
-    longest = max(len(name) for name, _ in keys)
+    longest = max(_width(name) for name, _ in keys)
     columns = int(np.clip(figure.get_figwidth() * 15 // (longest + 6), 1, 4))
     handles = [Line2D([], [], markersize=5, **style) for _, style in keys]
     # Matplotlib drops labels that start with an underscore, so they are set afterwards.
@@ -76,17 +108,21 @@ def task_label(comparison: Comparison) -> str:
 
 
 def fitted(text: str, most: int = 44) -> str:
-    """Fit a user's text, and spell out the letters that the font would draw as boxes."""
+    """Fit a user's text, and spell out the letters that no installed font has."""
     letters = (
-        letter if ord(letter) in _glyphs() else letter.encode("unicode_escape").decode()
+        letter if fonts.family_for(letter) else letter.encode("unicode_escape").decode()
         for letter in plain(text)
     )
     return shortened("".join(letters), most)
 
 
-@functools.cache
-def _glyphs() -> frozenset[int]:
-    return frozenset(font_manager.get_font(font_manager.findfont("DejaVu Sans")).get_charmap())
+def _is_drawable(text: str) -> bool:
+    return all(map(fonts.family_for, plain(text)))
+
+
+def _width(text: str) -> int:
+    """Count a text's letters, and the wide ones of East Asia twice."""
+    return len(text) + sum(unicodedata.east_asian_width(letter) in "WF" for letter in text)
 
 
 def compact(value: float) -> str:

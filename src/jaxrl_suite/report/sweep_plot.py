@@ -55,19 +55,28 @@ def sweep_figure(comparison: Comparison) -> Figure | None:
         for at, family in enumerate(families)
     }
     is_grid = any(len(row.entry.swept) > 1 for row in comparison.rows)
+    has_line = not (is_grid and comparison.unranked)  # It follows the best of the other keys.
     scales = {key: scale for key in keys if (scale := _drawn_scale(comparison, key, values[key]))}
     for axes, key in zip(panels.flat, keys, strict=False):
         rows = [row for row in comparison.rows if key in row.entry.swept]
         if key in scales:
-            _drawn_panel(axes, key, rows, scales[key], styles)
+            _drawn_panel(axes, key, rows, scales[key], styles, comparison.best)
         else:
-            _listed_panel(axes, key, rows, _places(axes, values[key]), styles, is_grid)
+            places = _places(axes, values[key])
+            _listed_panel(axes, key, rows, places, styles if has_line else {}, is_grid)
     for axes in panels.flat[len(keys) :]:
         axes.remove()
     for axes in panels[:, 0]:
         axes.set_ylabel(score_label(comparison))
     figure.suptitle(task_label(comparison), fontsize=10)
-    legend = _keys(styles, is_grid, has_listed=len(scales) < len(keys), has_drawn=bool(scales))
+    legend = _keys(
+        styles if has_line or scales else {},
+        is_grid,
+        has_listed=has_line and len(scales) < len(keys),
+        has_drawn=bool(scales),
+    )
+    if scales and comparison.best:
+        legend.append(("the best", _RING))
     if any(row.diverged for row in comparison.rows if row.entry.swept):
         legend.append(("runs diverged", {"color": ALARM, "marker": "x", "linestyle": ""}))
     add_legend(figure, legend)
@@ -90,7 +99,7 @@ def _keys(styles: Styles, is_grid: bool, *, has_listed: bool, has_drawn: bool) -
         keys.append(("IQM of a setting", _DRAW | {"color": COLOURS[0]}))
     if has_listed:
         keys.append(("IQM of a setting, at a listed value", dot))
-    return [*keys, ("the best", _RING)]
+    return keys
 
 
 def _drawn_scale(comparison: Comparison, key: str, values: Mapping[str, Any]) -> str | None:
@@ -101,7 +110,9 @@ def _drawn_scale(comparison: Comparison, key: str, values: Mapping[str, Any]) ->
     return "log" if "loguniform" in names and min(values.values()) > 0 else "linear"
 
 
-def _drawn_panel(axes: Axes, key: str, rows: Sequence[Row], scale: str, styles: Styles) -> None:
+def _drawn_panel(
+    axes: Axes, key: str, rows: Sequence[Row], scale: str, styles: Styles, best: Row | None
+) -> None:
     """Plot each row at its value of a random key. No line joins them: the other keys vary too."""
     axes.set_xscale(scale)
     scored = [(row, row.aggregates.iqm.value) for row in rows if row.aggregates]
@@ -111,7 +122,7 @@ def _drawn_panel(axes: Axes, key: str, rows: Sequence[Row], scale: str, styles: 
         style = styles.get(family, {"color": FAINT}) if len(styles) > 1 else {"color": COLOURS[0]}
         is_dense = len(dots) > MOST_DOTS
         axes.plot(*np.transpose(dots), **_DRAW | style, markersize=size, rasterized=is_dense)
-    for row, y in scored[:1]:
+    for row, y in scored[:1] if best else ():
         axes.plot(row.entry.swept[key], y, **_RING, markersize=9)
     if lost := [row.entry.swept[key] for row in rows if row.diverged]:
         _mark_diverged(axes, lost)

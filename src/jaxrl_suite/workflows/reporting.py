@@ -1,28 +1,31 @@
 """From run folders and other programs' logs to a page, its figures and a table of curves."""
 
 import dataclasses
+import itertools
 import os
 import re
 from collections.abc import Sequence
 from pathlib import Path
 
 from jaxrl_suite.errors import InputError
-from jaxrl_suite.files import check_writable, expanded, write_output
-from jaxrl_suite.report import cautions, page, plots
+from jaxrl_suite.files import check_outputs, check_writable, expanded, write_output, write_outputs
+from jaxrl_suite.report import cautions, page, plots, style
 from jaxrl_suite.report.baselines import normalise
 from jaxrl_suite.report.comparison import Comparison, Row, compare
-from jaxrl_suite.report.entries import Source, assemble
+from jaxrl_suite.report.entries import Source, assemble, one_for_each_task
 from jaxrl_suite.report.findings import Report, Section
+from jaxrl_suite.report.hiding import without_secrets
 from jaxrl_suite.report.readers import read_groups
 from jaxrl_suite.report.readers.own import PROGRAM
 from jaxrl_suite.report.results import Group
 from jaxrl_suite.report.selection import Condition, select
-from jaxrl_suite.report.spreadsheet import curves_csv, is_curves_csv
+from jaxrl_suite.report.spreadsheet import curves_csv
 from jaxrl_suite.run.values import parse_sweeps
 from jaxrl_suite.workflows.rerun import can_rerun, rerun_command
 
 REPORTS = Path("reports")
 _MOST_DRAWN = 4
+_PREFIXES = ["", *(f"{at}-" for at in range(2, _MOST_DRAWN + 1))]
 _CONDITION = re.compile(r"\s*([^\s=!<>]+)\s*(!=|<=|>=|==?|<|>)\s*(\S.*)", re.DOTALL)
 _LOG_NAMES = ("progress.csv", "monitor.csv", "training_log.csv")
 
@@ -39,6 +42,7 @@ def make_report(
     task: str | None = None,
     baselines: PathLike | None = None,
     csv: PathLike | None = None,
+    overwrite: bool = False,
 ) -> Report:
     """Compare runs, and write one HTML page and its figures as PNG and PDF.
 
@@ -46,15 +50,17 @@ def make_report(
 
     Args:
         *paths: Run folders, or other programs' logs. `"NAME=PATH"` names a group; paths with one
-            name are one group, with a stratum for each task.
-        out: The page, by default `reports/NAME.html`. The figures go to `NAME-figures/` beside it.
+            name are one group. Its tasks are ranked apart, or pooled if there are `baselines`.
+        out: The page, by default a `reports/NAME.html` that no other report has taken. The figures
+            go to `NAME-figures/` beside it.
         column: A column of the logs to take the place of the score.
-        better: `higher` or `lower`, if not the direction of the trainer's score.
+        better: `higher` or `lower`, where the name of `column` does not say.
         where: Conditions that runs must meet, such as `"seed<4"` or `"gamma=0.9,0.99"`.
         across: Swept keys whose values are tasks, such as `"env"`.
         task: The one task of all runs, where their logs name it differently or not at all.
         baselines: A CSV file of task, low and high by which to normalise, or `"atari"`.
         csv: A file for the mean curves.
+        overwrite: Replace files other than those of an earlier report on the same paths.
 
     Returns:
         The report. Its `summary()` is what `jaxrl report --json` prints.
@@ -68,11 +74,15 @@ def make_report(
         raise InputError(f"better should be higher or lower, not {better!r}.")
     conditions = [_condition(text) for text in _several(where)]
     named = list(dict.fromkeys(map(_named, paths)))
-    page_file = _page_file(out, [path for _, path in named])
+    inputs = ["report", *sorted({str(path.resolve()) for _, path in named})]
+    page_file = _page_file(out, [path for _, path in named], inputs)
     csv_file = None if csv is None else _csv_file(csv)
+    for file in filter(None, [page_file, csv_file]):
+        check_outputs([file], overwrite, inputs)
 
-    sources = [Source(group, label) for label, path in named for group in read_groups(path, column)]
-    groups = [source.group for source in sources]
+    read = [(label, group) for label, path in named for group in read_groups(path, column)]
+    groups = without_secrets([group for _, group in read])
+    sources = [Source(group, label) for group, (label, _) in zip(groups, read, strict=True)]
     kept, notes = select(groups, conditions)
     changes = {"higher_is_better": better == "higher"} if better else {}
     sources = [
@@ -81,7 +91,9 @@ def make_report(
         if trials
     ]
     entries, joining = assemble(sources, _several(across), task)
-    if baselines is not None:
+    if baselines is None:
+        entries = one_for_each_task(entries)
+    else:
         normalise(entries, os.fspath(baselines))
         if os.fspath(baselines) == "atari" and task is None:
             _check_atari([source.group for source in sources])
@@ -89,15 +101,16 @@ def make_report(
     comparisons = compare(rows)
 
     notes += [*(note for source in sources for note in source.group.notes), *joining]
-    if column and not better:
+    if column and not better and sources[0].group.higher_is_better is not None:
         direction = "higher" if sources[0].group.higher_is_better else "lower"
         notes.append(f"For {column}, {direction} is taken to be better. --better changes that.")
     notes += cautions.about_all(comparisons, _MOST_DRAWN)
+    notes += style.give_aliases(comparisons[:_MOST_DRAWN])
     used = {trial.seed for group in groups for trial in group.trials if trial.seed is not None}
     taken: set[Path] = set()
     sections = [_section(comparison, used, taken) for comparison in comparisons]
     report = Report(rows, sections, list(dict.fromkeys(notes)), page_file, csv_file)
-    _write(report)
+    _write(report, overwrite, inputs)
     return report
 
 
@@ -126,29 +139,22 @@ def _section(comparison: Comparison, used: set[int], taken: set[Path]) -> Sectio
     return Section(comparison, command, said)
 
 
-def _write(report: Report) -> None:
+def _write(report: Report, overwrite: bool, inputs: list[str]) -> None:
     pictures = [
         plots.draw(section.comparison) if at < _MOST_DRAWN else []
         for at, section in enumerate(report.sections)
     ]
     folder = _figure_folder(report.page)
-    prefixes = ["", *(f"{at}-" for at in range(2, _MOST_DRAWN + 1))]
-    files = {
+    figures = {
         folder / f"{prefix}{picture.name}.{suffix}": data
-        for prefix, drawn in zip(prefixes, pictures, strict=False)
+        for prefix, drawn in zip(_PREFIXES, pictures, strict=False)
         for picture in drawn
         for suffix, data in (("png", picture.png), ("pdf", picture.pdf))
     }
-    report.figures = list(files)
-    files[report.page] = page.render(report, pictures)
-    if report.csv:
-        files[report.csv] = curves_csv(row.entry for row in report.rows)
-    for path, data in files.items():
-        write_output(path, data, overwrite=True)
-    # An earlier report's figure would pass for one of these.
-    for name in (f"{prefix}{name}" for prefix in prefixes for name in plots.NAMES):
-        for path in {folder / f"{name}.png", folder / f"{name}.pdf"} - files.keys():
-            path.unlink(missing_ok=True)
+    report.figures = list(figures)
+    write_outputs({report.page: page.render(report, pictures), **figures}, overwrite, inputs)
+    if report.csv:  # On its own, so that a later report without --csv leaves it.
+        write_output(report.csv, curves_csv(row.entry for row in report.rows), overwrite, inputs)
 
 
 def _several(value: str | Sequence[str]) -> list[str]:
@@ -191,17 +197,30 @@ def _named(given: PathLike) -> tuple[str | None, Path]:
     )
 
 
-def _page_file(out: PathLike | None, paths: Sequence[Path]) -> Path:
+def _page_file(out: PathLike | None, paths: Sequence[Path], inputs: list[str]) -> Path:
     if out is None:
         names = [path.resolve().name[:50] for path in paths]
         name = "-vs-".join(names) if len(names) < 3 else f"{names[0]}-and-{len(names) - 1}-more"
-        out = REPORTS / f"{name or 'report'}.html"
+        check_writable(REPORTS / "any.html")
+        endings = (f"-{count}" if count > 1 else "" for count in itertools.count(1))
+        files = (REPORTS / f"{name or 'report'}{ending}.html" for ending in endings)
+        return next(file for file in files if _is_free(file, inputs))
     file = expanded(out)
     if file.suffix.lower() not in (".html", ".htm"):
         raise InputError(f"--out should name an .html file, not {file}.")
-    _check_output(file)
-    _check_output(_figure_folder(file) / "steps.png")
+    check_writable(_figure_folder(file) / "steps.png")
     return file
+
+
+def _is_free(page_file: Path, inputs: list[str]) -> bool:
+    """Whether a default name is unused, or holds an earlier report on the same inputs."""
+    if not os.path.lexists(page_file):
+        return not os.path.lexists(_figure_folder(page_file))
+    try:
+        check_outputs([page_file], False, inputs)
+    except InputError:
+        return False
+    return True
 
 
 def _figure_folder(page_file: Path) -> Path:
@@ -214,14 +233,4 @@ def _csv_file(given: PathLike) -> Path:
         raise InputError(
             f"--csv should name a .csv file that is not called like a log, not {file}."
         )
-    _check_output(file)
-    if file.exists() and not (file.is_file() and is_curves_csv(file)):
-        raise InputError(f"{file} exists, and is not a report's curves. Give --csv another file.")
     return file
-
-
-def _check_output(file: Path) -> None:
-    check_writable(file)
-    for folder in file.resolve().parents:
-        if folder.name == "checkpoints" and (folder.parent / "run.json").exists():
-            raise InputError(f"{file} is among a run's checkpoints. Give a path outside them.")

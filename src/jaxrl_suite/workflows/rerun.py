@@ -13,6 +13,7 @@ from typing import Any
 import yaml
 
 from jaxrl_suite import references
+from jaxrl_suite.redaction import HIDDEN, redacted
 from jaxrl_suite.report.readers.own import PROGRAM
 from jaxrl_suite.report.results import Group
 from jaxrl_suite.report.text import listed, setting
@@ -51,7 +52,7 @@ def rerun_command(
         swept = {key: _unique([point[key] for point in points]) for key in points[0]}
         seeds = {member.seed or 0 for member in record.members}
         first, is_own = _fresh(used | seeds, len(seeds)), _is_own(path, record)
-        values = _leaves([swept, {**record.config, "sweep": None}])
+        values = _leaves([swept, redacted({**record.config, "sweep": None})])
         if obstacle := _obstacle(swept, values, is_own):
             return None, [f"There is no command for it: {obstacle}, from seed {first}."]
 
@@ -83,6 +84,8 @@ def _obstacle(swept: dict[str, list[Any]], values: list[Any], is_own: bool) -> s
     """Say why no command could, or should, be pasted."""
     if objects := listed(filter(references.is_placeholder, values)):
         return f"its config holds the Python object {objects}. Train it from Python"
+    if secret := listed(key for key, items in swept.items() if HIDDEN in str(items)):
+        return f"it sweeps the secret {secret}. Train the run's folder with that setting"
     if not all(map(_KEY.fullmatch, swept)):
         return "its swept keys are not a trainer's. Train it from its preset"
     # `jaxrl train` trusts whatever is typed, so a stranger's code must not be typed for the user.

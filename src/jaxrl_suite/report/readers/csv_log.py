@@ -43,7 +43,8 @@ class Header(NamedTuple):
 class CsvLog:
     """A log whose header is the first line that has one of the names in `landmarks`.
 
-    Failing that, it is the first line that is no comment.
+    Failing that, it is the first line that is no comment. A landmark may be in other capitals, and
+    the header then has it as `landmarks` spells it.
 
     Attributes:
         notes: What to tell the user. Reading adds to it.
@@ -114,14 +115,19 @@ class CsvLog:
                     splits.append((_split(iter([line]), separator), separator))
             for cells, separator in sorted(splits, key=lambda each: -len(each[0])):
                 width = max((index + 1 for index, cell in enumerate(cells) if cell), default=0)
-                found = Header(cells[:width], separator, len(cells), "".join(lines[:at])), at + 1
-                if self._landmarks.intersection(cells):
+                names = self._respelled(cells[:width])
+                found = Header(names, separator, len(cells), "".join(lines[:at])), at + 1
+                if self._landmarks.intersection(cells) or len(self._landmarks & set(names)) > 1:
                     return found
                 if not first and line.strip(_FILLER + '"')[:1] not in ("", "#"):
                     first = found
         if "\0" in "".join(lines).strip("\0"):
             raise InputError(f"{self.path} is a binary or damaged file, not a CSV log.")
         return first or (Header([], ",", 0, "".join(lines)), len(lines))
+
+    def _respelled(self, names: list[str]) -> list[str]:
+        absent = {name.lower(): name for name in sorted(self._landmarks.difference(names))}
+        return [x if x in self._landmarks else absent.pop(x.lower(), x) for x in names]
 
     def _place(self, header: Header, name: str) -> int:
         if (count := header.names.count(name)) != 1:

@@ -1,6 +1,7 @@
 """From what a log holds to a curve and a score."""
 
 import dataclasses
+import re
 from collections.abc import Iterable
 from typing import Any
 
@@ -16,6 +17,13 @@ RETURN = "ReturnAverage"
 """Our name for the mean raw return of recent episodes, whichever program logged it."""
 EMPTY = Curve(np.zeros(0), np.zeros(0), np.zeros(0))
 
+_DIRECTIONS = {
+    None: {"std", "var", "variance", "count", "nonzero", "time"},
+    False: {"loss", "cost", "nll", "error", "mse", "rmse"},
+    True: {"return", "returns", "reward", "rewards", "rew", "r", "score", "success", "accuracy"},
+}
+"""Whether higher is better, by a word in a column's name. The first that fits decides."""
+
 
 @dataclasses.dataclass(frozen=True)
 class Reading:
@@ -26,6 +34,13 @@ class Reading:
     score_name: str | None = None
     unit: str = "steps"
     settings: dict[str, Any] = dataclasses.field(default_factory=dict)
+    is_from_events: bool = False
+
+
+def direction(column: str) -> bool | None:
+    """Tell from a column's name whether higher is better; None if the name does not say."""
+    words = {word.lower() for word in re.findall(r"[A-Z]+(?![a-z])|[A-Z]?[a-z]+", column)}
+    return next((higher for higher, known in _DIRECTIONS.items() if words & known), None)
 
 
 def running_mean(values: Float[np.ndarray, " episodes"]) -> Float[np.ndarray, " episodes"]:

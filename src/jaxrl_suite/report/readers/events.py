@@ -1,4 +1,4 @@
-"""CleanRL's TensorBoard files."""
+"""TensorBoard files: CleanRL's, Stable-Baselines3's, and any other's for a chosen tag."""
 
 import ast
 import contextlib
@@ -9,6 +9,8 @@ from typing import Any
 import numpy as np
 
 from jaxrl_suite import extras
+from jaxrl_suite.errors import InputError
+from jaxrl_suite.report.readers import monitor
 from jaxrl_suite.report.readers.curves import (
     EMPTY,
     RETURN,
@@ -18,9 +20,10 @@ from jaxrl_suite.report.readers.curves import (
     running_mean,
 )
 from jaxrl_suite.report.results import Curve
+from jaxrl_suite.report.text import listed
 
-PROGRAM = "CleanRL"
-RETURNS = "charts/episodic_return"
+PROGRAMS = {"charts/episodic_return": "CleanRL", "rollout/ep_rew_mean": monitor.PROGRAM}
+"""The tags of returns, the preferred first, and the program that writes each."""
 
 _EPISODIC = "charts/episodic_"
 _FLAGS = "hyperparameters"
@@ -28,13 +31,17 @@ _FRAME_BYTES = 16
 """What a file holds around each event: its length and two checksums."""
 
 
-def read_events(paths: Sequence[Path], column: str | None, notes: list[str]) -> Reading | None:
-    """Read a run's files, whose names are in order of time. Return None if not CleanRL's."""
-    folder, wanted = paths[0].parent, column or RETURNS
+class NoScore(InputError):
+    """TensorBoard files lack the tag of a score. Other logs near them may still have one."""
+
+
+def read_events(paths: Sequence[Path], column: str | None, notes: list[str]) -> Reading:
+    """Read a run's files, whose names are in order of time."""
+    folder, wanted = paths[0].parent, [column] if column else list(PROGRAMS)
     extras.need("tensorboard", "tensorboard", f"Reading the TensorBoard files in {folder}")
     from tensorboard.util.tensor_util import make_ndarray
 
-    rows: list[tuple[float, float, float]] = []
+    rows: dict[str, list[tuple[float, float, float]]] = {tag: [] for tag in wanted}
     tags: dict[str, None] = {}
     settings: dict[str, object] = {}
     start = None
@@ -45,20 +52,27 @@ def read_events(paths: Sequence[Path], column: str | None, notes: list[str]) -> 
                 settings |= _flags(b"".join(value.tensor.string_val).decode(errors="replace"))
             elif value.HasField("simple_value") or _is_scalar(value):
                 tags[value.tag] = None
-                if value.tag == wanted:
+                if value.tag in rows:
                     is_simple = value.HasField("simple_value")
                     number = value.simple_value if is_simple else make_ndarray(value.tensor).item()
-                    rows.append((event.step, event.wall_time - start, number))
-    if not (settings or RETURNS in tags):
-        return None
-    if not rows:
+                    rows[value.tag].append((event.step, event.wall_time - start, number))
+    program = next((name for tag, name in PROGRAMS.items() if tag in tags), None)
+    program = program or ("CleanRL" if settings else None)
+    tag = next((tag for tag in wanted if rows[tag]), None)
+    if tag is None:
         if column and tags:
-            raise no_column(folder, column, tags)
-        return Reading(PROGRAM, EMPTY, settings=settings)
-    curve = in_order(Curve(*np.array(rows).T), folder, notes)
-    if wanted.startswith(_EPISODIC):
+            raise NoScore(str(no_column(folder, column, tags)))
+        if program is None:
+            raise NoScore(
+                f"The TensorBoard files in {folder} have no {' or '.join(PROGRAMS)}. Choose one of "
+                f"their tags with --column: {listed(tags, 12) or 'they have none yet'}."
+            )
+        return Reading(program, EMPTY, settings=settings)
+    curve = in_order(Curve(*np.array(rows[tag]).T), folder, notes)
+    if tag.startswith(_EPISODIC):
         curve = curve._replace(values=running_mean(curve.values))
-    return Reading(PROGRAM, curve, column or RETURN, settings=settings)
+    name = column or RETURN
+    return Reading(program or "TensorBoard", curve, name, settings=settings, is_from_events=True)
 
 
 def _events(paths: Sequence[Path], notes: list[str]) -> Iterator[Any]:

@@ -1,29 +1,24 @@
-"""Finding the runs under a path, and gathering them into groups."""
+"""Finding the runs under a path, and listing what was passed over."""
 
 import dataclasses
+import re
+from collections.abc import Sequence
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import NamedTuple
+
+import numpy as np
 
 from jaxrl_suite.errors import InputError
-from jaxrl_suite.report.readers import events, foreign, own
-from jaxrl_suite.report.readers.curves import RETURN, newest
-from jaxrl_suite.report.readers.foreign import ForeignRun
-from jaxrl_suite.report.results import Group, Trial
+from jaxrl_suite.report.readers import evaluations, events, foreign, own
+from jaxrl_suite.report.readers.foreign import Files, ForeignRun
+from jaxrl_suite.report.readers.gathering import gather
+from jaxrl_suite.report.results import Group
 from jaxrl_suite.report.text import listed
 from jaxrl_suite.store.folder import RunFolder
 
-_SUBJECT_KEYS = (
-    "subject",
-    "env",
-    "env_id",
-    "env_name",
-    "environment",
-    "env.game",
-    "env.id",
-    "game",
-)
-_PER_RUN = {"run_ID", "name", "member", "run_name", "log_folder", "guid", "hostname", "device"}
-"""Keys that other programs save with their settings, and that change no result."""
+_MOST_LISTED = 30
+_BOARD = re.compile(r"(^|[/_-])(tb|tensorboard)([/_-]|$)", re.IGNORECASE)
+"""A path through a folder that is named for TensorBoard's files."""
 
 
 class _Found(NamedTuple):
@@ -39,8 +34,8 @@ class Search:
     def __init__(self, root: Path, column: str | None) -> None:
         self._root, self._column = root, column
         self._seen: set[Path] = set()
-        self._notes: list[str] = []
-        self._other_events: list[Path] = []
+        self._skipped: dict[str, list[Path]] = {}
+        self._no_score: events.NoScore | None = None
 
     def groups(self) -> list[Group]:
         """Read the groups, of which there is at least one."""
@@ -50,46 +45,75 @@ class Search:
         elif root.name in ("run.json", "progress.csv") and _is_own(root.parent):
             found = _Found(own.read_run(root.parent, self._column), [])
         else:
-            found = self._as_found(root, foreign.read_file(root, self._column))
-        groups = found.groups + self._gather(root, found.runs)
-        if groups:
-            return [dataclasses.replace(g, notes=(*g.notes, *self._notes)) for g in groups]
-        if self._other_events:
-            raise InputError(
-                f"The TensorBoard files at {self._other_events[0]} have no {events.RETURNS}, so "
-                f"they are not CleanRL's. Give a run of ours, or a folder with {foreign.FORMATS}."
-            )
-        raise InputError(
+            found = _Found([], [foreign.read_file(root, self._column)])
+        if groups := found.groups + self._gather(root, found.runs):
+            notes = [
+                f"Left out of {root}, {why}: "
+                f"{listed((x.relative_to(root).as_posix() for x in paths), _MOST_LISTED)}."
+                for why, paths in self._skipped.items()
+                if paths
+            ]
+            return [dataclasses.replace(g, notes=(*g.notes, *notes)) for g in groups]
+        raise self._no_score or InputError(
             f"{root} holds no logs. Give a run of ours, or a folder with {foreign.FORMATS}."
         )
 
+    def _skip(self, why: str, paths: list[Path]) -> None:
+        self._skipped.setdefault(why, []).extend(paths)
+
     def _visit(self, folder: Path) -> _Found:
-        """A subfolder with one run, however deep, is a run. One with several is a group."""
-        if folder.resolve() in self._seen:  # A link, such as `latest`, counts once.
-            return _Found([], [])
+        """A folder with a log of training is a run. Otherwise its subfolders come first."""
         self._seen.add(folder.resolve())
         if _is_own(folder):
             return _Found(own.read_run(folder, self._column), [])
-        entries = [path for path in folder.iterdir() if not path.name.startswith(".")]
-        inner = sorted(filter(Path.is_dir, entries), key=lambda path: (path.is_symlink(), path))
-        files = foreign.logs_among(list(filter(Path.is_file, entries)))
-        if any(files):
-            found = self._as_found(folder, foreign.read_folder(folder, files, self._column))
-            if found.runs:
-                if skipped := [path for path in inner if _has_tables(path)]:
-                    self._notes.append(
-                        f"{folder} holds logs itself, so it is one run. Those in its subfolders "
-                        f"were left out: {listed(path.name for path in skipped)}."
-                    )
-                return found
+        entries = sorted(path for path in folder.iterdir() if not foreign.is_system_file(path))
+        inner = sorted(filter(Path.is_dir, entries), key=Path.is_symlink)
+        plain = list(filter(Path.is_file, entries))
+        files = foreign.logs_among(plain)
+        named = {path for kind in files for path in kind}
+        tables = [path for path in plain if foreign.is_table(path) and path not in named]
 
-        is_evaluation = {path: bool(foreign.EVALUATION.match(path.name)) for path in inner}
+        try:
+            if files.tables or files.events or _of_training(files.monitors):
+                runs = foreign.read_folder(folder, files, self._column)
+                self._pass_over(folder, files, inner)
+                self._skip("since other logs lie beside them", tables)
+                return _Found([], runs)
+        except events.NoScore as error:
+            self._no_score = self._no_score or error
+
+        found, empty = self._descend(folder, inner)
+        unread = [*files.monitors, *files.events[:1], *files.evaluations, *tables]
+        if not any(found):
+            runs, unread = self._last_resort(folder, files, tables)
+            found = _Found([], runs)
+        else:
+            self._skip("as folders without a log of the score", empty)
+        if any(found):
+            self._skip("as files that are no log of a run's training", unread)
+            self._skip("as links that lead nowhere", [x for x in entries if not x.exists()])
+        return found
+
+    def _descend(self, folder: Path, inner: list[Path]) -> tuple[_Found, list[Path]]:
+        """Return what the subfolders hold, and those that hold nothing.
+
+        A subfolder with one run, however deep, is a run. One with several is a group.
+        """
+        hidden = [path for path in inner if path.name.startswith(".")]
+        self._skip("as hidden folders", [path for path in hidden if any(_logs_near(path))])
+        is_evaluation = {
+            x: bool(foreign.EVALUATION.match(x.name)) for x in inner if x not in hidden
+        }
         groups: list[Group] = []
         runs: list[ForeignRun] = []
-        for path in sorted(inner, key=is_evaluation.__getitem__):
+        empty = []
+        for path in sorted(is_evaluation, key=is_evaluation.__getitem__):
+            if path.resolve() in self._seen:
+                self._skip("as links to folders that count once", [path])
+                continue
             is_beside_training = len(runs) == 1 and not is_evaluation.get(runs[0].path)
-            if is_evaluation[path] and is_beside_training and any(_logs_in(path)):
-                self._notes.append(f"Left out {path}, as a log of evaluation.")
+            if is_evaluation[path] and is_beside_training and any(_logs_near(path, "*")):
+                self._skip("as logs of evaluation", [path])
                 continue
             found = self._visit(path)
             groups += found.groups
@@ -97,24 +121,45 @@ class Search:
                 runs += found.runs
             else:
                 groups += self._gather(path, found.runs)
-        return _Found(groups, runs)
+            empty += [path] * (not any(found))
+        copies = [run.path for run in runs if _repeats(run, runs, folder)]
+        self._skip("as further logs of a run that is counted", copies)
+        return _Found(groups, [run for run in runs if run.path not in copies]), empty
 
-    def _as_found(self, path: Path, run: ForeignRun | None) -> _Found:
-        if run is None:
-            self._other_events.append(path)
-        return _Found([], [run] if run else [])
+    def _last_resort(
+        self, folder: Path, files: Files, tables: list[Path]
+    ) -> tuple[list[ForeignRun], list[Path]]:
+        """Read logs under other names, or else those of evaluation. Also return what is unread."""
+        renamed = foreign.renamed_logs(tables)
+        rest = files._replace(monitors=[*renamed.monitors, *files.monitors], events=())
+        if renamed.tables and not renamed.monitors:
+            runs = [foreign.read_file(path, self._column) for path in renamed.tables]
+            read = renamed.tables
+        else:
+            runs = foreign.read_folder(folder, rest, self._column) if any(rest) else []
+            read = [*rest.monitors, *rest.evaluations]
+        return runs, [x for x in (*files.monitors, *files.evaluations, *tables) if x not in read]
+
+    def _pass_over(self, folder: Path, files: Files, inner: list[Path]) -> None:
+        """List the logs under a run's folder, or refuse them if they may be other runs."""
+        below = {path: logs for path in inner if any(logs := _logs_near(path))}
+        rivals = [
+            path.name
+            for path, logs in below.items()
+            if not (path.name.startswith(".") or foreign.EVALUATION.match(path.name))
+            if (files.monitors and _of_training(logs.monitors)) or (files.tables and logs.tables)
+        ]
+        if rivals:
+            raise InputError(
+                f"{folder} holds a run's log, and so do its subfolders {listed(rivals)}, so it may "
+                "be one run or several. Give the log file or the subfolders as paths, or move the "
+                "log into a subfolder of its own."
+            )
+        self._skip("since they lie within a run's folder", list(below))
 
     def _gather(self, folder: Path, runs: list[ForeignRun]) -> list[Group]:
-        """Make one group of a folder's runs, or one for each setting if they follow our sweep."""
-        top = self._root.resolve()
-        name = (Path(top.name) / folder.relative_to(self._root)).as_posix()
-        points: dict[str, list[ForeignRun]] = {}
-        for run in runs:
-            points.setdefault(repr(run.swept), []).append(run)
-        return [
-            _group(own.setting_name(runs[0].swept) or name, folder, runs)
-            for runs in points.values()
-        ]
+        name = (Path(self._root.resolve().name) / folder.relative_to(self._root)).as_posix()
+        return gather(name, folder, runs)
 
 
 def _is_own(folder: Path) -> bool:
@@ -125,60 +170,31 @@ def _is_own(folder: Path) -> bool:
     return is_laid_out or b"format_version" in (folder / "run.json").read_bytes()
 
 
-def _logs_in(folder: Path) -> foreign.Files:
-    return foreign.logs_among(list(folder.glob("*")))
+def _of_training(monitors: Sequence[Path]) -> list[Path]:
+    return [path for path in monitors if not foreign.EVALUATION.match(path.name)]
 
 
-def _has_tables(folder: Path) -> bool:
-    files = foreign.logs_among([*folder.glob("*"), *folder.glob("*/*")])
-    return bool(files.monitors or files.tables)
+def _logs_near(folder: Path, *patterns: str) -> Files:
+    """Find the logs in a folder, and by default those one level down too."""
+    return foreign.logs_among([x for each in patterns or ("*", "*/*") for x in folder.glob(each)])
 
 
-def _group(name: str, folder: Path, runs: list[ForeignRun]) -> Group:
-    names = [run.path.relative_to(folder).as_posix() for run in runs]
-    names = [folder.resolve().name if name == "." else name for name in names]
-    logged = {name: run.reading for name, run in zip(names, runs, strict=True)}
-    programs = {each.program: name for name, each in logged.items() if each.program}
-    if len(programs) > 1:
-        raise InputError(
-            f"{folder} mixes the logs of several programs: "
-            f"{', '.join(f'{name} is from {program}' for program, name in programs.items())}. "
-            "Put each program's runs in a folder of their own, or name each run as a path."
-        )
-    trials = [_trial(name, run) for name, run in zip(names, runs, strict=True)]
-    notes = [note for run in runs for note in run.notes]
-    if unscored := [t.name for t in trials if t.score is None and t.status == "unknown"]:
-        notes.append(f"In {folder}, no finite score has been logged by {listed(unscored)}.")
-    settings, differing = _shared([run.settings for run in runs])
-    if differing:
-        notes.append(
-            f"The runs in {folder} count as one group, but differ in {listed(differing)}. To "
-            "compare them, put each setting's runs in a folder of their own."
-        )
-    first = next((each for each in logged.values() if each.score_name), runs[0].reading)
-    subjects = (settings.get(key) for key in _SUBJECT_KEYS)
-    return Group(
-        name=name,
-        path=folder,
-        program=next(iter(programs), "unknown"),
-        trials=trials,
-        score_name=first.score_name or RETURN,
-        higher_is_better=True,
-        unit=first.unit,
-        subject=next((subject for subject in subjects if isinstance(subject, str)), None),
-        settings={key: value for key, value in settings.items() if key != "subject"},
-        swept=runs[0].swept,
-        notes=tuple(dict.fromkeys(notes)),
+def _repeats(run: ForeignRun, runs: list[ForeignRun], folder: Path) -> bool:
+    """Whether a log is only another view of one of the runs beside it.
+
+    Stable-Baselines3 writes its monitors, TensorBoard files and evaluations wherever it is told,
+    so one run may fill three subfolders.
+    """
+    if run.reading.score_name == evaluations.RETURNS:
+        return sum(other.reading.score_name != evaluations.RETURNS for other in runs) == 1
+    if not run.reading.is_from_events:
+        return False
+    tables = [other.reading for other in runs if not other.reading.is_from_events]
+    if len(tables) == 1 and _BOARD.search(run.path.relative_to(folder).as_posix()):
+        return True
+    values = np.unique(run.reading.curve.values)[:, None]
+    values = values[:: len(values) // 20 + 1]
+    return len(values) > 1 and any(
+        np.isclose(values, table.curve.values, rtol=1e-6, atol=1e-6).any(axis=1).mean() > 0.75
+        for table in tables
     )
-
-
-def _trial(name: str, run: ForeignRun) -> Trial:
-    score = None if run.status == "diverged" else newest(run.reading.curve)
-    return Trial(name, run.seed, run.status, score, run.reading.curve)
-
-
-def _shared(runs: list[dict[str, Any]]) -> tuple[dict[str, Any], list[str]]:
-    """Return the settings on which all runs that give them agree, and the keys of the others."""
-    shared = {k: v for settings in runs for k, v in settings.items() if k not in _PER_RUN}
-    differing = [key for key in shared if len({repr(run[key]) for run in runs if key in run}) > 1]
-    return {key: value for key, value in shared.items() if key not in differing}, differing

@@ -1,32 +1,37 @@
-"""One run of another program: which of a folder's files to read, and the settings beside them."""
+"""The runs of another program in one folder: which of its files to read, and what they say."""
 
+import contextlib
 import dataclasses
 import re
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
+from jaxrl_suite.errors import InputError
 from jaxrl_suite.fields import flatten
-from jaxrl_suite.report.readers import events, monitor, progress
+from jaxrl_suite.redaction import redacted, scrubbed
+from jaxrl_suite.report.readers import evaluations, events, monitor, progress, settings
 from jaxrl_suite.report.readers.csv_log import CsvLog
 from jaxrl_suite.report.readers.curves import Reading, no_column
-from jaxrl_suite.tables.encoding import typed_text
-from jaxrl_suite.tables.json_text import parse_json
+from jaxrl_suite.report.tasks import subject_in
 
-FORMATS = "monitor.csv, progress.csv, training_log.csv or CleanRL's TensorBoard files"
+FORMATS = "monitor.csv, progress.csv, training_log.csv, evaluations.npz or TensorBoard files"
 EVALUATION = re.compile(r"(?:eval(?:uations?)?|test)(?![a-z])", re.IGNORECASE)
 """How the name of a file or folder starts that logs evaluation, and not training."""
 
 _PROGRESS = ("progress.csv", "training_log.csv")
 _STATUSES = ("running", "stopped", "finished", "diverged")
-_SETTINGS = ("variant.json", "params.json", "params.txt")
+_FRAME_SKIP = 4
+"""That of Stable-Baselines3's `AtariWrapper`."""
 
 
 class Files(NamedTuple):
-    """The logs of one run, by kind."""
+    """The logs in one folder, by kind."""
 
-    monitors: list[Path]
-    tables: list[Path]
-    events: list[Path]
+    monitors: Sequence[Path] = ()
+    tables: Sequence[Path] = ()
+    events: Sequence[Path] = ()
+    evaluations: Sequence[Path] = ()
 
 
 @dataclasses.dataclass(frozen=True)
@@ -34,9 +39,10 @@ class ForeignRun:
     """A run that has been read.
 
     Attributes:
-        path: Its folder, or its one file.
+        path: Its folder, or its first file if it has no folder to itself.
         status: Known only for a baseline that our script trained.
-        settings: By dotted key, from its logs and from the file beside them.
+        subject: Its task, if its logs, its settings or its folder name one.
+        settings: By dotted key, from its logs and from the files beside them, without secrets.
         swept: Its place in a sweep of ours, if it was trained or exported from one.
     """
 
@@ -44,78 +50,137 @@ class ForeignRun:
     reading: Reading
     seed: int | None
     status: str
+    subject: str | None
     settings: dict[str, Any]
     swept: dict[str, Any]
     notes: list[str]
 
 
-def logs_among(paths: list[Path]) -> Files:
-    """Pick a folder's logs by their names. A packed one counts unless it is also there unpacked."""
-    shown = sorted(path for path in paths if not path.name.startswith("."))
+def logs_among(paths: Sequence[Path]) -> Files:
+    """Pick a folder's logs by their names. A packed one counts unless it is also there unpacked.
+
+    A hidden one counts too: `Monitor(env, "logs/")` writes `.monitor.csv` if `logs` is new.
+    """
+    shown = sorted(path for path in paths if not is_system_file(path))
     named = {path.name.removesuffix(".gz"): path for path in reversed(shown)}
+    pairs = [(name.lower(), path) for name, path in sorted(named.items())]
     return Files(
-        [named[name] for name in sorted(named) if name.endswith("monitor.csv")],
-        [named[name] for name in _PROGRESS if name in named],
-        [path for path in shown if "tfevents" in path.name],
+        [path for name, path in pairs if name.endswith("monitor.csv")],
+        [path for wanted in _PROGRESS for name, path in pairs if name == wanted],
+        [path for name, path in pairs if "tfevents" in name],
+        [path for name, path in pairs if name == "evaluations.npz"],
     )
 
 
-def read_file(path: Path, column: str | None) -> ForeignRun | None:
+def is_system_file(path: Path) -> bool:
+    """Whether macOS or a spreadsheet made this file, as a companion of another."""
+    return path.name.startswith(("._", "~$", ".~lock.", ".DS_Store"))
+
+
+def is_table(path: Path) -> bool:
+    """Whether a file is named as a CSV file is."""
+    return path.name.lower().endswith((".csv", ".csv.gz", ".tsv"))
+
+
+def renamed_logs(paths: Sequence[Path]) -> Files:
+    """Pick, by their headers, the CSV logs that have been given other names."""
+    monitors, tables = [], []
+    for path in sorted(filter(is_table, paths)):
+        try:
+            names = _header(path)
+        except InputError:  # It is no table, and is listed among the files that were not read.
+            continue
+        if monitor.is_monitor(names):
+            monitors.append(path)
+        elif progress.is_progress(names):
+            tables.append(path)
+    return Files(monitors, tables)
+
+
+def read_file(path: Path, column: str | None) -> ForeignRun:
     """Read one log, whatever its name."""
     if "tfevents" in path.name:
-        return read_folder(path, Files([], [], [path]), column)
-    header = CsvLog(path, (*monitor.COLUMNS, *progress.LANDMARKS), []).header
-    is_monitor = {"r", "l"} <= set(header.names) or path.name.endswith("monitor.csv")
-    return read_folder(path, Files([path], [], []) if is_monitor else Files([], [path], []), column)
+        files = Files(events=[path])
+    elif path.suffix.lower() == ".npz":
+        files = Files(evaluations=[path])
+    elif monitor.is_monitor(_header(path)) or path.name.endswith("monitor.csv"):
+        files = Files(monitors=[path])
+    else:
+        files = Files(tables=[path])
+    return read_folder(path, files, column)[0]
 
 
-def read_folder(path: Path, files: Files, column: str | None) -> ForeignRun | None:
-    """Read a run's best log. Return None for TensorBoard files that are not CleanRL's."""
+def read_folder(path: Path, files: Files, column: str | None) -> list[ForeignRun]:
+    """Read the best log of a folder's run. Only monitor files can show that it has several runs."""
     notes: list[str] = []
-    reading = _read(path, files, column, notes)
-    if reading is None:
-        return None
-    saved = _settings(path if path.is_dir() else path.parent, notes)
+    readings = _read(path, files, column, notes)
+    folder = path if path.is_dir() else path.parent
+    saved, is_whole = settings.saved_settings(folder, notes)
     swept = saved.pop("swept") if isinstance(saved.get("swept"), dict) else {}
-    settings = reading.settings | flatten(saved)
-    seed, lacking = settings.pop("seed", None), settings.pop("not_matched", None)
-    if isinstance(lacking, list) and lacking:
-        notes.append(f"The baseline does not match {'; '.join(map(str, lacking))}.")
-    seed = seed if type(seed) is int and seed >= 0 else None
-    status = settings.pop("status") if settings.get("status") in _STATUSES else "unknown"
-    return ForeignRun(path, reading, seed, status, settings, swept, notes)
+    saved = flatten(saved)
+    if isinstance(lacking := saved.pop("not_matched", None), list) and lacking:
+        notes.append(
+            scrubbed(f"The baseline does not match {'; '.join(map(str, lacking))}.", saved)
+        )
+    fallback = settings.task_in_path(folder) or (None if is_whole else settings.UNKNOWN_TASK)
+
+    runs = []
+    for place, reading in readings.items():
+        # Among several runs, each one's own log knows its task better than the shared settings.
+        layers = (reading.settings, saved) if len(readings) == 1 else (saved, reading.settings)
+        values = redacted(settings.algorithm_in_path(folder) | layers[0] | layers[1])
+        seed, given = values.pop("seed", None), values.pop("subject", None)
+        seed = seed if type(seed) is int and seed >= 0 else None
+        status = values.pop("status") if values.get("status") in _STATUSES else "unknown"
+        subject = given if isinstance(given, str) else subject_in(values) or fallback
+        if "NoFrameskip" in reading.settings.get("env", "") and not given:
+            reading = _in_agent_steps(reading, notes)
+        runs.append(ForeignRun(place, reading, seed, status, subject, values, swept, notes))
+    return runs
 
 
-def _read(path: Path, files: Files, column: str | None, notes: list[str]) -> Reading | None:
-    """Prefer episodes to summaries of them, unless only those have `column`."""
+def _header(path: Path) -> list[str]:
+    return CsvLog(path, (*monitor.COLUMNS, *progress.LANDMARKS), []).header.names
+
+
+def _read(path: Path, files: Files, column: str | None, notes: list[str]) -> dict[Path, Reading]:
+    """Prefer episodes to summaries of them, and training to evaluation, unless for `column`."""
+    if files.evaluations and (column in evaluations.COLUMNS or not any(files[:-1])):
+        return {path: evaluations.read_evaluations(files.evaluations[0], column, notes)}
     training = [file for file in files.monitors if not EVALUATION.match(file.name)]
-    if training and len(training) < len(files.monitors):
-        others = ", ".join(file.name for file in files.monitors if file not in training)
-        notes.append(f"Left out {others} in {path}, as a log of evaluation.")
-    monitors = [CsvLog(file, monitor.COLUMNS, notes) for file in training or files.monitors]
+    if not (training or files.tables or files.events):
+        training = list(files.monitors)
+    if others := [x.name for x in (*files.monitors, *files.evaluations) if x not in training]:
+        notes.append(
+            f"Left out {', '.join(others)} in {path}, as a log of evaluation. To report on one, "
+            "give it as the path."
+        )
+    monitors = [CsvLog(file, (*monitor.COLUMNS, column or "r"), notes) for file in training]
     names = [name for log in monitors for name in log.header.names]
-    if monitors and (column is None or column in names or not (names or files.tables)):
-        return monitor.read_monitors(monitors, column)
+    if monitors and (column is None or column in names or not (names or any(files[1:3]))):
+        runs = monitor.by_run(monitors)
+        return {
+            logs[0].path if len(runs) > 1 else path: monitor.read_monitors(logs, column)
+            for logs in runs
+        }
     landmarks = (*progress.LANDMARKS, *filter(None, [column]))
     tables = [CsvLog(file, landmarks, notes) for file in files.tables[:1]]
-    if monitors and column and not any(column in log.header.names for log in tables):
-        raise no_column(path, column, [*names, *(n for log in tables for n in log.header.names)])
+    names += [name for log in tables for name in log.header.names]
+    if column and names and column not in names:
+        with contextlib.suppress(events.NoScore):
+            if files.events:
+                return {path: events.read_events(files.events, column, notes)}
+        raise no_column(path, column, names)
     if tables:
-        return progress.read_progress(tables[0], column)
-    return events.read_events(files.events, column, notes)
+        return {path: progress.read_progress(tables[0], column)}
+    return {path: events.read_events(files.events, column, notes)}
 
 
-def _settings(folder: Path, notes: list[str]) -> dict[str, Any]:
-    """Read the first file of settings that is there. A report can do without them."""
-    path = next((folder / name for name in _SETTINGS if (folder / name).is_file()), None)
-    if path is None:
-        return {}
-    try:
-        found = parse_json(typed_text(path, "settings"))
-        if not isinstance(found, dict):
-            raise ValueError("it is not a JSON object")
-        flatten(found)  # Refuses endless keys.
-        return found
-    except ValueError as error:
-        notes.append(f"The settings in {path} were left out: {str(error).rstrip('.')}.")
-        return {}
+def _in_agent_steps(reading: Reading, notes: list[str]) -> Reading:
+    """`make_atari_env` and the zoo put the monitor inside the wrapper that skips frames."""
+    notes.append(
+        f"On {reading.settings['env']} a monitor counts frames, so its steps were divided by "
+        f"{_FRAME_SKIP}, the usual frame skip. For another skip, give the runs' progress.csv."
+    )
+    curve = reading.curve._replace(steps=reading.curve.steps / _FRAME_SKIP)
+    return dataclasses.replace(reading, curve=curve)

@@ -1,8 +1,7 @@
 """Stable-Baselines3's monitor files: a row for each episode, and a file for each environment."""
 
-import itertools
 import re
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -20,13 +19,29 @@ _SLACK = 0.02
 
 # The first line is JSON, but a spreadsheet splits it at its commas and quotes the pieces.
 _START = re.compile(r"t_start\W+(\d+(?:[.,]\d+)?)", re.IGNORECASE)
-_ENV = re.compile(r"env_id\W+([\w/:.-]+)")
+_ENV = re.compile(r"env_id\W+(?!t_start)([\w/:.-]+)", re.IGNORECASE)
+_RUN = re.compile(r"(?:seed|run|trial)[\W_]?(\d+)", re.IGNORECASE)
 
 
 class _Episodes(NamedTuple):
     ends: Float[np.ndarray, " episodes"]
     lengths: Float[np.ndarray, " episodes"]
     values: Float[np.ndarray, " episodes"]
+
+
+def is_monitor(names: Collection[str]) -> bool:
+    """Whether a header is that of a monitor file."""
+    return {"r", "l"} <= set(names)
+
+
+def by_run(logs: Sequence[CsvLog]) -> list[list[CsvLog]]:
+    """Sort one folder's files into runs: by their task, and by a seed's number in their names."""
+    named = {env.lower() for log in logs if (env := _env(log))}
+    runs: dict[tuple[str, ...], list[CsvLog]] = {}
+    for log in logs:
+        task = (_env(log) or "").lower() if len(named) > 1 else ""
+        runs.setdefault((task, *_RUN.findall(log.path.name)), []).append(log)
+    return list(runs.values())
 
 
 def read_monitors(logs: Sequence[CsvLog], column: str | None) -> Reading:
@@ -38,31 +53,42 @@ def read_monitors(logs: Sequence[CsvLog], column: str | None) -> Reading:
     files = [_episodes(log, column or "r") for log in logs]
     offsets = [start - min(starts) for start in starts]
     ends = [offset + file.ends for offset, file in zip(offsets, files, strict=True)]
-    spans = sorted((at, end[-1]) for at, end in zip(offsets, ends, strict=True) if len(end))
-    in_turn = len(spans) > 1 and all(a[1] <= b[0] for a, b in itertools.pairwise(spans))
-    if in_turn:
-        logs[0].notes.append(
-            f"The monitor files in {logs[0].path.parent} were written one after another, and were "
-            "read as one run. If they are several runs, give each a folder."
-        )
+    _check_overlap(logs, offsets, ends)
     order = np.argsort(np.concatenate(ends), kind="stable")
     curve = Curve(
-        steps=_steps(files, order, in_turn),
+        steps=_steps(files, order),
         seconds=np.concatenate(ends)[order],
         values=running_mean(np.concatenate([file.values for file in files])[order]),
     )
-    env = _ENV.search(logs[0].header.above)
-    settings: dict[str, object] = {"env": env[1]} if env and env[1] not in ("None", "null") else {}
-    if env and "NoFrameskip" in env[1]:
-        logs[0].notes.append(
-            f"On {env[1]}, a monitor inside the Atari wrappers counts frames as steps, by default "
-            "four for each of the agent's. For the agent's steps, give the runs' progress.csv."
-        )
-    return Reading(PROGRAM, curve, column or RETURN, settings=settings)
+    env = next(filter(None, map(_env, logs)), None)
+    return Reading(PROGRAM, curve, column or RETURN, settings={"env": env} if env else {})
+
+
+def _env(log: CsvLog) -> str | None:
+    found = _ENV.search(log.header.above)
+    return found[1] if found and found[1].lower() not in ("none", "null") else None
+
+
+def _check_overlap(
+    logs: Sequence[CsvLog], starts: Sequence[float], ends: Sequence[Float[np.ndarray, " _"]]
+) -> None:
+    """Refuse a file that began after all earlier ones had ended: it may be another run's."""
+    spans = [
+        (at, end[-1], log.path) for at, end, log in zip(starts, ends, logs, strict=True) if len(end)
+    ]
+    latest = None
+    for start, end, path in sorted(spans):
+        if latest is not None and latest <= start:
+            raise InputError(
+                f"{path} began after the monitor files beside it had ended, so they may be several "
+                "runs, or one that was resumed. Give each run a folder of its own. For a resumed "
+                "run, append the later file's episodes to the earlier file."
+            )
+        latest = max(end, latest or 0.0)
 
 
 def _steps(
-    files: Sequence[_Episodes], order: Int[np.ndarray, " episodes"], in_turn: bool
+    files: Sequence[_Episodes], order: Int[np.ndarray, " episodes"]
 ) -> Float[np.ndarray, " episodes"]:
     """Count the run's steps at each episode's end.
 
@@ -72,7 +98,7 @@ def _steps(
     own = np.concatenate([file.lengths.cumsum() for file in files])[order]
     reached = np.maximum.accumulate(own)
     is_in_step = (reached - own <= _SLACK * own.max(initial=0)).all()
-    if is_in_step and not in_turn and all(len(file.ends) for file in files):
+    if is_in_step and all(len(file.ends) for file in files):
         return len(files) * reached
     return np.concatenate([file.lengths for file in files])[order].cumsum()
 

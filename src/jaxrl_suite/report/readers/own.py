@@ -8,8 +8,9 @@ import numpy as np
 
 from jaxrl_suite.diagnostics.rows import MEMBER, STEPS
 from jaxrl_suite.fields import flatten
+from jaxrl_suite.references import SIMULATORS
 from jaxrl_suite.report.readers.csv_log import CsvLog, counted, measured
-from jaxrl_suite.report.readers.curves import EMPTY, newest, no_column, take
+from jaxrl_suite.report.readers.curves import EMPTY, direction, newest, no_column, take
 from jaxrl_suite.report.results import Curve, Group, Trial
 from jaxrl_suite.report.text import setting
 from jaxrl_suite.store.folder import RunFolder
@@ -46,13 +47,16 @@ def read_run(path: Path, column: str | None) -> list[Group]:
                 for member in members
             ],
             score_name=column,
-            higher_is_better=record.higher_is_better,
+            higher_is_better=(
+                record.higher_is_better if column == record.score_name else direction(column)
+            ),
             unit=record.unit,
-            subject=subjects.get(members[0].index) or _source(shared | members[0].swept),
+            subject=subjects.get(members[0].index) or _subject(shared | members[0].swept),
             settings=shared | members[0].swept,
             swept=members[0].swept,
             drawn=drawn,
             notes=tuple(notes),
+            source=_source(shared | members[0].swept, record),
         )
         for members in points.values()
     ]
@@ -63,7 +67,7 @@ def trainer_settings(config: dict[str, Any]) -> dict[str, Any]:
     return flatten(dict(itertools.takewhile(lambda item: item[0] != "seeds", config.items())))
 
 
-def _source(settings: dict[str, Any]) -> str | None:
+def _subject(settings: dict[str, Any]) -> str | None:
     """Name the task of a trainer that names none: by its data's files, or else its `env`."""
     data, env = settings.get("data"), settings.get("env")
     if isinstance(data, str) and len(parts := Path(data).parts) > 1:
@@ -71,9 +75,18 @@ def _source(settings: dict[str, Any]) -> str | None:
     return env if isinstance(env, str) else None
 
 
+def _source(settings: dict[str, Any], record: Record) -> str:
+    """Name what implements the task: two files may each have a class `Env`, or one be edited."""
+    for code in record.user_code:
+        if code.key in ("env", "cost") and code.reference == settings.get(code.key):
+            return f"code {code.sha256[:6]}"
+    family = str(settings.get("env")).partition(":")[0]
+    return family if family in SIMULATORS and family != "gymnasium" else "built in"
+
+
 def _read_curves(path: Path, record: Record, column: str, notes: list[str]) -> list[Curve]:
     count = len(record.members)
-    log = CsvLog(path, (MEMBER, STEPS), notes) if path.exists() else None
+    log = CsvLog(path, (MEMBER, STEPS, SECONDS, column), notes) if path.exists() else None
     if log is None or not log.header.names:
         if any(member.steps and member.status != "imported" for member in record.members):
             notes.append(f"{path} is missing or empty, so there are no curves.")

@@ -1,5 +1,6 @@
 """Logs with a row for each stretch of training: Stable-Baselines3's, rlpyt's and the DNA code's."""
 
+from collections.abc import Collection
 from typing import NamedTuple
 
 import numpy as np
@@ -46,7 +47,15 @@ _RLPYT = _Format(
 _FORMATS = (_SB3, _DNA, _RLPYT)
 _ITERATIONS = (ITERATION, "Iteration")
 
-LANDMARKS = (*(name for each in _FORMATS for name in each.steps + each.returns), *_ITERATIONS)
+LANDMARKS = (
+    *(name for each in _FORMATS for name in each.steps + each.seconds + each.returns),
+    *_ITERATIONS,
+)
+
+
+def is_progress(names: Collection[str]) -> bool:
+    """Whether a header has some program's columns of steps and of returns."""
+    return any({*names} & {*each.steps} and {*names} & {*each.returns} for each in _FORMATS)
 
 
 def read_progress(log: CsvLog, column: str | None) -> Reading:
