@@ -32,10 +32,11 @@ test-host: $(INSTALLED)
 
 # At the lower bounds, since the everyday environment has the newest releases.
 test-wheel: $(INSTALLED)
-	$(BIN)/python scripts/check_install.py --source wheel --dependencies lowest
+	$(BIN)/python scripts/check_install.py --source wheel --dependencies lowest \
+		--extras gymnasium atari video onnx tensorboard wandb minari
 
 test-install: $(INSTALLED)
-	$(BIN)/python scripts/check_install.py --source git --extras
+	$(BIN)/python scripts/check_install.py --source git --dependencies lowest --extras envpool brax
 	$(BIN)/python scripts/check_install.py --source wheel --python $(NEWEST_PYTHON)
 	$(BIN)/python scripts/check_install.py --source git --python $(NEWEST_PYTHON)
 

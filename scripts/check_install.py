@@ -27,8 +27,7 @@ from packaging.utils import canonicalize_name
 from packaging.version import Version
 
 ROOT = Path(__file__).resolve().parents[1]
-PYPROJECT = ROOT / "pyproject.toml"
-PROJECT = tomllib.loads(PYPROJECT.read_text())["project"]
+PROJECT = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]
 
 CHAINS = (
     (
@@ -48,8 +47,25 @@ CHAINS = (
 )
 """Commands in order. The chains run side by side."""
 
-_OURS = re.compile(r"Warning: | *\d+%  ")
-"""Our warnings and progress. Any other line is a dependency's."""
+_SHORT = "train ppo/cartpole total_steps=64 num_envs=2 rollout_steps=16 minibatch_size=32 widths=8"
+EXTRAS = {
+    "gymnasium": (f"{_SHORT} env=gymnasium:CartPole-v1 simulator.time_limit=8",),
+    "atari": (f"{_SHORT} env=atari:Pong simulator.time_limit=8 simulator.frame_size=8",),
+    "envpool": (f"{_SHORT} env=mujoco:Hopper simulator.time_limit=8",),
+    "brax": (f"{_SHORT} env=brax:inverted_pendulum",),
+    "video": ("eval ppo --episodes 1 --video episode.mp4",),
+    "onnx": ("export ppo --to onnx --out policy.onnx",),
+    "tensorboard": ("train ppo log_to=tensorboard", "report ppo/tensorboard --out events.html"),
+    "wandb": ("train ppo log_to=wandb",),
+    "minari": (
+        "record ppo --episodes 2 --out minari:check/cartpole-v0",
+        "train imitation/recorded demos=minari:check/cartpole-v0 total_steps=4 eval_n_traj=0",
+    ),
+}
+"""Commands that use each extra, once the chains have ended. JAX pins its own plugins."""
+
+_OURS = re.compile(r" *\d+%  ")
+"""Our progress. Any other line is a dependency's, or warns that one failed."""
 
 
 def require(condition, problem):
@@ -67,7 +83,7 @@ def uv(*args):
     return run(sys.executable, "-m", "uv", "--no-python-downloads", *args).stdout
 
 
-def install(folder, source, python, is_lowest):
+def install(folder, source, python, is_lowest, extras):
     """Make the environment `folder`/env, and return its packages' versions."""
     uv("venv", "--no-project", "--python", python, folder / "env")
     if source == "wheel":
@@ -77,10 +93,15 @@ def install(folder, source, python, is_lowest):
         commit = run("git", "rev-parse", "HEAD", cwd=ROOT).stdout.strip()
         package = f"git+{ROOT.as_uri()}@{commit}"
     # To uv, a package's own requirements are not direct ones until they are named.
-    lowest = ("--resolution", "lowest-direct", *PROJECT["dependencies"]) if is_lowest else ()
-    uv("pip", "install", "--python", folder / "env", package, *lowest)
+    resolution = ("--resolution", "lowest-direct" if is_lowest else "highest")
+    uv("pip", "install", "--python", folder / "env", package, *resolution, *required(extras))
     listed = json.loads(uv("pip", "list", "--python", folder / "env", "--format", "json"))
     return {canonicalize_name(each["name"]): each["version"] for each in listed}
+
+
+def required(extras):
+    optional = PROJECT["optional-dependencies"]
+    return [*PROJECT["dependencies"], *(each for extra in extras for each in optional[extra])]
 
 
 def check_bounds(requirements, versions):
@@ -91,15 +112,10 @@ def check_bounds(requirements, versions):
             require(Version(found) == Version(bound), f"{requirement} gives {found} at the lowest.")
 
 
-def check_extras(python):
-    """Resolve each extra at its lower bounds, from wheels, without installing it."""
-    for extra, requirements in PROJECT["optional-dependencies"].items():
-        if extra not in ("dev", "cuda", "tpu"):  # JAX pins its own plugins.
-            options = ("--resolution", "lowest-direct", "--only-binary", ":all:")
-            pins = uv("pip", "compile", PYPROJECT, "--python", python, "--extra", extra, *options)
-            found = re.findall(r"^([\w.-]+)==(\S+)", pins, re.MULTILINE)
-            check_bounds(requirements, {canonicalize_name(name): pin for name, pin in found})
-            print(f"ok  the extra {extra} resolves")
+def check_wandb(user):
+    """W&B takes rows in another process, so a command does not fail if they never arrive."""
+    logs = b"".join(path.read_bytes() for path in user.cwd.glob("ppo/wandb/offline-run-*/*.wandb"))
+    require(b"ReturnAverage" in logs, "No row has reached W&B.")
 
 
 class User:
@@ -108,9 +124,13 @@ class User:
     def __init__(self, folder):
         self.bin, self.cwd = folder / "env/bin", folder / "home"
         self.cwd.mkdir()
-        foreign = ("PYTHON", "JAX", "XLA", "XDG", "MPL", "VIRTUAL_ENV")
+        foreign = ("PYTHON", "JAX", "XLA", "XDG", "MPL", "VIRTUAL_ENV", "WANDB", "MINARI")
         self.env = {k: v for k, v in os.environ.items() if not k.startswith(foreign)}
-        self.env["HOME"] = str(self.cwd)
+        self.env |= {
+            "HOME": str(self.cwd),
+            "WANDB_MODE": "offline",
+            "WANDB_ERROR_REPORTING": "false",
+        }
 
     def call(self, program, *args, **env):
         done = run(self.bin / program, *args, cwd=self.cwd, env=self.env | env)
@@ -153,7 +173,9 @@ def main():
     parser.add_argument("--source", choices=["wheel", "git"], default="wheel")
     parser.add_argument("--python", default=sys.executable, help="a command or a path")
     parser.add_argument("--dependencies", choices=["highest", "lowest"], default="highest")
-    parser.add_argument("--extras", action="store_true", help="also resolve their lower bounds")
+    parser.add_argument(
+        "--extras", nargs="*", default=[], choices=EXTRAS, help="install and use these too"
+    )
     parser.add_argument("--keep", type=Path, metavar="DIR", help="work in this new folder")
     args = parser.parse_args()
     python, is_lowest = shutil.which(args.python), args.dependencies == "lowest"
@@ -162,16 +184,18 @@ def main():
 
     with contextlib.nullcontext(args.keep) if args.keep else tempfile.TemporaryDirectory() as path:
         folder = Path(path).resolve()
-        versions = install(folder, args.source, python, is_lowest)
+        versions = install(folder, args.source, python, is_lowest, args.extras)
         user = User(folder)
         print(f"{args.source}, {user.call('python', '--version')}, JAX {versions['jax']}")
         if is_lowest:
-            check_bounds(PROJECT["dependencies"], versions)
-        if args.extras:
-            check_extras(python)
+            check_bounds(required(args.extras), versions)
         check_contents(user, versions["jaxrl-suite"])
         with concurrent.futures.ThreadPoolExecutor() as threads:
             list(threads.map(user.work, CHAINS))
+        for extra in args.extras:
+            user.work(EXTRAS[extra])
+        if "wandb" in args.extras:
+            check_wandb(user)
     print("The installation works.")
 
 

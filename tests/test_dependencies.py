@@ -33,3 +33,9 @@ def test_the_manual_lists_every_extra():
     page = (ROOT / "docs/installing.md").read_text()
     rows = re.findall(r"^\| (`.*?) \|", page, re.MULTILINE)
     assert set(re.findall(r"\w+", " ".join(rows))) >= set(EXTRAS)
+
+
+def test_every_extra_is_run_at_its_lower_bounds():
+    lines = (ROOT / "Makefile").read_text().replace("\\\n", "")
+    run = " ".join(re.findall(r"--dependencies lowest\s+--extras (.*)", lines)).split()
+    assert set(run) == set(EXTRAS) - {"cuda", "tpu"}
