@@ -11,9 +11,10 @@ import pytest
 
 from jaxrl_suite import load_run, train
 from jaxrl_suite.store.folder import RunFolder
+from tests.faults import tiny
 from tests.faults.causes import FROZEN, freeze_at
 from tests.support.helpers import TOY, call, outcome
-from tests.support.processes import Process
+from tests.support.processes import Process, results_of
 
 pytestmark = pytest.mark.slow
 
@@ -21,9 +22,9 @@ ONE_SAVED, CHANGES = 50, 100
 """After so many changes to files, a command has saved one checkpoint, and about three."""
 
 
-def frozen(command, moment):
+def frozen(command, moment, **options):
     FROZEN.unlink(missing_ok=True)
-    return Process(command, before=functools.partial(freeze_at, moment))
+    return Process(command, before=functools.partial(freeze_at, moment), **options)
 
 
 def newest_whole(folder):
@@ -52,6 +53,26 @@ def test_every_trainer_survives_kills_and_keeps_a_rival_out(subject, capfd):
         assert 6 * subject.units > reached >= max(before, 1)
     assert call(capfd, *subject.train(folder))[0] == 0
     assert outcome(folder) == subject.outcome
+
+
+@pytest.mark.parametrize("name", tiny.UNITS)
+def test_a_killed_run_restores_bit_for_bit_under_the_compiler_that_users_run(name):
+    """The layers are wide enough to be vectorised, and each command's chunks end elsewhere."""
+    config = tiny.config(name, Path()) | tiny.WIDE[name] | {"seeds": 3}
+    del config["cpu_cores"]
+    Path("config.json").write_text(json.dumps(config))
+    train_into = ("train", "config.json", "--out")
+    with frozen((*train_into, "killed", "checkpoint_every=1"), ONE_SAVED, as_user=True) as process:
+        process.wait_for(FROZEN.exists)
+        process.kill()
+    assert 0 < newest_whole(Path("killed")) < config["total_steps"]
+    # The restore loads its programs from the cache, and the unbroken run compiles its own.
+    unbroken = (*train_into, "unbroken", "checkpoint_every=0", "compilation_cache=false")
+    for command in ((*train_into, "killed"), unbroken):
+        [(code, _, err)] = results_of(command, as_user=True)
+        assert code == 0, err
+    assert outcome("killed") == outcome("unbroken")
+    assert len({member["params_sha256"] for member in outcome("killed")[0]}) == 3
 
 
 @pytest.mark.xdist_group("faults-toy")

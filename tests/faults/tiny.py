@@ -17,6 +17,13 @@ _OWN = {
     "imitation": {"net_width_mul": 1, "aug_mode": None, "batch_size": 4, "eval_n_traj": 0}
     | {"optimizer": "adam", "anneal_learning_rate": True, "eval_every_n_batches": 30},
 }
+WIDE = {
+    "ppo": {"widths": [64, 64]},
+    "ensemble": {"widths": [64, 64]},
+    "evolution": {"widths": [32, 32]},
+    "imitation": {"net_width_mul": 2},
+}
+"""Changes that give each trainer layers of a usual size."""
 
 
 def config(name, folder):

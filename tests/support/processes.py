@@ -32,12 +32,13 @@ class Process:
     """Calls `before`, and then runs `jaxrl ARGS --json` for each command, on one device.
 
     All share the programs that any of them has compiled, unless `shares_programs` is off.
+    With `as_user`, it has the compiler, the devices and the cache that the command itself chooses.
     """
 
-    def __init__(self, *commands, before=None, shares_programs=True):
+    def __init__(self, *commands, before=None, shares_programs=True, as_user=False):
         self._folder, self._count = tempfile.TemporaryDirectory(), len(commands)
         commands = [[*map(str, args), "--json"] for args in commands]
-        given = (commands, dict(os.environ), self._folder.name, before, shares_programs)
+        given = (commands, dict(os.environ), self._folder.name, before, shares_programs, as_user)
         self._process = _CONTEXT.Process(target=_run, args=given)
         self._process.start()
         self.pid = self._process.pid
@@ -83,17 +84,22 @@ def results_of(*commands, **options):
         return process.results()
 
 
-def _run(commands, environment, folder, before, shares_programs):
-    os.environ.clear()
-    os.environ.update(environment)
+def _compile_quickly(shares_programs):
     if jax.__version_info__ < (0, 11):  # As in the tests' own process.
         os.environ["XLA_FLAGS"] = "--xla_cpu_use_fusion_emitters=false"
     jax.config.update("jax_disable_most_optimizations", True)
-    jax.config.update("jax_platforms", "cpu")
     jax.config.update("jax_num_cpu_devices", 1)
     if shares_programs:
-        jax.config.update("jax_compilation_cache_dir", f"{environment['XDG_CACHE_HOME']}/forks")
+        jax.config.update("jax_compilation_cache_dir", f"{os.environ['XDG_CACHE_HOME']}/forks")
         jax.config.update("jax_persistent_cache_min_compile_time_secs", 0)
+
+
+def _run(commands, environment, folder, before, shares_programs, as_user):
+    os.environ.clear()
+    os.environ.update(environment)
+    jax.config.update("jax_platforms", "cpu")
+    if not as_user:
+        _compile_quickly(shares_programs)
     if before:
         before()
     for at, args in enumerate(commands):
