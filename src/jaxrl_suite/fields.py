@@ -73,8 +73,12 @@ def setting(default: Any, help: str, **limits: Any) -> Any:
 
 def kind_of(field: FieldInfo) -> str:
     """Return a field's kind. One declared as a plain default is static."""
-    extra = field.json_schema_extra
-    return str(extra.get("kind", "static")) if isinstance(extra, dict) else "static"
+    return str(traits_of(field).get("kind", "static"))
+
+
+def traits_of(field: FieldInfo) -> Mapping[str, Any]:
+    """Return what a field declares of its `kind`, `inference` and `formerly`."""
+    return field.json_schema_extra if isinstance(field.json_schema_extra, dict) else {}
 
 
 def names_files(field: FieldInfo | None, value: Any) -> bool:
@@ -114,6 +118,16 @@ class Section(pydantic.BaseModel):
     def declared(cls) -> dict[str, FieldInfo]:
         """Map every dotted key to its declaration."""
         return dict(_declared(cls, ""))
+
+    @classmethod
+    def completed(cls, saved: Mapping[str, Any]) -> dict[str, Any]:
+        """Give a stored run's values, by dotted key, the keys that are newer than the run."""
+        newer = {
+            key: traits_of(field).get("formerly", field.get_default(call_default_factory=True))
+            for key, field in cls.declared().items()
+            if key not in saved and not field.is_required()
+        }
+        return flatten(newer) | dict(saved)
 
     @classmethod
     def field_of(cls, key: str) -> FieldInfo | None:

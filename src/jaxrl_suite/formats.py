@@ -5,7 +5,7 @@ from typing import Any
 
 from jaxrl_suite.errors import InputError
 
-RUN = 1
+RUN = 2
 MANIFEST = 1
 DEMONSTRATIONS = 1
 CERTIFICATE = 1

@@ -4,17 +4,17 @@ import contextlib
 import dataclasses
 import hashlib
 import importlib
-import importlib.util
 import inspect
 import re
 import sys
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 from types import ModuleType
 from typing import Any
 
 import numpy as np
 
+from jaxrl_suite import user_modules
 from jaxrl_suite.errors import InputError, as_input_error, nearest
 from jaxrl_suite.files import expanded
 
@@ -94,6 +94,52 @@ def source_hash(value: Any) -> str | None:
     return hashlib.sha256(text).hexdigest()
 
 
+def import_hashes(value: Any) -> dict[str, str]:
+    """Hash, by name, the user's own modules that a reference or an object relies on.
+
+    Of a script or a notebook, only the functions, classes and constants that it names count.
+    """
+    names: list[str] = []
+    scripted: dict[str, str] = {}
+    if match := _match(value):
+        source = match["source"]
+        _import(source)  # It may add to the search path.
+        names = [*user_modules.imported_by(Path(source))] if source.endswith(".py") else [source]
+    elif not isinstance(value, str):
+        for definition in dict.fromkeys(_definitions(value)):
+            _follow(definition, names, scripted)
+    files = user_modules.reached_from(names)
+    texts = {name: file.read_bytes() for name, file in files.items()}
+    texts |= {name: text.encode() for name, text in scripted.items()}
+    return {name: hashlib.sha256(text).hexdigest() for name, text in texts.items()}
+
+
+def _follow(definition: Any, modules: list[str], scripted: dict[str, str]) -> None:
+    """Add a class's or function's module or, if that is the script, what it uses there."""
+    if definition.__module__ != "__main__":
+        modules += filter(None, [definition.__module__])
+        return
+    if (name := f"__main__.{definition.__qualname__}") in scripted:
+        return
+    scripted[name] = ""
+    with contextlib.suppress(OSError, TypeError):  # Prompts keep no source.
+        scripted[name] = inspect.getsource(definition)
+    script = vars(sys.modules["__main__"])
+    for word in sorted(set(re.findall(r"\w+", scripted[name])) & script.keys()):
+        if inspect.ismodule(used := script[word]):
+            modules.append(used.__name__)
+        elif inspect.isclass(used) or inspect.isfunction(used):
+            _follow(used, modules, scripted)
+        elif word.isupper():  # Other variables, such as a loop's, change as the script runs.
+            scripted[f"__main__.{word}"] = _object_source(used, depth=1)
+
+
+def _definitions(value: Any, depth: int = 0) -> Iterator[Any]:
+    yield _definition(value)
+    for part in _parts(value) if depth < _MAX_DEPTH else ():
+        yield from _definitions(part, depth + 1)
+
+
 def _match(value: Any) -> re.Match[str] | None:
     if not isinstance(value, str):
         return None
@@ -118,42 +164,27 @@ def _object_source(value: Any, depth: int = 0) -> str:
     if inspect.isclass(value) or inspect.isfunction(value) or depth == 0:
         with contextlib.suppress(OSError, TypeError):  # Notebooks and prompts keep no source.
             text += inspect.getsource(_definition(value))
-    parts: Iterable[Any] = ()
+    parts = _parts(value) if depth < _MAX_DEPTH else ()
+    return text + repr([_object_source(part, depth + 1) for part in parts])
+
+
+def _parts(value: Any) -> Iterable[Any]:
     if isinstance(value, dict | list | tuple):
-        parts = value.items() if isinstance(value, dict) else value
-    elif dataclasses.is_dataclass(value) and not inspect.isclass(value):
-        parts = [getattr(value, field.name, None) for field in dataclasses.fields(value)]
-    elif not (callable(value) or inspect.ismodule(value)):
-        parts = getattr(value, "__dict__", {}).values()
-    return text + repr([_object_source(part, depth + 1) for part in parts if depth < _MAX_DEPTH])
+        return value.items() if isinstance(value, dict) else value
+    if dataclasses.is_dataclass(value) and not inspect.isclass(value):
+        return [getattr(value, field.name, None) for field in dataclasses.fields(value)]
+    if callable(value) or inspect.ismodule(value):
+        return ()
+    return getattr(value, "__dict__", {}).values()
 
 
 def _import(source: str) -> ModuleType:
-    if not source.endswith(".py"):
-        if not source.startswith("jaxrl_suite."):  # The folder may be a stranger's run.
-            _search(Path.cwd())
-        with as_input_error(f"Importing {source}"):
+    with as_input_error(f"Importing {source}"):
+        if source.endswith(".py"):
+            if not Path(source).is_file():
+                raise InputError(f"There is no file {source}. Give the path to it as FILE.py:NAME.")
+            return user_modules.import_file(Path(source))
+        if source.startswith("jaxrl_suite."):  # The folder may be a stranger's run.
             return importlib.import_module(source)
-    path = Path(source)
-    if not path.is_file():
-        raise InputError(f"There is no file {source}. Give the path to it as FILE.py:NAME.")
-    # Named by content, so that a file edited between two calls is read again.
-    name = "_jaxrl_user_" + hashlib.sha256(bytes(path) + path.read_bytes()).hexdigest()[:16]
-    if name not in sys.modules:
-        spec = importlib.util.spec_from_file_location(name, path)
-        assert spec is not None
-        module = sys.modules[name] = importlib.util.module_from_spec(spec)
-        _search(path.parent)
-        try:
-            with as_input_error(f"Importing {source}"):
-                exec(compile(path.read_bytes(), source, "exec"), vars(module))
-        except BaseException:
-            del sys.modules[name]
-            raise
-    return sys.modules[name]
-
-
-def _search(folder: Path) -> None:
-    """Let imports find `folder`, after everything that is installed."""
-    if str(folder) not in sys.path:
-        sys.path.append(str(folder))
+        with user_modules.importing_from(Path.cwd()):
+            return importlib.import_module(source)

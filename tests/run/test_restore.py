@@ -9,12 +9,13 @@ from types import SimpleNamespace
 
 import numpy as np
 import pytest
+from orbax.checkpoint import v1 as orbax
 
 from jaxrl_suite import InputError, RunError, load_run, train
 from jaxrl_suite.run import stopping
 from jaxrl_suite.run.request import Request
 from jaxrl_suite.run.values import read_yaml
-from jaxrl_suite.store import checkpoints, table
+from jaxrl_suite.store import table
 from jaxrl_suite.store.folder import RunFolder
 from jaxrl_suite.workflows.compare import check_restorable
 from jaxrl_suite.workflows.trust import build_sweep
@@ -66,7 +67,7 @@ def test_the_folder_as_it_is_around_every_write_restores(monkeypatch):
     with monkeypatch.context() as patch:
         watch(patch, Path, "replace")
         watch(patch, table.Table, "append")
-        watch(patch, checkpoints.orbax, "save_checkpointables")
+        watch(patch, orbax, "save_checkpointables")
         watch(patch, Path, "rename")
         train(TOY, out="run", stop_after=50, **settings)
         train(TOY, out="run", **settings)
@@ -185,7 +186,7 @@ def test_swept_code_may_not_change_places():
         for order in ("ab", "ba")
     ]
     first, swapped = map(build_sweep, sweeps)
-    record = SimpleNamespace(config=first.saved_config(), user_code=first.user_code)
+    record = SimpleNamespace(config=first.saved_config(), inputs=first.inputs)
     assert check_restorable(record, first) == []
     with pytest.raises(InputError, match="has changed"):
         check_restorable(record, swapped)
@@ -304,6 +305,6 @@ def test_init_from_takes_the_best_weights_of_a_member():
 
 def test_a_newer_format_is_refused():
     record = train(TOY, stop_after=0).path / "run.json"
-    record.write_text(record.read_text().replace('"format_version": 1', '"format_version": 2'))
-    with pytest.raises(InputError, match=r"format version 2.*Upgrade"):
+    record.write_text(json.dumps(json.loads(record.read_text()) | {"format_version": 99}))
+    with pytest.raises(InputError, match=r"format version 99.*Upgrade"):
         load_run(record.parent)

@@ -1,13 +1,18 @@
+import errno
 import os
 import shutil
+import subprocess
+import sys
 from pathlib import Path
 
 import numpy as np
 import pytest
 
-from jaxrl_suite import InputError
+from jaxrl_suite import InputError, RunError
 from jaxrl_suite.store import checkpoints, seals
 from jaxrl_suite.store.checkpoints import ITEMS, Checkpoints
+from tests.formats.values import SETS
+from tests.support.helpers import COMMAND
 
 
 def items(step):
@@ -66,6 +71,30 @@ def test_a_checkpoint_under_another_s_name_is_damaged(saved):
     (saved.path / "9").rename(saved.path / "11")
     with pytest.raises(InputError, match="in 11, it was saved at step 9"):
         newest(saved)
+
+
+@pytest.mark.parametrize("place", ["seals._crc32", "checkpoints._load"])
+def test_a_failure_that_may_pass_is_not_called_damage(place, saved, monkeypatch):
+    def fail(*_):
+        raise OSError(errno.EMFILE, os.strerror(errno.EMFILE))
+
+    monkeypatch.setattr(f"jaxrl_suite.store.{place}", fail)
+    with pytest.raises((InputError, RunError), match=r"Too many open files.*ry again"):
+        newest(saved)
+
+
+@pytest.mark.slow
+def test_weights_are_read_and_exported_while_the_accelerator_cannot_start():
+    shutil.copytree(SETS[0] / "ppo", "ppo")
+    busy = {"env": os.environ | {"JAX_PLATFORMS": "cuda"}, "capture_output": True, "text": True}
+    reading = [sys.executable, "-c", "import jaxrl_suite as j; j.load_run('ppo').weights(1)"]
+    for command in (reading, [*COMMAND, "export", "ppo", "--to", "onnx", "--out", "policy.onnx"]):
+        done = subprocess.run(command, **busy)
+        assert done.returncode == 0, done.stderr
+    for line in ("eval ppo", "train ppo"):
+        done = subprocess.run([*COMMAND, *line.split()], **busy)
+        assert (done.returncode, "Traceback" in done.stderr) == (1, False), done.stderr
+        assert "JAX cannot start its devices" in done.stderr
 
 
 def test_a_save_clears_what_a_kill_left_and_nothing_else(saved):

@@ -22,7 +22,7 @@ def test_a_late_column_goes_last_and_gaps_are_nan(table):
 
 
 def test_trimming_is_member_by_member(table):
-    table.trim([1], iterations=1)
+    table.trim({1: 1})
     assert table.read()["member"].tolist() == [0, 1, 0]
 
 
@@ -30,7 +30,7 @@ def test_a_cut_at_any_byte_leaves_whole_rows(table):
     whole = table.path.read_bytes()
     for size in range(whole.index(b"\n") + 1, len(whole)):
         table.path.write_bytes(whole[:size])
-        table.trim([], iterations=0)
+        table.trim({})
         assert table.path.read_bytes() == whole[: whole.rindex(b"\r", 0, size) + 2]
 
 
@@ -38,17 +38,17 @@ def test_a_table_in_another_form_is_named_and_left_alone(table):
     changed = table.path.read_text().replace(",", ";")
     table.path.write_text(changed)
     with pytest.raises(InputError, match="Line 1 of"):
-        table.trim([0], iterations=0)
+        table.trim({0: 0})
     assert table.path.read_text() == changed
 
 
 def test_the_table_is_scanned_once_however_many_parts_start(table, monkeypatch):
-    table.trim([0], iterations=2)
+    table.trim({0: 2})
     table.append([0], {ITERATION: np.array([2])})
     lines, counted = table.file.lines, []
     monkeypatch.setattr(table.file, "lines", lambda: (counted.append(x) or x for x in lines()))
-    table.trim([1], iterations=2)
-    table.trim([2], iterations=0)
+    table.trim({1: 2})
+    table.trim({2: 0})
     assert counted == [["member", ITERATION, "a", "b"]] * 2
-    table.trim([0], iterations=2)
+    table.trim({0: 2})
     assert table.read(0)[ITERATION].tolist() == [0, 1]

@@ -4,6 +4,7 @@ import contextlib
 import json
 import math
 import os
+import re
 import signal
 import sys
 from collections.abc import Iterator
@@ -15,6 +16,7 @@ from typer.core import TyperCommand
 
 from jaxrl_suite.cli import completion
 from jaxrl_suite.errors import InputError, RunError
+from jaxrl_suite.redaction import HIDDEN, redacted
 from jaxrl_suite.run.values import parse_assignments
 
 if TYPE_CHECKING:
@@ -41,11 +43,16 @@ Overrides = Annotated[
 ]
 
 
+TYPED = "jaxrl.typed"
+"""Where a command's context keeps its words as they were typed, less secrets."""
+
+
 class Command(TyperCommand):
     """A command that keeps the promise of `--json` even when its arguments cannot be parsed."""
 
     def parse_args(self, ctx: Any, args: list[str]) -> list[str]:
         as_json = "--json" in args
+        ctx.meta[TYPED] = ("jaxrl", self.name, *map(_without_secrets, args))
         try:
             return super().parse_args(ctx, args)
         except Exception as error:
@@ -59,6 +66,14 @@ class Command(TyperCommand):
 
     def _takes_keys(self) -> bool:
         return any(each.name == "overrides" for each in self.params)
+
+
+def _without_secrets(word: str) -> str:
+    """Hide the value in KEY=VALUE, --sweep=KEY=VALUE or SECTION={KEY: VALUE}."""
+    for match in re.finditer(r"([\w.-]+)['\"]?\s*[=:]\s*(?=(.+))", word, re.DOTALL):
+        if redacted(match[2], match[1]) == HIDDEN:
+            return word[: match.end()] + HIDDEN
+    return str(redacted(word))
 
 
 def whole_number(text: str | int) -> int:

@@ -1,5 +1,6 @@
 """`jaxrl train`."""
 
+import dataclasses
 import itertools
 import shlex
 import statistics
@@ -10,7 +11,15 @@ from typing import Annotated, Any, Literal
 import typer
 
 from jaxrl_suite.cli import completion
-from jaxrl_suite.cli.common import Json, Overrides, TrustCode, number_option, print_json, working
+from jaxrl_suite.cli.common import (
+    TYPED,
+    Json,
+    Overrides,
+    TrustCode,
+    number_option,
+    print_json,
+    working,
+)
 from jaxrl_suite.cli.tables import is_cell, print_grids, print_scores, print_table
 from jaxrl_suite.errors import InputError
 from jaxrl_suite.report.text import counted
@@ -18,6 +27,7 @@ from jaxrl_suite.run.values import parse_assignments, parse_sweeps
 
 
 def train(
+    context: typer.Context,
     config: Annotated[
         str,
         typer.Argument(
@@ -104,6 +114,7 @@ def train(
         job = resolve_job(
             config, values, out=out, restore=restore, stop_after=stop_after, trust_code=trust_code
         )
+        job = dataclasses.replace(job, command=context.meta[TYPED])
         joining = {"coordinator": coordinator, "processes": processes, "process_id": process_id}
         machine.start(job.request.settings(), **{k: v for k, v in joining.items() if v is not None})
         if dry_run:

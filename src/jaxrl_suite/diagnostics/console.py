@@ -4,21 +4,33 @@ import contextlib
 import datetime
 import sys
 import time
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from pathlib import Path
+from typing import Any
 
 import rich.console
 import rich.progress
+
+from jaxrl_suite.redaction import scrubbed
 
 _PLAIN_INTERVAL = 10.0
 """Seconds between progress lines when standard error is no terminal."""
 
 
 class Console:
-    """Messages of one run. A quiet console shows only warnings; the file gets everything."""
+    """Messages of one run. A quiet console shows only warnings; the file gets everything.
 
-    def __init__(self, log_file: Path | None = None, *, quiet: bool = False) -> None:
-        self._file, self._quiet = log_file, quiet
+    The secrets of `config` are kept out of the file.
+    """
+
+    def __init__(
+        self,
+        log_file: Path | None = None,
+        *,
+        quiet: bool = False,
+        config: Mapping[str, Any] | None = None,
+    ) -> None:
+        self._file, self._quiet, self._config = log_file, quiet, config or {}
         self._screen = rich.console.Console(
             stderr=True, markup=False, highlight=False, emoji=False, soft_wrap=True
         )
@@ -33,7 +45,7 @@ class Console:
         now = datetime.datetime.now().astimezone().isoformat(" ", "seconds")
         try:
             with self._file.open("a", encoding="utf-8", errors="backslashreplace") as file:
-                file.write(f"{f'[{level}]':<10}{now} {message}\n")
+                file.write(f"{f'[{level}]':<10}{now} {scrubbed(message, self._config)}\n")
         except OSError as error:
             if not self._has_lost_lines:
                 self._has_lost_lines = True

@@ -23,6 +23,7 @@ from jaxrl_suite.diagnostics.summary import Summary
 from jaxrl_suite.diagnostics.values import Elements
 from jaxrl_suite.errors import InputError, nearest
 from jaxrl_suite.files import expanded
+from jaxrl_suite.redaction import redacted
 
 Row = dict[str, float]
 _Episode = dict[str, Elements]
@@ -103,7 +104,7 @@ class Logger:
         # debug.log gets the tables in any case.
         choice = dataclasses.replace(choice, names=("console", *choice.names))
         mirrors = Mirrors(choice, self.path, self._say, self._warn, is_sweep=False)
-        source = Source(f"run_{run_id}", "", name, settings)
+        source = Source(f"run_{run_id}", "", name, redacted(settings))
         self._mirror = mirrors.open(source, last, self._summary)
         for row in self._file.rows():
             self._step = self._step_of(row)

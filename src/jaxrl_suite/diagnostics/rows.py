@@ -129,6 +129,11 @@ class Pending:
             arrays |= {f"{_key(name)}/{index}": value for index, value in enumerate(values)}
         return arrays
 
+    @staticmethod
+    def logged_in(arrays: Mapping[str, np.ndarray]) -> int:
+        """Return the `row_iteration` in what `to_arrays` gave."""
+        return int(arrays["iterations"][1])
+
     def restore(self, arrays: Mapping[str, np.ndarray]) -> None:
         """Take back what `to_arrays` gave."""
         self.iteration, self.row_iteration = arrays["iterations"].tolist()

@@ -8,7 +8,7 @@ from typing import Any
 
 import jax
 
-from jaxrl_suite.errors import InputError
+from jaxrl_suite.errors import InputError, RunError, gist
 from jaxrl_suite.run import hosts
 from jaxrl_suite.run.settings import Settings
 from jaxrl_suite.run.values import read_document
@@ -64,6 +64,17 @@ def _is_same_host(one: str, other: str) -> bool:
     return short in (full, full.partition(".")[0])
 
 
+def start_backend() -> list[Any]:
+    """Start JAX's backend, so that a failure is not blamed on whatever needs it first."""
+    try:
+        return list(jax.local_devices())
+    except (RuntimeError, AssertionError) as error:  # It asserts if a platform has no plugin.
+        raise RunError(
+            f"JAX cannot start its devices, which another program may be using: {gist(error)}\n"
+            "Try again, or use the CPU with JAX_PLATFORMS=cpu."
+        ) from error
+
+
 def choose_devices(settings: Settings) -> list[Any]:
     """Return the devices to train on, those with the most free memory first.
 
@@ -71,15 +82,16 @@ def choose_devices(settings: Settings) -> list[Any]:
     and the run stops before its first step.
     """
     platform = settings.device.partition(":")[0]
+    usual = start_backend()
     try:
-        found = jax.local_devices(backend=None if platform == "auto" else platform)
+        found = usual if platform == "auto" else jax.local_devices(backend=platform)
     except RuntimeError:
         found = []
     wanted = [d for d in found if platform == "auto" or is_listed(d, [settings.device])]
     if not wanted:
         raise InputError(
             f"device={settings.device} is not on this machine, which has "
-            f"{', '.join(map(name_of, jax.local_devices()))}. Use device=auto, or install the "
+            f"{', '.join(map(name_of, usual))}. Use device=auto, or install the "
             "build of JAX for that accelerator."
         )
     if wanted[0].platform == "cpu":

@@ -40,6 +40,7 @@ class MirroredMembers:
             choice_of(settings), folder.path, console.info, console.warn, is_sweep=True
         )
         self._open: dict[int, Mirror] = {}
+        self._earlier: dict[int, Iterator[dict[str, float]]] | None = None
         sinks, size, seeds = self._mirrors.working(), len(record.members), settings.seeds
         points, count = size // seeds, min(size, settings.log_members) if sinks else 0
         self._chosen = {at % points * seeds + at // points for at in range(count)}
@@ -58,9 +59,11 @@ class MirroredMembers:
         try:
             for index in sorted(self._chosen.intersection(members)):
                 self._open[index] = self._mirrors.open(self._source(index), step, Summary(best))
-            if self._open and step:
-                for index, row in self._folder.table.rows_of(self._open):
-                    self._open[index].write(int(row[STEPS]), row)
+            if self._open and step and self._earlier is None:
+                self._earlier = self._folder.table.rows_by_member(self._chosen)
+            for index, mirror in self._open.items() if step else ():
+                for row in (self._earlier or {}).pop(index, ()):
+                    mirror.write(int(row[STEPS]), row)
             yield
         finally:
             mirrors, self._open = self._open, {}

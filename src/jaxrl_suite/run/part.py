@@ -91,7 +91,7 @@ class ActivePart:
         if self._sink:
             self._sink.open(self._indices, None if found is None else saved["iterations"])
         table, logged = self._folder.table, self.pending.row_iteration
-        table.trim(self._indices, logged)
+        table.trim(dict.fromkeys(self._indices, logged))
         if table.lacks(np.array(self._indices)[self.alive].tolist(), logged):
             self._console.warn(
                 f"{table.path} lacks rows from before step "

@@ -12,9 +12,10 @@ from jaxrl_suite import trees
 from jaxrl_suite.errors import InputError, as_input_error
 from jaxrl_suite.fields import about
 from jaxrl_suite.run.effects import check_effects
+from jaxrl_suite.run.inference_keys import check_inference_keys
 from jaxrl_suite.run.sweep import Sweep
 from jaxrl_suite.run.traced import TracedTrainer
-from jaxrl_suite.store.record import Launch, Part, Record
+from jaxrl_suite.store.record import Input, Launch, Part, Record
 from jaxrl_suite.trainer import SavedMember, sharing_reads
 
 
@@ -81,13 +82,29 @@ class Plan:
         for group in map(self.group_of, parts):
             traced, source = group.traced, group.traced.config.init_from
             if source is not None and group.start_weights is None:
-                _, arrays, description = read(source)
+                values, arrays, description = read(source)
+                for member in group.members[:: self.sweep.settings.seeds]:
+                    config = self.sweep.point_of(member).config
+                    check_inference_keys(config, values, f"init_from={source}")
                 arrays = traced.trainer.select_start(arrays, description)
                 weights = trees.from_arrays(traced.weights["last"], arrays, f"init_from={source}")
                 with as_input_error(f"{traced.name}.adopt"):
                     self._start_notes += traced.trainer.check_start(weights, description)
                     jax.eval_shape(traced.trainer.adopt, traced.state, weights)
                 group.start_weights = weights
+
+    def start_inputs(self) -> list[Input]:
+        """Hash the start weights that have been loaded."""
+        return [
+            Input(
+                kind="weights",
+                key=str(number),
+                reference=str(group.traced.config.init_from),
+                sha256=trees.sha256(trees.to_arrays(group.start_weights)),
+            )
+            for number, group in enumerate(self.groups)
+            if group.start_weights is not None
+        ]
 
     def devices_in_use(self, parts: Sequence[Part], devices: Sequence[Any]) -> list[Any]:
         """Return the devices that the largest part fills."""
@@ -105,11 +122,14 @@ class Plan:
             ]
             for index in group.members:
                 members[index].parameter_count = group.traced.parameter_count
+        data = [
+            Input(kind="data", key=str(number), sha256=group.traced.data_sha256())
+            for number, group in enumerate(self.groups)
+        ]
         return Record(
             **dict(launch),
             config=sweep.saved_config(),
-            user_code=sweep.user_code,
-            data_sha256=[group.traced.data_sha256() for group in self.groups],
+            inputs=sweep.inputs + data,
             unit=sweep.trainer.unit,
             score_name=self.score.column,
             higher_is_better=self.score.higher_is_better,

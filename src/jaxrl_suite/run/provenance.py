@@ -7,7 +7,6 @@ import math
 import os
 import platform
 import socket
-import sys
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
@@ -32,10 +31,10 @@ def code_hash(root: Path = _SOURCES) -> str:
     return digest.hexdigest()[:16]
 
 
-def this_launch(devices: Sequence[Any]) -> Launch:
+def this_launch(devices: Sequence[Any], command: Sequence[str] = ()) -> Launch:
     """Describe the present process."""
     return Launch(
-        command=sys.argv,
+        command=list(command),
         host=socket.gethostname(),
         pid=os.getpid(),
         started=datetime.datetime.now().astimezone().isoformat(timespec="seconds"),

@@ -12,8 +12,10 @@ from typing import Any
 import numpy as np
 
 from jaxrl_suite.diagnostics.console import Console
+from jaxrl_suite.diagnostics.csv_file import Line
+from jaxrl_suite.diagnostics.rows import Pending
 from jaxrl_suite.errors import InputError, RunError
-from jaxrl_suite.run import hosts
+from jaxrl_suite.run import hosts, inputs
 from jaxrl_suite.run.hosted import HostedProgram, Unfinished
 from jaxrl_suite.run.machine import cached_compilation
 from jaxrl_suite.run.mirrored import MirroredMembers
@@ -64,8 +66,9 @@ class Runner:
         self._steps_trained = 0
         self._steps_wanted = sum(self._steps(part, self._target(part)) for part in record.parts)
         self._due = [number for number in range(len(record.parts)) if not self._is_settled(number)]
-        for number in self._due:
-            if folder.checkpoints(number).newest_sound() is None and record.parts[number].iteration:
+        self._saved = {number: folder.checkpoints(number).newest_sound() for number in self._due}
+        for number, step in self._saved.items():
+            if step is None and record.parts[number].iteration:
                 raise InputError(
                     f"Cannot restore: the checkpoints in {folder.checkpoints(number).path} are "
                     "gone. Put them back, or give another --out to train from the start."
@@ -86,8 +89,8 @@ class Runner:
     def catch_up(self) -> None:
         """Give the row sinks what they lack of the parts that need no training."""
         due = set(self._due)
-        parts = [part for number, part in enumerate(self._record.parts) if number not in due]
-        self._mirrored.catch_up([index for part in parts for index in part.members])
+        settled = [number for number in range(len(self._record.parts)) if number not in due]
+        self._mirrored.catch_up(self._members_of(settled))
 
     def run(self) -> None:
         """Train every part as far as asked, or until there is a reason to stop."""
@@ -95,18 +98,18 @@ class Runner:
         record.compile_seconds += self._plan.trace_seconds
         for note in self._mirrored.notes:
             self._console.info(note)
+        for index in self._members_of(self._due):
+            if record.members[index].status != "diverged":
+                record.members[index].status = "running"
+        self._folder.write_record(record)
+        dropped, waiting = self._trim_table(), list(self._due)
         self.catch_up()
         self._began = time.perf_counter()
-        for number in self._due:
-            for index in record.parts[number].members:
-                if record.members[index].status != "diverged":
-                    record.members[index].status = "running"
-        self._folder.write_record(record)
         with self._console.bar():
             try:
-                for number in self._due:
-                    if self._reason_to_stop() is None:
-                        self._train(number)
+                while waiting and self._reason_to_stop() is None:
+                    self._check_unedited(waiting[0])
+                    self._train(waiting.pop(0))
             finally:
                 for member in record.members:
                     if member.status == "running":
@@ -115,10 +118,35 @@ class Runner:
                 with (
                     contextlib.suppress(Exception) if sys.exception() else contextlib.nullcontext()
                 ):
+                    self._folder.check_lock()
+                    self._folder.table.put_back(dropped, self._members_of(waiting))
                     self._write_record()
         if any(member.status == "stopped" for member in record.members):
             reason = self._reason_to_stop() or f"reached --stop-after {self._stop_after}"
             self._console.info(f"Stopped: {reason}.")
+
+    def _members_of(self, parts: Sequence[int]) -> list[int]:
+        return [index for number in parts for index in self._record.parts[number].members]
+
+    def _trim_table(self) -> list[Line]:
+        """Drop the rows that the parts will write again, in one pass over the table."""
+        logged: dict[int, int] = {}
+        for number, step in self._saved.items():
+            count = 0
+            if step is not None:
+                if not (pending := self._folder.checkpoints(number).peek(step, "state", "pending")):
+                    continue
+                count = Pending.logged_in(pending)
+            logged |= dict.fromkeys(self._record.parts[number].members, count)
+        return self._folder.table.trim(logged)
+
+    def _check_unedited(self, number: int) -> None:
+        """A host simulator's workers read the user's files anew for each part."""
+        trainer = self._plan.group_of(self._record.parts[number]).traced.trainer
+        if trainer.host_loop and number != self._due[0]:
+            now = inputs.of_config(self._plan.sweep.request, self._plan.sweep.points[0].config)
+            for note in inputs.check_code(self._record.inputs, now, self._settings):
+                self._console.warn(note)
 
     def _is_settled(self, number: int) -> bool:
         """Whether an earlier command left this part, in order, as far on as is now asked."""

@@ -11,10 +11,11 @@ import numpy as np
 from jaxrl_suite import references
 from jaxrl_suite.errors import InputError, nearest
 from jaxrl_suite.fields import kind_of, names_files, nest
+from jaxrl_suite.run import inputs
 from jaxrl_suite.run.draws import FORMS, Distribution, check_listed, is_distribution
 from jaxrl_suite.run.request import Request, anchor_source
 from jaxrl_suite.run.settings import Settings
-from jaxrl_suite.store.record import Code, Member
+from jaxrl_suite.store.record import Input, Member
 from jaxrl_suite.trainer import Trainer, TrainerConfig
 
 
@@ -35,6 +36,7 @@ class Sweep:
 
     Attributes:
         distributions: Those of the random keys.
+        inputs: The user's code, and the files that it is given.
     """
 
     def __init__(self, request: Request, trainer: type[Trainer]) -> None:
@@ -53,7 +55,7 @@ class Sweep:
         self._items = request.sweep | self._draw()
         self.points = [self._numbered(number) for number in range(math.prod(self.axes.sizes))]
         self._values = self._swept_values()
-        self.user_code = self._user_code()
+        self.inputs = inputs.of_config(request, self.points[0].config)
 
     def point_of(self, member: int) -> Point:
         """Return a member's setting."""
@@ -110,16 +112,10 @@ class Sweep:
         values = {k: v for k, v in self.saved_values().items() if not k.startswith("sweep.")}
         return nest(values) | ({"sweep": self._values} if self.keys else {})
 
-    def _user_code(self) -> list[Code]:
-        """List the user's code that the config names, with a hash of each piece."""
-        defaults = self.points[0].config.flat()
-        keys = ["trainer", *(key for key in defaults if self.kind(key) == "code")]
-        return [
-            Code(key=key, reference=references.label(value), sha256=digest)
-            for key in keys
-            for value in self.request.every(key) or [defaults[key]]
-            if value is not None and (digest := references.source_hash(value))
-        ]
+    @property
+    def user_code(self) -> list[Input]:
+        """The user's code that the config names."""
+        return [each for each in self.inputs if each.kind == "code"]
 
     def kind(self, key: str) -> str:
         """Return the kind of a key, the runner's or the trainer's."""

@@ -107,7 +107,9 @@ class TracedTrainer:
             self.trainer = cls(config) if description is None else cls.reopen(config, description)
             if read_member:
                 members = {key: read_member(run) for key, run in config.saved_run_fields().items()}
-                self.trainer.before_training(members)
+                self.trainer.before_training(
+                    {k: x._replace(values=config.completed(x.values)) for k, x in members.items()}
+                )
             units = self.trainer.units_per_step
             if not units >= 1 or units % 1:
                 raise InputError(

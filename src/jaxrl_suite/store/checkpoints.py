@@ -1,13 +1,13 @@
 """Orbax checkpoints. This is the only module that imports Orbax.
 
 A checkpoint has two items, `weights` and `state`. Each is a nested dictionary of arrays whose
-first axis is the part's members. It is read as NumPy arrays, so it is tied to no device, and
-reading it runs no code.
+first axis is the part's members. Orbax writes them as Zarr arrays, and TensorStore reads them as
+NumPy arrays: Orbax's own reader would start JAX's backend, which fails on a busy accelerator.
 """
 
 import contextlib
-import gc
 import itertools
+import json
 import logging
 import os
 import re
@@ -18,13 +18,11 @@ from collections.abc import Callable, Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
-import jax
 import numpy as np
-from jax.experimental import multihost_utils
-from orbax.checkpoint import v1 as orbax
+import tensorstore
 
 from jaxrl_suite import trees
-from jaxrl_suite.errors import InputError
+from jaxrl_suite.errors import InputError, RunError, gist
 from jaxrl_suite.fields import nest
 from jaxrl_suite.files import sync
 from jaxrl_suite.store import seals
@@ -56,13 +54,14 @@ class Checkpoints:
 
         It takes its name once it is sealed and on disk, so it is whole or absent.
         """
+        from orbax.checkpoint import v1 as orbax  # It is slow to import, and reading needs none.
+
         self._drop_leftovers()
         place = self._is_keeper and self.path.stat().st_ino
         trees_by_item = {
             item: nest({name: array for name, array in arrays.items() if array.size}, "/")
             for item, arrays in items.items()
         }
-        _align_operations()
         draft, folders = self.path / f"{step}{_DRAFT}", (self.path, *self.path.parents[:2])
         try:
             with _hushed(), _without_echoes(), _plainly(self.path) as plain:
@@ -128,6 +127,11 @@ class Checkpoints:
             raise self._unreadable(*flaws[0])
         return None
 
+    def peek(self, step: int, item: str, prefix: str) -> Arrays:
+        """Read a few arrays of a checkpoint that `newest_sound` has named, or none if it cannot."""
+        found = _read(self.path / str(step), (item,), f"{prefix}/")
+        return {} if isinstance(found, str) else trees.under(prefix, found[item])
+
     def set_aside_after(self, step: int) -> None:
         """Rename the unreadable checkpoints past `step`, so that training can pass them again."""
         for later in (later for later in self.steps() if later > step and self._is_keeper):
@@ -175,42 +179,34 @@ def _plainly(folder: Path) -> Iterator[Path]:
         yield link
 
 
-def _align_operations() -> None:
-    """Orbax's processes meet by their count of saves and loads, which a lone load shifts."""
-    if orbax.multihost.process_count() > 1:
-        from orbax.checkpoint._src.futures.synchronization import OperationIdGenerator
-
-        own = OperationIdGenerator.next_operation_id()
-        for _ in range(own, int(multihost_utils.process_allgather(own).max())):
-            OperationIdGenerator.next_operation_id()
-
-
-def _read(folder: Path, items: tuple[str, ...]) -> dict[str, Arrays] | str:
-    """Return the items, or why they cannot be read."""
-    with _hushed(), _plainly(folder.parent) as plain:
-        try:
-            with _without_echoes():
-                # One by one: Orbax warns of the loads that it abandons after a failure.
-                return {item: _load(plain / folder.name, item) for item in items}
-        except MemoryError:
-            raise
-        except Exception as error:  # Orbax and TensorStore raise many types.
-            reason = f"Orbax raised {type(error).__name__}"
-        gc.collect()  # The other arrays' failures are logged as their tasks are collected.
-    return reason
+def _read(folder: Path, items: tuple[str, ...], prefix: str = "") -> dict[str, Arrays] | str:
+    """Return the items' arrays whose names begin with `prefix`, or say how they are damaged."""
+    try:
+        with _plainly(folder.parent) as plain:
+            return {item: _load(plain / folder.name / item, prefix) for item in items}
+    except (OSError, ValueError, LookupError, TypeError) as error:
+        if (folder / seals.FILE).exists():
+            raise RunError(
+                f"{folder} is intact, but reading it failed: {gist(error)}. Try again."
+            ) from error
+        return f"reading it raised {type(error).__name__}"
 
 
-def _load(path: Path, item: str) -> Arrays:
-    """Read NumPy arrays, whatever devices they were saved from, and with no other process."""
-    context, own = orbax.Context(), orbax.multihost.process_index()
-    options = context.multiprocessing
-    options.primary_host, options.active_processes = own, {own}
-    with context:
-        like = None
-        if (path / item / "_sharding").exists():
-            shapes = orbax.checkpointables_metadata(path).metadata[item]
-            like = jax.tree.map(lambda x: np.empty(x.shape, x.dtype), shapes)
-        return trees.named_leaves(orbax.load_checkpointables(path, {item: like})[item])
+def _load(item: Path, prefix: str) -> Arrays:
+    store = tensorstore.KvStore.open(
+        {"driver": "ocdbt", "base": {"driver": "file", "path": f"{item}/"}}
+    ).result()
+    opening = {}
+    for leaf in json.loads((item / "_METADATA").read_bytes())["tree_metadata"].values():
+        keys = [str(each["key"]) for each in leaf["key_metadata"]]
+        if (name := "/".join(keys)).startswith(prefix):
+            opening[name] = tensorstore.open(
+                {"driver": "zarr3", "fill_missing_data_reads": False},
+                kvstore=store / f"{'.'.join(keys)}/",
+                read=True,
+            )
+    reading = {name: array.result().read() for name, array in opening.items()}
+    return {name: array.result() for name, array in reading.items()}
 
 
 @contextlib.contextmanager
@@ -225,7 +221,7 @@ def _hushed() -> Iterator[None]:
 
 @contextlib.contextmanager
 def _without_echoes() -> Iterator[None]:
-    """Keep the rest of a failed save or load from each printing that their event loop is closed.
+    """Keep the rest of a failed save from each printing that their event loop is closed.
 
     They may end after the failure is raised, so only a success takes the filter away again.
     """

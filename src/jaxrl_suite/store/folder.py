@@ -73,7 +73,7 @@ class RunFolder:
         try:
             raw = parse_json(self._record_file.read_bytes(), any_length=True)
             formats.refuse_newer(self.path, raw["format_version"], formats.RUN)
-            return Record.model_validate(raw)
+            return Record.read(raw)
         except InputError:
             raise
         except (OSError, ValueError, KeyError, TypeError) as error:

@@ -1,11 +1,12 @@
 """A run's folder as its other processes see it: they write only their shards of a checkpoint."""
 
 import contextlib
-from collections.abc import Collection, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 
 import numpy as np
 
+from jaxrl_suite.diagnostics.csv_file import Line
 from jaxrl_suite.store.checkpoints import Checkpoints
 from jaxrl_suite.store.folder import RunFolder
 from jaxrl_suite.store.record import Record
@@ -47,5 +48,5 @@ class _FollowedTable(Table):
     def sync(self) -> None:
         pass
 
-    def trim(self, members: Collection[int], iterations: int) -> None:
-        pass
+    def trim(self, iterations: Mapping[int, int]) -> list[Line]:
+        return []

@@ -1,7 +1,7 @@
 """The contents of run.json."""
 
 import secrets
-from typing import Any, Literal
+from typing import Any, Literal, Self
 
 import pydantic
 
@@ -49,7 +49,7 @@ class Part(pydantic.BaseModel):
 
 
 class Launch(pydantic.BaseModel):
-    """Where and how the run was last started."""
+    """Where and how the run was last started. From Python, the `command` is empty."""
 
     command: list[str]
     host: str
@@ -60,11 +60,21 @@ class Launch(pydantic.BaseModel):
     code_hash: str
 
 
-class Code(pydantic.BaseModel):
-    """A user's code that the config names, or an object that stood in it."""
+class Input(pydantic.BaseModel):
+    """Something that a run read, and that has to stay the same for it to go on.
 
+    Attributes:
+        kind: `code` that the config names, or an object that stood in it; a `module` of the user's
+            that this code imports; a `file` that is an argument of it; a group's `data`, frozen
+            agents included; or the `weights` that a group starts from.
+        key: The config key that leads to it or, for data and weights, the group's number.
+        reference: Its name, for people.
+        sha256: A hash of its contents.
+    """
+
+    kind: Literal["code", "module", "file", "data", "weights"]
     key: str
-    reference: str
+    reference: str = ""
     sha256: str
 
 
@@ -74,8 +84,7 @@ class Record(Launch):
     format_version: int = formats.RUN
     id: str = pydantic.Field(default_factory=lambda: secrets.token_hex(8))
     config: dict[str, Any]
-    user_code: list[Code]
-    data_sha256: list[str]
+    inputs: list[Input]
     unit: str
     score_name: str
     higher_is_better: bool
@@ -83,3 +92,18 @@ class Record(Launch):
     train_seconds: float = 0.0
     parts: list[Part]
     members: list[Member]
+
+    @property
+    def user_code(self) -> list[Input]:
+        """The user's code that the config names."""
+        return [each for each in self.inputs if each.kind == "code"]
+
+    @classmethod
+    def read(cls, raw: dict[str, Any]) -> Self:
+        """Validate the contents of a run.json, bringing an older format up to date."""
+        if raw["format_version"] == 1:
+            code = [{"kind": "code", **each} for each in raw["user_code"]]
+            hashes = enumerate(raw["data_sha256"])
+            data = [{"kind": "data", "key": str(at), "sha256": sha256} for at, sha256 in hashes]
+            raw = raw | {"format_version": formats.RUN, "inputs": code + data}
+        return cls.model_validate(raw)

@@ -1,13 +1,17 @@
 """A checkpoint's checksums. Orbax has none for array data, and would miss a flipped bit."""
 
+import errno
 import json
 import zlib
 from collections.abc import Iterable
 from pathlib import Path
 
+from jaxrl_suite.errors import InputError
 from jaxrl_suite.files import sync
 
 FILE = "checksums.json"
+_LOST = (errno.ENOENT, errno.ENOTDIR, errno.EISDIR, errno.EIO)
+"""The errors that are damage. Others, such as a lack of permission, may pass."""
 
 
 def seal(folder: Path, step: int) -> None:
@@ -36,6 +40,10 @@ def flaw(folder: Path, step: int, items: Iterable[str]) -> str | None:
             if name.startswith(prefixes) and _crc32(folder / name) != crc32:
                 return f"{name} has changed"
     except OSError as error:
+        if error.errno not in _LOST:
+            raise InputError(
+                f"Cannot read {folder / name}: {error.strerror}. Mend that, and try again."
+            ) from error
         return f"{name}: {error.strerror}"
     except (ValueError, LookupError, TypeError, AttributeError):
         return f"{FILE} has changed"

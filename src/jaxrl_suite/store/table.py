@@ -1,12 +1,13 @@
 """progress.csv: one table for a whole sweep, with a `member` column first."""
 
 import itertools
+import math
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from pathlib import Path
 
 import numpy as np
 
-from jaxrl_suite.diagnostics.csv_file import CsvFile
+from jaxrl_suite.diagnostics.csv_file import CsvFile, Line
 from jaxrl_suite.diagnostics.rows import ITERATION, MEMBER
 
 
@@ -44,15 +45,32 @@ class Table:
         header = self.file.header() or [MEMBER, ITERATION]
         return header.index(MEMBER), header.index(ITERATION)
 
-    def trim(self, members: Collection[int], iterations: int) -> None:
-        """Keep the first `iterations` of these members' rows, and drop a half-written line."""
-        (member, iteration), chosen, reached = self._counters(), set(members), self.scan()
-        ahead = [index for index in chosen if reached.get(index, -1) >= iterations]
+    def trim(self, iterations: Mapping[int, int]) -> list[Line]:
+        """Keep each member's rows of its first `iterations`, and drop a half-written line.
+
+        Returns:
+            The rows that were dropped.
+        """
+        (member, iteration), reached, dropped = self._counters(), self.scan(), []
+        ahead = {m: count for m, count in iterations.items() if reached.get(m, -1) >= count}
+
+        def is_kept(line: Line) -> bool:
+            is_early = int(line[iteration]) < ahead.get(int(line[member]), math.inf)
+            if not is_early:
+                dropped.append(line)
+            return is_early
+
         if ahead or self.file.is_cut():
-            self.file.keep(
-                lambda line: int(line[member]) not in chosen or int(line[iteration]) < iterations
-            )
-            reached |= dict.fromkeys(ahead, iterations - 1)
+            self.file.keep(is_kept)
+            reached |= {index: count - 1 for index, count in ahead.items()}
+        return dropped
+
+    def put_back(self, dropped: Sequence[Line], members: Collection[int]) -> None:
+        """Add these members' rows, of those that `trim` dropped, again."""
+        at, chosen = self._counters()[0], set(members)
+        if rows := [self.file.numbers(line) for line in dropped if int(line[at]) in chosen]:
+            self.file.append(dict(zip(self.file.header(), zip(*rows, strict=True), strict=False)))
+            self._reached = None
 
     def lacks(self, members: Collection[int], iterations: int) -> bool:
         """Whether `trim` found that the rows of one of these members end before `iterations`."""
@@ -69,11 +87,20 @@ class Table:
         columns = dict(zip(header, np.array(wanted).reshape(-1, len(header)).T, strict=True))
         return columns | {MEMBER: columns[MEMBER].astype(int)}
 
-    def rows_of(self, members: Collection[int]) -> Iterator[tuple[int, dict[str, float]]]:
-        """Yield these members' rows in the file's order, each after its member."""
-        at, chosen = (self.file.header() or [MEMBER]).index(MEMBER), set(members)
-        for row in self.file.rows(lambda line: int(line[at]) in chosen):
-            yield int(row.pop(MEMBER)), row
+    def rows_by_member(self, members: Collection[int]) -> dict[int, Iterator[dict[str, float]]]:
+        """Read these members' rows in one pass. They wait as text, until they are asked for."""
+        lines, texts = self.file.lines(), {index: list[str]() for index in members}
+        header = next(lines, [MEMBER])
+        at = header.index(MEMBER)
+        for line in lines:
+            if (index := int(line[at])) in texts:
+                texts[index].append(",".join(line))
+
+        def row(text: str) -> dict[str, float]:
+            cells = zip(header, self.file.numbers(text.split(",")), strict=True)
+            return {name: cell for name, cell in cells if name != MEMBER}
+
+        return {index: map(row, own) for index, own in texts.items()}
 
 
 def numbers(column: np.ndarray) -> list[float]:

@@ -7,7 +7,7 @@ import numpy as np
 from jaxtyping import Array
 
 from jaxrl_suite.errors import InputError
-from jaxrl_suite.fields import REQUIRED, Section, kind_of, static
+from jaxrl_suite.fields import REQUIRED, Section, kind_of, static, traits_of
 
 Hyper = Mapping[str, Array]
 """One member's value of every hyper field, by dotted key. Fields set to None are absent."""
@@ -41,6 +41,16 @@ class TrainerConfig(Section):
                         "out of range."
                     )
         return hypers
+
+    @classmethod
+    def inference_values(cls, values: Mapping[str, Any]) -> dict[str, Any]:
+        """Pick, from a whole config by dotted key, what decides the function of its weights.
+
+        Those are the fields declared with `inference=True`. A subclass may drop the ones that
+        `values` leave unread, and put for None what it stands for.
+        """
+        keys = (key for key, field in cls.declared().items() if traits_of(field).get("inference"))
+        return {key: values[key] for key in keys}
 
     def pinned_hypers(self) -> set[str]:
         """Name the hyper fields that this config also reads when it is built or checked.

@@ -22,7 +22,7 @@ def announce(
     path: os.PathLike[str],
 ) -> None:
     """Record where the run was started, and say what it will train."""
-    console.record(f"Command: {shlex.join(record.command)}")
+    console.record(f"Command: {shlex.join(record.command) or 'a call from Python'}")
     console.record(f"Host {record.host}, process {record.pid}, code hash {record.code_hash}")
     console.record("Versions: " + ", ".join(f"{k} {v}" for k, v in record.versions.items()))
     for precision in dict.fromkeys(group.traced.config.precision for group in plan.groups):

@@ -1,12 +1,12 @@
 """Whether a request continues a saved run, or is another experiment."""
 
-import itertools
 from collections.abc import Iterable, Mapping
 from typing import Any
 
 from jaxrl_suite import references
 from jaxrl_suite.errors import InputError
 from jaxrl_suite.fields import flatten
+from jaxrl_suite.run import inputs
 from jaxrl_suite.run.request import split_source
 from jaxrl_suite.run.settings import Settings
 from jaxrl_suite.run.sweep import Sweep
@@ -19,10 +19,9 @@ _REMEDY = "Give another --out for a new run; init_from=RUN starts it from this o
 def check_restorable(record: Record, sweep: Sweep) -> list[str]:
     """Refuse any change that would alter what the run learns. Return what to tell the user."""
     old, new, notes = flatten(record.config), sweep.saved_values(), []
-    for key, field in {**Settings.declared(), **sweep.trainer.Config.declared()}.items():
-        if key in new and f"sweep.{key}" not in old and not field.is_required():
-            default = field.get_default(call_default_factory=True)  # For keys newer than the run.
-            old.setdefault(key, list(default) if isinstance(default, tuple) else default)
+    for key, value in sweep.trainer.Config.completed(Settings.completed(old)).items():
+        if key in new and f"sweep.{key}" not in old:
+            old[key] = list(value) if isinstance(value, tuple) else value
 
     before, after = old.get("total_steps"), new.get("total_steps")
     if before and after and after > before:
@@ -45,15 +44,7 @@ def check_restorable(record: Record, sweep: Sweep) -> list[str]:
         changes.append(f"the sweeps were in the order {', '.join(record.config['sweep'])}")
     if changes:
         raise InputError(f"Cannot restore with a changed config: {'; '.join(changes)}. {_REMEDY}")
-
-    for code, saved in itertools.zip_longest(sweep.user_code, record.user_code):
-        if code is None or (saved is not None and saved.sha256 == code.sha256):
-            continue
-        change = f"The source of {code.key}={code.reference} has changed since the run was saved."
-        if not sweep.settings.allow_code_change:
-            raise InputError(f"{change} Set allow_code_change=true to go on anyway. {_REMEDY}")
-        notes.append(change)
-    return notes
+    return notes + inputs.check_code(record.inputs, sweep.inputs, sweep.settings)
 
 
 def changes_between(

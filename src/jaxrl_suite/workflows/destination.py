@@ -2,6 +2,7 @@
 
 import dataclasses
 import glob
+import math
 import numbers
 import os
 from collections.abc import Collection, Mapping
@@ -14,13 +15,14 @@ from jaxrl_suite.fields import flatten
 from jaxrl_suite.files import expanded, stamp
 from jaxrl_suite.run.presets import find_config, presets
 from jaxrl_suite.run.request import Request, anchor_source
-from jaxrl_suite.run.settings import FORGOTTEN
+from jaxrl_suite.run.settings import FORGOTTEN, Settings
 from jaxrl_suite.run.values import read_yaml
 from jaxrl_suite.store.folder import RunFolder
 from jaxrl_suite.workflows.configs import changed, read_config
 
 RUNS = Path("runs")
 RESTORE_MODES = ("auto", "always", "never")
+_KEEP = "keep_checkpoints"
 _STAMP = "-" + "[0-9]" * 8 + "-" + "[0-9]" * 6 + "-" + "[0-9a-f]" * 4
 
 
@@ -35,6 +37,8 @@ class Job:
         restore: auto, always or never.
         stop_after: The step at which to save and stop.
         notes: What to tell the user about the config file.
+        stored: The saved config that it goes on from, if any.
+        command: The command line, less secrets. A Python caller's arguments are never kept.
     """
 
     request: Request
@@ -43,6 +47,8 @@ class Job:
     restore: str
     stop_after: int | None
     notes: list[str]
+    stored: Request | None
+    command: tuple[str, ...] = ()
 
 
 def resolve_job(
@@ -72,6 +78,7 @@ def resolve_job(
 
     trusted: set[str] | None = None
     notes: list[str] = []
+    stored: Request | None = None
     if isinstance(source, Mapping):
         request, name = changed(Request.of(source), given), "run"
     elif not isinstance(source, str | os.PathLike):
@@ -82,6 +89,7 @@ def resolve_job(
         whole = saved.read_record().config
         request = changed(Request.of({k: whole[k] for k in whole if k not in FORGOTTEN}), given)
         notes = _unheeded_edits(saved.config_file, whole, given.values)
+        stored = Request.of(whole)
         name, out = saved.path.name, out or saved.path
         trusted = None if trust_code else {*given.values, *given.sweep}
     else:
@@ -91,7 +99,18 @@ def resolve_job(
 
     request = _anchor_paths(request)
     path = Path(out) if out is not None else _under_runs(request.settings().name or name, restore)
-    return Job(request, trusted, RunFolder(path), restore, stop_after, notes)
+    if (folder := RunFolder(path)).holds_run() and restore != "never":
+        stored = Request.of(folder.read_record().config)
+        request = request if _KEEP in given.values else _keeping_checkpoints(request, stored)
+    return Job(request, trusted, folder, restore, stop_after, notes, stored)
+
+
+def _keeping_checkpoints(request: Request, stored: Request) -> Request:
+    """Delete none of the checkpoints that the run was told to keep."""
+    counts = [Settings.parse({_KEEP: x}).keep_checkpoints for x in stored.every(_KEEP)]
+    counts += [request.settings().keep_checkpoints] * len(request.every(_KEEP))
+    most = max(counts, key=lambda count: count or math.inf, default=None)
+    return request if most is None else request.changed_by(Request({_KEEP: most}, {}))
 
 
 def _unheeded_edits(file: Path, config: Mapping[str, Any], given: Collection[str]) -> list[str]:

@@ -9,6 +9,10 @@ import numpy as np
 from jaxrl_suite import references, trees
 from jaxrl_suite.diagnostics.console import Console
 from jaxrl_suite.errors import InputError
+from jaxrl_suite.fields import traits_of
+from jaxrl_suite.run import inputs
+from jaxrl_suite.run.devices import start_backend
+from jaxrl_suite.run.inference_keys import check_inference_keys
 from jaxrl_suite.run.request import DRAW_SETTINGS, Request
 from jaxrl_suite.run.sweep import Point, Sweep
 from jaxrl_suite.run.traced import TracedTrainer
@@ -85,15 +89,30 @@ class OpenedRun:
         part = self.weights.part_of(member)
         if part not in self._trainers:
             sweep = self.sweep_of(member)
-            recorded = {code.sha256 for code in self.record.user_code}
-            for code in sweep.user_code:
-                if code.sha256 not in recorded and not self.overrides.every(code.key):
-                    Console().warn(f"{code.reference} has changed since the run was saved.")
+            self._check_code(sweep)
             point = sweep.points[0]
             self._trainers[part] = TracedTrainer(
                 sweep.trainer, point.config, point.hyper, None, self.weights.description_of(member)
             )
         return self._trainers[part]
+
+    def _check_code(self, sweep: Sweep) -> None:
+        """Refuse the run's own code if it has changed. Other code that the user gives is free."""
+        replaced = {key for key in self.overrides.values if self._is_other(sweep, key)}
+        if "env" in replaced:
+            replaced |= {each.key for each in sweep.inputs if each.kind == "file"}
+        own = [each for each in sweep.inputs if each.key not in {*replaced, *self.overrides.sweep}]
+        for note in inputs.check_code(self.record.inputs, own, self.overrides.settings()):
+            Console().warn(note)
+
+    def _is_other(self, sweep: Sweep, key: str) -> bool:
+        """Whether an override stands for something other than what the run was trained with."""
+        given, saved = self.overrides.values[key], self.saved.every(key)
+        field = sweep.trainer.Config.declared().get(key)
+        if key == "trainer" or (field and traits_of(field).get("inference")):
+            # An object and a file are hashed in different ways, so they cannot be compared.
+            return isinstance(given, str) == any(map(references.is_placeholder, saved))
+        return given not in saved
 
     def tree_of(self, member: int, arrays: Mapping[str, np.ndarray]) -> Any:
         """Shape named arrays as a member's trainer takes its weights."""
@@ -104,6 +123,7 @@ class OpenedRun:
         """Return a member's own config, with the overrides, as a sweep of one."""
         number = self.weights.check(member) // self._seeds
         if number not in self._sweeps:
+            start_backend()
             given = self.overrides
             request = self.saved.changed_by(given)
             # Points are counted as in the saved sweep, even where an override fixes a swept key.
@@ -114,5 +134,8 @@ class OpenedRun:
             }
             shared = {k: v for k, v in request.values.items() if k not in DRAW_SETTINGS}
             trusted = None if self._trust_code else {*given.values, *given.sweep}
-            self._sweeps[number] = build_sweep(Request(shared | own, {}), trusted)
+            sweep = build_sweep(Request(shared | own, {}), trusted, self.saved)
+            trained = self.saved.values | drawn
+            check_inference_keys(sweep.points[0].config, trained, str(self.folder.path))
+            self._sweeps[number] = sweep
         return self._sweeps[number]

@@ -2,6 +2,7 @@
 
 import contextlib
 import dataclasses
+import datetime
 import glob
 import os
 import shlex
@@ -12,14 +13,14 @@ import jax
 
 from jaxrl_suite.errors import InputError
 from jaxrl_suite.fields import names_files
-from jaxrl_suite.run import hosts, memory, provenance
-from jaxrl_suite.run.devices import split_of, training_devices
+from jaxrl_suite.run import hosts, inputs, memory, provenance
+from jaxrl_suite.run.devices import split_of, start_backend, training_devices
 from jaxrl_suite.run.mirrored import choice_of
 from jaxrl_suite.run.plan import Group, Plan
 from jaxrl_suite.run.request import split_source
 from jaxrl_suite.run.settings import FORGOTTEN
 from jaxrl_suite.run.sweep import Sweep
-from jaxrl_suite.store.record import Part, Record
+from jaxrl_suite.store.record import Input, Part, Record
 from jaxrl_suite.workflows.compare import check_restorable
 from jaxrl_suite.workflows.destination import Job
 from jaxrl_suite.workflows.trust import build_sweep
@@ -50,7 +51,8 @@ class Prepared:
 def checked_sweep(job: Job) -> tuple[Sweep, Record | None]:
     """Validate a job's config. Return it, and the run that it would restore."""
     with hosts.together():
-        sweep = build_sweep(job.request, job.trusted)
+        start_backend()
+        sweep = build_sweep(job.request, job.trusted, job.stored)
         choice_of(sweep.settings).check()
         saved, _ = find_saved(job, sweep)
     return sweep, saved
@@ -69,7 +71,7 @@ def prepare(job: Job, sweep: Sweep, saved: Record | None) -> Prepared:
             for group in plan.groups
         }
         record = plan.new_record(
-            provenance.this_launch(devices),
+            provenance.this_launch(devices, job.command),
             lambda group: estimates[group].part_size(len(group.members)),
         )
         parts = saved.parts if saved else record.parts
@@ -77,6 +79,7 @@ def prepare(job: Job, sweep: Sweep, saved: Record | None) -> Prepared:
         notes = [note for group, size in largest.items() for note in estimates[group].check(size)]
         unbegun = [part for at, part in enumerate(parts) if not job.folder.checkpoints(at).steps()]
         plan.load_start_weights(unbegun, read_member)
+        record.inputs += plan.start_inputs()
     _check_alike(job, sweep, record)
     if split < settings.devices_per_member:
         notes.append(
@@ -113,17 +116,35 @@ def find_saved(job: Job, sweep: Sweep) -> tuple[Record | None, list[str]]:
 
 
 def check_data(plan: Plan, saved: Record, record: Record) -> list[str]:
-    """Refuse to restore with other data, unless it is only rounded otherwise. Return notes."""
-    hashes = zip(plan.groups, saved.data_sha256, record.data_sha256, strict=False)
-    changed = [group.traced.trainer for group, before, now in hashes if before != now]
-    is_regrouped = len(saved.data_sha256) != len(record.data_sha256)
-    if is_regrouped or not all(trainer.is_data_derived for trainer in changed):
+    """Refuse to restore with other data or start weights, and return notes.
+
+    Data that the config alone decides may differ, as other hardware rounds it otherwise.
+    """
+    before, now = ([x for x in each.inputs if x.kind == "data"] for each in (saved, record))
+    changed = [plan.groups[int(each.key)].traced.trainer for each in inputs.changed(before, now)]
+    if len(before) != len(now) or not all(trainer.is_data_derived for trainer in changed):
         raise InputError(
             "Cannot restore: the training data, or a frozen agent, is not what the run started "
             "with. Put it back, or give another --out for a new run."
         )
+    for start in (each for each in record.inputs if each.kind == "weights"):
+        if not _is_same_start(start, saved):
+            raise InputError(
+                f"Cannot restore: some members have yet to start from init_from={start.reference}, "
+                "which has changed since this run began. Put back a copy of it as it was, or give "
+                "another --out for a new run."
+            )
     note = "The data was collected again, and differs from before, as it may on other hardware."
     return [note] if changed else []
+
+
+def _is_same_start(start: Input, saved: Record) -> bool:
+    if hashes := [x.sha256 for x in saved.inputs if (x.kind, x.key) == ("weights", start.key)]:
+        return start.sha256 in hashes
+    # Format 1 kept no hash. The source is as it was if it has saved nothing since.
+    checkpoints = (split_source(start.reference)[0] / "checkpoints").glob("*/*/weights/_METADATA")
+    began = datetime.datetime.fromisoformat(saved.started).timestamp() + 1
+    return all(path.stat().st_mtime < began for path in checkpoints)
 
 
 @contextlib.contextmanager
@@ -163,8 +184,11 @@ def _check_alike(job: Job, sweep: Sweep, record: Record) -> None:
     facts = {key: value for key, value in sweep.saved_values().items() if key not in own}
     facts |= {
         "--stop-after": job.stop_after,
-        "their data": record.data_sha256,
-        "their code": [record.code_hash, *(code.sha256 for code in record.user_code)],
+        "their data": [x.sha256 for x in record.inputs if x.kind in ("data", "weights", "file")],
+        "their code": [
+            record.code_hash,
+            *(x.sha256 for x in record.inputs if x.kind in ("code", "module")),
+        ],
         "their libraries' versions": record.versions,
     }
     first, *others = hosts.exchange(facts)

@@ -106,7 +106,9 @@ def run_job(job: Job) -> tuple[Run, signal.Signals | None]:
 def _train(job: Job, prepared: Prepared, saved: Record | None) -> signal.Signals | None:
     folder, plan, record = job.folder, prepared.plan, prepared.record
     quiet, is_first = plan.sweep.settings.quiet, hosts.is_first()
-    console = Console(folder.log_file, quiet=quiet) if is_first else MuteConsole()
+    console = (
+        Console(folder.log_file, quiet=quiet, config=record.config) if is_first else MuteConsole()
+    )
     with hosts.together():
         sink = dataset_sink(plan, folder, saved, record.id)
     fed, sink = (sink, sink) if is_first else (sink and NoSink(), None)
@@ -199,6 +201,7 @@ def _carry_over(saved: Record, record: Record) -> list[str]:
     for member, now in zip(saved.members, record.members, strict=True):
         member.swept = now.swept
     record.id, record.parts, record.members = saved.id, saved.parts, saved.members
+    record.inputs += [x for x in saved.inputs if x.kind == "weights" and x not in record.inputs]
     record.compile_seconds, record.train_seconds = saved.compile_seconds, saved.train_seconds
     if (saved.versions, saved.code_hash) == (record.versions, record.code_hash):
         return []

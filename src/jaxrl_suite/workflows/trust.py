@@ -1,5 +1,6 @@
 """From a request to a validated sweep, importing only the code that the user has vouched for."""
 
+import dataclasses
 import re
 from collections.abc import Collection, Mapping
 from typing import Any
@@ -7,16 +8,26 @@ from typing import Any
 from jaxrl_suite import references
 from jaxrl_suite.algorithms import find_trainer
 from jaxrl_suite.errors import InputError
-from jaxrl_suite.fields import kind_of
-from jaxrl_suite.run.request import Request
+from jaxrl_suite.fields import kind_of, traits_of
+from jaxrl_suite.run.request import Request, split_source
 from jaxrl_suite.run.sweep import Sweep
+from jaxrl_suite.store.folder import RunFolder
+from jaxrl_suite.trainer import TrainerConfig
 
 _IMPORTABLE = re.compile(r"[^\W\d][\w.]*:[^\W\d][\w./-]*")
 """A module, then an attribute or an id: what constructors that load other code are given."""
 
 
-def build_sweep(request: Request, trusted: Collection[str] | None = None) -> Sweep:
-    """Validate a request. Only the keys in `trusted` may name code; None trusts them all."""
+def build_sweep(
+    request: Request, trusted: Collection[str] | None = None, stored: Request | None = None
+) -> Sweep:
+    """Validate a request.
+
+    Args:
+        request: The config.
+        trusted: The keys that may name code. None trusts them all.
+        stored: The saved config that the request goes on from, whose defaults may be older.
+    """
 
     def check(key: str) -> None:
         for value in request.every(key):
@@ -32,7 +43,24 @@ def build_sweep(request: Request, trusted: Collection[str] | None = None) -> Swe
     for key in (*request.values, *request.sweep):
         if key.partition(".")[0] == "env_kwargs" and trusted is not None and key not in trusted:
             _check_argument(key, request.every(key))
-    return Sweep(request, trainer)
+    former = _former_defaults(request, trainer.Config, stored)
+    return Sweep(dataclasses.replace(request, values=former | request.values), trainer)
+
+
+def _former_defaults(
+    request: Request, config: type[TrainerConfig], stored: Request | None
+) -> dict[str, Any]:
+    """Return the older defaults that a stored run, or the weights of `init_from`, go on with."""
+    traits = {key: traits_of(field) for key, field in config.declared().items()}
+    unset = [key for key in traits if "formerly" in traits[key] and not request.every(key)]
+    if stored is None:
+        unset = [key for key in unset if traits[key].get("inference")]
+        source = request.values.get("init_from")
+        if not (unset and source and (folder := RunFolder(split_source(source)[0])).holds_run()):
+            return {}
+        stored = Request.of(folder.read_record().config)
+    former = {key: traits[key]["formerly"] for key in unset}
+    return {key: value for key, value in former.items() if stored.every(key) in ([], [value])}
 
 
 def _check_argument(key: str, value: Any) -> None:

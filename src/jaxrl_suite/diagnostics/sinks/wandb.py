@@ -19,6 +19,10 @@ from jaxrl_suite.diagnostics.sinks.base import RowSink, Source
 _SETTINGS: dict[str, Any] = {
     "silent": True,
     "console": "off",
+    # W&B would record the calling script's arguments, and its source if the account says so.
+    "x_disable_meta": True,
+    "save_code": False,
+    "disable_job_creation": True,
     # Every member of a sweep would watch the same machine, and list the same packages.
     "x_disable_stats": True,
     "x_save_requirements": False,

@@ -1,0 +1,156 @@
+"""A run goes on, and is evaluated, only with what it read before."""
+
+import json
+import os
+import shutil
+import subprocess
+import sys
+import time
+from pathlib import Path
+
+import pytest
+
+from jaxrl_suite import InputError, load_run, references, train
+from jaxrl_suite.diagnostics.csv_file import CsvFile
+from jaxrl_suite.store.folder import RunFolder
+from tests.support.helpers import TOY, before_each_chunk, call, outcome, rows
+
+TRAINER = """
+from tests.support.toy import Walk
+{}
+class Mine(Walk):
+    def description_of_scale(self):
+        {}
+"""
+
+
+def write(files):
+    for name, text in files.items():
+        Path(name).parent.mkdir(parents=True, exist_ok=True)
+        Path(name).write_text(text)
+
+
+@pytest.mark.parametrize(
+    ("top", "inside", "edited"),
+    [
+        ("import scales", "pass", "scales.py"),
+        ("", "from scales import SCALE", "scales.py"),
+        ("import importlib", "importlib.import_module('scales')", "scales.py"),
+        ("from lab import task", "pass", "lab/deep/reward.py"),
+        ("", "import lab.task", "lab/deep/reward.py"),
+    ],
+)
+def test_an_imported_module_counts_as_the_run_s_code(top, inside, edited, capfd):
+    write(
+        {
+            "mine.py": TRAINER.format(top, inside),
+            "scales.py": "SCALE = 1",
+            "unused.py": "",
+            "lab/task.py": "from .deep import reward",
+            "lab/deep/reward.py": "SCALE = 1",
+        }
+    )
+    command = ("train", TOY, "trainer=mine.py:Mine", "--out", "run")
+    assert call(capfd, *command, "--stop-after", 0)[0] == 0
+    write({"unused.py": "X = 2"})
+    assert call(capfd, *command, "--dry-run")[0] == 0
+    write({edited: "SCALE = 100"})
+    name = edited.removesuffix(".py").replace("/", ".")
+    for line in (command, ("eval", "run", "--trust-code")):
+        code, _, err = call(capfd, *line)
+        assert code == 2
+        assert f"{name}, which the code of trainer uses, has changed" in err
+        assert call(capfd, *line[:2], "allow_code_change=true", *line[2:])[0] == 0
+        write({edited: "SCALE = 2000"})
+
+
+def test_a_file_is_imported_with_its_own_modules_as_they_are_now():
+    for folder, scale in (("a", 1), ("b", 2)):
+        write(
+            {f"{folder}/env.py": "from knobs import SCALE", f"{folder}/knobs.py": f"SCALE={scale}"}
+        )
+    a, b = (f"{Path(folder).absolute()}/env.py:SCALE" for folder in "ab")
+    assert [references.resolve(each) for each in (a, b, a)] == [1, 2, 1]
+    assert references.import_hashes(a) != references.import_hashes(b)
+    write({"a/knobs.py": "SCALE=30"})
+    assert [references.resolve(each) for each in (a, b)] == [30, 2]
+
+
+def test_of_a_script_only_what_an_object_uses_counts():
+    script = (
+        "import json, scales, plots\n"
+        "from jaxrl_suite.references import import_hashes\n"
+        "GAIN, OTHER = 2, 3\n"
+        "def reward(): return GAIN * scales.SCALE\n"
+        "class Env:\n    def step(self): return reward()\n"
+        "print(json.dumps(list(import_hashes(Env()))))"
+    )
+    write({"script.py": script, "scales.py": "SCALE = 1", "plots.py": ""})
+    found = json.loads(subprocess.check_output([sys.executable, "script.py"]))
+    assert set(found) == {"scales", "__main__.Env", "__main__.reward", "__main__.GAIN"}
+
+
+def test_a_file_that_the_environment_is_given_counts_too():
+    source = "from tests.support.envs import Probe\ndef make(level): return Probe()"
+    write({"env.py": source, "level.txt": "easy"})
+    config = {"trainer": "ppo", "env": "env.py:make", "env_kwargs.level": "level.txt"}
+    train(config, out="run", stop_after=0, widths=[2])
+    write({"level.txt": "hard"})
+    with pytest.raises(InputError, match=r"The file env_kwargs\.level=level\.txt has changed"):
+        train(config, out="run", widths=[2])
+    with pytest.raises(InputError, match="has changed"):
+        load_run("run", trust_code=True).policy()
+
+
+@pytest.mark.parametrize("version", [1, 2])
+def test_later_parts_never_start_from_newer_weights(version, monkeypatch):
+    train(TOY, out="source", stop_after=10)
+    shutil.copytree("source", "copy")
+    options = {"init_from": "source", "seeds": 2, "part_size": 1, "total_steps": 20}
+    unbroken = outcome(train(TOY, **options).path)
+    with monkeypatch.context() as patch:
+        before_each_chunk(patch, lambda _: 1 / 0)
+        with pytest.raises(RuntimeError, match="ZeroDivisionError"):
+            train(TOY, out="run", **options)
+    if version == 1:
+        as_version_1(Path("run/run.json"))
+    train(TOY, out="source")
+    if version == 1:
+        for path in Path("source").rglob("_METADATA"):
+            os.utime(path, (time.time() + 5,) * 2)
+    with pytest.raises(InputError, match="source, which has changed since this run began"):
+        train(TOY, out="run", **options)
+    assert outcome(train(TOY, out="run", **options | {"init_from": "copy"}).path) == unbroken
+
+
+def as_version_1(file):
+    record = json.loads(file.read_text())
+    inputs = record.pop("inputs")
+    record["user_code"] = [each for each in inputs if each["kind"] == "code"]
+    record["data_sha256"] = [each["sha256"] for each in inputs if each["kind"] == "data"]
+    file.write_text(json.dumps(record | {"format_version": 1}))
+
+
+@pytest.mark.parametrize(("told", "left"), [(0, 6), (4, 4)])
+def test_a_restore_keeps_the_checkpoints_that_the_run_was_told_to(told, left):
+    options = {"out": "run", "total_steps": 60, "checkpoint_every": 10}
+    saved = RunFolder(Path("run")).checkpoints(0)
+    train(TOY, keep_checkpoints=told, stop_after=40, **options)
+    train(TOY, **options)
+    assert len(saved.steps()) == left
+    train(TOY, keep_checkpoints=1, **options | {"total_steps": 70})
+    assert saved.steps() == [70]
+
+
+def test_a_restore_rewrites_the_table_once_for_all_parts(monkeypatch):
+    options = {"seeds": 4, "part_size": 1, "total_steps": 60, "log_interval": 20}
+    train(TOY, out="run", stop_after=30, **options)
+    stopped, rewrites, keep = rows("run"), [], CsvFile.keep
+    monkeypatch.setattr(CsvFile, "keep", lambda *args: rewrites.append(keep(*args)))
+    train(TOY, out="run", max_seconds=1e-9, **options)
+    assert len(rewrites) == 1
+    assert [row for row in rows("run") if row["member"] != "0"] == stopped[2:]
+    rewrites.clear()
+    train(TOY, out="run", **options)
+    assert len(rewrites) == 1
+    assert outcome("run") == outcome(train(TOY, **options).path)
