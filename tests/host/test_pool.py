@@ -9,8 +9,9 @@ from numpy.testing import assert_array_equal
 from jaxrl_suite.envs.host.config import SimulatorConfig
 from jaxrl_suite.envs.host.names import is_host
 from jaxrl_suite.envs.host.pool import describe, open_pool
+from jaxrl_suite.envs.host.spaces import RangeCheck
 from jaxrl_suite.errors import InputError
-from tests.support.simulators import FILE, NextStep, NoReset, SameStep, Scripted, Spaced
+from tests.support.simulators import FILE, Counting, NextStep, NoReset, SameStep, Scripted, Spaced
 
 pytestmark = pytest.mark.host
 
@@ -83,16 +84,15 @@ def test_each_copy_of_a_registered_task_plays_as_it_does_alone(name, limit):
     assert ends >= 3
 
 
-def test_nested_spaces_keep_their_structure_and_discrete_ones_start_at_zero():
+def test_nested_spaces_keep_their_structure_and_discrete_values_count_from_zero():
     inner = spaces.Tuple([spaces.Discrete(5, start=-2), spaces.MultiBinary(3)])
     space = spaces.Dict(x=spaces.Box(-1, 1, (2,), np.float64), inner=inner)
     kwargs = {"observations": space, "actions": spaces.Discrete(3, start=10)}
     with pool_of(Spaced, 2, kwargs, workers=1) as pool:
-        assert pool.description.action_space == spaces.Discrete(3)
-        assert "count from 0" in pool.description.notes[0]
+        assert pool.description.action_space == spaces.Discrete(3, start=10)
         assert pool.description.observation_space == spaces.Dict(
             x=spaces.Box(-1, 1, (2,)),
-            inner=spaces.Tuple([spaces.Discrete(5), spaces.Box(0, 1, (3,))]),
+            inner=spaces.Tuple([spaces.Discrete(5, start=-2), spaces.Box(0, 1, (3,))]),
         )
         obs = pool.reset(np.array([3, 4]))
         for row, seed in enumerate([3, 4]):
@@ -102,6 +102,34 @@ def test_nested_spaces_keep_their_structure_and_discrete_ones_start_at_zero():
             assert obs["inner"][0][row] == sample["inner"][0] + 2
             assert_array_equal(obs["inner"][1][row], sample["inner"][1])
         assert pool.step(np.array([0, 2], np.int32)).reward.tolist() == [10, 12]
+
+
+@pytest.mark.parametrize(
+    ("space", "good", "bad", "message"),
+    [
+        (spaces.Discrete(2), 1, 2, r"observation 2, which its space Discrete\(2\)"),
+        (spaces.Discrete(2, start=5), 5, 0, r"observation 0, .* Discrete\(2, start=5\)"),
+        (spaces.Discrete(2), 1.0, 0.5, "observation 0.5,"),
+        (spaces.MultiDiscrete([2, 4]), [1, 3], [3, 1], r"observation 3, .* MultiDiscrete\(\[2 4"),
+        (spaces.Dict(a=spaces.Tuple([spaces.Discrete(2)])), {"a": [0]}, {"a": [-1]}, "-1 at a.0"),
+        (spaces.Box(0, 255, (2,), np.uint8), [0.0, 255.0], [1.0, 0.25], "0.25, .* uint8"),
+    ],
+)
+def test_an_observation_outside_its_whole_numbers_is_named(space, good, bad, message):
+    check = RangeCheck(space, "Mine")
+    assert check([good, good]) == [good, good]
+    with pytest.raises(InputError, match=message):
+        check([good, bad])
+
+
+def test_observations_are_checked_at_a_start_and_at_every_step():
+    with pool_of(Counting, 1, {"first": 3}) as pool, pytest.raises(InputError, match="tion 3,"):
+        pool.reset(np.array([0]))
+    with pool_of(Counting, 1) as pool:
+        pool.reset(np.array([0]))
+        assert [int(pool.step(np.array([0])).obs[0]) for _ in range(2)] == [1, 2]
+        with pytest.raises(InputError, match=r"observation 3, which its space Discrete\(3\)"):
+            pool.step(np.array([0]))
 
 
 @pytest.mark.parametrize("shape", [(16, 20), (3, 16, 20), (16, 20, 3)])

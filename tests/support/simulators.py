@@ -116,6 +116,62 @@ class Dying(Scripted):
         raise ValueError("the reactor melted")
 
 
+class Counting(gymnasium.Env):
+    """Counts its steps from `first`, past the end of its space. It pays 1, and never ends."""
+
+    action_space = spaces.Discrete(2)
+
+    def __init__(self, first=0, size=3):
+        self.observation_space, self.first = spaces.Discrete(size), first
+
+    def reset(self, *, seed=None, options=None):
+        self.count = self.first
+        return self.count, {}
+
+    def step(self, action):
+        self.count += 1
+        return self.count, 1.0, False, False, {}
+
+
+class Echo(gymnasium.Env):
+    """Pays for repeating a cue from 4 to 6, shown alone or in a dictionary with mixed keys."""
+
+    action_space = spaces.Discrete(3, start=4)
+
+    def __init__(self, nested=False, api_key=None):
+        self.observation_space, self.nested = spaces.Discrete(3, start=4), nested
+        if nested:
+            pair = spaces.Tuple([spaces.Box(0, 255, (1, 2), np.uint8), self.observation_space])
+            self.observation_space = spaces.Dict({'a "b"': pair, 7: spaces.Box(-1, 1, ())})
+
+    def reset(self, *, seed=None, options=None):
+        self.observation_space.seed(int(self.np_random.integers(2**31)) if seed is None else seed)
+        self.obs = self.observation_space.sample()
+        return self.obs, {}
+
+    def step(self, action):
+        assert self.action_space.contains(action)
+        cue = self.obs['a "b"'][1] if self.nested else self.obs
+        return self.obs, float(action == cue), True, False, {}
+
+
+class Dial(gymnasium.Env):
+    """Pays minus the distance from 70% of the way through its bounds, as a share of them."""
+
+    observation_space = spaces.Box(0, 1, (1,))
+    action_space = spaces.Box(np.array([20, 0, 0]), np.array([30, 1000, 0.001]), dtype=np.float64)
+
+    def reset(self, *, seed=None, options=None):
+        return np.ones(1, np.float32), {}
+
+    def step(self, action):
+        space = self.action_space
+        assert space.contains(action)
+        assert action.dtype == space.dtype
+        share = (action - space.low) / (space.high - space.low)
+        return np.ones(1, np.float32), -np.abs(share - 0.7).mean(), True, False, {}
+
+
 class Spaced(gymnasium.Env):
     """Has the given spaces. It observes seeded samples, or `obs`, and pays its action's sum."""
 

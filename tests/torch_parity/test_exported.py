@@ -14,6 +14,8 @@ import onnxruntime
 import pytest
 import torch
 from gymnax.environments import spaces
+from safetensors import safe_open
+from safetensors.torch import load_file
 
 from jaxrl_suite import load_run, train
 from jaxrl_suite.nets.encoders import BUILT_IN
@@ -24,6 +26,7 @@ from jaxrl_suite.ppo.portable.describing import describe
 from jaxrl_suite.ppo.trainer import PPO
 from tests.support import envs
 from tests.support.helpers import ROOT, SMALL_PPO
+from tests.support.simulators import FILE
 
 TOLERANCE = {"atol": 1e-5, "rtol": 0}
 
@@ -83,7 +86,7 @@ def in_torch(folder, obs):
 
 
 def from_safetensors(folder, obs):
-    found = documented("run_policy")(f"{folder}/policy.safetensors", torch.from_numpy(obs))
+    found = documented("run_policy")(f"{folder}/policy.safetensors", obs=torch.from_numpy(obs))
     return [x.numpy() for x in found.values()]
 
 
@@ -108,6 +111,8 @@ def drawn_weights(trainer, hyper, rng):
         return rng.normal(0, spread, like.shape).astype(np.float32)
 
     weights = jax.tree.map(draw, jax.eval_shape(trainer.agent.init, hyper, jax.random.key(0)))
+    if (scale := weights.action_scale) is not None:
+        weights = weights._replace(action_scale=scale._replace(unit=np.exp(scale.unit)))
     if (moments := weights.obs_moments) is None:
         return weights
     var = np.float32(10 ** rng.uniform(-2, 1, moments.var.shape))
@@ -139,8 +144,9 @@ def test_each_format_computes_our_policy(case):
     wanted = [action, head]
     if not task.actions.discrete:
         std = np.exp(trainer.agent.distribution(weights.params, head).log_std)
-        wanted = [x.reshape(action.shape) for x in (action, head, std)]
-        assert np.array_equal(action, wanted[1]) == (case != "clipped")
+        center, unit = (x[None] for x in weights.action_scale)
+        wanted = [x.reshape(action.shape) for x in (action, center + unit * head, unit * std)]
+        assert np.allclose(action, wanted[1], **TOLERANCE) == (case != "clipped")
     assert_all_give(wanted, obs)
 
 
@@ -171,15 +177,48 @@ def test_a_trained_member_leaves_with_its_own_numbers_and_runs_alone():
         in_torch("out", obs[0])
 
 
-def test_a_dictionary_of_observations_is_taken_encoded(capfd):
-    given = SMALL_PPO | {"total_steps": 64, "policy_head_scale": 1.0}
-    run = train("ppo/cartpole", env=envs.DictObservations(), **given)
-    run.export("out/", to="onnx")
-    assert "takes them encoded, as float32 [batch, 6]" in capfd.readouterr().err
-    rng = np.random.default_rng(0)
-    cue, room = rng.normal(size=32).astype(np.float32), rng.integers(0, 3, 32)
+@pytest.mark.parametrize("case", ["jax", "alone", "nested"])
+def test_the_files_take_the_environment_s_own_observations_and_give_its_own_actions(case):
+    rng, given = np.random.default_rng(0), SMALL_PPO | {"stop_after": 0, "policy_head_scale": 1.0}
+    number, choice = rng.normal(size=32).astype(np.float32), rng.integers(0, 3, 32)
     pixels = rng.integers(0, 256, (32, 1, 2), np.uint8)
-    encoded = np.float32(np.c_[cue, pixels[:, 0] / 255, np.eye(3)[room]])
-    action = run.policy()({"cue": cue, "room": room, "pixels": pixels})
-    assert 0 < action.mean() < 1
-    np.testing.assert_array_equal(in_onnx_runtime("out", encoded)[0], action)
+    if case == "jax":
+        given["env"], obs = (
+            envs.DictObservations(),
+            {"room": choice, "pixels": pixels, "cue": number},
+        )
+        inputs = {f"obs_{key}": array for key, array in obs.items()}
+    elif case == "alone":
+        given["env"], obs, inputs = f"{FILE}:Echo", choice + 4, {"obs": choice + 4}
+    else:
+        given |= {"env": f"{FILE}:Echo", "env_kwargs": {"nested": True}}
+        obs = {'a "b"': (pixels, choice + 4), 7: number}
+        inputs = {"obs_a__b__0": pixels, "obs_a__b__1": choice + 4, "obs_7": number}
+    run = train("ppo/cartpole", **given)
+    for to in ("torch", "safetensors", "onnx"):
+        run.export(".", to=to)
+    action = np.asarray(run.policy()(obs))
+    assert action.std() > 0
+    assert case == "jax" or set(action) <= {4, 5, 6}
+
+    def tensors(x):
+        if isinstance(x, dict):
+            return {key: tensors(part) for key, part in x.items()}
+        return tuple(map(tensors, x)) if isinstance(x, tuple) else torch.from_numpy(x)
+
+    with safe_open("policy.safetensors", "pt") as file:
+        described = json.loads(file.metadata()["policy"])
+    assert described["inputs"].keys() == inputs.keys()
+    values = load_file("policy.safetensors") | tensors(inputs)
+    for step in described["steps"]:
+        op = getattr(torch.ops.aten, step["op"])
+        values[step["output"]] = op(*map(values.get, step["inputs"]), **step["options"])
+    onnx.checker.check_model("policy.onnx", full_check=True)
+    found = [
+        onnxruntime.InferenceSession("policy.onnx").run(None, inputs),
+        runpy.run_path("policy.py")["load"]()(tensors(obs)),
+        (values["action"], values["logits"]),
+    ]
+    for actions, logits in found:
+        np.testing.assert_array_equal(actions, action)
+        np.testing.assert_allclose(logits, found[0][1], **TOLERANCE)

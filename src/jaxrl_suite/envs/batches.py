@@ -5,6 +5,7 @@ from typing import Any
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jaxtyping import Array, PRNGKeyArray
 
 from jaxrl_suite.errors import InputError, gist
@@ -25,15 +26,13 @@ def over_batches(
             raise InputError(f"key should be a JAX key, such as jax.random.key(0), not {key!r}.")
         try:
             given = zip(structure.flatten_up_to(obs), likes, strict=True)
-            arrays = [jnp.asarray(x, like.dtype) for x, like in given]
+            arrays = [_cast(x, like.dtype) for x, like in given]
+        except InputError:
+            raise
         except (TypeError, ValueError) as error:
-            raise InputError(
-                f"The policy takes observations alone, not this {type(obs).__name__}: {gist(error)}"
-            ) from None
-        leaves = []
-        batch: tuple[int, ...] = ()
+            raise InputError(f"The policy takes observations alone: {gist(error)}") from None
+        leaves, batch = [], arrays[0].shape[: max(arrays[0].ndim - likes[0].ndim, 0)]
         for leaf, like in zip(arrays, likes, strict=True):
-            batch = leaf.shape[: max(leaf.ndim - like.ndim, 0)]
             if leaf.shape != (*batch, *like.shape):
                 raise InputError(
                     f"The policy takes observations of shape {list(like.shape)}, or a batch of "
@@ -44,3 +43,17 @@ def over_batches(
         return actions.reshape((*batch, *actions.shape[1:]))
 
     return policy
+
+
+def _cast(value: Any, dtype: Any) -> Array:
+    """Refuse numbers that a type of whole numbers would change, such as pixels from 0 to 1."""
+    is_traced = any(isinstance(leaf, jax.core.Tracer) for leaf in jax.tree.leaves(value))
+    if not is_traced and dtype.kind in "iu" and getattr(value, "dtype", None) != dtype:
+        numbers = np.asarray(value, np.float64)
+        whole = np.round(numbers).clip(np.iinfo(dtype).min, np.iinfo(dtype).max)
+        if (wrong := numbers[numbers != whole]).size:
+            raise InputError(
+                f"The policy takes observations of {dtype}, which cannot hold {wrong[0]:g}. Give "
+                "them as the environment does, unscaled."
+            )
+    return jnp.asarray(value, dtype)

@@ -9,9 +9,12 @@ import numpy as np
 from jax.extend.core import ClosedJaxpr, jaxpr_as_fun
 from jaxtyping import Array, ArrayLike, Bool, Float, PRNGKeyArray, Shaped, UInt32
 
+from jaxrl_suite.envs.entries import to_store
+from jaxrl_suite.envs.host_task import AnyTask, entries_of
 from jaxrl_suite.envs.spaces import Actions, Bounds
 from jaxrl_suite.envs.task import Act, Episode, Task
 from jaxrl_suite.errors import InputError
+from jaxrl_suite.nets.action_scale import UNBOUNDED
 from jaxrl_suite.trainer import Demonstration, Demonstrations, episode_keys
 
 _BLOCK = 25
@@ -33,7 +36,8 @@ class Explorer(NamedTuple):
     @classmethod
     def of(cls, task: str, actions: Actions, bounds: Bounds | None, epsilon: float) -> Self:
         """Refuse a space that has no uniform distribution."""
-        if epsilon and not actions.discrete and bounds is None:
+        is_bounded = bounds is not None and np.abs(bounds).max() < UNBOUNDED
+        if epsilon and not actions.discrete and not is_bounded:
             raise InputError(
                 f"The actions of {task} have no finite bounds, so none can be drawn uniformly. "
                 "Drop --epsilon."
@@ -53,10 +57,12 @@ class Explorer(NamedTuple):
         drawn = drawn.reshape(jnp.shape(action))
         return jnp.where(jax.random.uniform(coin) < self.epsilon, drawn, action)
 
-    def describe(self, task: str, episodes: Iterable[Demonstration]) -> Demonstrations:
-        """Return episodes together with this action space."""
+    def describe(self, task: AnyTask, episodes: Iterable[Demonstration]) -> Demonstrations:
+        """Return episodes together with their task's spaces."""
         count = self.actions.size if self.actions.discrete else None
-        return Demonstrations(task, episodes, count, self.bounds)
+        first, listed = getattr(task, "first_action", 0), entries_of(task)
+        stored = to_store(listed) if listed else None
+        return Demonstrations(task.label, episodes, count, self.bounds, None, first, stored)
 
 
 class Steps(NamedTuple):
@@ -75,7 +81,7 @@ def demonstrate(
     params: Any,
     seeds: UInt32[np.ndarray, " episodes"],
     epsilon: float,
-    limit: int,
+    limit: int | None = None,
 ) -> Demonstrations:
     """Keep the steps of what `task.play(act, key, params, limit)` plays for each seed's key.
 
@@ -84,8 +90,9 @@ def demonstrate(
     """
     explorer = Explorer.of(task.label, task.actions, task.bounds(params), epsilon)
     size, blocks = blocks_of(seeds, _BLOCK)
+    cap = int(task.cap(params, limit))
     step_bytes = size * task.obs.size * task.obs.dtype.itemsize
-    length = max(min(_CALL_STEPS, _CALL_BYTES // step_bytes, limit), 1)
+    length = max(min(_CALL_STEPS, _CALL_BYTES // step_bytes, cap), 1)
 
     def explore(obs: Array, key: PRNGKeyArray) -> tuple[Array, ArrayLike]:
         action, is_sound = act(obs, key)
@@ -98,7 +105,7 @@ def demonstrate(
         def keep(now: Episode, _: None) -> tuple[Episode, Steps]:
             after, action, outcome = step(now)
             reward = jnp.where(jnp.isnan(after.total), jnp.nan, outcome.reward)
-            is_over = after.is_over | (after.length >= limit)
+            is_over = after.is_over | (after.length >= cap)
             return after, Steps(outcome.final_obs, action, reward, outcome.terminated, is_over)
 
         end, steps = jax.lax.scan(keep, now, length=length)
@@ -121,7 +128,7 @@ def demonstrate(
             now, first, steps = call(block, blank)
             yield from join_steps(np.asarray(first)[:count], calls(block, now, steps))
 
-    return explorer.describe(task.label, episodes())
+    return explorer.describe(task, episodes())
 
 
 def blocks_of(

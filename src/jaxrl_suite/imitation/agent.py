@@ -1,7 +1,7 @@
 """A cloned policy: its weights, and how it acts."""
 
 import functools
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from typing import Any, NamedTuple
 
 import jax
@@ -9,6 +9,7 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float, Int, PRNGKeyArray, Shaped
 
+from jaxrl_suite.envs import entries
 from jaxrl_suite.envs.batches import over_batches
 from jaxrl_suite.envs.task import Act
 from jaxrl_suite.imitation.config import ImitationConfig
@@ -16,15 +17,20 @@ from jaxrl_suite.imitation.demos.preprocessors import from_layout
 from jaxrl_suite.imitation.layout import Layout
 from jaxrl_suite.imitation.network import Network
 from jaxrl_suite.imitation.pairs import Scales
-from jaxrl_suite.nets.distributions import Distribution
+from jaxrl_suite.nets.action_scale import ActionScale, to_env
+from jaxrl_suite.nets.distributions import Distribution, Gaussian
 
 
 class Weights(NamedTuple):
-    """The network, its batch norms' running statistics, and its inputs' scales."""
+    """The network, its batch norms' running statistics, and the scales of inputs and outputs.
+
+    `action_scale` has a row for each task.
+    """
 
     params: Any
     statistics: Any
     scales: Scales | None
+    action_scale: ActionScale | None = None
 
 
 class Agent:
@@ -44,7 +50,7 @@ class Agent:
         self, weights: Weights, obs: Shaped[Array, "batch *obs"], task: Int[Array, " batch"] | int
     ) -> Distribution:
         """Run in inference mode."""
-        return self.network.apply(*_inputs(weights, obs), task)  # type: ignore[return-value]
+        return _in_env_units(weights, self.network.apply(*_inputs(weights, obs), task), task)
 
     def rehearse(
         self,
@@ -63,7 +69,7 @@ class Agent:
             rngs={"dropout": key},
             mutable="statistics",
         )
-        return predicted, changed.get("statistics", {})
+        return _in_env_units(weights, predicted, tasks), changed.get("statistics", {})
 
     def act(
         self, weights: Weights, task: int, obs: Shaped[Array, "batch *obs"], key: Array | None
@@ -74,6 +80,8 @@ class Agent:
         actions = predicted.sample(jnp.zeros(shape) if key is None else predicted.noise(key, shape))
         if bounds := self.layout.tasks[task].bounds:
             actions = jnp.clip(actions, *(np.array([side], np.float32) for side in bounds))
+        if space.discrete:
+            actions += self.layout.tasks[task].first_action
         return actions.reshape(len(obs), *space.shape)
 
     def player(self, weights: Weights, task: int) -> Act:
@@ -81,11 +89,37 @@ class Agent:
         return lambda obs, key: (self.act(weights, task, obs[None], key)[0], True)
 
     def policy(self, weights: Weights, task: int) -> Callable[..., Array]:
-        """Return `policy(obs, key=None)`. MAGICAL's observations come as their preprocessor's."""
-        policy = over_batches(functools.partial(self._act, weights, task), self.layout.obs)
-        if (name := self.layout.preprocessor) is None:
+        """Return `policy(obs, key=None)`, for the environment's own observations or recorded ones.
+
+        MAGICAL's observations come as their preprocessor's.
+        """
+        act = functools.partial(self._act, weights, task)
+        policy, listed = over_batches(act, self.layout.obs), self.layout.tasks[task].entries
+        if (name := self.layout.preprocessor) is not None:
+            return lambda obs, key=None: policy(from_layout(obs, name), key)
+        if listed is None:
             return policy
-        return lambda obs, key=None: policy(from_layout(obs, name), key)
+        of_entries = over_batches(
+            lambda arrays, key: act(entries.join(listed, arrays, jnp), key),
+            entries.shapes_of(listed),
+        )
+
+        def of_either(obs: Any, key: PRNGKeyArray | None = None) -> Array:
+            is_own = isinstance(obs, Mapping | tuple)
+            if not listed[0].keys:  # One number, or a batch of them.
+                array = jnp.asarray(obs)
+                is_own = array.dtype.kind == "i" or array.shape[-1:] != self.layout.obs_shape
+            return of_entries(entries.read(listed, obs), key) if is_own else policy(obs, key)
+
+        return of_either
+
+
+def _in_env_units(weights: Weights, predicted: Any, task: Int[Array, " batch"] | int) -> Any:
+    if weights.action_scale is None:
+        return predicted
+    shape = predicted.mean.shape
+    scale = ActionScale(*(jnp.broadcast_to(x[task], shape) for x in weights.action_scale))
+    return Gaussian(to_env(scale, predicted.mean), predicted.log_std + jnp.log(scale.unit))
 
 
 def _inputs(weights: Weights, obs: Array) -> tuple[dict[str, Any], Float[Array, "batch *obs"]]:

@@ -78,6 +78,14 @@ class ImitationConfig(TrainerConfig):
         "fan_in", "The heads' first weights: U(±1/√fan_in), or the original's N(0, 1)."
     )
 
+    scale_actions: bool = static(
+        True,
+        "Learn continuous actions in units in which −1 and 1 are their bounds or, without any, "
+        "the least and the greatest that were demonstrated.",
+        inference=True,
+        formerly=False,
+    )
+
     batch_size: int = static(32, "Samples in an update, over all tasks.", ge=1)
     optimizer: Literal["sgd", "adam"] = static("sgd", "The optimiser.")
     learning_rate: float = hyper(1e-3, "The step size.", ge=0)

@@ -4,7 +4,7 @@ import collections
 import math
 from collections.abc import Sequence
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import jax
 import numpy as np
@@ -41,7 +41,7 @@ def build_corpus(config: ImitationConfig, given: Sequence[Source]) -> Corpus:
     for at, name in enumerate(names):
         tag = tag_of(name) if uses[tag_of(name)] == 1 and tag_of(name) else f"{tag_of(name)}T{at}"
         own = [source for source in sources if source.task == name]
-        entry = TaskEntry(name=name, tag=tag, bounds=own[0].bounds)
+        entry = _entry_of(name, tag, own)
         tasks.append(entry if config.evaluator else _with_stage(entry, own, obs, notes))
     layout = Layout(
         tasks=tasks,
@@ -83,6 +83,23 @@ def _common_spaces(sources: Sequence[Source]) -> jax.ShapeDtypeStruct:
     return _obs_of(sources[0])
 
 
+def _entry_of(name: str, tag: str, sources: Sequence[Source]) -> TaskEntry:
+    """Its bounds hold those of all its sources. Their numbers must mean the same."""
+    known: dict[str, Any] = {}
+    for key in ("first_action", "entries"):
+        first, *others = [s for s in sources if getattr(s, key) is not None] or sources[:1]
+        known[key] = getattr(first, key)
+        for source in (source for source in others if getattr(source, key) != known[key]):
+            raise InputError(
+                f"{first.label} and {source.label} are both of {name}, but differ in their "
+                f"{key}. Record them in the same way, or give each a task of its own."
+            )
+    stated: list[Any] = [source.bounds for source in sources]
+    if all(stated):
+        known["bounds"] = np.min(stated, (0, 1)).tolist(), np.max(stated, (0, 1)).tolist()
+    return TaskEntry(name=name, tag=tag, **known)
+
+
 def _with_stage(
     entry: TaskEntry, sources: Sequence[Source], obs: jax.ShapeDtypeStruct, notes: list[str]
 ) -> TaskEntry:
@@ -96,13 +113,14 @@ def _with_stage(
     if (own := describe_spaces(stage.task.obs, stage.task.actions)) != spaces:
         raise InputError(f"{sources[0].label} has {spaces}, but its env={env['env']} has {own}.")
     if any(source.env not in (None, env) for source in teachers):
-        notes.append(f"{entry.name} was recorded under several settings. It plays in the first.")
+        notes.append(
+            f"{entry.name} was recorded under several settings. It plays in the first, and only "
+            "the demonstrations from there give the teacher's return."
+        )
+        teachers = [source for source in teachers if source.env == env]
     episodes = [episode for source in teachers for episode in source.episodes]
     if any(len(e.rewards) < stage.limit and not e.terminated for e in episodes):
-        notes.append(
-            f"Some demonstrations of {entry.name} were cut before its {stage.limit:,} steps, so "
-            "the teacher's return may be understated."
-        )
+        return entry.model_copy(update={"env": dict(env)})  # The teacher's return is unknown.
     teacher = float(np.mean([e.rewards[: stage.limit].sum(dtype=np.float64) for e in episodes]))
     return entry.model_copy(
         update={"env": dict(env), "baselines": (stage.random_return(), teacher)}

@@ -7,6 +7,8 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Bool, Float, Int, PRNGKeyArray
 
+from jaxrl_suite.envs.task import Played
+from jaxrl_suite.errors import InputError
 from jaxrl_suite.imitation.agent import Agent, Weights
 from jaxrl_suite.imitation.config import ImitationConfig
 from jaxrl_suite.imitation.stages import Stage, is_built_in
@@ -123,6 +125,20 @@ class StagedExam(Exam):
         variants = {task: stage.variants for task, stage in self.stages.items()}
         measured = {k: pair for k in variants if (pair := agent.layout.tasks[k].baselines)}
         super().__init__(config, agent, variants, measured)
+        self._raw = [task for task in variants if task not in {*measured, *self._given}]
+        if self._raw and len(variants) > 1 and config.eval_n_traj:
+            raise InputError(self._why_raw(self._raw[0], "cannot be averaged with the others'"))
+
+    def notes(self) -> list[str]:
+        return super().notes() + [self._why_raw(task, "are plain returns") for task in self._raw]
+
+    def _why_raw(self, task: int, result: str) -> str:
+        tag = self._tag(task)
+        return (
+            f"Some demonstrations of {tag} were cut before its {self.stages[task].limit:,} steps, "
+            f"so the teacher's return is unknown and its scores {result}. Record whole episodes, "
+            f"or set baselines.{tag}=[RANDOM,TEACHER]."
+        )
 
     def sit(
         self, weights: Weights, key: PRNGKeyArray, is_last: Bool[Array, ""]
@@ -134,17 +150,19 @@ class StagedExam(Exam):
         }
 
     def episode(self, weights: Weights, key: PRNGKeyArray) -> dict[str, Array]:
-        """Play one episode of every variant of the chosen tasks."""
+        """Play one episode of every variant of the chosen tasks. It is `cut` if any of them is."""
 
-        def of_task(task: int) -> Array:
+        def of_task(task: int) -> Played:
             variants = jnp.arange(len(self.variants[task]))
             return jax.lax.map(lambda variant: self._play(weights, task, key, variant), variants)
 
-        return self.evaluation({task: of_task(task) for task in self.chosen()})
+        played = {task: of_task(task) for task in self.chosen()}
+        cut = jnp.concatenate([own.cut for own in played.values()]).any()
+        return self.evaluation({task: own.total for task, own in played.items()}) | {"cut": cut}
 
-    def _play(self, weights: Weights, task: int, key: Array, variant: Int[Array, ""]) -> Array:
-        total = self.stages[task].play(self.agent.player(weights, task), key, variant)
-        return self.normalized(task, total)
+    def _play(self, weights: Weights, task: int, key: Array, variant: Int[Array, ""]) -> Played:
+        played = self.stages[task].play(self.agent.player(weights, task), key, variant)
+        return played._replace(total=self.normalized(task, played.total))
 
     def _sit(self, weights: Weights, task: int, key: Array, is_last: Bool[Array, ""]) -> Marks:
         """Rounds and tests share one loop, so that the environment is compiled once."""
@@ -154,7 +172,7 @@ class StagedExam(Exam):
         def turn(at: Array, scores: Array) -> Array:
             variant, number = jnp.divmod(jnp.maximum(at - 1, 0), max(turns, 1))
             keys = jax.random.split(jax.random.fold_in(key, (at > 0) + number), size)
-            played = jax.vmap(lambda key: self._play(weights, task, key, variant))(keys)
+            played = jax.vmap(lambda key: self._play(weights, task, key, variant).total)(keys)
             return scores.at[at].set(played)
 
         scores = jnp.full((1 + variants * turns, size), jnp.nan)

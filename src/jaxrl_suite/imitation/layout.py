@@ -8,6 +8,7 @@ import jax
 import numpy as np
 import pydantic
 
+from jaxrl_suite.envs.entries import Entries
 from jaxrl_suite.envs.spaces import Actions
 from jaxrl_suite.errors import InputError, nearest
 from jaxrl_suite.imitation.demos.preprocessors import PREPROCESSORS
@@ -29,6 +30,8 @@ class TaskEntry(pydantic.BaseModel):
         env: The config of the built-in environment in which it can be played, if there is one.
         baselines: The returns of random actions and of the teacher there.
         bounds: The lowest and the highest value of each continuous action.
+        first_action: The environment's own number for the first discrete action.
+        entries: How the environment's own observations are encoded, if that is known.
     """
 
     name: str
@@ -36,6 +39,8 @@ class TaskEntry(pydantic.BaseModel):
     env: dict[str, Any] | None = None
     baselines: tuple[float, float] | None = None
     bounds: tuple[list[float], list[float]] | None = None
+    first_action: int = 0
+    entries: Entries | None = None
 
 
 class Layout(pydantic.BaseModel):

@@ -1,7 +1,7 @@
 """Demonstrated steps on the device: drawing balanced batches, and going through held-out ones."""
 
 import weakref
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 import jax
@@ -9,7 +9,9 @@ import jax.numpy as jnp
 from jaxtyping import Array, Float, Int, PRNGKeyArray, Shaped
 
 from jaxrl_suite import trees
+from jaxrl_suite.envs.spaces import Bounds
 from jaxrl_suite.imitation.learner import Batch
+from jaxrl_suite.nets.action_scale import UNBOUNDED, ActionScale
 from jaxrl_suite.trainer import default_device
 
 _FRAMES_IN_USE: weakref.WeakValueDictionary[tuple[str, Any], Array] = weakref.WeakValueDictionary()
@@ -49,6 +51,19 @@ def shared(data: Data) -> Data:
     if (held := _FRAMES_IN_USE.get(key)) is None:
         held = _FRAMES_IN_USE[key] = jnp.asarray(data.frames)
     return data._replace(frames=held)
+
+
+def action_scale(pairs: Pairs, bounds: Sequence[Bounds | None]) -> ActionScale:
+    """Fit a row for each task: to its `bounds` or, where it has none, to its actions' range."""
+    rows = []
+    for task, own in enumerate(bounds):
+        is_own = (pairs.tasks == task)[:, None]
+        low = jnp.where(is_own, pairs.actions, jnp.inf).min(0)
+        ends = jnp.stack([low, jnp.where(is_own, pairs.actions, -jnp.inf).max(0)])
+        if own is not None:
+            ends = jnp.where(jnp.abs(jnp.array(own)) < UNBOUNDED, jnp.array(own), ends)
+        rows.append(ActionScale.fit(*ends))
+    return jax.tree.map(lambda *each: jnp.stack(each), *rows)
 
 
 def draw(data: Data, key: PRNGKeyArray, tasks: int, size: int) -> Batch:

@@ -11,13 +11,10 @@ from jaxtyping import Array, Float, Int, PRNGKeyArray
 
 from jaxrl_suite.envs.config import EnvConfig
 from jaxrl_suite.envs.loading import built_in_names, load_env
-from jaxrl_suite.envs.task import Act, Task
+from jaxrl_suite.envs.task import DEFAULT_CAP, Act, Played, Task
 from jaxrl_suite.errors import InputError, nearest
 from jaxrl_suite.imitation.config import DEMO
 from jaxrl_suite.imitation.demos.source import Episode, Source
-
-_LONGEST = 10_000
-"""Steps after which an episode is cut, where the environment has no limit."""
 
 _RANDOM_EPISODES = 1024
 _DOWNLOADS = "MNISTBandit-bsuite"
@@ -74,7 +71,7 @@ class Stage:
 
         values = {key: env[key] for key in _ENV_KEYS if env.get(key)}
         self.task = Task(EnvConfig.parse(values | {"total_steps": 1}))
-        self.limit = self.task.time_limit or _LONGEST
+        self.limit = self.task.time_limit or DEFAULT_CAP
         self._game = SUITE.get(env["env"])
         for name in variants:
             if name not in VARIANTS:
@@ -94,9 +91,9 @@ class Stage:
         changes = sorted(self._changes.items())
         return self.task.params({f"env_params.{k}": jnp.asarray(x)[variant] for k, x in changes})
 
-    def play(self, act: Act, key: PRNGKeyArray, variant: Int[Array, ""]) -> Float[Array, ""]:
-        """Return an episode's raw return."""
-        return self.task.play(act, key, self.params(variant), self.limit).total
+    def play(self, act: Act, key: PRNGKeyArray, variant: Int[Array, ""]) -> Played:
+        """Play an episode."""
+        return self.task.play(act, key, self.params(variant))
 
     def random_return(self) -> float:
         """Return the mean return of uniformly random actions."""
@@ -107,7 +104,7 @@ class Stage:
         space = self.task.env.action_space(self.params())
 
         def play(key: PRNGKeyArray) -> Array:
-            return self.play(lambda _, key: (space.sample(key), True), key, jnp.int32(0))
+            return self.play(lambda _, key: (space.sample(key), True), key, jnp.int32(0)).total
 
         keys = jax.random.split(jax.random.key(0), _RANDOM_EPISODES)
         return np.asarray(jax.jit(jax.vmap(play))(keys), np.float64)

@@ -119,6 +119,9 @@ class Imitation(Trainer):
     def init(self, hyper: Hyper, data: Data, key: PRNGKeyArray) -> ImitationState:
         config, (weights_key, key) = self.config, jax.random.split(key)
         tasks, weights = len(self.layout.tasks), self.agent.init(weights_key, data.scales)
+        if config.scale_actions and not self.layout.actions.discrete:
+            bounds = [task.bounds for task in self.layout.tasks]
+            weights = weights._replace(action_scale=pairs.action_scale(data.training, bounds))
         logits = jnp.zeros((tasks, len(self.layout.sources) + 1)) if config.min_bc else None
         return ImitationState(
             weights,
@@ -176,7 +179,7 @@ class Imitation(Trainer):
             state.moments,
             batch,
         )
-        weights = Weights(params, statistics, weights.scales)
+        weights = weights._replace(params=params, statistics=statistics)
         state = state._replace(weights=weights, source_logits=logits, moments=moments)
         return state, (losses, batch.tasks)
 
@@ -267,14 +270,14 @@ class Imitation(Trainer):
         params = stage.params(stage.variants.index(named[0]) if named else 0)
         act = self.agent.player(weights, task)
         with matmul_precision(self.config.precision):
-            return map(painter(stage.task, params), stage.task.watch(act, key, params, stage.limit))
+            return map(painter(stage.task, params), stage.task.watch(act, key, params))
 
     def demonstrate(
         self, hyper: Hyper, weights: Weights, seeds: UInt32[np.ndarray, " episodes"], epsilon: float
     ) -> Demonstrations:
         task = self.layout.number_of(self.config.task)
         stage, act = self._stage(task), self.agent.player(weights, task)
-        found = demonstrate(stage.task, act, stage.params(), seeds, epsilon, stage.limit)
+        found = demonstrate(stage.task, act, stage.params(), seeds, epsilon)
         return found._replace(env=self.layout.tasks[task].env)
 
     def _stage(self, task: int) -> Stage:

@@ -34,7 +34,7 @@ def pick_heads(
     rows = [names.index(task.name) if task.name in names else len(names) for task in layout.tasks]
     return {
         name: np.concatenate([array, np.full_like(array[:1], np.nan)])[rows]
-        if name.startswith(f"params/{HEADS}/")
+        if name.startswith((f"params/{HEADS}/", "action_scale/"))
         else array
         for name, array in arrays.items()
     }

@@ -11,11 +11,11 @@ from jaxtyping import Array, Float, PRNGKeyArray, Shaped
 
 from jaxrl_suite.envs.spaces import Actions
 from jaxrl_suite.errors import InputError
+from jaxrl_suite.nets.action_scale import ActionScale
 from jaxrl_suite.nets.distributions import Categorical, Distribution, Gaussian
 from jaxrl_suite.nets.encoders import build_encoder, check_only_params, conv_precision
 from jaxrl_suite.nets.layers import Dense
 from jaxrl_suite.ppo import masks, normalizers
-from jaxrl_suite.ppo.action_scale import ActionScale
 from jaxrl_suite.ppo.config import PPOConfig
 from jaxrl_suite.ppo.normalizers import Moments
 from jaxrl_suite.ppo.rnd import Novelty
@@ -120,8 +120,7 @@ class Agent:
         tvf_masks = self._mask_heads(hyper, params, key)
         weights = Weights(params, obs_moments, normalizers.init_moments(()), tvf_masks)
         if self._config.scale_actions and not self._actions.discrete:
-            ones = jnp.ones(self._actions.size)
-            weights = weights._replace(action_scale=ActionScale.fit(-ones, ones))
+            weights = weights._replace(action_scale=ActionScale.identity(self._actions.size))
         if not self._config.rnd.enabled:
             return weights
         target, params["rnd_predictor"] = self.novelty.init(

@@ -176,8 +176,12 @@ class PPOConfig(EncoderConfig, EnvConfig):
     )
 
     greedy: bool = setting(False, "In evaluation, take the likeliest action instead of sampling.")
-    max_eval_steps: int = setting(
-        100_000, "In evaluation, cut an episode that has not ended by then.", ge=1, lt=2**31
+    max_eval_steps: int | None = setting(
+        None,
+        "In evaluation, cut an episode that has not ended by then. None follows the task's own "
+        "time limit, and is 100,000 for a task that has none.",
+        ge=1,
+        lt=2**31,
     )
 
     @property

@@ -10,9 +10,9 @@ from jaxrl_suite.diagnostics.episodes import slide
 from jaxrl_suite.envs.config import PREFIX
 from jaxrl_suite.envs.host_task import AnyTask
 from jaxrl_suite.errors import InputError
-from jaxrl_suite.ppo.action_scale import fold
 from jaxrl_suite.ppo.agent import Weights
 from jaxrl_suite.ppo.config import PPOConfig
+from jaxrl_suite.ppo.flat import in_env_units
 from jaxrl_suite.ppo.rollout import Rollout
 from jaxrl_suite.trainer import Latest, Metrics, Window
 
@@ -33,7 +33,7 @@ def metrics(
     """Report the parameters that a curriculum `moved`, the deviations and the final states."""
     found: dict[str, Any] = {f"agent/{k.removeprefix(PREFIX)}": Latest(v) for k, v in moved.items()}
     if config.log_action_std:
-        actor = fold(weights.action_scale, weights.params["policy_net"], config.log_std_scale)
+        actor = in_env_units(weights, config.log_std_scale)
         stds = jnp.exp(config.log_std_scale * actor["log_std"])
         found |= {f"agent/std{at}": Latest(std) for at, std in enumerate(stds)}
     ended = rollout.dones.ravel()

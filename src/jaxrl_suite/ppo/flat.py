@@ -6,9 +6,28 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, ArrayLike, Float
 
+from jaxrl_suite.nets.action_scale import to_env
+from jaxrl_suite.ppo.agent import Weights
+
 LOG_STD = "log_std"
 _STORED_SCALE = 2
 """A dataset's policy has the deviation exp(2 · log_std)."""
+
+
+def in_env_units(weights: Weights, log_std_scale: float) -> dict[str, Any]:
+    """Return the parameters of an actor that needs no `action_scale` to give the same actions.
+
+    A head without a bias cannot hold the scale's centre, so the caller must see that it is 0.
+    """
+    policy, scale = weights.params["policy_net"], weights.action_scale
+    if scale is None:
+        return policy
+    head = dict(policy["policy_head"])
+    head["kernel"] = head["kernel"] * scale.unit[None]
+    if "bias" in head:
+        head["bias"] = to_env(scale, head["bias"])
+    log_std = policy[LOG_STD] + jnp.log(scale.unit) / log_std_scale
+    return {**policy, "policy_head": head, LOG_STD: log_std}
 
 
 def _layers(policy: dict[str, Any]) -> list[dict[str, Any]]:

@@ -10,6 +10,7 @@ from jaxrl_suite import references, trees
 from jaxrl_suite.envs.config import is_env_key
 from jaxrl_suite.envs.host_task import AnyTask
 from jaxrl_suite.errors import InputError
+from jaxrl_suite.nets.action_scale import ActionScale
 from jaxrl_suite.nets.encoders import keys_of
 from jaxrl_suite.ppo import horizons, normalizers
 from jaxrl_suite.ppo.agent import Agent, Weights
@@ -82,14 +83,18 @@ class Frozen:
         read = [key for key in keys_of(self.config.network) if key != "gains"]
         keys = ["network", *read, *_OF_THE_POLICY, "head_bias", "log_std_scale"]
         weights = self.critic.weights
-        keys += ["scale_actions"] if "log_std" in weights.params["policy_net"] else []
+        scale = weights.action_scale
+        if (log_std := weights.params["policy_net"].get("log_std")) is not None:
+            keys += ["clip_actions"] + ["scale_actions"] * (scale is not None)
+            if scale is None and config.scale_actions:
+                scale = ActionScale.identity(len(log_std))
         own, theirs = config.flat(), self.config.flat()
         if wrong := [key for key in keys if own[key] != theirs[key]]:
             remedy = " ".join(f"{key}={_as_typed(theirs[key])}" for key in wrong)
             raise InputError(f"{self._source} has another network than this config. Add {remedy}")
         kept = ("encoder", "policy_head", "log_std")
         actor = {name: own for name, own in weights.params["policy_net"].items() if name in kept}
-        return actor, weights.obs_moments, weights.action_scale
+        return actor, weights.obs_moments, scale
 
     def _network(self, saved: Any, own: Any) -> Any:
         if (name := references.code_name(saved)) is None:

@@ -7,6 +7,7 @@ import jax
 import numpy as np
 from jaxtyping import Array, Bool, Int, UInt32
 
+from jaxrl_suite.envs.entries import Entries, pick
 from jaxrl_suite.envs.host.pool import Pool
 from jaxrl_suite.ppo.normalizers import Moments
 from jaxrl_suite.ppo.rollout import Rollout
@@ -18,7 +19,7 @@ class Experience(NamedTuple):
     """What the host loop hands to an iteration.
 
     Attributes:
-        rollout: With the simulator's own observations. `final_obs` is None unless it is used.
+        rollout: With observations that are not yet encoded. `final_obs` is None unless it is used.
         life_lost: Steps that end an episode for learning alone.
         obs_moments: After acting.
         is_first: Whether the simulators have just started, so that no episode is under way.
@@ -35,8 +36,8 @@ class Experience(NamedTuple):
 class Batch:
     """A pool, with arrays [members, copies of each, ...]. `obs` is where its copies stand."""
 
-    def __init__(self, pool: Pool, members: int, like: Any) -> None:
-        self._pool, self.members, self._like = pool, members, like
+    def __init__(self, pool: Pool, members: int, entries: Entries) -> None:
+        self._pool, self.members, self._entries = pool, members, entries
         self.obs: Any = None
 
     def filled(self, value: int) -> Int[np.ndarray, " members"]:
@@ -54,11 +55,12 @@ class Batch:
         own = np.asarray(actions)[: self.members]
         step = self._pool.step(own.reshape(-1, *own.shape[2:]))
         self._keep(step.obs)
-        return jax.tree.map(self._split, step)
+        final = pick(self._entries, step.final_obs)
+        return jax.tree.map(self._split, step._replace(obs=None, final_obs=final))
 
     def _keep(self, obs: Any) -> None:
         # A copy: JAX may read an array after the call that took it, and the pool reuses its own.
-        self.obs = jax.tree.map(lambda x, like: self._split(x).astype(like.dtype), obs, self._like)
+        self.obs = tuple(self._split(x).copy() for x in pick(self._entries, obs))
 
     def _split(self, x: np.ndarray) -> np.ndarray:
         return x.reshape(self.members, -1, *x.shape[1:])

@@ -8,11 +8,11 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Array, Bool, Float, Int, PRNGKeyArray, UInt32
+from jaxtyping import Array, Float, Int, PRNGKeyArray, UInt32
 
 from jaxrl_suite.envs.demonstrating import Explorer, Steps, blocks_of, join_steps
 from jaxrl_suite.envs.host_task import HostTask
-from jaxrl_suite.ppo.action_scale import ActionScale, to_env
+from jaxrl_suite.nets.action_scale import ActionScale, to_env
 from jaxrl_suite.ppo.agent import Agent, Weights
 from jaxrl_suite.ppo.config import PPOConfig
 from jaxrl_suite.ppo.host_rollout import Batch, Collector, Experience
@@ -55,6 +55,7 @@ class PPOHostLoop(HostLoop):
 
     def __init__(self, config: PPOConfig, task: HostTask, agent: Agent) -> None:
         self._config, self._task, self._agent = config, task, agent
+        self._cap = task.cap(None, config.max_eval_steps)
         self._keeps_final = config.bootstrap_time_limits or bool(config.log_final_obs)
 
     def experience(self, state: Any) -> Experience:
@@ -93,7 +94,7 @@ class PPOHostLoop(HostLoop):
     ) -> Iterator[Collect]:
         config = self._config
         with self._task.open(len(seeds) * config.num_envs) as pool:
-            batch = Batch(pool, len(seeds), self._task.raw_obs)
+            batch = Batch(pool, len(seeds), self._task.entries)
             batch.reset(simulator_seeds(seeds, config.num_envs, first))
             like = jax.eval_shape(self.experience, jax.tree.map(lambda x: x[0], state))
             collector = Collector(batch, spread(self._act), like)
@@ -112,27 +113,26 @@ class PPOHostLoop(HostLoop):
         placed = spread(lambda *own: own)(hyper, weights)  # Once, and not at each step.
         act = functools.partial(spread(self._evaluate), *placed)
         with self._task.open(members * blocks.shape[1]) as pool:
-            batch = Batch(pool, members, self._task.raw_obs)
+            batch = Batch(pool, members, self._task.entries)
             for block in blocks:
-                totals, lengths = np.zeros((2, members, len(block)))
-                for is_playing in self._episodes(batch, act, block, totals):
-                    lengths += is_playing
-                yield {"score": totals, "length": lengths}
+                *_, played = self._episodes(batch, act, block)
+                yield played
 
     def frames(self, hyper: Hyper, weights: Weights, seed: int) -> Iterator[np.ndarray]:
         """Play the episode of `seed`, and yield a picture before each step."""
         own = jax.tree.map(lambda x: jnp.asarray(x)[None], (hyper, weights))
         act = functools.partial(jax.jit(jax.vmap(self._evaluate)), *own)
         with self._task.open(1, renders=True) as pool:
-            batch = Batch(pool, 1, self._task.raw_obs)
-            for _ in self._episodes(batch, act, np.array([seed], np.uint32), np.zeros((1, 1))):
-                yield pool.render()
+            batch = Batch(pool, 1, self._task.entries)
+            for now in self._episodes(batch, act, np.array([seed], np.uint32)):
+                if now["cut"].item() and now["length"].item() < self._cap:
+                    yield pool.render()
 
     def demonstrate(
         self, hyper: Hyper, weights: Weights, seeds: UInt32[np.ndarray, " episodes"], epsilon: float
     ) -> Demonstrations:
         """Play the episodes that `play` does, and keep their steps."""
-        task, limit = self._task, self._config.max_eval_steps
+        task, limit = self._task, self._cap
         explorer = Explorer.of(task.label, task.actions, task.bounds(None), epsilon)
         encode = jax.jit(jax.vmap(task.encode))
 
@@ -154,36 +154,36 @@ class PPOHostLoop(HostLoop):
                 after = np.array(encode(only(batch.obs)))
                 if (ended := step.terminated | step.truncated).any():
                     after[ended] = np.asarray(encode(step.final_obs))[ended]
-                found = Steps(after, actions, step.reward, step.terminated, is_over)
+                own = actions + task.first_action
+                found = Steps(after, own, step.reward, step.terminated, is_over)
                 yield jax.tree.map(lambda x: x[:, None], found)
 
         def episodes() -> Iterator[Demonstration]:
             size, blocks = blocks_of(seeds, _EVALUATED_AT_ONCE)
             with task.open(size) as pool:
-                batch = Batch(pool, 1, task.raw_obs)
+                batch = Batch(pool, 1, task.entries)
                 for block, count in blocks:
                     batch.reset(evaluation_seeds(block))
                     first = np.asarray(encode(only(batch.obs)))
                     yield from join_steps(first[:count], steps(batch, block))
 
-        return explorer.describe(task.label, episodes())
+        return explorer.describe(task, episodes())
 
     def _episodes(
-        self,
-        batch: Batch,
-        act: Callable[..., Array],
-        seeds: UInt32[np.ndarray, " block"],
-        totals: Float[np.ndarray, "members block"],
-    ) -> Iterator[Bool[np.ndarray, "members block"]]:
-        """Play an episode in each copy, adding to `totals`. Before each step, yield who is left."""
+        self, batch: Batch, act: Callable[..., Array], seeds: UInt32[np.ndarray, " block"]
+    ) -> Iterator[dict[str, Float[np.ndarray, "members block"]]]:
+        """Play an episode in each copy. Yield the metrics so far, first and after each step."""
         each = np.tile(seeds, (batch.members, 1))
         batch.reset(evaluation_seeds(each.ravel()))
-        is_playing = np.ones(each.shape, bool)
-        for time in range(self._config.max_eval_steps):
-            yield is_playing
+        totals, lengths, is_playing = *np.zeros((2, *each.shape)), np.ones(each.shape)
+        so_far = {"score": totals, "length": lengths, "cut": is_playing}
+        yield so_far
+        for time in range(self._cap):
             step = batch.step(act(each, batch.filled(time), batch.obs))
             totals += np.where(is_playing, step.reward, 0)
-            is_playing = is_playing & ~(step.terminated | step.truncated)
+            lengths += is_playing
+            is_playing *= ~(step.terminated | step.truncated)
+            yield so_far
             if not is_playing.any():
                 return
 

@@ -8,10 +8,11 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, PRNGKeyArray
 
+from jaxrl_suite.envs import entries
 from jaxrl_suite.envs.batches import over_batches
-from jaxrl_suite.envs.host_task import AnyTask
+from jaxrl_suite.envs.host_task import AnyTask, HostTask, entries_of
 from jaxrl_suite.envs.task import Act, Task
-from jaxrl_suite.ppo.action_scale import to_env
+from jaxrl_suite.nets.action_scale import to_env
 from jaxrl_suite.ppo.agent import Agent, Weights
 from jaxrl_suite.ppo.config import PPOConfig
 from jaxrl_suite.trainer import Hyper
@@ -23,7 +24,7 @@ def make_policy(
     """Return `policy(obs, key=None)`, with the normalisers frozen inside it.
 
     `obs` is one raw observation, or a batch with any leading axes. Without a key the action is
-    the likeliest one; with one it is sampled.
+    the likeliest one; with one it is sampled. It is what the environment's `step` takes.
     """
 
     @jax.jit
@@ -35,10 +36,18 @@ def make_policy(
         params = task.params(hyper)
         return jax.vmap(lambda action: task.env_action(action, params, clip_actions))(actions)
 
-    return over_batches(functools.partial(act, weights), task.raw_obs)
+    batched, listed = over_batches(functools.partial(act, weights), task.raw_obs), entries_of(task)
+
+    def policy(obs: Any, key: PRNGKeyArray | None = None) -> Any:
+        arrays = entries.read(listed or (), obs)  # This also refuses what lies outside its space.
+        if isinstance(task, HostTask):
+            return task.own_actions(batched(arrays, key))
+        return batched(obs, key)
+
+    return policy
 
 
-def action_bounds(task: AnyTask, hyper: Hyper, clip: bool = True) -> tuple[Array, Array]:
+def action_bounds(task: AnyTask, hyper: Any, clip: bool = True) -> tuple[Array, Array]:
     """Return the least and the greatest continuous action that reaches the environment."""
     params, ends = task.params(hyper), jnp.full(task.actions.size, jnp.inf)
     return task.env_action(-ends, params, clip), task.env_action(ends, params, clip)

@@ -8,7 +8,7 @@ from jaxtyping import Array, Bool, Float, PRNGKeyArray, Shaped
 
 from jaxrl_suite import splitting
 from jaxrl_suite.envs.task import Chance, Position, Task
-from jaxrl_suite.ppo.action_scale import to_env
+from jaxrl_suite.nets.action_scale import to_env
 from jaxrl_suite.ppo.agent import Agent, Weights
 from jaxrl_suite.ppo.config import PPOConfig
 from jaxrl_suite.ppo.normalizers import Moments
@@ -83,10 +83,11 @@ def first_return(
     """Act in `num_envs` new environments until more than `episode_window` episodes have ended.
 
     Returns:
-        The mean return of those episodes, or 0 if none has ended after `max_eval_steps`.
+        The mean return of those episodes, or 0 if none has ended by the cap on an episode.
     """
     one_step = config.model_copy(update={"rollout_steps": 1})
     reset_key, key = jax.random.split(key)
+    cap = task.cap(task.params(hyper), config.max_eval_steps)
 
     def step(carry: Any) -> Any:
         steps, count, total, running, positions = carry
@@ -98,7 +99,7 @@ def first_return(
 
     positions = start_episodes(config, task, hyper, reset_key)
     _, count, total, _, _ = jax.lax.while_loop(
-        lambda carry: (carry[0] < config.max_eval_steps) & (carry[1] <= config.episode_window),
+        lambda carry: (carry[0] < cap) & (carry[1] <= config.episode_window),
         step,
         (0, 0, 0.0, jnp.zeros(config.num_envs), positions),
     )

@@ -23,9 +23,9 @@ from jaxrl_suite.envs.host_task import HostTask
 from jaxrl_suite.envs.pictures import painter
 from jaxrl_suite.envs.task import Act, Position, Task
 from jaxrl_suite.errors import InputError
+from jaxrl_suite.nets.action_scale import ActionScale
 from jaxrl_suite.nets.encoders import unread_keys
 from jaxrl_suite.ppo import curriculum, distillation, extra_columns, flat
-from jaxrl_suite.ppo.action_scale import ActionScale, fold
 from jaxrl_suite.ppo.agent import Agent, Params, Weights
 from jaxrl_suite.ppo.combinations import idle_notes
 from jaxrl_suite.ppo.config import PPOConfig
@@ -137,10 +137,12 @@ class PPO(Trainer):
             weights.params["policy_net"], moments, scale = data["reference"]
             weights = weights._replace(obs_moments=moments, action_scale=scale)
         elif weights.action_scale is not None:
-            scale = ActionScale.fit(*action_bounds(self.task, hyper))
-            weights = weights._replace(action_scale=scale)
+            weights = weights._replace(action_scale=self._fit_scale(hyper))
         episodes = init_episodes(config.num_envs, config.episode_window)
         return PPOState(self.learner.init(hyper, weights), positions, episodes, key)
+
+    def _fit_scale(self, hyper: Any) -> ActionScale:
+        return ActionScale.fit(*action_bounds(self.task, hyper))
 
     def step(
         self,
@@ -244,7 +246,15 @@ class PPO(Trainer):
         if is_first:
             key = jax.random.fold_in(state.key, _FIRST_RETURN_STREAM)
             found = first_return(self.config, self.task, self.agent, hyper, weights, key)
-        actor = fold(weights.action_scale, weights.params["policy_net"], self.config.log_std_scale)
+        if weights.action_scale is not None and not self.config.head_bias:
+            with jax.ensure_compile_time_eval():
+                is_centered = not self._fit_scale(self.config.hypers()).center.any()
+            if not is_centered:
+                raise InputError(
+                    "A dataset holds weights alone, and these need a bias for actions that are not "
+                    "centred on 0. Set head_bias=true."
+                )
+        actor = flat.in_env_units(weights, self.config.log_std_scale)
         return {"policy": flat.flatten(actor, self.config.log_std_scale), "return": found}
 
     def learned(self, state: PPOState) -> LearnerState:
@@ -257,6 +267,14 @@ class PPO(Trainer):
         return state._replace(learner=state.learner._replace(weights=weights))
 
     def check_start(self, weights: Weights, description: Mapping[str, Any]) -> tuple[str, ...]:
+        if (scale := weights.action_scale) is not None:
+            low, high = map(np.ravel, action_bounds(self.task, self.config.hypers()))
+            if np.any((scale.center + scale.unit < low) | (scale.center - scale.unit > high)):
+                raise InputError(
+                    f"init_from learned actions around {np.asarray(scale.center).tolist()}, "
+                    f"outside the bounds of {self.task.label}. Train without init_from, or give "
+                    "the environment the same units."
+                )
         for key, theirs in description.get("masks", {}).items():
             if theirs != self.description["masks"][key]:
                 raise InputError(

@@ -1,6 +1,6 @@
 """Episodes played with saved weights: their keys, and their recorded steps."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import jax
@@ -34,6 +34,8 @@ class Demonstrations(NamedTuple):
         num_actions: How many actions there are to choose from, or None if they are continuous.
         bounds: The lowest and the highest value of each continuous action, flattened, if known.
         env: The `env`, `env_kwargs` and `env_params` played in, where the config has none.
+        first_action: The least of the discrete actions, which are the environment's own numbers.
+        entries: How the environment's own observations were encoded, if they are no plain array.
     """
 
     task: str
@@ -41,3 +43,5 @@ class Demonstrations(NamedTuple):
     num_actions: int | None = None
     bounds: tuple[list[float], list[float]] | None = None
     env: Mapping[str, Any] | None = None
+    first_action: int = 0
+    entries: Sequence[Any] | None = None

@@ -6,11 +6,13 @@ from pathlib import Path
 from typing import Any
 
 from jaxrl_suite.diagnostics.console import Console
+from jaxrl_suite.envs.entries import to_store
+from jaxrl_suite.envs.host_task import entries_of
 from jaxrl_suite.errors import InputError
 from jaxrl_suite.extras import need
 from jaxrl_suite.files import expanded, is_folder, write_outputs
 from jaxrl_suite.ppo.portable import describing, safetensors_file, torch_module
-from jaxrl_suite.ppo.portable.graph import Graph
+from jaxrl_suite.ppo.portable.graph import INPUT, Graph
 from jaxrl_suite.workflows.opened import OpenedRun
 
 
@@ -70,10 +72,10 @@ def export_policy(
         path /= name
     files = make(graph._replace(task=opened.subject([index]) or graph.task), path)
     write_outputs(files, overwrite)
-    if getattr(trainer.task.raw_obs, "shape", None) != graph.obs.shape:
+    entries = entries_of(trainer.task)
+    if not entries or (any(entry.keys for entry in entries) and not to_store(entries)):
         Console().warn(
-            f"The observations of {graph.task} are not plain arrays. The file takes them encoded, "
-            f"as {graph.obs}: a Discrete one is one-hot, and the entries of a Dict or Tuple are "
-            "flattened and joined."
+            f"The observations of {graph.task} hold objects or keys that the file cannot name. It "
+            f"takes their arrays flattened and joined, as {graph.inputs[INPUT].port}."
         )
     return list(files)

@@ -59,9 +59,10 @@ def _each(description: Description, make: Callable[[tuple[int, ...], Any], Any])
     def like(space: Any) -> Any:
         return make(space.shape, np.int32 if hasattr(space, "n") else space.dtype)
 
+    actions = description.action_space
     leaves = [space for _, space in leaves_of(description.observation_space)]
     return Buffers(
-        actions=like(description.action_space),
+        actions=make(actions.shape, np.int32 if hasattr(actions, "n") else np.float32),
         reward=make((), np.float32),
         terminated=make((), bool),
         truncated=make((), bool),

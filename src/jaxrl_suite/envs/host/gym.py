@@ -16,7 +16,7 @@ from gymnasium.vector import VectorEnv
 from jaxrl_suite import references
 from jaxrl_suite.envs.host.recipe import Recipe
 from jaxrl_suite.envs.host.simulator import Outcome
-from jaxrl_suite.envs.host.spaces import leaves_of
+from jaxrl_suite.envs.host.spaces import RangeCheck, own_actions
 from jaxrl_suite.envs.host.vector import OneOfVector
 from jaxrl_suite.errors import InputError, nearest
 from jaxrl_suite.extras import missing, need
@@ -44,13 +44,7 @@ class GymnasiumCopies:
                 f"Each copy of {self.label} is built with num_envs=1, so that it depends on its "
                 "own seed alone.",
             )
-        leaves = [leaf for _, leaf in leaves_of(self.observation_space)] + [self.action_space]
-        if any(isinstance(x, gymnasium.spaces.Discrete) and x.start for x in leaves):
-            self.notes += (
-                f"{self.label} has a Discrete space that does not start at 0. Policies count from "
-                "0, also in run.policy and in exports: subtract an observation's start, and add "
-                "an action's.",
-            )
+        self._checked = RangeCheck(self.observation_space, self._title)
 
     def reset(self, seeds: Sequence[int]) -> list[Any]:
         return [self._start(env, seed=seed) for env, seed in zip(self._envs, seeds, strict=True)]
@@ -59,16 +53,14 @@ class GymnasiumCopies:
         return self._start(self._envs[row])
 
     def step(self, actions: np.ndarray) -> Outcome:
-        space = self.action_space
-        if isinstance(space, gymnasium.spaces.Discrete):
-            own = (actions + space.start if space.start else actions).tolist()
-        else:
-            own = actions.astype(space.dtype)  # A copy, which an environment may keep or change.
+        own: Any = own_actions(actions, self.action_space)  # An environment may keep or change it.
+        if isinstance(self.action_space, gymnasium.spaces.Discrete):
+            own = own.tolist()
         steps = [env.step(action) for env, action in zip(self._envs, own, strict=True)]
         if len(steps[0]) != 5:
             raise self._old_interface("step", "(obs, reward, terminated, truncated, info)")
         frames, reward, terminated, truncated, _ = zip(*steps, strict=True)
-        return Outcome(frames, reward, terminated, truncated)
+        return Outcome(self._checked(frames), reward, terminated, truncated)
 
     def render(self) -> Any:
         try:
@@ -86,7 +78,7 @@ class GymnasiumCopies:
         start = env.reset(**seed)
         if not (isinstance(start, tuple) and len(start) == 2 and isinstance(start[1], dict)):
             raise self._old_interface("reset", "(obs, info)")
-        return start[0]
+        return self._checked(start[:1])[0]
 
     def _old_interface(self, method: str, result: str) -> InputError:
         return InputError(f"The {method} of env={self._title} should return {result}.")

@@ -1,6 +1,11 @@
-"""Gymnasium's spaces, reduced to `Discrete` from 0, `Box`, and `Dict` and `Tuple` of those."""
+"""Gymnasium's spaces, reduced to `Discrete`, `Box`, and `Dict` and `Tuple` of those.
 
-from collections.abc import Iterator
+A `Discrete` space keeps its `start`, but the arrays that workers share count its values from 0.
+"""
+
+import functools
+import operator
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 import numpy as np
@@ -37,16 +42,70 @@ def plain_observations(space: Any, title: str) -> Any:
 
 
 def plain_actions(space: Any, title: str) -> Any:
-    """Return the space of the actions that an agent sends."""
+    """Return an action space as one of Gymnasium's own classes, or refuse it."""
     if isinstance(space, spaces.Discrete):
-        return spaces.Discrete(int(space.n))
+        return _plain_leaf(space, (), title)
     if isinstance(space, spaces.Box) and np.issubdtype(space.dtype, np.floating):
-        return float_box(space.low, space.high)
+        return spaces.Box(space.low, space.high, dtype=space.dtype.type)
     kind = f"{space.dtype} Box" if isinstance(space, spaces.Box) else type(space).__name__
     raise InputError(
         f"env={title} has a {kind} action space, which is not supported. Wrap it so that its "
         "actions are Discrete, or a Box of floats."
     )
+
+
+def own_actions(actions: np.ndarray, space: Any) -> np.ndarray:
+    """Copy an agent's indices or float32 actions into the values and the type of `space`."""
+    if isinstance(space, spaces.Discrete):
+        return actions.astype(np.int64) + int(space.start)
+    own = actions.astype(space.dtype)
+    if space.dtype == np.float64:  # Rounding a bound to float32 may have taken it outwards.
+        for bound in (space.low, space.high):
+            with np.errstate(over="ignore"):
+                is_on = actions == bound.astype(np.float32)
+            own = np.where(is_on, own.clip(space.low, space.high), own)
+    return own
+
+
+class RangeCheck:
+    """Refuses observations outside a space of whole numbers, which a network would misread."""
+
+    def __init__(self, space: Any, title: str) -> None:
+        self._title = title
+        self._leaves = [
+            (keys, leaf, *ends) for keys, leaf in leaves_of(space) if (ends := _whole_range(leaf))
+        ]
+
+    def __call__(self, frames: Sequence[Any]) -> Sequence[Any]:
+        """Return some copies' observations, once they are checked."""
+        for keys, leaf, low, high in self._leaves:
+            arrays = [np.asarray(functools.reduce(operator.getitem, keys, x)) for x in frames]
+            # A wrong shape or type is named where observations are written.
+            fitting = [x for x in arrays if x.shape == leaf.shape and x.dtype.kind in "biuf"]
+            if isinstance(leaf, spaces.Box):
+                fitting = [x for x in fitting if x.dtype != np.uint8]
+            values = np.array(fitting, np.float64).reshape(len(fitting), *leaf.shape)
+            is_wrong = (values < low) | (values > high) | (values != np.floor(values))
+            if is_wrong.any():
+                raise InputError(
+                    f"env={self._title} gave the observation {values[is_wrong][0]:.10g}"
+                    f"{_place(keys)}, which its space {leaf} does not hold. Make the two agree."
+                )
+        return frames
+
+
+def _whole_range(space: Any) -> tuple[Any, Any] | None:
+    if isinstance(space, spaces.Discrete):
+        return int(space.start), int(space.start) + int(space.n) - 1
+    if isinstance(space, spaces.MultiDiscrete):
+        return space.start, space.start + (space.nvec - 1)
+    if isinstance(space, spaces.MultiBinary):
+        return 0, 1
+    return (0, 255) if isinstance(space, spaces.Box) and space.dtype == np.uint8 else None
+
+
+def _place(keys: Keys) -> str:
+    return f" at {'.'.join(map(str, keys))}" if keys else ""
 
 
 def float_box(low: Any, high: Any) -> spaces.Box:
@@ -57,7 +116,7 @@ def float_box(low: Any, high: Any) -> spaces.Box:
 
 def _plain_leaf(space: Any, keys: Keys, title: str) -> Any:
     if isinstance(space, spaces.Discrete):
-        return spaces.Discrete(int(space.n))
+        return spaces.Discrete(int(space.n), start=int(space.start))
     if isinstance(space, spaces.Box):
         if space.dtype == np.uint8:
             return spaces.Box(space.low, space.high, dtype=np.uint8)
@@ -66,9 +125,8 @@ def _plain_leaf(space: Any, keys: Keys, title: str) -> Any:
         return float_box(np.zeros(space.shape), np.ones(space.shape))
     if isinstance(space, spaces.MultiDiscrete):
         return float_box(space.start, space.start + space.nvec - 1)
-    where = f" at {'.'.join(map(str, keys))}" if keys else ""
     raise InputError(
-        f"env={title} has a {type(space).__name__} observation space{where}, which is not "
+        f"env={title} has a {type(space).__name__} observation space{_place(keys)}, which is not "
         "supported. Wrap it to give Box, Discrete, MultiBinary or MultiDiscrete, or a Dict or "
         "Tuple of those."
     )

@@ -10,9 +10,11 @@ import pydantic
 from jaxtyping import Shaped
 
 from jaxrl_suite import formats, references
+from jaxrl_suite.envs.entries import Entries, to_store
 from jaxrl_suite.envs.spaces import Actions, Bounds
 from jaxrl_suite.errors import InputError
 from jaxrl_suite.imitation.demos.source import Episode, Source
+from jaxrl_suite.redaction import redacted
 from jaxrl_suite.trainer import Demonstration
 
 MAX_BYTES = 4 * 2**30
@@ -30,6 +32,8 @@ class Metadata(pydantic.BaseModel, extra="ignore", allow_inf_nan=False):
     bounds: tuple[list[float] | float, list[float] | float] | None = None
     env: dict[str, Any] | None = None
     epsilon: float = pydantic.Field(0.0, ge=0, le=1)
+    first_action: int = pydantic.Field(0, ge=-(2**30), le=2**30)
+    entries: Entries | None = None
 
 
 def read_metadata(label: str, values: Any) -> Metadata:
@@ -54,10 +58,12 @@ def metadata_text(source: Source) -> str:
         task=source.task,
         num_actions=source.actions.size if source.actions.discrete else None,
         bounds=source.bounds,
-        env=None if source.env is None else dict(source.env),
+        env=None if source.env is None else redacted(source.env),
         epsilon=source.epsilon,
+        first_action=source.first_action,
     )
-    return json.dumps(dict(metadata), default=references.label)
+    entries = source.entries and [entry._asdict() for entry in source.entries]
+    return json.dumps(dict(metadata) | {"entries": entries}, default=references.label)
 
 
 def check_size(label: str, size: int) -> None:
@@ -79,7 +85,7 @@ def checked_source(
     kept: list[Episode] = []
     size = 0
     for number, given in enumerate(episodes):
-        episode = _checked_episode(f"{label}, episode {number}", given, metadata.num_actions)
+        episode = _checked_episode(f"{label}, episode {number}", given, metadata)
         if kept and _spaces(episode) != _spaces(kept[0]):
             raise InputError(
                 f"{label}: episode {number} has {_spaces(episode)}, but the first has "
@@ -97,10 +103,32 @@ def checked_source(
         if is_clipped:
             raise InputError(f"{label}, {outside}. Clip the actions, or correct the bounds.")
         bounds = None
-    return Source(label, metadata.task, kept, actions, bounds, None, metadata.env, metadata.epsilon)
+    return Source(
+        label,
+        metadata.task,
+        kept,
+        actions,
+        bounds,
+        env=metadata.env,
+        epsilon=metadata.epsilon,
+        first_action=metadata.first_action if actions.discrete else 0,
+        entries=_entries(label, metadata.entries, kept[0]),
+    )
 
 
-def _checked_episode(where: str, given: Demonstration, num_actions: int | None) -> Episode:
+def _entries(label: str, entries: Entries | None, episode: Episode) -> Entries | None:
+    if not entries:
+        return None
+    sizes = [number for entry in entries for number in (*entry.shape, entry.choices)]
+    if min(sizes) < 0 or episode.frames.shape[1:] != (sum(entry.size for entry in entries),):
+        raise InputError(
+            f"{label}: the entries in its metadata do not add up to its {_spaces(episode)}. "
+            "Leave them out."
+        )
+    return to_store(entries)
+
+
+def _checked_episode(where: str, given: Demonstration, metadata: Metadata) -> Episode:
     observations, actions, rewards = arrays = [np.atleast_1d(array) for array in given[:3]]
     for name, array in zip(given._fields, arrays, strict=False):
         if array.dtype.kind not in "biuf" or not array.size:
@@ -116,8 +144,8 @@ def _checked_episode(where: str, given: Demonstration, num_actions: int | None) 
         )
     if observations.dtype != np.uint8:
         observations = _floats(where, "observation", observations)
-    if num_actions is not None:
-        actions = _choices(where, actions, num_actions)
+    if metadata.num_actions is not None:
+        actions = _choices(where, actions, metadata.first_action, metadata.num_actions)
     elif actions.dtype.kind == "f":
         actions = _floats(where, "action", actions)
     else:
@@ -145,21 +173,23 @@ def _floats(where: str, name: str, array: Shaped[np.ndarray, "rows ..."]) -> np.
     return floats
 
 
-def _choices(where: str, actions: Shaped[np.ndarray, "steps ..."], count: int) -> np.ndarray:
+def _choices(
+    where: str, actions: Shaped[np.ndarray, "steps ..."], first: int, count: int
+) -> np.ndarray:
     if actions.size != len(actions):
         raise InputError(
             f"{where}: its actions have shape {list(actions.shape)}, but num_actions means one "
             "whole number a step. Save the chosen action's number, or drop num_actions."
         )
     values = actions.ravel().astype(np.float64)
-    is_valid = (values >= 0) & (values < count) & (values == np.floor(values))
+    is_valid = (values >= first) & (values < first + count) & (values == np.floor(values))
     if not is_valid.all():
         step = is_valid.argmin()
         raise InputError(
-            f"{where}: the action of step {step} is {values[step]:g}, not a whole number from 0 to "
-            f"{count - 1}. Correct it, or num_actions."
+            f"{where}: the action of step {step} is {values[step]:g}, not a whole number from "
+            f"{first} to {first + count - 1}. Correct it, or num_actions or first_action."
         )
-    return values.astype(np.int32)
+    return (values - first).astype(np.int32)
 
 
 def _spaces(episode: Episode) -> str:

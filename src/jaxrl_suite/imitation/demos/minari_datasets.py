@@ -11,10 +11,9 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-from jaxtyping import Shaped
 
 from jaxrl_suite.diagnostics.console import Console
-from jaxrl_suite.envs import spaces
+from jaxrl_suite.envs import entries, spaces
 from jaxrl_suite.errors import InputError
 from jaxrl_suite.extras import missing, need
 from jaxrl_suite.files import check_writable
@@ -72,17 +71,19 @@ def read_minari(data: Path, label: str) -> Source:
                 raise missing("h5py", "minari", f"Reading {label}") from error
             raise Refusal("is in Arrow's format. Run: pip install 'minari[arrow]'") from error
         seen, chosen = storage.observation_space, storage.action_space
-        metadata = checks.read_metadata(label, _described(about) | _action_space(chosen))
+        leaves = _leaves(seen)
+        listed = entries.entries_of(seen)
+        described = {"entries": entries.to_store(listed), **_described(about)}
+        metadata = checks.read_metadata(label, described | _action_space(chosen))
 
         def episodes() -> Iterator[Demonstration]:
             for own in storage.get_episodes(range(storage.total_episodes)):
-                observations, actions = _encode(own["observations"], seen), own["actions"]
-                actions = actions - chosen.start if metadata.num_actions else actions
+                observations = entries.join(listed, entries.read(listed, own["observations"]), np)
                 ended = bool(np.any(own["terminations"][-1:]))
-                yield Demonstration(observations, actions, own["rewards"], ended)
+                yield Demonstration(observations, own["actions"], own["rewards"], ended)
 
-        leaves = _leaves(seen)
-        checks.check_size(label, storage.total_steps * sum(map(_bytes_of, leaves)))
+        step_bytes = sum(entry.size * np.dtype(entry.dtype).itemsize for entry in listed)
+        checks.check_size(label, storage.total_steps * step_bytes)
         if about["data_format"] == "hdf5":
             checks.check_size(label, _declared_bytes(data / "main_data.hdf5"))
         source = checks.checked_source(label, metadata, episodes(), is_clipped=False)
@@ -148,7 +149,7 @@ def _create(name: str, source: Source) -> None:
         is_last = np.arange(len(episode.actions)) == len(episode.actions) - 1
         return minari.data_collector.EpisodeBuffer(
             observations=episode.frames,
-            actions=episode.actions.astype(actions.dtype),
+            actions=(episode.actions + source.first_action).astype(actions.dtype),
             rewards=episode.rewards.tolist(),
             terminations=(is_last & episode.terminated).tolist(),
             truncations=(is_last & (not episode.terminated)).tolist(),
@@ -158,7 +159,7 @@ def _create(name: str, source: Source) -> None:
     low, high = (0, 255) if frames.dtype == np.uint8 else (-np.inf, np.inf)
     actions: Any = Box(-np.inf, np.inf, shape)
     if source.actions.discrete:
-        actions = Discrete(source.actions.size)
+        actions = Discrete(source.actions.size, start=source.first_action)
     elif source.bounds:
         bounds = np.array(source.bounds, np.float32).reshape(2, *shape)
         actions = Box(bounds[0], bounds[1], shape)
@@ -192,43 +193,17 @@ def _action_space(space: Any) -> dict[str, Any]:
     from gymnasium.spaces import Box, Discrete
 
     if isinstance(space, Discrete):
-        return {"num_actions": int(space.n), "bounds": None}
+        return {"num_actions": int(space.n), "first_action": int(space.start), "bounds": None}
     if isinstance(space, Box) and space.dtype in (np.float16, np.float32, np.float64):
         return {"num_actions": None, "bounds": spaces.read_bounds(space)}
     raise Refusal(f"has actions of {space}. Give a dataset with Discrete, or a Box of floats.")
 
 
-def _parts(space: Any) -> list[tuple[Any, Any]] | None:
-    """The keys and spaces inside a Dict or Tuple, in the order that they are joined."""
-    inner = getattr(space, "spaces", None)
-    if inner is None:
-        return None
-    return sorted(inner.items()) if isinstance(inner, Mapping) else list(enumerate(inner))
-
-
 def _leaves(space: Any) -> list[Any]:
-    if (parts := _parts(space)) is not None:
-        return [leaf for _, part in parts for leaf in _leaves(part)]
-    if space.shape is None:
-        raise Refusal(f"has {type(space).__name__} observations. Give a dataset of numbers.")
-    return [space]
+    from jaxrl_suite.envs.host.spaces import leaves_of
 
-
-def _is_one_hot(space: Any) -> bool:
-    return type(space).__name__ == "Discrete"
-
-
-def _bytes_of(leaf: Any) -> int:
-    size = int(leaf.n if _is_one_hot(leaf) else np.prod(leaf.shape))
-    return size * (1 if leaf.dtype == np.uint8 else 4)
-
-
-def _encode(observations: Any, space: Any) -> Shaped[np.ndarray, "steps+1 *obs"]:
-    """`spaces.encode` of a whole episode, in NumPy: JAX would compile for each length."""
-    if _is_one_hot(space):
-        return (np.reshape(observations, (-1, 1)) - space.start == np.arange(space.n)).astype("f4")
-    if (parts := _parts(space)) is None:
-        return np.asarray(observations)
-    arrays = [_encode(observations[key], part) for key, part in parts]
-    floats = (x / np.float32(255) if x.dtype == np.uint8 else x for x in arrays)
-    return np.hstack([x.reshape(len(x), -1) for x in floats], dtype=np.float32)
+    leaves = [leaf for _, leaf in leaves_of(space)]
+    for leaf in leaves:
+        if leaf.shape is None:
+            raise Refusal(f"has {type(leaf).__name__} observations. Give a dataset of numbers.")
+    return leaves

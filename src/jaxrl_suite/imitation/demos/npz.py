@@ -45,7 +45,7 @@ def write_npz(path: Path, source: Source) -> None:
     lasts = [np.arange(len(e.actions)) == len(e.actions) - 1 for e in episodes]
     fields = {
         "observations": frames,
-        "actions": [episode.actions for episode in episodes],
+        "actions": [episode.actions + source.first_action for episode in episodes],
         "rewards": [episode.rewards for episode in episodes],
         "terminations": [last & e.terminated for last, e in zip(lasts, episodes, strict=True)],
         "truncations": [last & (not e.terminated) for last, e in zip(lasts, episodes, strict=True)],

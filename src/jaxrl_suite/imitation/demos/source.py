@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from jaxtyping import Float, Int, Shaped
 
+from jaxrl_suite.envs.entries import Entries
 from jaxrl_suite.envs.spaces import Actions
 
 
@@ -14,7 +15,8 @@ class Episode(NamedTuple):
     """One episode of T steps. A frame that several observations hold is stored once.
 
     Observation t is `frames[stacks[t]]`, joined along the last axis. Where nothing is stacked,
-    `stacks` is one column that counts from 0 to T. Images are channels last.
+    `stacks` is one column that counts from 0 to T. Images are channels last. Discrete actions
+    count from 0.
     """
 
     frames: Shaped[np.ndarray, "frames *frame"]
@@ -36,6 +38,8 @@ class Source:
         env: The `env`, `env_kwargs` and `env_params` that it was recorded in, if known. This is
             a stranger's text: it may name code.
         epsilon: The share of its actions that were drawn at random.
+        first_action: The environment's own number for the discrete action 0.
+        entries: How the environment's own observations were encoded, if that is known.
     """
 
     label: str
@@ -46,3 +50,5 @@ class Source:
     preprocessor: str | None = None
     env: Mapping[str, Any] | None = None
     epsilon: float = 0.0
+    first_action: int = 0
+    entries: Entries | None = None

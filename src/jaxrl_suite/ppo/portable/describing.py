@@ -1,9 +1,12 @@
 """From a PPO member to the graph of its policy."""
 
+import re
+
 import numpy as np
 
 from jaxrl_suite import references
-from jaxrl_suite.envs.host_task import AnyTask
+from jaxrl_suite.envs.entries import Entries, to_store
+from jaxrl_suite.envs.host_task import AnyTask, entries_of
 from jaxrl_suite.errors import InputError
 from jaxrl_suite.nets.encoders import BUILT_IN
 from jaxrl_suite.ppo.agent import Weights
@@ -11,7 +14,7 @@ from jaxrl_suite.ppo.config import PPOConfig
 from jaxrl_suite.ppo.normalizers import OBSERVATION_CLIP, Moments
 from jaxrl_suite.ppo.policy import action_bounds
 from jaxrl_suite.ppo.portable.encoders import add_encoder, add_linear
-from jaxrl_suite.ppo.portable.graph import Builder, Graph, Port
+from jaxrl_suite.ppo.portable.graph import INPUT, Builder, Graph, Input, Port
 from jaxrl_suite.trainer import Hyper
 
 
@@ -26,9 +29,12 @@ def _check_network(network: object) -> None:
 
 
 def describe(config: PPOConfig, task: AnyTask, hyper: Hyper, weights: Weights) -> Graph:
-    """Return what `run.policy` computes from encoded observations, and the distribution too."""
+    """Return what `run.policy` computes, and the distribution too."""
     _check_network(config.network)
     graph, params = Builder(), weights.params["policy_net"]
+    inputs = {INPUT: Input(Port(task.obs.dtype.name, tuple(task.obs.shape)))}
+    if entries := to_store(entries_of(task) or ()):
+        inputs = _add_entries(graph, entries)
     if task.obs.dtype == np.uint8:
         _add_scaling(graph, config.observation_scaling)
     if weights.obs_moments is not None:
@@ -37,6 +43,8 @@ def describe(config: PPOConfig, task: AnyTask, hyper: Hyper, weights: Weights) -
     if task.actions.discrete:
         add_linear(graph, "policy_head", params["policy_head"], channels, to="logits")
         graph.then("argmax", to="action", dim=1)
+        if first := getattr(task, "first_action", 0):
+            graph.then("add", to="action", other=first)
         outputs = {"action": Port("int64", ()), "logits": Port("float32", (task.actions.size,))}
     else:
         add_linear(graph, "policy_head", params["policy_head"], channels)
@@ -47,14 +55,39 @@ def describe(config: PPOConfig, task: AnyTask, hyper: Hyper, weights: Weights) -
             std = std * np.asarray(scale.unit)
         _add_gaussian(graph, std.reshape(task.actions.shape), *bounds_of(config, task, hyper))
         outputs = dict.fromkeys(("action", "mean", "std"), Port("float32", task.actions.shape))
-    obs = Port(task.obs.dtype.name, tuple(task.obs.shape))
-    return Graph(task.label, obs, outputs, graph.steps, graph.tensors)
+    return Graph(task.label, inputs, outputs, graph.steps, graph.tensors)
 
 
 def bounds_of(config: PPOConfig, task: AnyTask, hyper: Hyper) -> tuple[np.ndarray, np.ndarray]:
     """Return the least and the greatest continuous action that a policy can give."""
     low, high = action_bounds(task, hyper, config.clip_actions)
     return np.asarray(low), np.asarray(high)
+
+
+def _add_entries(graph: Builder, entries: Entries) -> dict[str, Input]:
+    """Add the steps of `entries.join`. Each part is padded to the whole width, and added."""
+    inputs: dict[str, Input] = {}
+    before, width = 0, sum(entry.size for entry in entries)
+    for entry in entries:
+        name = re.sub(r"\W", "_", "_".join(map(str, (INPUT, *entry.keys))), flags=re.ASCII)
+        while name in (*inputs, "obs_mean", "obs_scale"):
+            name += "_"
+        dtype = "int64" if entry.choices else entry.dtype
+        inputs[name], to = Input(Port(dtype, entry.shape), entry.keys), "y" if before else "x"
+        if entry.choices:
+            graph.step("sub", name, to=to, other=entry.start)
+            graph.then("one_hot", to=to, num_classes=entry.choices)
+        else:
+            graph.step("reshape", name, to=to, shape=[-1, entry.size])
+        graph.then("type_as", "policy_head.weight", to=to)
+        if entry.keys and entry.dtype == "uint8":
+            graph.then("div", to=to, other=255.0)
+        if entry.size < width:
+            graph.then("pad", to=to, pad=[before, width - before - entry.size])
+        if before:
+            graph.step("add", "x", "y")
+        before += entry.size
+    return inputs
 
 
 def _add_scaling(graph: Builder, scaling: str) -> None:

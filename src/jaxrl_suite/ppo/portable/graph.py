@@ -10,7 +10,7 @@ INPUT = "obs"
 class Step(NamedTuple):
     """`output = op(*inputs, **options)`, where `op` has the name and meaning of torch's operator.
 
-    An input is the observations, a tensor, or the latest output of that name.
+    An input is one of the graph's, a tensor, or the latest output of that name.
     """
 
     op: str
@@ -29,19 +29,26 @@ class Port(NamedTuple):
         return f"{self.dtype} [{', '.join(['batch', *map(str, self.shape)])}]"
 
 
+class Input(NamedTuple):
+    """An array of the observation, and the keys that reach it through dictionaries and tuples."""
+
+    port: Port
+    keys: tuple[str | int, ...] = ()
+
+
 class Graph(NamedTuple):
     """A whole policy, from a batch of observations to actions and their distribution.
 
     Attributes:
         task: What it acts in, for people.
-        obs: The input.
+        inputs: `obs`, or each entry of a dictionary or tuple.
         outputs: `action` and `logits`, or `action`, `mean` and `std`.
         steps: In order.
         tensors: Contiguous float32 arrays, in torch's layout.
     """
 
     task: str
-    obs: Port
+    inputs: dict[str, Input]
     outputs: dict[str, Port]
     steps: list[Step]
     tensors: dict[str, np.ndarray]

@@ -7,7 +7,7 @@ import numpy as np
 import onnx
 from onnx import helper, numpy_helper
 
-from jaxrl_suite.ppo.portable.graph import INPUT, Graph, Port, Step
+from jaxrl_suite.ppo.portable.graph import Graph, Port, Step
 
 OPSET, IR_VERSION = 17, 8
 """Old enough for most runtimes. The package would stamp its newest, which they refuse."""
@@ -50,9 +50,10 @@ class _Nodes:
 
 def dumps(graph: Graph) -> bytes:
     """Return the model's file. Its batch axis has any size."""
-    node, latest = _Nodes(graph.tensors), {INPUT: INPUT}
-    if graph.obs.dtype != "float32":
-        latest[INPUT] = node("Cast", INPUT, to=onnx.TensorProto.FLOAT)
+    node, latest = _Nodes(graph.tensors), {}
+    for name, (port, _) in graph.inputs.items():
+        if port.dtype == "uint8":
+            latest[name] = node("Cast", name, to=onnx.TensorProto.FLOAT)
     for step in graph.steps:
         latest[step.output] = _add(node, step, *(latest.get(name, name) for name in step.inputs))
     for name in graph.outputs:
@@ -60,7 +61,7 @@ def dumps(graph: Graph) -> bytes:
     body = helper.make_graph(
         node.nodes,
         "policy",
-        [_declared(INPUT, graph.obs)],
+        [_declared(name, port) for name, (port, _) in graph.inputs.items()],
         [_declared(name, port) for name, port in graph.outputs.items()],
         [numpy_helper.from_array(array, name) for name, array in node.tensors.items()],
     )
@@ -98,6 +99,14 @@ def _add(node: _Nodes, step: Step, x: str, *rest: str) -> str:
             return node("Reshape", x, node.constant(options["shape"], np.int64))
         case "expand_as":
             return node("Expand", x, node("Shape", *rest))
+        case "one_hot":  # OneHot would count a negative index from the end.
+            column = node("Unsqueeze", x, node.constant([1], np.int64))
+            return node("Equal", column, node.constant(range(options["num_classes"]), np.int64))
+        case "type_as":
+            return node("Cast", x, to=onnx.TensorProto.FLOAT)
+        case "pad":
+            before, after = options["pad"]
+            return node("Pad", x, node.constant([0, before, 0, after], np.int64))
         case "argmax":
             return node("ArgMax", x, axis=options["dim"], keepdims=0)
         case "clamp":  # Clip takes only scalars.
@@ -113,5 +122,6 @@ def _add(node: _Nodes, step: Step, x: str, *rest: str) -> str:
                 "Mul", node("Mul", x, node("Add", erf, node.constant(1))), node.constant(0.5)
             )
     if "other" in options:
-        rest = (node.constant(options["other"]),)
+        other = options["other"]
+        rest = (node.constant(other, np.int64 if isinstance(other, int) else np.float32),)
     return node(_ALIKE[step.op], x, *rest)

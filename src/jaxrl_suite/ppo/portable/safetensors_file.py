@@ -4,7 +4,7 @@ import json
 
 import safetensors.numpy
 
-from jaxrl_suite.ppo.portable.graph import INPUT, Graph
+from jaxrl_suite.ppo.portable.graph import Graph
 
 VERSION = 1
 
@@ -14,7 +14,9 @@ def dumps(graph: Graph) -> bytes:
     policy = {
         "version": VERSION,
         "task": graph.task,
-        "inputs": {INPUT: graph.obs._asdict()},
+        "inputs": {
+            name: port._asdict() | {"keys": keys} for name, (port, keys) in graph.inputs.items()
+        },
         "outputs": {name: port._asdict() for name, port in graph.outputs.items()},
         "steps": [step._asdict() for step in graph.steps],
     }

@@ -3,7 +3,7 @@
 import string
 
 from jaxrl_suite import torch_io
-from jaxrl_suite.ppo.portable.graph import INPUT, Graph, Step
+from jaxrl_suite.ppo.portable.graph import INPUT, Graph, Input, Step
 
 HEADER = '"""A policy written by `jaxrl export`.'
 """How the source begins."""
@@ -34,9 +34,7 @@ class Policy(nn.Module):
         $members
 
     def forward(self, obs):
-        if list(obs.shape[1:]) != $shape:
-            raise ValueError(f"Observations should be $obs, not {list(obs.shape)}.")
-        obs = obs.to(self.policy_head.weight.dtype)
+        $inputs
         $steps
         return $outputs
 
@@ -52,7 +50,7 @@ def load(path=None):
 _OPERATORS = {"add": "+", "sub": "-", "mul": "*", "div": "/"}
 _METHODS = {
     *("argmax", "clamp", "expand_as", "flatten", "permute", "reshape", "unsqueeze"),
-    *("sigmoid", "tanh"),
+    *("sigmoid", "tanh", "type_as"),
 }
 _LAYERS = ("linear", "conv2d")
 _NEXT_LINE = "\n" + 8 * " "
@@ -71,17 +69,32 @@ def dumps_source(graph: Graph, weights: str) -> bytes:
         if "." not in name
     ]
     layers = [_layer(graph, step) for step in graph.steps if step.op in _LAYERS]
-    ports = {INPUT: graph.obs, **graph.outputs}
+    ports = {_path(own): own.port for own in graph.inputs.values()} | graph.outputs
+    listed = "\n".join(f"{name}: {port}" for name, port in ports.items())
     return _SOURCE.substitute(
         task=ascii(graph.task),
         weights=ascii(weights),
-        ports="\n".join(f"{name}: {port}" for name, port in ports.items()),
-        shape=list(graph.obs.shape),
-        obs=graph.obs,
+        ports=listed.replace("\\", "\\\\").replace('"', '\\"'),
+        inputs=_NEXT_LINE.join(line for pair in graph.inputs.items() for line in _reading(*pair)),
         members=_NEXT_LINE.join(buffers + layers),
         steps=_NEXT_LINE.join(f"{step.output} = {_call(graph, step)}" for step in graph.steps),
         outputs=", ".join(graph.outputs),
     ).encode()
+
+
+def _path(own: Input) -> str:
+    return INPUT + "".join(f"[{key!a}]" for key in own.keys)
+
+
+def _reading(name: str, own: Input) -> list[str]:
+    """Write the lines that take an input from the observation, and check it."""
+    what, kind = name if own.keys else "Observations", "self.policy_head.weight.dtype"
+    return [
+        *([f"{name} = {_path(own)}"] if own.keys else []),
+        f"if {name}.ndim == 0 or list({name}.shape[1:]) != {list(own.port.shape)}:",
+        f'    raise ValueError(f"{what} should be {own.port}, not {{list({name}.shape)}}.")',
+        f"{name} = {name}.to({'torch.int64' if own.port.dtype == 'int64' else kind})",
+    ]
 
 
 def _layer_name(step: Step) -> str:

@@ -4,12 +4,12 @@ It is fitted when a run starts and then kept with the weights, as a normaliser i
 the same actions in an environment whose bounds have since been changed.
 """
 
-from typing import Any, NamedTuple, Self
+from typing import NamedTuple, Self
 
 import jax.numpy as jnp
 from jaxtyping import Array, ArrayLike, Float
 
-_UNBOUNDED = 1e18
+UNBOUNDED = 1e18
 """A bound this large, such as float32's largest number, stands for no bound."""
 
 _SMALLEST_UNIT = 1e-3
@@ -19,8 +19,13 @@ _SMALLEST_UNIT = 1e-3
 class ActionScale(NamedTuple):
     """The environment's action is `center + unit * action`."""
 
-    center: Float[Array, " actions"]
-    unit: Float[Array, " actions"]
+    center: Float[Array, "*tasks actions"]
+    unit: Float[Array, "*tasks actions"]
+
+    @classmethod
+    def identity(cls, size: int) -> Self:
+        """Return the scale that changes nothing."""
+        return cls(jnp.zeros(size), jnp.ones(size))
 
     @classmethod
     def fit(cls, low: Float[ArrayLike, "*shape"], high: Float[ArrayLike, "*shape"]) -> Self:
@@ -30,7 +35,7 @@ class ActionScale(NamedTuple):
         lies a unit inside the other bound.
         """
         low, high = jnp.ravel(low), jnp.ravel(high)
-        is_bounded = jnp.maximum(jnp.abs(low), jnp.abs(high)) < _UNBOUNDED
+        is_bounded = jnp.maximum(jnp.abs(low), jnp.abs(high)) < UNBOUNDED
         margin = jnp.maximum(1, _SMALLEST_UNIT * jnp.abs(jnp.clip(0, low, high)))
         center = jnp.where(is_bounded, (low + high) / 2, jnp.clip(0, low + margin, high - margin))
         return cls(center, jnp.where(is_bounded & (high > low), (high - low) / 2, margin))
@@ -44,18 +49,3 @@ def to_env(
         return actions
     center, unit = (jnp.broadcast_to(x, actions.shape) for x in scale)
     return center + unit * actions
-
-
-def fold(scale: ActionScale | None, policy: dict[str, Any], log_std_scale: float) -> dict[str, Any]:
-    """Return the parameters of an actor that gives the environment's units by itself.
-
-    A head without a bias cannot hold the centre, so the caller must see that it is 0.
-    """
-    if scale is None:
-        return policy
-    head = dict(policy["policy_head"])
-    head["kernel"] = head["kernel"] * scale.unit[None]
-    if "bias" in head:
-        head["bias"] = to_env(scale, head["bias"])
-    log_std = policy["log_std"] + jnp.log(scale.unit) / log_std_scale
-    return {**policy, "policy_head": head, "log_std": log_std}
