@@ -63,9 +63,7 @@ def test_discrete_spaces_keep_their_start_from_training_to_a_clone(nested, monke
 
 
 def test_a_policy_and_its_clone_learn_in_boxes_far_from_one():
-    run = train(
-        "ppo/cartpole", env=f"{FILE}:Dial", total_steps=8192, **LEARNING | {"learning_rate": 5e-4}
-    )
+    run = train("ppo/cartpole", env=f"{FILE}:Dial", total_steps=12_288, **LEARNING)
     assert min(rewards_of(run.policy(), Dial())) > -0.06  # The middle earns -0.2.
 
     exported = ReferenceEvaluator(str(run.export("policy.onnx", to="onnx")))

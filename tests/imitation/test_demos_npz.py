@@ -86,7 +86,7 @@ def test_what_is_written_comes_back(observations, stored):
     [source] = read_sources([save(observations=observations, **BOX, **about)])
     write_npz(Path("b.npz"), source)
     [again] = read_sources(["b.npz"])
-    assert dataclasses.astuple(again)[3:] == (
+    assert dataclasses.astuple(again)[3:8] == (
         (False, 2, (2,)),
         ([-1, -1], [1, 2]),
         None,

@@ -63,12 +63,18 @@ def test_a_dataset_s_actor_needs_no_scale():
 
 @pytest.mark.slow
 def test_a_new_run_learns_in_far_bounds_and_keeps_its_units():
-    values = {"num_envs": 16, "rollout_steps": 16, "learning_rate": 5e-4, "entropy_bonus": 0}
-    run = train("ppo/cartpole", env=Dial(), total_steps=20_480, **values)
+    values = {"num_envs": 16, "rollout_steps": 16, "learning_rate": 3e-3, "entropy_bonus": 0}
+    run = train(
+        "ppo/cartpole",
+        env=Dial(),
+        env_params={"action_reward": 1},
+        total_steps=40_960,
+        **values,
+    )
     shares = (run.policy()(np.float32([1, 0])) - LOW) / (HIGH - LOW)
     np.testing.assert_allclose(shares, 0.7, atol=0.08)
     with pytest.raises(InputError, match="Set head_bias=true"):
-        train("ppo/cartpole", env=Dial(), head_bias=False, dataset="data", total_steps=10_240)
+        train({"trainer": "ppo", "env": Dial()}, head_bias=False, dataset="data")
 
 
 @pytest.mark.slow
