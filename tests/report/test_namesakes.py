@@ -63,6 +63,8 @@ def test_steps_differ_just_where_the_table_says(name):
         _, _, reward, terminated, _, info = env.step(key, state, action, params)
         return info["final_observation"], reward, terminated
 
+    # At Acrobot's top speeds, one step's terms reach thousands, which float32 must cancel.
+    tolerance = 1e-3 if name == "Acrobot-v1" else 1e-5
     found, ends = set(), 0
     results = jax.device_get(jax.jit(jax.vmap(step))(starts, moves))
     for start, action, obs, reward, terminated in zip(starts, moves, *results, strict=True):
@@ -70,8 +72,6 @@ def test_steps_differ_just_where_the_table_says(name):
         theirs.state = np.float64(start)
         expected = theirs.step(action)
         ends += expected[2]
-        # At Acrobot's top speeds one step's terms reach thousands, which float32 must cancel.
-        tolerance = 2e-2 if name == "Acrobot-v1" and np.abs(start[2:]).max() > 8 else 1e-4
         is_same = np.allclose([*obs, reward], [*expected[0], expected[1]], 1e-5, tolerance)
         if not (is_same and terminated == expected[2]):
             places = [x for x, holds in PLACES.get(name, {}).items() if holds(expected[0])]
