@@ -56,7 +56,7 @@ BAD_TRAINING = {
     "ppo/cartpole --sweep log_std_init=0,1": "continuous actions",
     "ppo/cartpole --sweep gaussian_ratio=joint,per_dimension": "continuous actions",
     "ppo/cartpole --sweep kernel_size=2,3": "network=conv",
-    "ppo/cartpole --sweep env_params.masscart=1,2": "must read them",
+    "ppo/acrobot --sweep env_params.link_length_2=1,2": "must read them",
     "ppo/cartpole policy_opt.learning_rate=1 --sweep learning_rate=1,2": "none of its own",
     "ppo/cartpole normalize_rewards=false --sweep reward_clip=1,2": "with normalize_rewards",
     f"ppo/cartpole env={SUPPORT}/envs.py:FiveValues": "gymnax 0.0.x",

@@ -26,7 +26,9 @@ class EnvConfig(TrainerConfig):
     )
     env_kwargs: dict[str, Any] = static({}, "Arguments of the environment's constructor.")
     env_params: dict[str, Any] = static(
-        {}, "Fields of the environment's parameters. Those that are computed from them follow."
+        {},
+        "Fields of the environment's parameters. The environment must read them. Fields that are "
+        "computed from them follow.",
     )
 
     takes_simulators: ClassVar[bool] = False
