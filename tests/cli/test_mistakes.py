@@ -30,7 +30,8 @@ def run():
 def test_an_export_takes_no_other_format_s_name(run, to, out, capfd):
     before = contents(".")
     code, _, err = call(capfd, "export", "run", "--to", to, "--out", out, "--overwrite")
-    assert (code, f"writes no {Path(out).suffix.lower()} file" in err) == (2, True)
+    cause = "keeps its" if out.startswith("run/") else f"writes no {Path(out).suffix.lower()} file"
+    assert (code, cause in err) == (2, True)
     assert contents(".") == before
 
 

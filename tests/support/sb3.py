@@ -38,6 +38,10 @@ def box(high):
     return space("box.Box", _shape=high.shape, low=AsNumPy(-high), high=AsNumPy(high))
 
 
+def array(values):
+    return blob(pickled(AsNumPy(np.float32(values))))
+
+
 def tensors(**layers):
     """A state dict with these (outputs, inputs) by name, and a log deviation."""
     rng, state = np.random.default_rng(0), {"log_std": np.float32([-0.5])}

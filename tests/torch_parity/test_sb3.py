@@ -6,6 +6,7 @@ import pickle
 import zipfile
 from pathlib import Path
 
+import ale_py
 import gymnasium
 import jax
 import numpy as np
@@ -13,13 +14,15 @@ import pytest
 import torch
 from gymnasium import spaces
 from stable_baselines3 import A2C, DQN, PPO, SAC
-from stable_baselines3.common.env_util import make_vec_env
+from stable_baselines3.common.env_util import make_atari_env, make_vec_env
 from stable_baselines3.common.torch_layers import FlattenExtractor
 from stable_baselines3.common.utils import LinearSchedule
-from stable_baselines3.common.vec_env import VecNormalize
+from stable_baselines3.common.vec_env import VecFrameStack, VecNormalize
 from torch import nn
 
 from jaxrl_suite import import_run, train
+from jaxrl_suite.envs.host.config import SimulatorConfig
+from jaxrl_suite.envs.host.pool import open_pool
 from jaxrl_suite.errors import InputError
 from jaxrl_suite.nets import layers
 from jaxrl_suite.ppo.normalizers import reward_scale
@@ -153,9 +156,6 @@ def test_layers_that_old_versions_shared_and_settings_that_we_lack(capfd):
     run = import_run(sb3.write(state=state, target_kl=0.1, batch_size=20), "run")
     err = capfd.readouterr().err
     assert all(note in err for note in ("target_kl", "batch_size=20"))
-    assert "clips" not in err
-    unclipped = import_run("model.zip", "unclipped", clip_actions=False)
-    assert "[-2.0, 2.0]" in capfd.readouterr().err
 
     def dense(name, x):
         return x @ state[f"{name}.weight"].T + state[f"{name}.bias"]
@@ -163,7 +163,6 @@ def test_layers_that_old_versions_shared_and_settings_that_we_lack(capfd):
     obs = samples(spaces.Box(-1, 1, (3,), seed=0))
     shared = np.tanh(dense("mlp_extractor.shared_net.0", obs))
     mean = dense("action_net", np.tanh(dense("mlp_extractor.policy_net.0", shared)))
-    np.testing.assert_allclose(unclipped.policy()(obs), mean, **TOLERANCE)
     np.testing.assert_allclose(run.policy()(obs), mean.clip(-2, 2), **TOLERANCE)
 
 
@@ -204,8 +203,8 @@ def test_vec_normalize_is_exact_beyond_either_clip(given, capfd):
     np.testing.assert_allclose(
         reward_scale(weights.return_moments), env.normalize_reward(np.ones(())), **TOLERANCE
     )
-    import_run("model.zip", "bare", env="Pendulum-v1")
-    assert "--vec-normalize" in capfd.readouterr().err
+    with pytest.raises(InputError, match="--vec-normalize"):
+        import_run("model.zip", "bare", env="Pendulum-v1")
 
 
 def test_vec_normalize_of_images():
@@ -228,9 +227,44 @@ def test_stacked_frames_are_reversed_for_our_simulators():
     )
     model.policy.action_net.weight.data *= 30
     model.save("model.zip")
-    plain = {"embed_time": False, "embed_action": False}
-    run, obs = import_run("model.zip", "run", env="atari:Pong", simulator=plain), samples(space, 8)
+    run, obs = import_run("model.zip", "run", env="atari:Pong"), samples(space, 8)
     assert_alike(model, run, obs, obs[..., ::-1])
+
+
+@pytest.mark.parametrize("game", ["Breakout", "MsPacman"])
+def test_an_atari_model_sees_the_very_frames_of_make_atari_env(game):
+    gymnasium.register_envs(ale_py)
+    env = make_atari_env(f"{game}NoFrameskip-v4", seed=0, wrapper_kwargs={"noop_max": 0})
+    env = VecFrameStack(env, 4)
+    small = {"features_extractor_kwargs": {"features_dim": 8}, "ortho_init": False}
+    PPO("CnnPolicy", env, **BRIEF, policy_kwargs=small).save("model.zip")
+    run = import_run("model.zip", "run", env=f"atari:{game}", simulator={"noop_max": 0})
+    rng, lives, score = np.random.default_rng(0), 1, 0
+    with open_pool(f"atari:{game}", {}, SimulatorConfig(**run.config["simulator"]), 1) as pool:
+        np.testing.assert_array_equal(pool.reset(np.zeros(1, int))[..., ::-1], env.reset())
+        while True:
+            action = rng.choice([0, 2, 3], 1)  # In Breakout, all but FIRE.
+            ours, (obs, _, done, [info]) = pool.step(action), env.step(action)
+            assert done == ours.terminated | ours.life_lost
+            lives, score = lives + ours.life_lost[0], score + ours.reward[0]
+            if ours.terminated:
+                break
+            np.testing.assert_array_equal(ours.obs[..., ::-1], obs)
+    assert (lives, score) == ({"Breakout": 5, "MsPacman": 3}[game], info["episode"]["r"])
+
+
+@pytest.mark.parametrize("clock", ["elapsed", "remaining"])
+def test_a_clock_is_known_by_the_observations_that_training_left(clock):
+    class Timed(gymnasium.ObservationWrapper):
+        observation_space = spaces.Box(np.float32([-9] * 4 + [0]), np.float32([9] * 4 + [1]))
+
+        def observation(self, obs):
+            share = self.env.get_wrapper_attr("_elapsed_steps") / 500
+            return np.float32([*obs, share if clock == "elapsed" else 1 - share])
+
+    trained("MlpPolicy", Timed(gymnasium.make("CartPole-v1")))
+    given = {"env": "gymnasium:CartPole-v1", "simulator": {"embed_time": True}}
+    assert import_run("model.zip", "run", **given).config["simulator"]["clock"] == clock
 
 
 class Mine(FlattenExtractor):

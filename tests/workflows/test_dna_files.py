@@ -4,11 +4,14 @@ import gzip
 import json
 from pathlib import Path
 
+import jax
 import numpy as np
 import pytest
 
 from jaxrl_suite import import_run, load_run, torch_io, train
 from jaxrl_suite.errors import InputError
+from jaxrl_suite.ppo.config import PPOConfig
+from jaxrl_suite.ppo.original import games
 from tests.support import dna
 from tests.support.helpers import SMALL_PPO, call
 
@@ -63,12 +66,12 @@ def test_an_environment_that_fits_is_played_and_trained_on():
 
 
 @pytest.mark.slow
-def test_a_run_of_ours_comes_back_with_its_environment_and_masks(capfd):
+def test_a_run_of_ours_comes_back_with_its_environment_and_masks():
     tvf = {"enabled": True, "value_heads": 4, "max_horizon": None, "feature_sparsity": 0.5}
     given = SMALL_PPO | {"widths": [8, 8], "total_steps": 64, "tvf": tvf}
     run = train("ppo/cartpole", **given, env_params={"gravity": 5.0}, normalize_observations=True)
     file = run.export("out/agent.pt", to="original")
-    assert "draws its own sparse mask" in capfd.readouterr().err
+    assert json.loads(Path("out/params.txt").read_text())["tvf_feature_sparsity"] == 0
     again = import_run(file, "again")
     assert (again.config["env"], again.config["env_params"]) == ("CartPole-v1", {"gravity": 5.0})
     assert (again.config["architecture"], again.config["tvf"]["max_horizon"]) == ("dual", 500)
@@ -76,6 +79,39 @@ def test_a_run_of_ours_comes_back_with_its_environment_and_masks(capfd):
         np.testing.assert_equal(again.weights()[part], run.weights()[part])
     moments = [each.weights()["obs_moments"] for each in (again, run)]
     np.testing.assert_allclose(moments[0]["var"], moments[1]["var"], rtol=1e-6)
+
+
+@pytest.mark.slow
+def test_scaled_and_clipped_actions_come_back_from_an_export():
+    given = SMALL_PPO | {"widths": [8, 8], "total_steps": 64, "policy_head_scale": 30}
+    run = train("ppo/cartpole", **given, env="Pendulum-v1", env_params={"max_torque": 7.0})
+    again = import_run(run.export("out/", to="original"), "again")
+    assert (run.config["scale_actions"], again.config["scale_actions"]) == (True, False)
+    actions = np.abs(run.policy()(OBS / 10 ** np.arange(5)[:, None]))
+    assert actions.min() < actions.max() == 7
+    for key in (None, jax.random.key(0)):
+        for obs in (OBS, OBS / 100):
+            np.testing.assert_allclose(again.policy()(obs, key), run.policy()(obs, key), atol=1e-4)
+
+
+def test_a_secret_reaches_no_exported_file():
+    values = {"env": "gymnasium:Mine-v0", "env_kwargs.api_key": "hunter2", "env_kwargs.size": 3}
+    note = games.note_of({}, PPOConfig.model_construct().flat() | values)
+    assert "hunter2" not in note
+    _, env, _ = games.read_note({games.NOTE: note}, "file")
+    assert (env["env_kwargs.size"], "env_kwargs.api_key" in env) == (3, False)
+
+
+def test_an_agent_is_not_played_on_other_inputs_or_actions(capfd):
+    file = dna.write("theirs", env_embed_state=True)
+    with pytest.raises(InputError, match="env_embed_state"):
+        import_run(file, "run", env="mujoco:Hopper")
+    assert import_run(file, "run").config["env"] == "spaces"
+    assert "env_embed_state" in capfd.readouterr().err
+    state = dna.state_dict(inputs=4, actions=2)
+    file = dna.write("other", dna.checkpoint(state, obs_rms=None), observation_normalization=False)
+    with pytest.raises(InputError, match=r"continuous actions of size 2, but .* one of 2 actions"):
+        import_run(file, "discrete", env="CartPole-v1")
 
 
 def test_neither_file_can_name_code():
@@ -110,7 +146,8 @@ BAD = {
     "NaN or infinity in value_net": changed("value_net.value_head.bias", np.full(1, np.nan)),
     "has no obs_rms": dna.checkpoint(obs_rms=None),
     "obs_rms does not hold": dna.checkpoint(obs_rms=dna.running(np.zeros(3), -np.ones(3))),
-    "one for env=CartPole-v1 maps 4 numbers to 2 outputs": ["env=CartPole-v1"],
+    "one for env=CartPole-v1 maps 4 numbers to one of 2 actions": ["env=CartPole-v1"],
+    "need scale_actions=false": ["scale_actions=true"],
     "holds one agent": ["seeds=2"],
 }
 

@@ -107,6 +107,15 @@ BAD = {
     "gamma is not a number": written(gamma="high"),
     "gSDE": written(use_sde=True),
     "a model of A2C": written(clip_range=None),
+    "a model of the TensorFlow Stable-Baselines": written(
+        members={"policy.pth": None, "parameters": "", "parameter_list": "[]"}
+    ),
+    "a model of RecurrentPPO": written(
+        policy_class=sb3.class_named("sb3_contrib.common.recurrent.policies", "Policy")
+    ),
+    "a model of ARS": written(clip_range=None, gae_lambda=None, n_delta=8),
+    "squashes its actions": written(policy_kwargs={"squash_output": True}),
+    "Add --vec-normalize": written(_last_original_obs=sb3.array([[0, 0, 0]])),
     "MultiDiscrete actions": written(action_space=sb3.space("a.MultiDiscrete", _shape=(2,))),
     "a MultiInputPolicy": written(
         policy_class=sb3.class_named(sb3.POLICIES, "MultiInputActorCriticPolicy")
@@ -127,6 +136,8 @@ def test_a_bad_zip_is_refused_by_name(cause, capfd):
         ("--vec-normalize normalizer.pkl", "the model needs [3]"),
         ("--vec-normalize model.zip", "is not a pickle"),
         ("activation=relu", "need activation=tanh"),
+        ("scale_actions=true", "need scale_actions=False"),
+        ("env=Pendulum-v1 env_params.max_torque=1", "in [-2.0, 2.0], but this env takes"),
         ("architecture=single", "two networks"),
         ("env_kwargs.shape=[2]", "Give an env whose spaces fit"),
     ],

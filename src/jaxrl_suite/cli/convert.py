@@ -28,16 +28,18 @@ def import_(
     vec_normalize: Annotated[
         Path | None,
         typer.Option(
-            metavar="FILE.pkl", help="The VecNormalize file of a Stable-Baselines3 model."
+            metavar="FILE.pkl", help="A model's VecNormalize file, if it is not beside it."
         ),
     ] = None,
     as_json: Json = False,
 ) -> None:
     """Make a run of another program's weights.
 
-    FILE is the zip of a Stable-Baselines3 PPO model; an ensemble of the Active Observing code;
-    mu_X.pt of the PAC-Vision-Planning code, with logvar_X.pt beside it; or checkpoint-*.pt.gz of
-    the DNA code, with params.txt beside it. This needs no torch, and runs no code from the file.
+    FILE is the zip of a Stable-Baselines3 PPO model, or its folder in the zoo; an ensemble of the
+    Active Observing code; mu_X.pt of the PAC-Vision-Planning code, with logvar_X.pt beside it; or
+    checkpoint-*.pt.gz of the DNA code, with params.txt beside it. This needs no torch, and runs no
+    code from the file.
+
     A zip does not name its environment: give env=NAME to evaluate it or to train on from it.
 
     \b

@@ -27,6 +27,8 @@ def export_agent(
     facts, values = opened.weights.description_of(index), opened.sweep_of(index).saved_values()
     values |= {} if member.seed is None else {"seed": member.seed}
     spaces = games.spaces_of_task(task)
+    if bounds := task.bounds(task.params(opened.point_of(index).hyper)):
+        spaces["bounds"] = bounds
     theirs = _game_flags(
         config, spaces, facts.get("original_game", {}) | games.flags_of_simulator(values)
     )
@@ -70,13 +72,14 @@ def _notes(config: PPOConfig, spaces: Mapping[str, Any], theirs: flags.Flags) ->
             f"params.txt has env_type={theirs['env_type']}, which gives the DNA code this run's "
             f"last activation. Its network loads, but its train.py would not take {kind} actions."
         )
-    if config.tvf.enabled and config.tvf.feature_sparsity:
+    if spaces["continuous"] and config.clip_actions:
         notes.append(
-            "The DNA code draws its own sparse mask, which would zero weights that TVF's heads "
-            "use. For this run's values, load it there with tvf_feature_sparsity=0."
+            "The DNA code leaves it to the environment to clip actions. The policy is the same "
+            "there, but a cost of control will count what lies beyond the bounds."
         )
     if config.rnd.enabled and config.rnd.channel not in (-1, [*spaces["shape"], 1][2] - 1):
         notes.append(
-            f"This run's RND looks at channel {config.rnd.channel}, and the DNA code's at the last."
+            f"This run's RND looks at channel {config.rnd.channel}, and the DNA code's at the "
+            "last. That changes how the agent would train on there, not how it acts."
         )
     return notes

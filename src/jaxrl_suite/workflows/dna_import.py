@@ -23,10 +23,12 @@ def read_agent(
     """Return a plan, the weights, and facts for the description. `given` overrides params.txt."""
     params, source = file.with_name(flags.FILE), str(file)
     theirs = flags.read_flags(params)
-    spaces, env = games.read_note(checkpoint, source)
+    spaces, env, noted = games.read_note(checkpoint, source)
     spaces = games.spaces_of(checkpoint, theirs, source) | spaces
     env = _environment(given.values.get("env"), env, theirs, spaces)
     recipe = flags.to_config(theirs, str(params), is_continuous=spaces["continuous"])
+    is_on = {part: recipe.get(f"{part}.enabled") for part in ("rnd", "tvf")}
+    recipe |= {key: x for key, x in noted.items() if is_on.get(key.partition(".")[0], True)}
     if recipe.get("tvf.enabled") and recipe["tvf.max_horizon"] is None:
         recipe["tvf.max_horizon"] = spaces["time_limit"]  # The heads keep their horizons anywhere.
     try:
@@ -37,12 +39,14 @@ def read_agent(
         raise InputError(
             f"{error} The config is that of {params}, and any KEY=VALUE overrides it."
         ) from error
+    if config.scale_actions:
+        raise InputError(f"The weights in {source} need scale_actions=false. Leave that key out.")
     task = config.task()
     _check_fit(games.spaces_of_task(task), spaces, task.name, source)
     plan = Plan(sweep)
     like = plan.groups[0].traced.weights["last"]
     weights, notes = checkpoints.from_checkpoint(checkpoint, like, config, source)
-    for note in notes + _notes(theirs, spaces, task, config):
+    for note in notes + _notes(theirs, task, config):
         Console().warn(note)
     step = checkpoint.get("step")
     facts = {
@@ -58,12 +62,15 @@ def _environment(
     """Return the keys of the user's environment, the noted one, the game, or just its spaces."""
     game = games.simulator_of(theirs, spaces["time_limit"])
     stand_in = {"env": SPACES, "env_kwargs": spaces}
-    if given is not None:
-        is_alike = str(given).startswith(f"{theirs['env_type']}:")
-        return stand_in if given == SPACES else game if is_alike else {}
-    if noted:
+    if noted and given in (None, noted["env"]):
         return noted
+    if str(given).startswith(f"{theirs['env_type']}:"):
+        _check_frames(theirs)
+        return game
+    if given is not None:
+        return stand_in if given == SPACES else {}
     try:
+        _check_frames(theirs)
         found = games.spaces_of_task(PPOConfig.parse(game).task())
         if any(found[key] != spaces[key] for key in ("shape", "actions")):
             raise InputError(
@@ -78,6 +85,14 @@ def _environment(
     return game
 
 
+def _check_frames(theirs: flags.Flags) -> None:
+    if theirs.get("env_embed_state"):
+        raise InputError(
+            "The agent saw its past states drawn into its frames (env_embed_state), and our games "
+            "do not draw them. Give an env of your own that does."
+        )
+
+
 def _check_fit(ours: Mapping[str, Any], theirs: Mapping[str, Any], env: str, source: str) -> None:
     """Compare what the tensors show for certain. They leave an image's sides open."""
 
@@ -86,7 +101,15 @@ def _check_fit(ours: Mapping[str, Any], theirs: Mapping[str, Any], env: str, sou
             return f"{math.prod(shape)} numbers"
         return f"an image with {[*shape, 1][2]} channels"
 
-    found, wanted = (f"{inputs(x['shape'])} to {x['actions']} outputs" for x in (ours, theirs))
+    def outputs(spaces: Mapping[str, Any]) -> str:
+        size = spaces["actions"]
+        return (
+            f"continuous actions of size {size}"
+            if spaces["continuous"]
+            else f"one of {size} actions"
+        )
+
+    found, wanted = (f"{inputs(x['shape'])} to {outputs(x)}" for x in (ours, theirs))
     if found != wanted:
         raise InputError(
             f"The policy in {source} maps {wanted}, but one for env={env} maps {found}. Give an "
@@ -94,17 +117,12 @@ def _check_fit(ours: Mapping[str, Any], theirs: Mapping[str, Any], env: str, sou
         )
 
 
-def _notes(theirs: flags.Flags, spaces: Mapping[str, Any], task: AnyTask, config: Any) -> list[str]:
+def _notes(theirs: flags.Flags, task: AnyTask, config: Any) -> list[str]:
     notes = []
     if lacking := flags.untranslated(theirs):
         notes.append(
             f"The config leaves out {', '.join(lacking)}. That changes how the agent would train "
             "on, not how it acts."
-        )
-    if spaces["continuous"] == task.actions.discrete:
-        kinds = ("continuous", "discrete") if spaces["continuous"] else ("discrete", "continuous")
-        notes.append(
-            f"The agent learned {kinds[0]} actions, but those of env={task.name} are {kinds[1]}."
         )
     if config.rnd.enabled and config.rnd.channel == -1 and [*task.obs.shape, 1][2:3] != [1]:
         notes.append(

@@ -1,14 +1,18 @@
 """Writing a member's weights, or a run's log, as another program's files."""
 
+import dataclasses
 import functools
 import os
 from pathlib import Path
+
+import numpy as np
 
 from jaxrl_suite import torch_io
 from jaxrl_suite.diagnostics.console import Console
 from jaxrl_suite.ensemble import KIND as ENSEMBLE
 from jaxrl_suite.ensemble import original
 from jaxrl_suite.ensemble.model import Model
+from jaxrl_suite.ensemble.network import Network, Weights
 from jaxrl_suite.envs.control import TASKS
 from jaxrl_suite.envs.robots import ROBOTS
 from jaxrl_suite.errors import InputError
@@ -16,18 +20,12 @@ from jaxrl_suite.evolution import KIND as EVOLUTION
 from jaxrl_suite.evolution import original as vectors
 from jaxrl_suite.fields import nest
 from jaxrl_suite.files import expanded, is_folder, write_output, write_outputs
+from jaxrl_suite.redaction import redacted
 from jaxrl_suite.workflows.configs import member_values
 from jaxrl_suite.workflows.dna_export import export_agent
 from jaxrl_suite.workflows.opened import OpenedRun
 from jaxrl_suite.workflows.policy_export import FORMATS, export_policy
 from jaxrl_suite.workflows.viskit_export import export_viskit
-
-_NOT_IN_THE_FILE = {
-    "activation": ("model_pe_activation", "tanh"),
-    "normalize": ("normalize", True),
-    "normalize_time": ("normalize_time", True),
-}
-"""Our keys that the original must be told: its name for each, and its default."""
 
 
 def _export_ensemble(
@@ -51,15 +49,33 @@ def _export_ensemble(
         if values["env"] not in list(TASKS):
             raise InputError("The original has names only for its own tasks. Give --out FILE.pt.")
         path /= facts.get("original_name") or original.name_of(values, model.dt)
-    note = original.note_of({**values, "dt": model.dt}, model.is_original)
-    state = original.to_state_dict(model.weights, model.network)
+    changed = {"dt": model.dt, "normalize": True, "normalize_time": True}
+    note = original.note_of({**values, **changed}, model.is_original)
+    network = dataclasses.replace(model.network, normalize=True, normalize_time=True)
+    state = original.to_state_dict(_for_standardised_inputs(model.weights, model.network), network)
     write_output(path, torch_io.dumps(state, note), overwrite)
-    for key, (theirs, default) in _NOT_IN_THE_FILE.items():
-        if values[key] != default:
-            Console().warn(
-                f"Run the original with {theirs}={values[key]}: it cannot tell from the file."
-            )
+    if values["activation"] != "tanh":
+        Console().warn(
+            "Run the original with model_pe_activation=silu: it cannot tell from the file."
+        )
     return [path]
+
+
+def _for_standardised_inputs(weights: Weights, network: Network) -> Weights:
+    """Make a first layer undo the standardising that the original does by default."""
+    scales, layer = weights.scales, weights.params["layer0"]
+    if network.normalize:
+        shift = np.zeros(len(scales.obs_mean) + len(scales.action_mean))
+        gain = shift + 1
+    else:
+        shift = np.concatenate([scales.obs_mean, scales.action_mean / 3])
+        gain = np.concatenate([scales.obs_std, scales.action_std / 3])
+    if network.timed:
+        is_scaled = network.normalize and network.normalize_time
+        shift, gain = np.append(shift, 0), np.append(gain, 1 if is_scaled else scales.time)
+    kernel = np.asarray(layer["kernel"])
+    first = {"kernel": kernel * gain[:, None], "bias": layer["bias"] + shift @ kernel}
+    return weights._replace(params={**weights.params, "layer0": first})
 
 
 def _export_distribution(
@@ -81,7 +97,7 @@ def _export_distribution(
     if is_folder(out) or not path.suffix:
         path /= name or vectors.name_of(Path(values["name"] or values["task"]).name, which)
     pair = vectors.pair_of(path)
-    note = vectors.Note(dict(values), weights["trained_on"].tolist())
+    note = vectors.Note(redacted(values), weights["trained_on"].tolist())
     halves = {file: vectors.dumps(weights[half], note) for half, file in pair._asdict().items()}
     write_outputs(halves, overwrite)
     if ROBOTS[values["task"]].is_stand_in:
@@ -131,9 +147,8 @@ def export_member(
 
 
 def _check_suffix(to: str, out: str | os.PathLike[str]) -> None:
-    """Refuse the name of another format, or of text such as a run's own files."""
+    """Refuse the name of another format."""
     suffixes = {name: Path(file).suffix for name, (file, _) in FORMATS.items()}
     own, given = suffixes.get(to, ".pt"), Path(out).suffix.lower()
-    others = {*suffixes.values(), ".json", ".csv", ".yaml", ".txt"} - {own}
-    if given in others and not is_folder(out):
+    if given in {*suffixes.values()} - {own} and not is_folder(out):
         raise InputError(f"--to {to} writes no {given} file. Give --out a folder, or NAME{own}.")

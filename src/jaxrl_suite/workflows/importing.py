@@ -24,6 +24,7 @@ from jaxrl_suite.run.request import Request
 from jaxrl_suite.store.folder import RunFolder
 from jaxrl_suite.workflows.dna_import import read_agent
 from jaxrl_suite.workflows.runs import Run, load_run
+from jaxrl_suite.workflows.sb3_files import model_in
 from jaxrl_suite.workflows.sb3_import import read_sb3
 from jaxrl_suite.workflows.trust import build_sweep
 
@@ -55,6 +56,11 @@ def read_ensemble(file: Path, given: Request, state: Any = None) -> Imported:
     weights = original.from_state_dict(state, plan.groups[0].traced.weights["last"], str(file))
     if "dt" not in request.values:
         config = plan.sweep.points[0].config.flat()
+        if config["model"] == "pe-discrete":
+            raise InputError(
+                f"{file.name} predicts steps of one length, which only the original's name for it "
+                "records. Give it that name again, or add dt=SECONDS."
+            )
         Console().warn(
             f"{file.name} is not named as the original names its files. Its tensors show a "
             f"{config['model']} model of {config['env']}; dt and the noise are the defaults."
@@ -134,14 +140,17 @@ def import_run(
     The run can be used as any other, but it has no optimiser to restore.
 
     Args:
-        file: The .zip of a Stable-Baselines3 PPO model; an ensemble of the Active Observing code,
-            whose name supplies its config; mu_X.pt of the PAC-Vision-Planning code, with
-            logvar_X.pt beside it; or checkpoint-*.pt.gz of the DNA code, with params.txt beside it.
+        file: The .zip of a Stable-Baselines3 PPO model, or its folder in the zoo; an ensemble of
+            the Active Observing code, whose name supplies its config; mu_X.pt of the
+            PAC-Vision-Planning code, with logvar_X.pt beside it; or checkpoint-*.pt.gz of the DNA
+            code, with params.txt beside it.
         out: A new folder for the run.
-        vec_normalize: For a Stable-Baselines3 model, the file of its `VecNormalize`.
+        vec_normalize: For a Stable-Baselines3 model, the file of its `VecNormalize`, unless that
+            lies beside it.
         **overrides: Config values that the file lacks, such as `task="quadrotor"`.
     """
     folder, path, given = free_folder(out), expanded(file), Request.of(overrides)
+    path = model_in(path) if path.is_dir() else path
     kind, found = _recognise(path, given)
     check_single(given, kind)
     read = _READERS[kind]

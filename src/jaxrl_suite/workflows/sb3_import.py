@@ -1,5 +1,6 @@
 """Reading a PPO model of Stable-Baselines3 as a run's plan and weights."""
 
+import re
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
@@ -14,14 +15,17 @@ from jaxrl_suite.errors import InputError
 from jaxrl_suite.ppo.agent import Weights
 from jaxrl_suite.ppo.normalizers import REWARD_EPSILON
 from jaxrl_suite.ppo.portable.describing import bounds_of
-from jaxrl_suite.ppo.sb3 import frames, networks, normalizer, spaces
+from jaxrl_suite.ppo.sb3 import clock, frames, networks, normalizer, spaces
 from jaxrl_suite.ppo.sb3.archive import Archive, number_of
 from jaxrl_suite.ppo.sb3.model import Model, read_model
 from jaxrl_suite.ppo.sb3.networks import Networks
 from jaxrl_suite.ppo.sb3.normalizer import Normalizer
 from jaxrl_suite.ppo.sb3.recipe import read_recipe
+from jaxrl_suite.redaction import redacted
 from jaxrl_suite.run.plan import Plan
 from jaxrl_suite.run.request import Request
+from jaxrl_suite.workflows.sb3_env import env_keys
+from jaxrl_suite.workflows.sb3_files import Sidecars, read_sidecars
 from jaxrl_suite.workflows.trust import build_sweep
 
 
@@ -30,16 +34,27 @@ def read_sb3(
 ) -> tuple[Plan, Weights, dict[str, Any]]:
     """Return a plan, the weights, and facts for the description.
 
-    `statistics` is the file of the model's `VecNormalize`, if it had one.
+    `statistics` is the file of the model's `VecNormalize`, in place of one that lies beside it.
     """
-    model = read_model(archive)
-    nets, recipe = networks.read_networks(model), read_recipe(model)
+    model, sidecars = read_model(archive), read_sidecars(file)
+    nets, recipe = networks.read_networks(model), read_recipe(model, sidecars.config)
+    statistics = statistics or _statistics(model, sidecars, given)
     norm = normalizer.read_normalizer(statistics, model) if statistics else Normalizer()
-    plan = _plan(model, nets, norm, recipe.keys | normalizer.training_keys(norm), given)
+    if given.values.get("env", SPACES) == SPACES:
+        kwargs = spaces.stand_in(model.obs, model.actions, model.is_transposed)
+        env = {"env": SPACES, "env_kwargs": kwargs}
+        if len(model.obs.shape) == 1 and "remaining" in clock.directions(model, None):
+            env["simulator.clock"] = "remaining"  # For an env that is given later.
+    else:
+        spaces.check_starts(model.obs, model.actions, str(file))
+        env = env_keys(model, sidecars, given)
+    plan = _plan(model, nets, norm, recipe.keys | normalizer.training_keys(norm) | env, given)
     trainer: Any = plan.groups[0].traced.trainer
     hyper, config, task = plan.sweep.points[0].hyper, trainer.config, trainer.task
     any_dtype = normalizer.may_be_uint8(norm, model)
     spaces.check_fit(task, model.obs, model.actions, model.is_transposed, any_dtype, str(file))
+    if model.actions.kind == "Box":
+        spaces.check_bounds(bounds_of(config, task, hyper), model.actions, str(file))
     if (count := frames.stacked_frames(config, model)) > 1:
         nets, norm = frames.newest_first(nets, norm, model.obs.shape[0], count)
 
@@ -53,7 +68,7 @@ def read_sb3(
     arrays = trees.to_arrays(Weights(params, moments, normalizer.return_moments(norm)))
     weights = trees.from_arrays(plan.groups[0].traced.weights["last"], arrays, str(file))
 
-    notes = [*_acting_notes(model, statistics, trainer, hyper), *_training_notes(nets, norm)]
+    notes = list(_training_notes(nets, norm))
     if recipe.lacking:
         notes.append(
             f"The config leaves out {', '.join(recipe.lacking)}. That changes how the agent would "
@@ -61,9 +76,36 @@ def read_sb3(
         )
     for note in notes:
         Console().warn(note)
+    found = statistics if statistics == sidecars.statistics else None
+    if inputs := _inputs({} if config.env == SPACES else env, given, found):
+        Console().info(f"To give the model the inputs that it was trained on: {' '.join(inputs)}")
     step = number_of(model.archive.get("num_timesteps"))
     facts = {"original_step": step if type(step) is int and step > 0 else 0}
     return plan, weights, facts | {"has_critic": nets.critic is not None}
+
+
+def _statistics(model: Model, sidecars: Sidecars, given: Request) -> Path | None:
+    """Return the `VecNormalize` file beside a model that was trained under one."""
+    declared = sidecars.config.get("normalize")
+    if not (declared or model.archive.has("_last_original_obs")):
+        return None
+    is_raw = re.search(r"norm_obs\W*False", str(declared))
+    if given.values.get("normalize_observations") is False or (is_raw and not sidecars.statistics):
+        return None
+    if sidecars.statistics is None:
+        raise InputError(
+            f"The model in {model.archive.source} was trained under VecNormalize, whose statistics "
+            "are not in the zip. Add --vec-normalize FILE.pkl or, if it normalised only rewards, "
+            "normalize_observations=false."
+        )
+    return sidecars.statistics
+
+
+def _inputs(env: dict[str, Any], given: Request, statistics: Path | None) -> list[str]:
+    """Spell what the import has chosen as a user would have typed it."""
+    chosen = {k: x for k, x in redacted(env).items() if "." in k and k not in given.values and x}
+    words = [f"{key}={'true' if x is True else x}" for key, x in chosen.items()]
+    return words + ([f"--vec-normalize {statistics}"] if statistics else [])
 
 
 def _plan(
@@ -77,44 +119,18 @@ def _plan(
         raise InputError(
             f"The weights in {source} need {changed[0]}={fixed[changed[0]]}. Leave that key out."
         )
-    values = {"trainer": "ppo", "architecture": "single" if nets.is_shared else "separate"}
-    env: dict[str, Any] = {}
-    if given.values.get("env", SPACES) == SPACES:
-        kwargs = spaces.stand_in(model.obs, model.actions, model.is_transposed)
-        env = {"env": SPACES, "env_kwargs": kwargs}
+    values: dict[str, Any] = {
+        "trainer": "ppo",
+        "architecture": "single" if nets.is_shared else "separate",
+        "greedy": True,  # As `evaluate_policy` does.
+    }
     try:
-        return Plan(build_sweep(Request.of(values | recipe | fixed | env).changed_by(given)))
+        request = Request.of(values | recipe | fixed).changed_by(given)
+        return Plan(build_sweep(request, trusted=set(given.values)))
     except InputError as error:
         raise InputError(
             f"In the config of {source}, which any KEY=VALUE overrides: {error}"
         ) from error
-
-
-def _acting_notes(model: Model, statistics: Path | None, trainer: Any, hyper: Any) -> Iterator[str]:
-    if statistics is None and model.archive.has("_last_original_obs"):
-        yield (
-            "The model was trained under VecNormalize, whose statistics are not in the zip. If it "
-            "normalised observations, this policy acts wrongly: import again with "
-            "--vec-normalize FILE.pkl."
-        )
-    if model.actions.kind == "Box":
-        theirs = np.array([model.actions.low, model.actions.high], np.float32).reshape(2, -1)
-        ours = np.reshape(bounds_of(trainer.config, trainer.task, hyper), (2, -1))
-        if not np.allclose(ours, theirs):
-            yield (
-                f"Stable-Baselines3 clips this policy's actions to {_span(theirs)}, and this run "
-                f"to {_span(ours)}. Give an env with those bounds, or clip them yourself."
-            )
-    if model.is_transposed and trainer.config.env != SPACES:
-        yield (
-            "The zip does not record how its images were made. Check that this env makes them "
-            "alike. For Atari, set simulator.embed_time=false and simulator.embed_action=false."
-        )
-
-
-def _span(bounds: np.ndarray) -> str:
-    low, high = (end[0] if np.all(end == end[0]) else end for end in bounds)
-    return f"[{low!s}, {high!s}]"
 
 
 def _training_notes(nets: Networks, norm: Normalizer) -> Iterator[str]:

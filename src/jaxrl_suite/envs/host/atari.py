@@ -16,7 +16,7 @@ from jaxrl_suite.envs.host.simulator import Outcome, find_name, small_seed
 from jaxrl_suite.errors import InputError, nearest
 from jaxrl_suite.extras import need
 
-_NOOP = 0
+_NOOP, _FIRE = 0, 1
 _VARIANTS = {
     "mode": ("getAvailableModes", "setMode"),
     "difficulty": ("getAvailableDifficulties", "setDifficulty"),
@@ -24,7 +24,11 @@ _VARIANTS = {
 
 
 class AtariCopies:
-    """An emulator for each copy, stepped in turn."""
+    """An emulator for each copy, stepped in turn.
+
+    Attributes:
+        new_lives: The copies whose latest frame is the first of a life, under preprocessing=sb3.
+    """
 
     def __init__(self, recipe: Recipe, count: int, renders: bool) -> None:
         ale_py = need("ale_py", "atari", f"env={recipe.title}")
@@ -33,6 +37,7 @@ class AtariCopies:
         self._pixels = Pixels(recipe, recipe.frame_size, "atari")
         self.label, self._rom = _find_game(recipe.name, self._emulator)
         self._games: list[_Game] = []
+        self.new_lives: list[int] = []
         self.observation_space = self._pixels.space
         self.action_space: Any = spaces.Discrete(len(self._load(0).actions))
         self.time_limit: int | None = recipe.time_limit or ATARI_TIME_LIMIT
@@ -49,6 +54,8 @@ class AtariCopies:
         steps = [game.step(a) for game, a in zip(self._games, actions.tolist(), strict=True)]
         screens, reward, terminated, life_lost = zip(*steps, strict=True)
         frames = [self._frame(screen) for screen in screens]
+        if self._recipe.preprocessing == "sb3":
+            self.new_lives = [row for row, is_lost in enumerate(life_lost) if is_lost]
         return Outcome(frames, reward, terminated, False, life_lost)
 
     def render(self) -> np.ndarray:
@@ -61,6 +68,8 @@ class AtariCopies:
         return _Game(self._emulator(), self._rom, self._recipe, seed)
 
     def _frame(self, screen: np.ndarray) -> np.ndarray:
+        if self._recipe.preprocessing == "sb3":  # The order decides how pixels are rounded.
+            return self._pixels.resize(self._pixels.recolor(screen))
         return self._pixels.recolor(self._pixels.resize(screen))
 
 
@@ -82,7 +91,10 @@ class _Game:
         is_full = recipe.full_action_space
         self.actions = ale.getLegalActionSet() if is_full else ale.getMinimalActionSet()
         self.screen, self._earlier = ale.getScreenRGB(), ale.getScreenRGB()
-        self._lives = 0
+        self._lives, self._unpaid = 0, 0.0
+        can_fire = _FIRE in [action.value for action in self.actions]
+        self._opening = [1, 2] if can_fire and recipe.preprocessing == "sb3" else []
+        """The actions of `FireResetEnv`, by their index."""
 
     def restart(self) -> np.ndarray:
         ale, most = self._ale, self._recipe.noop_max
@@ -91,16 +103,30 @@ class _Game:
             ale.act(_NOOP)
             if ale.game_over():
                 ale.reset_game()
-        self._lives = ale.lives()
         ale.getScreenRGB(self.screen)
+        self._unpaid = sum(map(self._hold, self._opening))
+        self._lives = ale.lives()
         return self.screen
 
     def step(self, index: int) -> tuple[np.ndarray, float, bool, bool]:
+        ale, recipe = self._ale, self._recipe
+        reward, self._unpaid = self._unpaid + self._hold(index), 0.0
+        # Some games show no lives for a few frames before they end: that is one end, not two.
+        life_lost = recipe.terminal_on_life_loss and 0 < ale.lives() < self._lives
+        self._lives = ale.lives()
+        if life_lost and recipe.preprocessing == "sb3":
+            reward += self._hold(_NOOP)
+            self._lives = ale.lives()
+            reward += sum(map(self._hold, self._opening))
+        return self.screen, reward, ale.game_over(), life_lost and not ale.game_over()
+
+    def _hold(self, index: int) -> float:
+        """Hold an action for a step's frames, and return their reward."""
         ale, action, skip = self._ale, self.actions[index], self._recipe.frame_skip
         reward, has_earlier = 0.0, False
         for frame in range(skip):
             reward += ale.act(action)
-            if is_over := ale.game_over():
+            if ale.game_over():
                 break
             if frame == skip - 2:
                 ale.getScreenRGB(self._earlier)
@@ -108,10 +134,7 @@ class _Game:
         ale.getScreenRGB(self.screen)
         if has_earlier:
             np.maximum(self.screen, self._earlier, out=self.screen)
-        before, self._lives = self._lives, ale.lives()
-        # Some games show no lives for a few frames before they end: that is one end, not two.
-        life_lost = self._recipe.terminal_on_life_loss and 0 < self._lives < before and not is_over
-        return self.screen, reward, is_over, life_lost
+        return reward
 
 
 def _find_game(name: str, emulator: Any) -> tuple[str, str]:

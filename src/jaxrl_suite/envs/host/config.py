@@ -18,6 +18,8 @@ _DEFAULTS: dict[str, dict[str, Any]] = {
 _ONLY_FOR = {
     "color": (ATARI, PROCGEN),
     "frame_stack": (GYMNASIUM, ATARI, PROCGEN),
+    "stack_padding": (GYMNASIUM, ATARI, PROCGEN),
+    "preprocessing": (ATARI,),
     "frame_skip": (ATARI,),
     "frame_size": (ATARI,),
     "noop_max": (ATARI,),
@@ -36,7 +38,12 @@ class SimulatorConfig(Section):
     )
     embed_time: bool | None = static(
         None,
-        "Append the share of the time limit that has passed. Default: on, but for Gymnasium.",
+        "Append a clock to the observation. Default: on, but for Gymnasium.",
+        inference=True,
+    )
+    clock: Literal["elapsed", "remaining"] = static(
+        "elapsed",
+        "The share of the time limit that embed_time shows. remaining counts down from 1.",
         inference=True,
     )
     embed_action: bool | None = static(
@@ -52,6 +59,15 @@ class SimulatorConfig(Section):
         "Frames in an observation, newest first. Default: 4 for Atari, else 1.",
         ge=1,
         le=64,
+        inference=True,
+    )
+    stack_padding: Literal["first", "zeros"] = static(
+        "first", "What fills a new episode's stack: its first frame, or zeros.", inference=True
+    )
+    preprocessing: Literal["dna", "sb3"] = static(
+        "dna",
+        "Atari: whose wrappers to follow. sb3 turns frames grey before resizing them, and presses "
+        "FIRE at a start: of a game, and with terminal_on_life_loss of each life.",
         inference=True,
     )
     frame_skip: int = static(4, "Atari: frames for which an action is held.", ge=1, le=1000)

@@ -10,7 +10,7 @@ import numpy as np
 from gymnasium import spaces
 
 from jaxrl_suite.envs.host.names import PROCGEN
-from jaxrl_suite.envs.host.recipe import Recipe
+from jaxrl_suite.envs.host.recipe import SMALLEST_IMAGE, Recipe
 from jaxrl_suite.envs.host.simulator import Simulator
 from jaxrl_suite.envs.host.spaces import Keys, float_box, leaves_of, plain_observations
 from jaxrl_suite.errors import InputError
@@ -20,7 +20,6 @@ if TYPE_CHECKING:
 
 _BLOCK = 4
 """The side of the square that marks an action."""
-_SMALLEST_IMAGE = 16
 
 
 class Composer:
@@ -31,17 +30,17 @@ class Composer:
     """
 
     def __init__(self, recipe: Recipe, simulator: Simulator) -> None:
-        self._recipe, self._limit = recipe, simulator.time_limit
+        self._recipe, self._simulator, self._limit = recipe, simulator, simulator.time_limit
         self._leaves = leaves_of(simulator.observation_space)
         self.space = plain = plain_observations(simulator.observation_space, recipe.title)
         is_box = isinstance(plain, spaces.Box)
         rank = len(plain.shape) if is_box else 0
-        is_large = is_box and min(plain.shape[-2:], default=0) >= _SMALLEST_IMAGE
+        is_large = is_box and min(plain.shape[-2:], default=0) >= SMALLEST_IMAGE
         self._is_image = (
             is_box and plain.dtype == np.uint8 and (rank == 3 or (rank == 2 and is_large))
         )
         self._has_channels_first = (
-            self._is_image and rank == 3 and is_large and plain.shape[0] < _SMALLEST_IMAGE
+            self._is_image and rank == 3 and is_large and plain.shape[0] < SMALLEST_IMAGE
         )
         self._check(simulator.action_space, is_vector=rank == 1)
         self.notes: tuple[str, ...] = ()
@@ -62,6 +61,8 @@ class Composer:
         actions: np.ndarray | None,
     ) -> None:
         """Write some copies' new frames, which `actions` led to. None starts their episodes."""
+        if self._recipe.clock == "remaining" and self._limit is not None:
+            time = self._limit - time
         for target, (keys, space) in zip(out, self._leaves, strict=True):
             values = self._gather(frames, keys, space)
             if self._is_image:
@@ -87,8 +88,14 @@ class Composer:
                 flat = out.reshape(-1)
                 flat[depth:] = flat[:-depth]
             # NumPy copies a whole plane far faster than it copies a few bytes for each pixel.
-            for channel in range(depth * (recipe.frame_stack if actions is None else 1)):
-                out[..., channel] = frames[..., channel % depth]
+            for channel in range(depth):
+                out[..., channel] = frames[..., channel]
+            # An Atari game starts its stack again with each life, under preprocessing=sb3.
+            new_lives = getattr(self._simulator, "new_lives", ())
+            for row in range(len(out)) if actions is None else new_lives:
+                for channel in range(depth, depth * recipe.frame_stack):
+                    is_zero = recipe.stack_padding == "zeros"
+                    out[row, ..., channel] = 0 if is_zero else frames[row, ..., channel % depth]
         if recipe.embed_time:
             out[..., -1] = (255 * time // self._limit).astype(np.uint8)[:, None, None]
         if recipe.embed_action and actions is not None:

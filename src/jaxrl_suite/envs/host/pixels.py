@@ -28,15 +28,17 @@ class Pixels:
         self._side = side
         self.space = spaces.Box(0, 255, (side, side, 1 if recipe.color == "grey" else 3), np.uint8)
 
-    def resize(self, screen: UInt8[np.ndarray, "height width 3"]) -> UInt8[np.ndarray, "s s 3"]:
+    def resize(self, screen: UInt8[np.ndarray, "height width c"]) -> UInt8[np.ndarray, "s s c"]:
         """Average the area that each new pixel covers."""
-        return self._cv2.resize(screen, (self._side,) * 2, interpolation=self._cv2.INTER_AREA)
+        sides = (self._side,) * 2
+        small = self._cv2.resize(screen, sides, interpolation=self._cv2.INTER_AREA)
+        return small.reshape(*sides, -1)
 
     def recolor(
-        self, rgb: UInt8[np.ndarray, "*copies s s 3"]
-    ) -> UInt8[np.ndarray, "*copies s s c"]:
+        self, rgb: UInt8[np.ndarray, "*copies height width 3"]
+    ) -> UInt8[np.ndarray, "*copies height width c"]:
         """Convert RGB frames."""
         if self._code is None:
             return rgb
-        converted = self._cv2.cvtColor(rgb.reshape(-1, self._side, 3), self._code)
+        converted = self._cv2.cvtColor(rgb.reshape(-1, *rgb.shape[-2:]), self._code)
         return converted.reshape(*rgb.shape[:-1], -1)

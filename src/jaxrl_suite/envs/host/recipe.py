@@ -3,6 +3,8 @@
 from typing import Any, NamedTuple
 
 ATARI_TIME_LIMIT = 27_000
+SMALLEST_IMAGE = 16
+"""An array of bytes with sides this long is an image, and its channels are put last."""
 
 
 def procgen_time_limit(game: str) -> int:
@@ -27,9 +29,12 @@ class Recipe(NamedTuple):
     kwargs: dict[str, Any]
     time_limit: int | None = None
     embed_time: bool = False
+    clock: str = "elapsed"
     embed_action: bool = False
     color: str = "rgb"
     frame_stack: int = 1
+    stack_padding: str = "first"
+    preprocessing: str = "dna"
     frame_skip: int = 4
     frame_size: int = 84
     noop_max: int = 30

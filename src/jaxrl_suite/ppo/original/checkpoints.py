@@ -10,7 +10,7 @@ from jaxtyping import Bool
 
 from jaxrl_suite import torch_io
 from jaxrl_suite.errors import InputError
-from jaxrl_suite.ppo import masks, normalizers, rnd
+from jaxrl_suite.ppo import action_scale, masks, normalizers, rnd
 from jaxrl_suite.ppo.agent import Weights
 from jaxrl_suite.ppo.config import PPOConfig
 from jaxrl_suite.ppo.original import moments, tensors
@@ -18,6 +18,11 @@ from jaxrl_suite.ppo.original.flags import ENCODER_ARGS, Flags
 
 _REWARD_WRAPPER = "VecNormalizeRewardWrapper"
 _RND_FEATURES = 512
+_INPUTS = {
+    "simulator.clock": "elapsed",
+    "simulator.stack_padding": "first",
+    "simulator.preprocessing": "dna",
+}
 _LARGEST_STEP = 0.1 / 0.001**0.5
 """Adam moves a weight by at most this many times its rate: (1 − β₁)/√(1 − β₂)."""
 
@@ -114,7 +119,13 @@ def _beyond_a_step(sizes: list[np.ndarray], config: PPOConfig) -> Bool[np.ndarra
 
 
 def check_expressible(config: PPOConfig, obs_shape: tuple[int, ...]) -> None:
-    """Refuse a network that the original cannot build."""
+    """Refuse a network that the original cannot build, or inputs that it cannot make."""
+    values = config.flat()
+    for key in (key for key, theirs in _INPUTS.items() if values[key] != theirs):
+        raise InputError(
+            f"This run has {key}={values[key]}, so the DNA code would give it other inputs than it "
+            "was trained on. Export it --to torch, safetensors or onnx."
+        )
     widths, is_mlp = list(config.widths), config.network == "mlp"
     is_masked = config.tvf.enabled and (config.tvf.feature_window or config.tvf.feature_sparsity)
     if not isinstance(config.network, str) or config.network not in ENCODER_ARGS:
@@ -142,7 +153,7 @@ def check_expressible(config: PPOConfig, obs_shape: tuple[int, ...]) -> None:
 
 def to_checkpoint(weights: Weights, config: PPOConfig, flags: Flags, step: int) -> dict[str, Any]:
     """Write weights as a checkpoint whose optimisers and counters are new, and that has no log."""
-    state = tensors.to_state_dict(weights, config)
+    state = tensors.to_state_dict(_in_env_units(weights, config), config)
     zeros = torch_io.AsNumPy(np.zeros(config.num_envs, np.float32))
     returns = moments.as_tuple(weights.return_moments)
     wrapper = {"ret_rms": returns, "ret_var": 0.0, "current_returns": zeros}
@@ -171,6 +182,18 @@ def to_checkpoint(weights: Weights, config: PPOConfig, flags: Flags, step: int) 
         count = sum(key.startswith(net) for key in state)
         checkpoint[f"{phase}_optimizer_state_dict"] = _new_optimizer(flags, f"{phase}_opt", count)
     return checkpoint
+
+
+def _in_env_units(weights: Weights, config: PPOConfig) -> Weights:
+    """Fold `scale_actions`, which the original lacks, into the policy's head."""
+    scale = weights.action_scale
+    if scale is not None and not config.head_bias and np.any(scale.center):
+        raise InputError(
+            "The DNA code cannot load this run: its actions are not centred on 0, and its head has "
+            "no bias to hold their centre. Train with head_bias=true, or export it --to torch."
+        )
+    actor = action_scale.fold(scale, weights.params["policy_net"], config.log_std_scale)
+    return weights._replace(params={**weights.params, "policy_net": actor}, action_scale=None)
 
 
 def _new_optimizer(flags: Flags, prefix: str, count: int) -> dict[str, Any]:

@@ -137,7 +137,6 @@ LACKING: dict[str, tuple[Any, ...]] = {
     "override_reward_normalization_gamma": (),
     "env_per_step_termination_probability": (0,),
     "env_deferred_rewards": (0,),
-    "env_embed_state": (False,),
     "distil_force_ext": (False,),
     "distil_delta": (0.1,),
     "distil_l1_scale": (1 / 30,),
@@ -228,6 +227,7 @@ def to_config(flags: Flags, source: str, *, is_continuous: bool) -> dict[str, An
         "total_steps": round(flags["epochs"] * 1e6),
         "value_head_scale": config["policy_head_scale"],
         "bootstrap_time_limits": False,
+        "scale_actions": False,
         "distil.enabled": is_on["distil"],
     }
     if flags["seed"] >= 0:
@@ -327,6 +327,7 @@ def to_flags(values: Mapping[str, Any], time_limit: int) -> Flags:
         "model_hidden_units": values["widths"][0] if encoder == "mlp" else values["hidden_units"],
         "tvf_gamma": values["tvf.gamma"] or values["gamma"],
         "tvf_max_horizon": values["tvf.max_horizon"] or time_limit,
+        "tvf_feature_sparsity": 0,  # It would draw a new mask, and zero weights that are in use.
         "env_timeout": time_limit,
         "env_reward_clipping": "sqrt"
         if values["sqrt_rewards"]

@@ -12,9 +12,13 @@ from jaxrl_suite.envs.loading import SPACES
 from jaxrl_suite.ppo.original import moments
 from jaxrl_suite.ppo.original.flags import Flag, Flags
 from jaxrl_suite.ppo.original.tensors import tensor
+from jaxrl_suite.redaction import HIDDEN, redacted
 
 NOTE = "jaxrl_suite"
 """The entry of our own checkpoints that records their environment. The original ignores it."""
+
+_NOTED = ("clip_actions", "rnd.channel", "tvf.feature_sparsity")
+"""Keys that the flags of an export cannot give back."""
 
 _FIRST_LAYERS = {"nature": "conv1", "rtg": "conv1", "impala": "stacks.0.firstconv", "mlp": "fc1"}
 _ATARI_SIDES = {"full": 210, "half": 105, "muzero": 96, "procgen": 64}
@@ -111,19 +115,23 @@ def spaces_of_task(task: AnyTask) -> dict[str, Any]:
 
 
 def note_of(spaces: Mapping[str, Any], values: Mapping[str, Any]) -> str:
-    """Record a run's spaces and, if it is built in, its environment."""
+    """Record a run's spaces, the `_NOTED` keys and, if it is built in, its environment."""
     is_named = values["env"] != SPACES and _is_name(values["env"])
     env = {key: x for key, x in values.items() if is_named and is_env_key(key)}
-    return json.dumps({"spaces": spaces, "env": env})
+    keys = {key: values[key] for key in _NOTED}
+    return json.dumps({"spaces": spaces, "env": redacted(env), "keys": keys})
 
 
-def read_note(checkpoint: Mapping[str, Any], source: str) -> tuple[dict[str, Any], dict[str, Any]]:
-    """Return the spaces and the environment's keys that `note_of` recorded. None names code."""
+def read_note(checkpoint: Mapping[str, Any], source: str) -> tuple[dict[str, Any], ...]:
+    """Return the spaces, the environment's keys and the other keys. None names code."""
     if NOTE not in checkpoint:
-        return {}, {}
+        return {}, {}, {}
     with torch_io.parsed_note(checkpoint[NOTE], source) as found:
-        env = {key: x for key, x in found["env"].items() if is_env_key(key)}
-        return dict(found["spaces"]), env if _is_name(env.get("env")) else {}
+        env = {
+            key: x for key, x in found["env"].items() if is_env_key(key) and HIDDEN not in str(x)
+        }
+        keys = {key: x for key, x in found.get("keys", {}).items() if key in _NOTED}
+        return dict(found["spaces"]), env if _is_name(env.get("env")) else {}, keys
 
 
 def _is_name(env: Any) -> bool:

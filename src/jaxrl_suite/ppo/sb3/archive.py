@@ -19,6 +19,7 @@ AGAIN = "Copy it again, or save the model again with model.save()."
 
 _DATA, _POLICY = "data", "policy.pth"
 _PICKLE = ":serialized:"
+_TENSORFLOW = {"parameters", "parameter_list"}
 _LARGEST = {_DATA: 2**28, _POLICY: 2**30}
 
 
@@ -37,6 +38,11 @@ class Archive:
 
     def __init__(self, path: Path) -> None:
         self.source = str(path)
+        if (members := torch_io.members(path)) & _TENSORFLOW and _POLICY not in members:
+            raise InputError(
+                f"{path} is a model of the TensorFlow Stable-Baselines (version 2), which cannot "
+                "be imported. Give a PPO model of Stable-Baselines3."
+            )
         data, policy = (torch_io.load_member(path, *limit) for limit in _LARGEST.items())
         self._size = Path(path).stat().st_size
         try:

@@ -12,8 +12,7 @@ def stacked_frames(config: PPOConfig, model: Model) -> int:
     """Count the frames, if the model's channels are those of a stack that we make. Else 1."""
     if not (config.is_hosted and model.is_transposed):
         return 1
-    recipe = config.simulator.recipe(config.env, config.env_kwargs)
-    return 1 if recipe.embed_time else recipe.frame_stack
+    return config.simulator.recipe(config.env, config.env_kwargs).frame_stack
 
 
 def newest_first(

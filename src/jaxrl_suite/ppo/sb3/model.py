@@ -14,11 +14,19 @@ _EXTRACTORS = {
 _TELLTALES = {
     "cg_max_steps": "TRPO",
     "gae_lambda": "A2C",
-    "exploration_fraction": "DQN or QR-DQN",
-    "target_entropy": "SAC or TQC",
+    "n_quantiles": "QR-DQN",
+    "exploration_fraction": "DQN",
+    "target_entropy": "SAC, TQC or CrossQ",
     "policy_delay": "TD3 or DDPG",
+    "n_delta": "ARS",
 }
 """A zip does not name its algorithm. The first of these attributes that it has does."""
+
+_OTHER_PPOS = {
+    "sb3_contrib.common.recurrent": "RecurrentPPO",
+    "sb3_contrib.common.maskable": "MaskablePPO",
+}
+"""By the package of their policies."""
 
 _ACTIVATIONS = {
     "torch.nn.modules.linear.Identity": "identity",
@@ -43,7 +51,8 @@ class Model(NamedTuple):
     @property
     def is_transposed(self) -> bool:
         """Whether its observations have their channels first, where ours have them last."""
-        return self.is_cnn or self.obs.is_image
+        is_cube = len(set(self.obs.shape)) == 1  # Neither side moves the axes of such an image.
+        return self.is_cnn or (self.obs.is_image and not is_cube)
 
     @property
     def input_scale(self) -> float:
@@ -61,6 +70,8 @@ def read_model(archive: Archive) -> Model:
     is_cnn = _extractor(archive, options) == _NATURE
     if archive.get("use_sde") is True:
         raise archive.refusal("explores with gSDE", "trained with use_sde=False")
+    if options.get("squash_output") is True:
+        raise archive.refusal("squashes its actions", "trained with squash_output=False")
     obs, actions = (read_space(archive, role) for role in ("observation", "action"))
     if is_cnn and len(obs.shape) != 3:
         raise archive.damaged("it has a NatureCNN, but its observations are not images")
@@ -77,6 +88,8 @@ def _check_algorithm(archive: Archive) -> None:
 
 def _extractor(archive: Archive, options: dict[str, Any]) -> str:
     policy = name_of(archive.get("policy_class"))
+    if other := _OTHER_PPOS.get(policy.rsplit(".", 2)[0]):
+        raise archive.refusal(f"is a model of {other}", "of PPO")
     if policy not in _EXTRACTORS:
         is_multi = policy == f"{_POLICIES}MultiInputActorCriticPolicy"
         what = "a MultiInputPolicy" if is_multi else f"the policy class {policy}"

@@ -161,6 +161,7 @@ def config_of(model: Model, networks: Networks) -> dict[str, Any]:
     """Return the keys under which our networks compute what the model's do."""
     widths = [len(layer.bias) for layer in networks.actor[:-1]]
     common = {"last_activation": None, "head_bias": True, "observation_scaling": "scaled"}
+    common |= {"scale_actions": False, "clip_actions": True}
     if model.is_cnn:
         own = {"network": "nature", "base_channels": _NATURE_CHANNELS, "hidden_units": widths[-1]}
     else:

@@ -2,6 +2,8 @@
 
 import contextlib
 import math
+import re
+from collections.abc import Mapping
 from typing import Any, NamedTuple
 
 from jaxrl_suite.errors import InputError
@@ -26,6 +28,7 @@ _SCHEDULES = {
 }
 """Our key for each, our key for lowering it to 0, and their default."""
 
+_ZOO_SCHEDULE = re.compile(r"lin_(\d*\.?\d+(?:e-?\d+)?)")
 _OPTIMIZERS = {"torch.optim.adam.Adam": "adam", "torch.optim.sgd.SGD": "sgd"}
 
 
@@ -36,8 +39,8 @@ class Recipe(NamedTuple):
     lacking: list[str]
 
 
-def read_recipe(model: Model) -> Recipe:
-    """Translate what we have keys for."""
+def read_recipe(model: Model, zoo_config: Mapping[str, Any]) -> Recipe:
+    """Translate what we have keys for. Only the zoo's config spells out the zoo's schedules."""
     archive = model.archive
     keys: dict[str, Any] = {ours: _number(model, theirs) for ours, theirs in _RENAMED.items()}
     if keys["max_grad_norm"] == math.inf:
@@ -49,8 +52,9 @@ def read_recipe(model: Model) -> Recipe:
     if (start := number_of(model.options.get("log_std_init"))) and model.actions.kind == "Box":
         keys["log_std_init"] = start
     recipe = Recipe(keys, [key for key in ("clip_range_vf", "target_kl") if archive.has(key)])
-    for add in (_add_minibatch, _add_schedules, _add_optimizer):
-        add(recipe, model)
+    _add_minibatch(recipe, model)
+    _add_schedules(recipe, model, zoo_config)
+    _add_optimizer(recipe, model)
     return recipe
 
 
@@ -71,9 +75,12 @@ def _add_minibatch(recipe: Recipe, model: Model) -> None:
         recipe.lacking.append(f"batch_size={wanted} (minibatch_size={size} divides the rollout)")
 
 
-def _add_schedules(recipe: Recipe, model: Model) -> None:
+def _add_schedules(recipe: Recipe, model: Model, zoo_config: Mapping[str, Any]) -> None:
     """A function is never run, so only numbers and the library's own schedules can be read."""
     for theirs, (ours, anneals, default) in _SCHEDULES.items():
+        if linear := _ZOO_SCHEDULE.fullmatch(str(zoo_config.get(theirs))):
+            recipe.keys.update({ours: float(linear[1]), anneals: True})
+            continue
         found = None
         with contextlib.suppress(InputError):  # A function's pickle holds whatever it refers to.
             found = model.archive.get(theirs)

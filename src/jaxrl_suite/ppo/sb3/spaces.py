@@ -5,6 +5,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from jaxrl_suite.envs.host.recipe import SMALLEST_IMAGE
 from jaxrl_suite.envs.host_task import AnyTask
 from jaxrl_suite.errors import InputError
 from jaxrl_suite.ppo.sb3.archive import Archive, attributes_of, name_of, number_of
@@ -23,6 +24,7 @@ class Space(NamedTuple):
     is_uint8: bool = False
     low: np.ndarray = np.array(-np.inf)
     high: np.ndarray = np.array(np.inf)
+    start: float = 0
 
     @property
     def size(self) -> int:
@@ -48,7 +50,7 @@ def read_space(archive: Archive, role: str) -> Space:
     if len(sizes) > 8 or not all(type(size) is int and size > 0 for size in sizes):
         raise archive.damaged(f"its {role} space has no valid shape")
     if kind != "Box":
-        return Space(kind, tuple(sizes))
+        return Space(kind, tuple(sizes), start=number_of(state.get("start")) or 0)
     low, high = (state.get(end, ()) for end in ("low", "high"))
     if not (_is_bound(low, sizes) and _is_bound(high, sizes)):
         raise archive.damaged(f"the bounds of its {role} space do not have its shape")
@@ -67,14 +69,14 @@ def channels_last(shape: tuple[int, ...]) -> tuple[int, ...]:
 
 def stand_in(obs: Space, actions: Space, is_transposed: bool) -> dict[str, Any]:
     """Return the `env_kwargs` of `env=spaces`."""
-    bounds = np.array([actions.low, actions.high], float).reshape(2, -1)
+    bounds = _finite_bounds(actions.low, actions.high)
     return {
         "game": "an unnamed task",
         "shape": list(channels_last(obs.shape) if is_transposed else obs.shape),
         "dtype": "uint8" if obs.is_uint8 else "float32",
         "actions": actions.size,
         "continuous": actions.kind == "Box",
-    } | ({"bounds": bounds.tolist()} if np.isfinite(bounds).all() else {})
+    } | ({"bounds": bounds.tolist()} if np.isfinite([actions.low, actions.high]).any() else {})
 
 
 def check_fit(
@@ -92,8 +94,56 @@ def check_fit(
         raise InputError(
             f"The policy in {source} maps {_mapping(wanted, obs.is_uint8, *theirs)}, but one for "
             f"{task.label} maps {_mapping(shape, is_uint8, *ours)}. Give an env whose spaces fit, "
-            "or none. Our Atari, Procgen and MuJoCo add a clock, unless simulator.embed_time=false."
+            "or none. A clock needs env=gymnasium:ID or mujoco:TASK, and AtariWrapper's frames "
+            "need env=atari:GAME."
         )
+    is_picture = is_uint8 and len(shape) == 3 and shape[2] > 1 and min(shape[:2]) >= SMALLEST_IMAGE
+    if is_flattened and (is_picture or not _flattens_alike(task.raw_obs)):
+        raise InputError(
+            f"The policy in {source} takes flat observations, and we may order or scale those of "
+            f"{task.label} in another way. Give an env that flattens them as it did in training."
+        )
+
+
+def check_starts(obs: Space, actions: Space, source: str) -> None:
+    """Refuse a `Discrete` space that we shift to start at 0, and Stable-Baselines3 does not."""
+    for role, space in {"observations": obs, "actions": actions}.items():
+        if space.start:
+            raise InputError(
+                f"The {role} of the model in {source} start at {space.start}, but "
+                "Stable-Baselines3 ignored that and counted from 0, so it would act differently "
+                "here. Train it under a wrapper whose space starts at 0, or give no env."
+            )
+
+
+def check_bounds(ours: tuple[np.ndarray, np.ndarray], actions: Space, source: str) -> None:
+    """Refuse an environment that clips continuous actions to other bounds than the model's."""
+    found, wanted = _finite_bounds(*ours), _finite_bounds(actions.low, actions.high)
+    if not np.allclose(found, wanted):
+        raise InputError(
+            f"The policy in {source} gives actions in {_span(wanted)}, but this env takes them in "
+            f"{_span(found)}. If a wrapper such as RescaleAction lay between the two, give an env "
+            "of your own that applies it, or no env."
+        )
+
+
+def _finite_bounds(low: np.ndarray, high: np.ndarray) -> np.ndarray:
+    largest = np.finfo(np.float32).max
+    return np.clip(np.array([low, high], float), -largest, largest).reshape(2, -1)
+
+
+def _span(bounds: np.ndarray) -> str:
+    low, high = (end[0] if np.all(end == end[0]) else end for end in bounds.astype(np.float32))
+    return f"[{low!s}, {high!s}]"
+
+
+def _flattens_alike(raw: Any, is_entry: bool = False) -> bool:
+    """Gymnasium joins entries in their own order. We sort them, and divide bytes by 255."""
+    if isinstance(raw, dict):
+        return list(raw) == sorted(raw) and _flattens_alike(tuple(raw.values()))
+    if isinstance(raw, tuple):
+        return all(_flattens_alike(entry, is_entry=True) for entry in raw)
+    return not (is_entry and getattr(raw, "dtype", None) == np.uint8)
 
 
 def _mapping(shape: tuple[int, ...], is_uint8: bool, is_discrete: bool, size: int) -> str:
