@@ -22,6 +22,7 @@ NOT_RUN = {
     r"^python scripts/check_accelerator.py": "needs an accelerator",
     r" ppo/atari-dna ": "needs an accelerator",
     r" ppo/brax ": "needs Brax: make test-simulators",
+    r"^jaxrl import rl-trained-agents/": "needs envpool: make test-simulators",
     r"^jaxrl import pong.zip ": "needs torch to make the model: make test-torch",
     r"^python scripts/sb3_baseline.py|=runs/sb3 ": "needs torch: make test-torch runs this page",
     r"^import (torch|onnxruntime)$": "needs that package: make test-torch",

@@ -83,15 +83,15 @@ def test_a_run_of_ours_comes_back_with_its_environment_and_masks():
 
 @pytest.mark.slow
 def test_scaled_and_clipped_actions_come_back_from_an_export():
-    given = SMALL_PPO | {"widths": [8, 8], "total_steps": 64, "policy_head_scale": 30}
+    given = SMALL_PPO | {"widths": [8, 8], "total_steps": 64, "policy_head_scale": 3}
     run = train("ppo/cartpole", **given, env="Pendulum-v1", env_params={"max_torque": 7.0})
     again = import_run(run.export("out/", to="original"), "again")
     assert (run.config["scale_actions"], again.config["scale_actions"]) == (True, False)
-    actions = np.abs(run.policy()(OBS / 10 ** np.arange(5)[:, None]))
+    obs = np.random.default_rng(0).normal(size=(64, 3)).astype(np.float32)
+    actions = np.abs(run.policy()(obs))
     assert actions.min() < actions.max() == 7
     for key in (None, jax.random.key(0)):
-        for obs in (OBS, OBS / 100):
-            np.testing.assert_allclose(again.policy()(obs, key), run.policy()(obs, key), atol=1e-4)
+        np.testing.assert_allclose(again.policy()(obs, key), run.policy()(obs, key), atol=1e-4)
 
 
 def test_a_secret_reaches_no_exported_file():

@@ -8,7 +8,8 @@ import pytest
 
 from jaxrl_suite import InputError, import_run, torch_io
 from jaxrl_suite.ensemble import original
-from jaxrl_suite.ensemble.network import Network, task_scales
+from jaxrl_suite.ensemble.network import Network
+from jaxrl_suite.ensemble.synthetic import task_scales
 from jaxrl_suite.envs.control import TASKS
 
 
