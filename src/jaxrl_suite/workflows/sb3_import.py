@@ -90,9 +90,7 @@ def _statistics(model: Model, sidecars: Sidecars, given: Request) -> Path | None
     if not (declared or model.archive.has("_last_original_obs")):
         return None
     is_raw = re.search(r"norm_obs\W*False", str(declared))
-    if given.values.get("normalize_observations") is False or (is_raw and not sidecars.statistics):
-        return None
-    if sidecars.statistics is None:
+    if not (sidecars.statistics or is_raw or given.values.get("normalize_observations") is False):
         raise InputError(
             f"The model in {model.archive.source} was trained under VecNormalize, whose statistics "
             "are not in the zip. Add --vec-normalize FILE.pkl or, if it normalised only rewards, "
