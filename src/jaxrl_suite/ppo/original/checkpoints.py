@@ -10,7 +10,7 @@ from jaxtyping import Bool
 
 from jaxrl_suite import torch_io
 from jaxrl_suite.errors import InputError
-from jaxrl_suite.ppo import action_scale, masks, normalizers, rnd
+from jaxrl_suite.ppo import masks, normalizers, rnd
 from jaxrl_suite.ppo.agent import Weights
 from jaxrl_suite.ppo.config import PPOConfig
 from jaxrl_suite.ppo.original import moments, tensors
@@ -186,13 +186,17 @@ def to_checkpoint(weights: Weights, config: PPOConfig, flags: Flags, step: int) 
 
 def _in_env_units(weights: Weights, config: PPOConfig) -> Weights:
     """Fold `scale_actions`, which the original lacks, into the policy's head."""
-    scale = weights.action_scale
-    if scale is not None and not config.head_bias and np.any(scale.center):
+    if (scale := weights.action_scale) is None:
+        return weights
+    if not config.head_bias and np.any(scale.center):
         raise InputError(
             "The DNA code cannot load this run: its actions are not centred on 0, and its head has "
             "no bias to hold their centre. Train with head_bias=true, or export it --to torch."
         )
-    actor = action_scale.fold(scale, weights.params["policy_net"], config.log_std_scale)
+    actor, (center, unit) = dict(weights.params["policy_net"]), map(np.asarray, scale)
+    head = {part: np.asarray(x) * unit for part, x in actor["policy_head"].items()}
+    actor["policy_head"] = head | ({"bias": head["bias"] + center} if config.head_bias else {})
+    actor["log_std"] = actor["log_std"] + np.log(unit) / config.log_std_scale
     return weights._replace(params={**weights.params, "policy_net": actor}, action_scale=None)
 
 
