@@ -123,7 +123,7 @@ def test_the_published_biped_is_evaluated_certified_and_drawn(capfd):
     run = load_run("run")
     assert run.evaluate(200)[0]["score"] < 0.1
     result = run.certify(60, policies=6, out="certificate")
-    assert (result["first_seed"], result["subject"]) == (1_000_000, "biped (stand-in dynamics)")
+    assert result["subject"] == "biped (stand-in dynamics)"
     assert run.policy(5, certificate="certificate")(np.zeros((2, 20))).shape == (2, 19)
     assert call(capfd, "draw", "run", "--out", "run.svg", "--certificate", "certificate")[0] == 0
     assert "stand-in" in Path("run.svg").read_text()

@@ -1,5 +1,6 @@
 """Certificates of an evolved distribution, of a sweep, and of bare matrices."""
 
+import itertools
 import json
 import shutil
 from pathlib import Path
@@ -10,7 +11,9 @@ import pytest
 
 from jaxrl_suite import InputError, certify_costs, load_run, train
 from jaxrl_suite.trainer import episode_keys
+from jaxrl_suite.workflows.evaluation import unseen_seeds
 from tests.support import costs
+from tests.support.envs import Probe
 from tests.support.helpers import BOWL, SUPPORT, TOY, call, contents
 from tests.support.samples import sample
 
@@ -40,7 +43,7 @@ def test_a_certificate_saves_all_that_it_rests_on(evolved, capfd):
     policies = np.stack(list(np.load(folder / "policies.npz").values())[::3])
     prior = evolved.weights()
     assert 0.6 < ((policies - prior["mu"]) / np.exp(prior["logvar"] / 2)).std() < 1.4
-    keys = episode_keys(np.arange(230, dtype=np.uint32) + 1_000_000)
+    keys = episode_keys(np.arange(230, dtype=np.uint32) + result["first_seed"])
     played = jax.vmap(jax.vmap(costs.bowl, (0, None)), (None, 0))(policies, keys)
     np.testing.assert_allclose(np.load(folder / "costs.npy"), played[:200], atol=1e-6)
     np.testing.assert_allclose(np.load(folder / "test_costs.npy"), played[200:], atol=1e-6)
@@ -54,16 +57,109 @@ def test_a_certificate_saves_all_that_it_rests_on(evolved, capfd):
 
 
 def test_a_sweep_s_members_are_the_policies_and_returns_become_costs(walkers, capfd):
-    result = walkers.certify(20, test_environments=0, return_range=(0, 1), out="out")
+    result = walkers.certify(20, test_environments=0, return_range=(-9, 1), out="out")
     assert (result["members"], result["test_cost"]) == (list(range(4, 12)), None)
     assert [own["size"] for own in result["policy_configs"]] == [3, 3, 2, 2] * 2
     returns = np.array([walkers.weights(member)["position"].mean() for member in range(4, 12)])
-    np.testing.assert_allclose(np.load("out/costs.npy")[7], 1 - returns.clip(0, 1), atol=1e-6)
-    assert result["clipped"] == 20 * np.count_nonzero(abs(returns - 0.5) > 0.5) > 0
-    assert np.argmax(result["posterior"]) == returns.clip(0, 1).argmax()
+    np.testing.assert_allclose(
+        np.load("out/costs.npy")[7], (1 - returns.clip(max=1)) / 10, atol=1e-6
+    )
+    assert result["clipped"] == 20 * np.count_nonzero(returns > 1) > 0
+    assert np.argmax(result["posterior"]) == returns.clip(max=1).argmax()
     err = capfd.readouterr().err
-    assert ("Leaving out 4" in err, "returns lie outside the range 0 to 1" in err) == (True, True)
+    assert ("Leaving out 4" in err, "returns lie outside the range -9 to 1" in err) == (True, True)
     assert walkers.certify(2e1, return_range=(-9, 9), policies=2)["members"] == [4, 5]
+
+
+def test_each_choice_gets_its_own_environments_and_the_same_choice_repeats(walkers):
+    choice = {"environments": 20, "return_range": (-9, 9)}
+    others = [
+        {},
+        {"member": 5},
+        {"member": 6},
+        {"policies": 3},
+        {"weights": "last"},
+        {"return_range": (-9, 10)},
+        {"delta": 0.1},
+        {"environments": 21},
+    ]
+    found = [walkers.certify(**choice | own, out=str(at)) for at, own in enumerate(others)]
+    found.append(load_run(walkers.path, trust_code=True, drift=0.3).certify(**choice))
+    firsts = sorted(result["first_seed"] for result in found)
+    assert min(b - a for a, b in itertools.pairwise([10**9, *firsts])) > 42
+
+    copy = load_run(shutil.copytree(walkers.path, "copy"), trust_code=True, quiet=True)
+    places = {"run_dir": None, "certificate_dir": None}
+    assert copy.certify(**choice, member=5) | places == found[1] | places
+    assert walkers.certify(**choice, test_environments=0)["bound"] == found[0]["bound"]
+
+
+def test_default_seeds_move_on_with_the_weights_and_avoid_those_of_training():
+    trained = {"start_seed": 2, "out": "run"}
+    early = train(BOWL, **trained, stop_after=30).certify(5, policies=2)
+    run = train(BOWL, **trained)
+    assert abs(run.certify(5, policies=2)["first_seed"] - early["first_seed"]) > 10
+    assert unseen_seeds(run._opened, 5).tolist() == [0, 1, 6, 7, 8]
+    assert unseen_seeds(run._opened, 2).tolist() == [0, 1]
+    wide = load_run("run", trust_code=True, start_seed=4 * 10**9)
+    assert wide.certify(5, policies=2)["first_seed"] > 4 * 10**9 + 3
+
+
+def test_a_seed_that_another_choice_has_played_is_warned_of(walkers, capfd):
+    def warns(**choice):
+        walkers.certify(10, return_range=(-9, 9), **choice)
+        return "was played in some of these environments" in capfd.readouterr().err
+
+    assert [warns(seed=50), warns(seed=50), warns(seed=70, member=4)] == [False] * 3
+    assert warns(seed=41, member=5)
+
+
+def _probed(**values):
+    config = {"trainer": "evolution", "total_steps": 1, "widths": [2], "num_trials": 2}
+    return train(config, plot_parameters=False, **values)
+
+
+def test_returns_below_the_run_s_own_range_are_refused_in_test_environments_too():
+    run = _probed(env=Probe(), env_params={"cue_reward": 1.0}, return_range=[0, 1])
+    lucky = next(seed for seed in range(20) if run.evaluate(1, seed=seed)[0]["return"] == 1)
+    with pytest.raises(InputError, match=r"returns lie below 0, .* down to -1"):
+        run.certify(1, test_environments=30, seed=lucky, policies=1)
+    assert not (run.path / "certificates").exists()
+    assert run.certify(30, policies=1, return_range=(-1, 1))["clipped"] == 0
+
+
+def test_cut_episodes_are_counted_by_eval_and_refused_by_certify(capfd):
+    params = {"length": 10**6, "step_reward": 1.0, "max_steps_in_episode": 100_500}
+    run = _probed(env=f"{SUPPORT}/envs.py:Probe", env_params=params, max_episode_steps=7)
+    assert "max_episode_steps=7 cuts" in capfd.readouterr().err
+    command = ("eval", run.path, "--episodes", 3, "--trust-code")
+    [member] = json.loads(call(capfd, *command, "--json")[1])["members"]
+    assert (member["cut"], type(member["cut"]), member["return"]) == (3, int, 7)
+    header, row = (line.split() for line in call(capfd, *command)[1].splitlines()[2:4])
+    assert (header[-1], row[-1]) == ("cut", "3")
+    with pytest.raises(InputError, match="8 of 8 episodes were cut"):
+        run.certify(2, policies=2, return_range=(0, 7))
+    [whole] = load_run(run.path, trust_code=True, max_episode_steps=None).evaluate(1)
+    assert (whole["cut"], whole["return"]) == (0, 100_500)
+
+
+def test_a_secret_reaches_no_certificate_and_its_policies_still_play(capfd):
+    Path("remote.py").write_text(
+        "from tests.support.envs import Probe\ndef make(api_key):\n    return Probe()\n"
+    )
+    run = _probed(env="remote.py:make", env_kwargs={"api_key": "hunter2"})
+    for out, overrides in {"own": [], "given": ["env_kwargs.api_key=hunter3"]}.items():
+        options = ("--return-range", -1, 1, "--policies", 2, "--trust-code", "--out", out)
+        code, printed, _ = call(capfd, "certify", run.path, *overrides, *options)
+        shared = printed + Path(out, "certificate.json").read_text()
+        assert (code, "api_key=***" in shared, "hunter" in shared) == (0, True, False)
+        assert run.policy(1, certificate=out)(np.zeros(2)) in (0, 1)
+
+
+def test_the_confidence_is_not_rounded_up(capfd):
+    np.save("C", np.zeros((9, 2)))
+    out = call(capfd, "certify", "--costs", "C.npy", "--delta", "1e-13")[1]
+    assert "With 99.99999999999% confidence" in out
 
 
 def test_the_published_matrix_gives_the_published_bound(capfd):
@@ -128,6 +224,8 @@ BAD = {
     "EVOLVED --trust-code --member 1": "no member 1",
     "EVOLVED --trust-code --out good.npy/inside": "Cannot write",
     "WALKERS --trust-code": "Give --return-range",
+    "WALKERS --trust-code --return-range 5 9": "returns lie below 5",
+    "EVOLVED --trust-code --out EVOLVED/checkpoints/new": "keeps its checkpoints there",
     "WALKERS --trust-code --return-range 1 0": "LOW below HIGH",
     "WALKERS --trust-code --return-range 0 inf": "LOW below HIGH",
     "WALKERS --trust-code --return-range 0 1 --policies 9": "fewer than --policies 9",
@@ -141,7 +239,8 @@ def test_bad_input_exits_2_and_writes_nothing(line, evolved, walkers, capfd):
     np.save("narrow", np.zeros((20, 2)))
     runs = {"EVOLVED": evolved.path, "WALKERS": walkers.path}
     before = [contents(folder) for folder in (".", *runs.values())]
-    code, _, err = call(capfd, "certify", *(runs.get(word, word) for word in line.split()))
+    words = (word.replace("EVOLVED/", f"{evolved.path}/") for word in line.split())
+    code, _, err = call(capfd, "certify", *(runs.get(word, word) for word in words))
     assert (code, [contents(folder) for folder in (".", *runs.values())]) == (2, before)
     assert BAD[line] in err
 

@@ -1,6 +1,7 @@
 """`jaxrl certify`."""
 
 import math
+from decimal import Decimal
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -49,7 +50,7 @@ def certify(
     weights: Weights = "best",
     seed: Annotated[
         int | None,
-        number_option("The first environment's seed.  [default: 1000000]", "FIRST"),
+        number_option("The first environment's seed.  [default: fresh for each choice]", "FIRST"),
     ] = None,
     costs: Annotated[
         Path | None,
@@ -128,15 +129,20 @@ def _print_result(result: dict[str, Any]) -> None:
     if result["test_cost"] is not None:
         rows.append([f"test cost ({result['test_environments']:,})", f"{result['test_cost']:.6f}"])
     print_table(rows, left=1)
+    confidence = (100 - 100 * Decimal(repr(result["delta"]))).normalize()  # Never rounded to 100.
     print(
-        f"\nWith {100 * (1 - result['delta']):.10g}% confidence, a policy drawn from the posterior "
+        f"\nWith {confidence:f}% confidence, a policy drawn from the posterior "
         f"has an expected cost of at most\n{up(result['bound'])} in a new environment of the same "
         "distribution. Single episodes may cost more."
     )
     if limits := result.get("return_range"):
         low, high = limits
         least = math.floor((high - result["bound"] * (high - low)) * 1000) / 1000
-        print(f"Its expected return, clipped to [{low:g}, {high:g}], is at least {least}.")
+        what = "return" if result["config"]["trainer"] in ("ppo", "evolution") else "score"
+        print(
+            f"If no episode's {what} can be below {low:.15g}, its expected {what} is at least "
+            f"{least}."
+        )
     if result["certificate_dir"]:
         print(f"Saved: {result['certificate_dir']}")
 

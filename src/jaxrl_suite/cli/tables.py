@@ -5,6 +5,8 @@ import statistics
 from collections.abc import Sequence
 from typing import Any
 
+from jaxrl_suite.redaction import redacted
+
 MOST_DRAWS, MOST_GRIDS = 20, 3
 """Of a random sweep, the settings that get a line, and those that get a table of their own."""
 
@@ -40,17 +42,19 @@ def print_scores(members: Sequence[dict[str, Any]], higher_is_better: bool) -> N
         sign = 1 if higher_is_better else -1
         shown = sorted(settings, key=lambda group: -_merit(group, sign))[:MOST_DRAWS]
     keys = list(members[0]["swept"])
-    rows = [[*keys, "members", "median", "mean", "min", "max", "diverged"]]
+    counts = ["cut"] if any(member.get("cut") for member in members) else []
+    rows = [[*keys, "members", "median", "mean", "min", "max", "diverged", *counts]]
     for group in shown:
         scores = [member["score"] for member in group if member["score"] is not None]
         summaries = (statistics.median, statistics.fmean, min, max)
         first, last = group[0]["index"], group[-1]["index"]
         rows.append(
             [
-                *(_value(value) for value in group[0]["swept"].values()),
+                *(_value(value) for value in redacted(group[0]["swept"]).values()),
                 f"{first}-{last}" if last > first else str(first),
                 *(_score(summary(scores)) if scores else "-" for summary in summaries),
                 str(sum(member["status"] == "diverged" for member in group)),
+                *(str(sum(member.get(name, 0) for member in group)) for name in counts),
             ]
         )
     print_table(rows, left=len(keys) + 1)
@@ -79,7 +83,8 @@ def print_grids(members: Sequence[dict[str, Any]]) -> None:
         if not cells:
             continue
         rows, columns = (list(dict.fromkeys(names)) for names in zip(*cells, strict=True))
-        setting = " ".join(f"{key}={_value(value)}" for key, value in group[0]["swept"].items())
+        swept = redacted(group[0]["swept"])
+        setting = " ".join(f"{key}={_value(value)}" for key, value in swept.items())
         seeds = max(map(len, cells.values()))
         spread = f", mean ± 95% interval over {seeds} seeds" if seeds > 1 else ""
         print(f"\n{title} scores{f' at {setting}' * bool(setting)}{spread}:\n")

@@ -1,5 +1,6 @@
 """A certificate's folder, and the certificate of bare cost matrices. This imports no JAX."""
 
+import contextlib
 import dataclasses
 import io
 import json
@@ -15,7 +16,7 @@ from numpy.typing import ArrayLike
 
 from jaxrl_suite import formats
 from jaxrl_suite.errors import InputError
-from jaxrl_suite.files import check_writable, expanded, write_output
+from jaxrl_suite.files import check_outside_runs, check_writable, expanded, write_output
 from jaxrl_suite.pac_bayes import certificate, matrices
 from jaxrl_suite.tables.json_text import parse_json
 
@@ -91,6 +92,7 @@ def check_count(option: str, value: Any, least: int) -> int:
 def check_free(out: str | os.PathLike[str]) -> Path:
     """Refuse, before any work is done, a folder that is taken or cannot be written."""
     folder = expanded(out).absolute()
+    check_outside_runs(folder)
     if os.path.lexists(folder) and not (folder.is_dir() and not any(folder.iterdir())):
         raise InputError(f"{folder} exists. Give --out a new or an empty folder.")
     try:
@@ -98,6 +100,20 @@ def check_free(out: str | os.PathLike[str]) -> Path:
     except InputError:
         raise InputError(f"Cannot write to {folder}. Give another --out.") from None
     return folder
+
+
+def played_before(kept: Path, choice: str, first: int, environments: int) -> Path | None:
+    """Find a certificate in `kept`, of another choice, that played some of these seeds."""
+    for file in sorted(kept.glob(f"*/{RECORD}")):
+        with contextlib.suppress(OSError, ValueError, KeyError, TypeError):  # It is no certificate.
+            record = parse_json(file.read_bytes(), any_length=True)
+            start, count = (
+                record["first_seed"],
+                record["environments"] + record["test_environments"],
+            )
+            if -environments < first - start < count and record.get("choice_sha256") != choice:
+                return file.parent
+    return None
 
 
 def issue(

@@ -1,13 +1,17 @@
 """Certifying a run: a set of its policies, their costs in new environments, and the bound."""
 
 import dataclasses
+import hashlib
+import json
 import math
 import os
 from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
+from jaxtyping import Float, UInt32
 
+from jaxrl_suite import references, trees
 from jaxrl_suite.diagnostics.console import Console
 from jaxrl_suite.envs.config import is_env_key
 from jaxrl_suite.errors import InputError
@@ -16,16 +20,26 @@ from jaxrl_suite.evolution.trainer import seed_range
 from jaxrl_suite.files import stamp
 from jaxrl_suite.pac_bayes.bounds import check_delta
 from jaxrl_suite.pac_bayes.matrices import check_costs
+from jaxrl_suite.redaction import redacted
 from jaxrl_suite.run.settings import Settings
 from jaxrl_suite.workflows import certificates
 from jaxrl_suite.workflows.certificates import SavedCertificate, check_count
 from jaxrl_suite.workflows.compare import changes_between
-from jaxrl_suite.workflows.evaluation import episode_seeds, play_episodes, shared_seeds
+from jaxrl_suite.workflows.evaluation import (
+    CUT_REMEDY,
+    episode_seeds,
+    play_episodes,
+    shared_seeds,
+    training_seeds,
+)
 from jaxrl_suite.workflows.opened import OpenedRun
 
 DRAWS = 50
-FIRST_SEED = 1_000_000
-"""Where environments start: far from those with which `jaxrl eval` may have guided the user."""
+_LOWEST_SEED = 10**9
+"""Default environments lie above this, far from the seeds that people type into `jaxrl eval`."""
+
+_ROUNDING = 1e-5
+"""The share of the return range by which a sum of float32 rewards may miss one of its ends."""
 
 _MAX_NUMBERS = 2**29
 _UNCERTIFIED = ("total_steps", "init_from", "delta", "plot_parameters")
@@ -40,13 +54,13 @@ class PolicySet:
 
     Attributes:
         parts: Each policy's member and weights, gathered by the part that can play them.
-        first_seed: Where environments start, unless the user says.
+        sources: A hash of each set of saved weights that the policies come from.
         returns: The metric that holds a return, if the task has one.
         return_range: The run's own mapping from returns to costs.
     """
 
     parts: list[list[Player]]
-    first_seed: int
+    sources: list[str]
     returns: str | None
     return_range: Sequence[float] = ()
 
@@ -72,7 +86,8 @@ def certify_run(
     if delta is None:
         delta = getattr(run.point_of(member or 0).config, "delta", 0.01)
     check_delta(delta)
-    folder = certificates.check_free(out or run.folder.path / "certificates" / stamp())
+    kept = run.folder.path / "certificates"
+    folder = certificates.check_free(out or kept / stamp())
 
     if run.kind(member or 0) == EVOLUTION:
         chosen = _draws(run, member or 0, weights, policies or DRAWS)
@@ -80,28 +95,28 @@ def certify_run(
         chosen = _members(run, member, weights, policies)
     limits = _limits(chosen, return_range)
     players = [player for part in chosen.parts for player in part]
+    order = np.argsort([index for index, _ in players], kind="stable")
+    players = [players[at] for at in order]
     _check_size(len(players) * (environments + tests), "costs")
-    first = chosen.first_seed if seed is None else check_count("--seed", seed, 0)
+    facts = _played_under(run, [index for index, _ in players])
+    facts |= {"weights": weights, "return_range": limits or None}
+    facts["choice_sha256"] = choice = _hash_choice(facts, chosen.sources, environments, delta)
+    first = _first_seed(choice, players[0][1]) if seed is None else check_count("--seed", seed, 0)
     seeds = episode_seeds(first, environments + tests, "--environments")
     if overlap := shared_seeds(players[0][1], seeds):
         raise InputError(
             f"{overlap} A certificate needs environments that training never saw: give another "
             "--seed, or none."
         )
+    if earlier := certificates.played_before(kept, choice, first, environments):
+        Console().warn(
+            f"{earlier} was played in some of these environments. If it guided your choice of "
+            "member or settings, this bound does not hold: drop --seed to get fresh ones."
+        )
 
-    metric = chosen.returns or "score"
-    played = np.vstack([play_episodes(run, part, seeds)[metric] for part in chosen.parts]).T
-    order = np.argsort([index for index, _ in players], kind="stable")
-    players = [players[at] for at in order]
-    costs, clipped = _costs_of(played[:, order], limits)
+    costs, clipped = _costs_of(_play(run, chosen, seeds)[:, order], limits)
     costs = check_costs(costs, f"the cost matrix of {run.folder.path}")
-    facts = {
-        **_played_under(run, [index for index, _ in players]),
-        "weights": weights,
-        "first_seed": first,
-        "return_range": limits or None,
-        "clipped": clipped,
-    }
+    facts |= {"first_seed": first, "clipped": clipped}
     saved = {f"{at}/{k}": x for at, (_, own) in enumerate(players) for k, x in own.items()}
     test_costs = costs[environments:] if tests else None
     return certificates.issue(costs[:environments], test_costs, delta, folder, facts, saved)
@@ -110,7 +125,7 @@ def certify_run(
 def certified_policy(run: OpenedRun, saved: SavedCertificate, policy: int) -> Player:
     """Return the member that one of a certificate's policies came from, and its weights."""
     weights = saved.weights(policy)
-    member, then = saved.members[policy], saved.configs[policy]
+    member, then = saved.members[policy], redacted(saved.configs[policy])
     now = _config_of(run, member)
     # A key that only one side has is a later release's, unless the user has named it.
     keys = [
@@ -127,7 +142,8 @@ def certified_policy(run: OpenedRun, saved: SavedCertificate, policy: int) -> Pl
 
 
 def _config_of(run: OpenedRun, member: int) -> dict[str, Any]:
-    values = run.sweep_of(member).saved_values()
+    """Return a member's config as a certificate keeps it: to be shared, so without secrets."""
+    values = redacted(run.sweep_of(member).saved_values())
     return {k: v for k, v in values.items() if k not in (*_UNCERTIFIED, *Settings.model_fields)}
 
 
@@ -151,6 +167,57 @@ def _played_under(run: OpenedRun, members: list[int]) -> dict[str, Any]:
     }
 
 
+def _hash_choice(facts: dict[str, Any], sources: list[str], environments: int, delta: float) -> str:
+    """Hash all that the bound depends on. Paths do not count, so a run and its code may move."""
+    configs = [
+        {key: references.code_name(value) or value for key, value in config.items()}
+        for config in (facts["config"], *facts["policy_configs"])
+    ]
+    code = sorted(piece["sha256"] for piece in facts["user_code"])
+    options = [
+        facts["members"],
+        facts["weights"],
+        facts["return_range"],
+        environments,
+        float(delta),
+    ]
+    text = json.dumps([sources, configs, code, options], sort_keys=True)
+    return hashlib.sha256(text.encode()).hexdigest()
+
+
+def _first_seed(choice: str, weights: dict[str, np.ndarray]) -> int:
+    """Give each choice its own environments, clear of those that `weights` were trained on.
+
+    No record of earlier certificates is needed, so this holds for copies and read-only runs too.
+    """
+    trained = training_seeds(weights)
+    below, above = range(_LOWEST_SEED, trained.start), range(max(trained.stop, _LOWEST_SEED), 2**32)
+    free = max(below, above, key=len)
+    # The upper half is room for the seeds that follow the first.
+    return free.start + int(choice, 16) % max(len(free) // 2, 1)
+
+
+def _play(
+    run: OpenedRun, chosen: PolicySet, seeds: UInt32[np.ndarray, " environments"]
+) -> Float[np.ndarray, "environments policies"]:
+    """Return each episode's return, or its cost, if all of them were played to their end."""
+    scores = []
+    for part in chosen.parts:
+        played = play_episodes(run, part, seeds)
+        scores.append(score := played[chosen.returns or "score"])
+        if cut := np.count_nonzero(played.get("cut", 0)):
+            raise InputError(
+                f"{cut:,} of {score.size:,} episodes were cut before they ended, so their returns "
+                f"are unknown and cannot be certified. {CUT_REMEDY}"
+            )
+        if failed := np.count_nonzero(~np.isfinite(score)):
+            raise InputError(
+                f"{failed:,} of {score.size:,} episodes gave NaN or infinity, and no bound holds "
+                "for those. Make the task give a failed episode its worst finite result."
+            )
+    return np.vstack(scores).T
+
+
 def _draws(run: OpenedRun, member: int, which: str, count: int) -> PolicySet:
     """Draw from an evolved distribution. The first policies are the same for any `count`."""
     prior = run.weights.of(member, which)
@@ -166,7 +233,7 @@ def _draws(run: OpenedRun, member: int, which: str, count: int) -> PolicySet:
     }
     return PolicySet(
         [[(member, {"mu": vector} | fixed) for vector in drawn]],
-        max(FIRST_SEED, int(fixed["trained_on"][1]) + 1),
+        [trees.sha256(prior)],
         None if config.env is None else "return",
         config.return_range,
     )
@@ -205,7 +272,8 @@ def _members(run: OpenedRun, member: int | None, which: str, count: int | None) 
         [(index, run.weights.of(index, which)) for index in part]
         for part in run.weights.readable(set(usable))
     ]
-    return PolicySet(parts, FIRST_SEED, "score")
+    sources = {index: trees.sha256(arrays) for part in parts for index, arrays in part}
+    return PolicySet(parts, [sources[index] for index in usable], "score")
 
 
 def _limits(chosen: PolicySet, given: Sequence[float] | None) -> list[float]:
@@ -224,16 +292,25 @@ def _limits(chosen: PolicySet, given: Sequence[float] | None) -> list[float]:
 
 
 def _costs_of(played: np.ndarray, limits: Sequence[float]) -> tuple[np.ndarray, int]:
-    """Map returns to costs, and count those that had to be clipped. NaN stays NaN."""
+    """Map returns to costs, and count those above the range.
+
+    Counting such a return as HIGH only loosens the bound. Raising one to LOW would falsify it.
+    """
     if not limits:
         return played, 0
     low, high = limits
-    played = np.where(np.isfinite(played), played, np.nan)
-    if clipped := int(np.count_nonzero((played < low) | (played > high))):
+    slack = _ROUNDING * (high - low)
+    if below := np.count_nonzero(played < low - slack):
+        raise InputError(
+            f"{below:,} of {played.size:,} returns lie below {low:g}, the LOW of the return range, "
+            f"down to {played.min():g}. The bound would be false. Give --return-range LOW HIGH "
+            "with the lowest return that any episode of this task can have."
+        )
+    if clipped := int(np.count_nonzero(played > high + slack)):
         Console().warn(
-            f"{clipped:,} of {played.size:,} returns lie outside the range {low:g} to {high:g}; "
-            f"they span {np.nanmin(played):g} to {np.nanmax(played):g}. The bound is for returns "
-            "clipped to that range."
+            f"{clipped:,} of {played.size:,} returns lie outside the range {low:g} to {high:g}, "
+            f"up to {played.max():g}. They count as {high:g}, so the bound holds but is looser "
+            "than it need be."
         )
     return (high - played.clip(low, high)) / (high - low), clipped
 

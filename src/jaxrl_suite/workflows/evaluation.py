@@ -12,6 +12,7 @@ from jaxtyping import Float, UInt32
 from jaxrl_suite.diagnostics.console import Console
 from jaxrl_suite.ensemble import KIND as ENSEMBLE
 from jaxrl_suite.errors import InputError, as_input_error
+from jaxrl_suite.evolution import KIND as EVOLUTION
 from jaxrl_suite.run.devices import choose_devices
 from jaxrl_suite.run.machine import cached_compilation
 from jaxrl_suite.run.placement import Placement
@@ -22,6 +23,11 @@ from jaxrl_suite.workflows.opened import OpenedRun
 
 _CALL_EPISODES = 256
 """Episodes that a member plays between two looks at signals, whatever their total."""
+
+CUT_REMEDY = (
+    "Give the task a time limit, as env_params.max_steps_in_episode=N or simulator.time_limit=N, "
+    "or raise max_eval_steps (for evolution, max_episode_steps)."
+)
 
 Played = dict[str, Float[np.ndarray, "players episodes"]]
 """Each of a trainer's metrics, in float64."""
@@ -34,6 +40,19 @@ def episode_seeds(
     if episodes < 1 or first < 0 or first + episodes > 2**32:
         raise InputError(f"{option} should be at least 1, and --seed from 0 to 2**32 less that.")
     return np.arange(first, first + episodes, dtype=np.uint32)
+
+
+def unseen_seeds(run: OpenedRun, episodes: int) -> UInt32[np.ndarray, " episodes"]:
+    """List seeds from 0, passing over those that any member of an evolved run was trained on."""
+    seeds = episode_seeds(0, episodes)
+    if run.kind() != EVOLUTION:
+        return seeds
+    parts = run.weights.readable(range(len(run.record.members)))
+    trained = [training_seeds(run.weights.of(part[0])) for part in parts]
+    start, stop = min(each.start for each in trained), max(each.stop for each in trained)
+    if episodes <= start:
+        return seeds
+    return np.append(seeds[:start], episode_seeds(stop, episodes - start))
 
 
 def play_episodes(
@@ -139,25 +158,45 @@ def evaluate_members(
 def _mean_metrics(
     run: OpenedRun, members: Sequence[int], which: str, seeds: UInt32[np.ndarray, " episodes"]
 ) -> list[dict[str, Any]]:
-    """Play members of one part, and add `score_std` to their means."""
-    players = [(member, run.weights.of(member, which)) for member in members]
+    """Play members of one part. Return their means, `score_std`, and the count of `cut`."""
+    players, console = [(member, run.weights.of(member, which)) for member in members], Console()
     if overlap := shared_seeds(players[0][1], seeds):
-        Console().warn(f"{overlap} For unseen environments, give another --seed.")
+        console.warn(f"{overlap} For unseen environments, give another --seed, or none.")
     played = play_episodes(run, players, seeds)
+    scores = played["score"]
+    cut = np.count_nonzero(played.pop("cut", np.zeros_like(scores)), axis=1)
+    if cut.any():
+        console.warn(
+            f"{cut.sum():,} of {scores.size:,} episodes were cut before they ended, and count "
+            f"with their score so far. {CUT_REMEDY}"
+        )
+    if failed := np.count_nonzero(~np.isfinite(scores).all(1)):
+        console.warn(
+            f"{failed:,} of {len(members):,} members have no score, because an episode gave NaN "
+            "or infinity."
+        )
     with np.errstate(all="ignore"):
         means = {name: values.mean(1) for name, values in played.items()}
-        means["score_std"] = played["score"].std(1)
+        means["score_std"] = scores.std(1)
     return [
         {name: float(each[at]) if math.isfinite(each[at]) else None for name, each in means.items()}
-        for at in range(len(members))
+        | ({} if run.kind(member) == ENSEMBLE else {"cut": int(cut[at])})
+        for at, member in enumerate(members)
     ]
+
+
+def training_seeds(weights: Mapping[str, np.ndarray]) -> range:
+    """Return the seeds that evolution trained `weights` on. Other trainers play none of them."""
+    low, high = map(int, weights.get("trained_on", (0, -1)))
+    return range(low, high + 1)
 
 
 def shared_seeds(
     weights: Mapping[str, np.ndarray], seeds: UInt32[np.ndarray, " episodes"]
 ) -> str | None:
-    """Say how consecutive `seeds` overlap those that evolution trained `weights` on, if they do."""
-    low, high = map(int, weights.get("trained_on", (0, -1)))
-    if max(low, int(seeds[0])) > min(high, int(seeds[-1])):
+    """Say how rising `seeds` overlap those that `weights` were trained on, if they do."""
+    trained = training_seeds(weights)
+    low, high = trained.start, trained.stop - 1
+    if not np.any((seeds >= np.int64(low)) & (seeds <= np.int64(high))):
         return None
     return f"Seeds {seeds[0]} to {seeds[-1]} overlap the training seeds, {low} to {high}."
