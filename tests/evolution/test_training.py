@@ -2,10 +2,13 @@
 
 import flax.linen as nn
 import jax
+import jax.numpy as jnp
 import numpy as np
 import pytest
+from gymnax.environments import spaces
 
 from jaxrl_suite import InputError, load_run, train
+from jaxrl_suite.evolution.config import EvolutionConfig
 from tests.support.envs import ContinuousProbe
 from tests.support.helpers import BOWL, ROOT, SUPPORT, call, outcome
 
@@ -100,6 +103,66 @@ def test_a_flax_policy_learns_continuous_actions_in_a_swept_environment():
         run.certify()
     with pytest.raises(InputError, match="--show parameters"):
         run.draw("rollout.png")
+
+
+DEFAULTS = {"trainer": "evolution", "plot_parameters": False, "log_interval": 1}
+
+
+@pytest.mark.parametrize(
+    ("size", "target", "unit"), [(2000, 1, 1), (500, 0.01, 1e6), (5, 20, 1e-3), (1, 0.003, 1)]
+)
+def test_the_defaults_descend_a_quadratic_of_any_size_and_scale(size, target, unit):
+    def cost(weights, key):
+        return unit * jnp.mean((weights - target) ** 2)
+
+    run = train(DEFAULTS, cost=cost, num_params=size, total_steps=80)
+    assert run.progress()["Cost"][-1] < run.progress()["Cost"][0]
+    assert cost(run.weights(0, "last")["mu"], None) < cost(jnp.zeros(size), None) / 3
+
+
+def test_the_defaults_fit_a_deep_network_and_restore_with_their_adapted_rate():
+    network = nn.Sequential([nn.Dense(16), nn.tanh, nn.Dense(16), nn.tanh, nn.Dense(1)])
+    x = jnp.linspace(-2, 2, 16)[:, None]
+
+    def cost(variables, key):
+        return jnp.mean((network.apply(variables, x) - jnp.sin(2 * x)) ** 2)
+
+    config = DEFAULTS | {"cost": cost, "network": network, "input_shape": [1], "total_steps": 80}
+    run = train(config)
+    assert run.evaluate(1)[0]["score"] < 0.1, "the best constant costs 0.44"
+    train(config, out="cut", stop_after=20)
+    assert train(config, out="cut").members[0].params_sha256 == run.members[0].params_sha256
+
+
+def test_the_robots_keep_the_original_s_defaults():
+    config = EvolutionConfig.parse({"task": "biped", "total_steps": 1})
+    assert (config.sigma_init, config.lr_mu, config.lr_logvar) == (2, 1, 0.01)
+
+
+class Thermostat(ContinuousProbe):
+    """Takes a setting from 20 to 30, or as much higher as `clock` says. The best is 23."""
+
+    def merit(self, action, cue):
+        return -jnp.abs(action[0] - 23)
+
+    def action_space(self, params):
+        return spaces.Box(20.0, 29.0 + params.clock, (1,))
+
+
+IN_DEGREES = nn.Sequential([nn.Dense(1), lambda x: 25 + 5 * jnp.tanh(x)])
+
+
+@pytest.mark.parametrize("network", [None, nn.Dense(1), IN_DEGREES], ids=["mlp", "plain", "own"])
+def test_actions_start_inside_far_bounds_and_are_learned(network):
+    objects = {"env": Thermostat()} | ({"network": network} if network else {"widths": [8]})
+    run = train(DEFAULTS, total_steps=60, env_params={"action_reward": 1.0}, **objects)
+    action = run.policy()([1, 0])
+    assert abs(action - 23) < 0.5
+    assert run.evaluate(4)[0]["return"] > -0.5
+    wider = load_run(run.path, env_params={"clock": 9.0}, **objects)
+    assert wider.policy()([1, 0]) == action
+    run.certify(4, policies=2, return_range=(-7, 0), out="out")
+    assert 20 < run.policy(1, certificate="out")([1, 0]) < 26
 
 
 def test_the_example_of_a_cost_and_a_network_learns():

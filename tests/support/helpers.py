@@ -46,6 +46,7 @@ BOWL = {
     "num_params": 3,
     "num_trials": 4,
     "total_steps": 60,
+    "sigma_init": 2.0,
     "lr_mu": 0.1,
     "lr_logvar": 0.05,
     "plot_parameters": False,

@@ -44,8 +44,20 @@ class EvolutionConfig(EncoderConfig, EnvConfig):
     return_range: tuple[float, ...] = static(
         (), "With env, the returns LOW,HIGH that cost 1 and 0. Without it the cost is −return."
     )
-    max_episode_steps: int = static(
-        100_000, "With env, cut an episode that has not ended by then.", ge=1, lt=2**31
+    max_episode_steps: int | None = static(
+        None,
+        "With env, cut an episode that has not ended by then. None follows the task's own time "
+        "limit, and is 100,000 for a task that has none.",
+        ge=1,
+        lt=2**31,
+        formerly=100_000,
+    )
+    scale_actions: bool = static(
+        True,
+        "With env, the policy's outputs −1 and 1 are the bounds of continuous actions. Your own "
+        "network keeps the environment's units if it starts inside the bounds.",
+        inference=True,
+        formerly=False,
     )
 
     num_trials: int = static(12, "Environments, the same in every generation.", ge=1)
@@ -56,12 +68,26 @@ class EvolutionConfig(EncoderConfig, EnvConfig):
     )
 
     grad_method: Method = static("ES", "Weigh rollouts by their cost (ES) or its rank (utility).")
-    lr_mu: float = hyper(1.0, "Adam's rate for the mean.", ge=0)
+    lr_mu: float | None = hyper(
+        None,
+        "Adam's rate for the mean. None adapts it as training goes. The default is 0.05 with env, "
+        "and 1 for a robot.",
+        ge=0,
+        formerly=1.0,
+    )
     lr_logvar: float = hyper(0.01, "Adam's rate for the log variance.", ge=0)
     mu_init: Literal["zeros", "network"] = static(
-        "zeros", "The first mean: zeros, or a draw by the network's own initialisers."
+        "zeros",
+        "The first mean: zeros, or a draw by the network's own initialisers, which is the default "
+        "for a cost's network.",
+        formerly="zeros",
     )
-    sigma_init: float = hyper(2.0, "The first standard deviation of every weight.", gt=0)
+    sigma_init: float = hyper(
+        0.1,
+        "The first standard deviation of every weight. The default for a robot is 2.",
+        gt=0,
+        formerly=2.0,
+    )
 
     delta: float = setting(0.01, "Chance that `jaxrl certify`'s bound is wrong.", gt=0, lt=1)
     plot_parameters: bool = setting(True, "Draw member 0's μ and σ as parameters.png in the run.")
@@ -78,6 +104,18 @@ class EvolutionConfig(EncoderConfig, EnvConfig):
     def hypers(self) -> dict[str, np.ndarray]:
         """A robot's settings are static: its worlds are built once, on the host."""
         return TrainerConfig.hypers(self) if self.env is None else super().hypers()
+
+    @pydantic.model_validator(mode="before")
+    @classmethod
+    def _defaults_for_problem(cls, values: dict[str, Any]) -> dict[str, Any]:
+        """The robots train as in the original, whose σ and rate overshoot on a smooth cost."""
+        if values.get("task") is not None:
+            return {"sigma_init": 2.0, "lr_mu": 1.0} | values
+        if values.get("env") is not None:  # Returns are too noisy to adapt a rate by.
+            return {"lr_mu": 0.05} | values
+        if values.get("network") is not None:  # All-zero weights are a saddle point.
+            return {"mu_init": "network"} | values
+        return values
 
     @pydantic.field_validator("task")
     @classmethod

@@ -15,6 +15,9 @@ Method = Literal["ES", "utility"]
 
 ADAM = scale_by_adam()
 
+_RATE_CHANGE = 0.15
+"""The most by which the logarithm of an adapted rate moves in a generation."""
+
 
 class Gaussian(NamedTuple):
     """A diagonal Gaussian over flat weights, or a gradient with respect to one."""
@@ -73,6 +76,38 @@ def gradient_of(
 ) -> Gaussian:
     """Scale a generation's `weighted_sums`: g_μ = mean(wε)/σ and g_ℓ = mean(w(ε² − 1))/2."""
     return Gaussian(sums[0] / (rollouts * jnp.exp(logvar / 2)), sums[1] / (2 * rollouts))
+
+
+def first_rate(sigma: Float[Array, ""], pairs: int, size: int) -> Float[Array, ""]:
+    """Return where an adapted rate starts: at σ/10, times √(pairs/size) if that is below 1.
+
+    With fewer pairs than weights, that root is about the share of a step that is not noise.
+    """
+    return sigma / 10 * min(1, math.sqrt(pairs / size))
+
+
+def adapt_rate(
+    rate: Float[Array, ""],
+    first: Float[Array, ""],
+    gradient: Gaussian,
+    adam: optax.OptState,
+) -> Float[Array, ""]:
+    """Raise the mean's rate if its last step fell short, and lower it if that went too far.
+
+    The step was against Adam's momentum m, so it fell short if g·m > 0. The rate is multiplied by
+    exp(0.15 z), where z = g·m / ‖g ⊙ m‖, clipped to ±1, measures g·m against its noise whatever
+    the cost's scale. It stays between 1/100 and 50 times the `first`.
+    """
+    assert isinstance(adam, optax.ScaleByAdamState)
+    momentum = Gaussian(*adam.mu).mu
+    products = _peaking_at_1(_peaking_at_1(gradient.mu) * _peaking_at_1(momentum))
+    z = products.sum() / jnp.maximum(jnp.linalg.norm(products), 1)
+    return jnp.clip(rate * jnp.exp(_RATE_CHANGE * jnp.clip(z, -1, 1)), first / 100, first * 50)
+
+
+def _peaking_at_1(x: Float[Array, " size"]) -> Float[Array, " size"]:
+    peak = jnp.abs(x).max()
+    return x / jnp.where(peak > 0, peak, 1)
 
 
 def descend(

@@ -15,15 +15,17 @@ from jaxrl_suite.envs import spaces
 from jaxrl_suite.envs.batches import over_batches
 from jaxrl_suite.envs.demonstrating import Explorer, blocks_of, compiled, demonstrate
 from jaxrl_suite.envs.robots.base import Decisions, Override, Robot, obey
-from jaxrl_suite.envs.task import Act, Task
+from jaxrl_suite.envs.task import Task
 from jaxrl_suite.errors import InputError
 from jaxrl_suite.evolution.config import EvolutionConfig
 from jaxrl_suite.evolution.flat import FlatNetwork
+from jaxrl_suite.nets.action_scale import ActionScale, to_env
 from jaxrl_suite.nets.encoders import BUILT_IN, build_encoder
 from jaxrl_suite.nets.layers import Dense
 from jaxrl_suite.trainer import Demonstration, Demonstrations, Hyper, episode_keys
 
 Flat = Float[Array, " size"]
+Scale = ActionScale | None
 WeightsOf = Callable[[PRNGKeyArray | None], Flat]
 """Gives the mean weights for None, and a draw for a key."""
 
@@ -51,16 +53,25 @@ class Problem(abc.ABC):
         """Return what `play` needs to know of each seed, along the first axis."""
         return episode_keys(seeds)
 
+    def action_scale(self, hyper: Hyper, flat: Flat) -> Scale:
+        """Return the map from the outputs of a policy that starts at `flat` to its actions."""
+        return None
+
     @abc.abstractmethod
-    def play(self, hyper: Hyper, flat: Flat, environment: Any) -> dict[str, Array]:
+    def play(self, hyper: Hyper, flat: Flat, scale: Scale, environment: Any) -> dict[str, Array]:
         """Return one rollout's metrics. Its cost is `score`."""
 
-    def policy(self, hyper: Hyper, weights_of: WeightsOf) -> Callable[..., Array]:
+    def policy(self, hyper: Hyper, weights_of: WeightsOf, scale: Scale) -> Callable[..., Array]:
         """Return the function behind `Run.policy`."""
         raise InputError("A cost function defines no actions. Use run.weights(member)['mu'].")
 
     def demonstrate(
-        self, hyper: Hyper, flat: Flat, seeds: UInt32[np.ndarray, " count"], epsilon: float
+        self,
+        hyper: Hyper,
+        flat: Flat,
+        scale: Scale,
+        seeds: UInt32[np.ndarray, " count"],
+        epsilon: float,
     ) -> Demonstrations:
         """Keep the steps of the rollouts that `play` plays."""
         raise InputError(
@@ -94,10 +105,10 @@ class RobotProblem(Problem):
         variables = self.network.variables(flat)
         return self.robot.rollout(lambda obs: self.network.apply(variables, obs), world, override)
 
-    def play(self, hyper: Hyper, flat: Flat, environment: Any) -> dict[str, Array]:
+    def play(self, hyper: Hyper, flat: Flat, scale: Scale, environment: Any) -> dict[str, Array]:
         return {"score": self.rollout(flat, environment)[0]}
 
-    def policy(self, hyper: Hyper, weights_of: WeightsOf) -> Callable[..., Array]:
+    def policy(self, hyper: Hyper, weights_of: WeightsOf, scale: Scale) -> Callable[..., Array]:
         def act(obs: Any, key: PRNGKeyArray | None) -> Array:
             variables = self.network.variables(weights_of(key))
             return jax.vmap(lambda obs: self.network.apply(variables, obs))(obs)
@@ -105,7 +116,12 @@ class RobotProblem(Problem):
         return over_batches(jax.jit(act), self.robot.observation())
 
     def demonstrate(
-        self, hyper: Hyper, flat: Flat, seeds: UInt32[np.ndarray, " count"], epsilon: float
+        self,
+        hyper: Hyper,
+        flat: Flat,
+        scale: Scale,
+        seeds: UInt32[np.ndarray, " count"],
+        epsilon: float,
     ) -> Demonstrations:
         """A robot has a cost and no rewards, so its last reward is minus that cost."""
         robot = self.robot
@@ -144,42 +160,76 @@ class EnvProblem(Problem):
         if not self._task.is_playable:
             raise InputError(f"env={self._task.name} has spaces only. Give one that can be played.")
         self.label, self.notes = self._task.label, self._task.notes
+        cap, limit = config.max_episode_steps, self._task.time_limit
+        if cap is not None and limit is not None and cap < limit:
+            self.notes += (
+                f"max_episode_steps={cap} cuts episodes before the task's own limit of {limit:,} "
+                "steps. Their costs leave out the rest, and they cannot be certified.",
+            )
         obs, outputs = self._task.obs, self._task.actions.size
         example = jax.ShapeDtypeStruct(obs.shape, jnp.float32)
         self.network = _checked(_module(config, outputs), example, outputs)
         self.size = self.network.size
 
-    def play(self, hyper: Hyper, flat: Flat, environment: PRNGKeyArray) -> dict[str, Array]:
+    def action_scale(self, hyper: Hyper, flat: Flat) -> Scale:
+        """Span the bounds. A user's network that starts inside them is written in their units."""
+        task, network = self._task, self._config.network
+        if task.actions.discrete or not self._config.scale_actions:
+            return None
+        params, ends = task.params(hyper), jnp.full(task.actions.size, jnp.inf)
+        low, high = (task.env_action(end, params, clip=True).ravel() for end in (-ends, ends))
+        fitted = ActionScale.fit(low, high)
+        if network is None or network in BUILT_IN:
+            return fitted
+        first = self.network.apply(self.network.variables(flat), jnp.zeros(task.obs.shape))
+        is_inside = (low < first) & (first < high)
+        identity = ActionScale.identity(task.actions.size)
+        return ActionScale(
+            *(jnp.where(is_inside, *pair) for pair in zip(identity, fitted, strict=True))
+        )
+
+    def play(
+        self, hyper: Hyper, flat: Flat, scale: Scale, environment: PRNGKeyArray
+    ) -> dict[str, Array]:
         params, limit = self._task.params(hyper), self._config.max_episode_steps
-        total, length, cut = self._task.play(self._player(flat, params), environment, params, limit)
+        total, length, cut = self._task.play(
+            self._player(flat, scale, params), environment, params, limit
+        )
         low, high = self._config.return_range or (-1, 0)
         cost = (high - total) / (high - low)
         return {"score": cost, "return": total, "length": length, "cut": cut}
 
-    def policy(self, hyper: Hyper, weights_of: WeightsOf) -> Callable[..., Array]:
+    def policy(self, hyper: Hyper, weights_of: WeightsOf, scale: Scale) -> Callable[..., Array]:
         task = self._task
 
         def act(obs: Any, key: PRNGKeyArray | None) -> Array:
-            variables, params = self.network.variables(weights_of(key)), task.params(hyper)
-            return jax.vmap(lambda obs: self._act(variables, task.encode(obs), params)[0])(obs)
+            player = self._player(weights_of(key), scale, task.params(hyper))
+            return jax.vmap(lambda obs: player(task.encode(obs), key)[0])(obs)
 
         return over_batches(jax.jit(act), task.raw_obs)
 
     def demonstrate(
-        self, hyper: Hyper, flat: Flat, seeds: UInt32[np.ndarray, " count"], epsilon: float
+        self,
+        hyper: Hyper,
+        flat: Flat,
+        scale: Scale,
+        seeds: UInt32[np.ndarray, " count"],
+        epsilon: float,
     ) -> Demonstrations:
-        params, limit = self._task.params(hyper), self._config.max_episode_steps
-        return demonstrate(self._task, self._player(flat, params), params, seeds, epsilon, limit)
+        task, params = self._task, self._task.params(hyper)
+        limit = int(task.cap(params, self._config.max_episode_steps))
+        return demonstrate(task, self._player(flat, scale, params), params, seeds, epsilon, limit)
 
-    def _player(self, flat: Flat, params: Any) -> Act:
-        variables = self.network.variables(flat)
-        return lambda obs, _: self._act(variables, obs, params)
+    def _player(self, flat: Flat, scale: Scale, params: Any) -> Callable[..., tuple[Array, Array]]:
+        """Return `act(obs, key)`: the action, and whether it came from finite outputs."""
+        task, variables = self._task, self.network.variables(flat)
 
-    def _act(self, variables: Any, obs: Array, params: Any) -> tuple[Array, Array]:
-        """Return the action, and whether it came from finite outputs."""
-        outputs = self.network.apply(variables, obs / 255 if obs.dtype == jnp.uint8 else obs)
-        action = outputs.argmax() if self._task.actions.discrete else outputs
-        return self._task.env_action(action, params, clip=True), jnp.isfinite(outputs).all()
+        def act(obs: Array, key: PRNGKeyArray | None) -> tuple[Array, Array]:
+            outputs = self.network.apply(variables, obs / 255 if obs.dtype == jnp.uint8 else obs)
+            action = outputs.argmax() if task.actions.discrete else to_env(scale, outputs)
+            return task.env_action(action, params, clip=True), jnp.isfinite(outputs).all()
+
+        return act
 
 
 class CostProblem(Problem):
@@ -194,7 +244,9 @@ class CostProblem(Problem):
             self.network = FlatNetwork(build_encoder(config), example)
         self.size = self.network.size if self.network else config.num_params or 0
 
-    def play(self, hyper: Hyper, flat: Flat, environment: PRNGKeyArray) -> dict[str, Array]:
+    def play(
+        self, hyper: Hyper, flat: Flat, scale: Scale, environment: PRNGKeyArray
+    ) -> dict[str, Array]:
         weights = self.network.variables(flat) if self.network else flat
         cost = jnp.asarray(self._cost(weights, environment))
         if cost.size != 1:

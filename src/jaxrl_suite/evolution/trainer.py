@@ -15,6 +15,7 @@ from jaxrl_suite.evolution.config import EvolutionConfig
 from jaxrl_suite.evolution.gradients import Gaussian
 from jaxrl_suite.evolution.population import Population
 from jaxrl_suite.evolution.problems import problem_of
+from jaxrl_suite.nets.action_scale import ActionScale
 from jaxrl_suite.nets.encoders import unread_keys
 from jaxrl_suite.trainer import (
     Demonstrations,
@@ -36,11 +37,13 @@ class Weights(NamedTuple):
     """A distribution over policies, and the lowest and highest seed that it was trained on.
 
     The seeds travel with the weights, through `init_from` too, since no certificate may use them.
+    So does the scale of continuous actions, which other bounds at evaluation must not change.
     """
 
     mu: Float[Array, " size"]
     logvar: Float[Array, " size"]
     trained_on: UInt32[Array, "2"]
+    action_scale: ActionScale | None = None
 
 
 def seed_range(config: EvolutionConfig, *earlier: int) -> UInt32[np.ndarray, "2"]:
@@ -50,7 +53,7 @@ def seed_range(config: EvolutionConfig, *earlier: int) -> UInt32[np.ndarray, "2"
 
 
 class EvolutionState(NamedTuple):
-    """Everything that the next generation needs."""
+    """Everything that the next generation needs. `rate` is the mean's, where that is adapted."""
 
     last: Weights
     best: Weights
@@ -58,6 +61,7 @@ class EvolutionState(NamedTuple):
     best_failures: Int[Array, ""]
     adam: optax.OptState
     key: PRNGKeyArray
+    rate: Float[Array, ""] | None
 
 
 class Evolution(Trainer):
@@ -103,24 +107,32 @@ class Evolution(Trainer):
         if network is not None and self.config.mu_init == "network":
             mu = network.init(network_key)
         logvar = jnp.full_like(mu, 2 * jnp.log(hyper["sigma_init"]))
-        first = Weights(mu, logvar, jnp.asarray(seed_range(self.config)))
+        scale = self.problem.action_scale(hyper, mu)
+        first = Weights(mu, logvar, jnp.asarray(seed_range(self.config)), scale)
         adam = gradients.ADAM.init(Gaussian(mu, logvar))
         worst = jnp.float32(math.inf), jnp.int32(self.population.rollouts)
-        return EvolutionState(first, first, *worst, adam, key)
+        rate = None if "lr_mu" in hyper else self._first_rate(hyper)
+        return EvolutionState(first, first, *worst, adam, key, rate)
+
+    def _first_rate(self, hyper: Hyper) -> Float[Array, ""]:
+        pairs = self.population.rollouts // 2
+        return gradients.first_rate(hyper["sigma_init"], pairs, self.problem.size)
 
     def step(
         self, hyper: Hyper, data: Any, state: EvolutionState, i: Int[Array, ""]
     ) -> tuple[EvolutionState, Metrics]:
         now, key = Gaussian(state.last.mu, state.last.logvar), jax.random.fold_in(state.key, i)
+        scale = state.last.action_scale
         gradient, costs = self.population.estimate(
             now,
             lambda pair: jax.random.normal(jax.random.fold_in(key, pair), now.mu.shape),
-            lambda flat, environment: self.problem.play(hyper, flat, environment)["score"],
+            lambda flat, environment: self.problem.play(hyper, flat, scale, environment)["score"],
             data,
         )
-        after, adam = gradients.descend(
-            now, gradient, state.adam, hyper["lr_mu"], hyper["lr_logvar"]
-        )
+        if (rate := state.rate) is not None:
+            rate = gradients.adapt_rate(rate, self._first_rate(hyper), gradient, state.adam)
+        lr_mu = hyper["lr_mu"] if rate is None else rate
+        after, adam = gradients.descend(now, gradient, state.adam, lr_mu, hyper["lr_logvar"])
         cost, failures = gradients.mean_cost(costs), (~jnp.isfinite(costs)).sum()
         is_best = jnp.where(
             failures == state.best_failures, cost < state.best_cost, failures < state.best_failures
@@ -141,8 +153,8 @@ class Evolution(Trainer):
             "LogvarStepNorm": Latest(norm(after.logvar - now.logvar)),
             "Sigma": Latest(jnp.exp(after.logvar / 2).mean()),
         }
-        last = Weights(*after, state.last.trained_on)
-        return EvolutionState(last, best, best_cost, best_failures, adam, state.key), metrics
+        last = state.last._replace(mu=after.mu, logvar=after.logvar)
+        return EvolutionState(last, best, best_cost, best_failures, adam, state.key, rate), metrics
 
     def weights(self, state: EvolutionState) -> dict[str, Weights]:
         return {"last": state.last, "best": state.best}
@@ -152,12 +164,12 @@ class Evolution(Trainer):
 
     def evaluate(self, hyper: Hyper, data: Any, weights: Weights, key: Any) -> dict[str, Array]:
         """Play the mean weights in one environment."""
-        return self.problem.play(hyper, weights.mu, key)
+        return self.problem.play(hyper, weights.mu, weights.action_scale, key)
 
     def demonstrate(
         self, hyper: Hyper, weights: Weights, seeds: UInt32[np.ndarray, " episodes"], epsilon: float
     ) -> Demonstrations:
-        return self.problem.demonstrate(hyper, weights.mu, seeds, epsilon)
+        return self.problem.demonstrate(hyper, weights.mu, weights.action_scale, seeds, epsilon)
 
     def learned(self, state: EvolutionState) -> Any:
         return state.last.mu, jnp.exp(state.last.logvar / 2), state.adam
@@ -183,4 +195,4 @@ class Evolution(Trainer):
                 key, weights.mu.shape
             )
 
-        return self.problem.policy(hyper, weights_of)
+        return self.problem.policy(hyper, weights_of, weights.action_scale)

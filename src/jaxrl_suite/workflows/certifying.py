@@ -100,7 +100,10 @@ def certify_run(
     _check_size(len(players) * (environments + tests), "costs")
     facts = _played_under(run, [index for index, _ in players])
     facts |= {"weights": weights, "return_range": limits or None}
-    facts["choice_sha256"] = choice = _hash_choice(facts, chosen.sources, environments, delta)
+    read = sorted({each.sha256 for m in facts["members"] for each in run.sweep_of(m).inputs})
+    facts["choice_sha256"] = choice = _hash_choice(
+        facts, [*chosen.sources, *read], environments, delta
+    )
     first = _first_seed(choice, players[0][1]) if seed is None else check_count("--seed", seed, 0)
     seeds = episode_seeds(first, environments + tests, "--environments")
     if overlap := shared_seeds(players[0][1], seeds):
@@ -168,12 +171,14 @@ def _played_under(run: OpenedRun, members: list[int]) -> dict[str, Any]:
 
 
 def _hash_choice(facts: dict[str, Any], sources: list[str], environments: int, delta: float) -> str:
-    """Hash all that the bound depends on. Paths do not count, so a run and its code may move."""
+    """Hash all that the bound depends on. `sources` are the hashes of its weights, code and files.
+
+    The places of the run and of its code do not count, so they may move.
+    """
     configs = [
         {key: references.code_name(value) or value for key, value in config.items()}
         for config in (facts["config"], *facts["policy_configs"])
     ]
-    code = sorted(piece["sha256"] for piece in facts["user_code"])
     options = [
         facts["members"],
         facts["weights"],
@@ -181,7 +186,7 @@ def _hash_choice(facts: dict[str, Any], sources: list[str], environments: int, d
         environments,
         float(delta),
     ]
-    text = json.dumps([sources, configs, code, options], sort_keys=True)
+    text = json.dumps([sources, configs, options], sort_keys=True)
     return hashlib.sha256(text.encode()).hexdigest()
 
 
@@ -227,7 +232,7 @@ def _draws(run: OpenedRun, member: int, which: str, count: int) -> PolicySet:
     if run.record.members[member].status == "diverged":
         Console().warn(f"Member {member} diverged. These are draws from weights before that.")
     config: Any = run.point_of(member).config
-    fixed = {
+    fixed = {name: array for name, array in prior.items() if name != "mu"} | {
         "logvar": np.full_like(prior["mu"], -np.inf),  # A policy is one vector: no key changes it.
         "trained_on": seed_range(config, *prior["trained_on"]),
     }

@@ -26,7 +26,7 @@ _CALL_EPISODES = 256
 
 CUT_REMEDY = (
     "Give the task a time limit, as env_params.max_steps_in_episode=N or simulator.time_limit=N, "
-    "or raise max_eval_steps (for evolution, max_episode_steps)."
+    "and set max_eval_steps=none (for evolution, max_episode_steps=none) to play up to it."
 )
 
 Played = dict[str, Float[np.ndarray, "players episodes"]]
