@@ -231,6 +231,76 @@ def test_columns_are_chosen_by_name(header, columns, obs, actions):
     assert (log.obs_names, log.action_names) == (obs, actions)
 
 
+def table(**columns):
+    lines = (",".join(map(str, row)) for row in zip(*columns.values(), strict=True))
+    return "\n".join([",".join(columns), *lines]) + "\n"
+
+
+LEVEL = np.sin(np.arange(10)).round(3)
+
+
+@pytest.mark.parametrize(
+    ("name", "values"),
+    [
+        *((name, range(0, 70, 7)) for name in ("Unnamed: 0.1", "__index_level_0__", "sample_no")),
+        *((name, range(1, 11)) for name in ("X", "k", "Zeile")),
+        ("n", [0, 1, 2, 3, 5, 6, 7, 8, 9, 10]),
+        ("n", [0, 1, 2, 3, 4, 0, 1, 2, 3, 4]),
+    ],
+)
+@pytest.mark.parametrize("options", [{}, {"observations": "*"}])
+def test_an_index_is_no_observation(name, values, options):
+    text = table(**{name: values}, T1=LEVEL, Q1=LEVEL[::-1])
+    assert read(text, actions="Q1", **options).obs_names == ("T1",)
+    assert read(text, actions="Q1", observations=(name, "T1")).obs_names == (name, "T1")
+
+
+@pytest.mark.parametrize(
+    ("header", "role"),
+    [
+        ("state,level,flow,u", "observations"),
+        ("state_of_charge,voltage,current,u", "observations"),
+        ("obs_count,level,flow,u", "observations"),
+        ("obs_0,act_pos,obs_1,u", "actions"),
+    ],
+)
+def test_an_unclear_choice_of_columns_is_refused(header, role):
+    with pytest.raises(InputError, match=f"Name them as columns.{role}="):
+        read(f"{header}\n{BODY}")
+    names = header.split(",")
+    assert read(f"{header}\n{BODY}", observations=names[:3], actions="u").obs.shape == (3, 3)
+
+
+def clocked(name, step, start=0):
+    return table(**{name: start + step * np.arange(10)}, x=LEVEL, u=LEVEL[::-1])
+
+
+@pytest.mark.parametrize("max_gap", [None, 45])
+@pytest.mark.parametrize(
+    ("text", "options"),
+    [
+        (clocked("time_ms", 30_000), {}),
+        (clocked("Time (min)", 0.5), {}),
+        (clocked("timestampNs", 30 * 10**9), {}),
+        (clocked("time_days", 30 / 86_400), {}),
+        (clocked("date", 30 / 86_400, 45_000), {"time_unit": "d"}),
+        (table(dt_ms=[30_000] * 10, x=LEVEL, u=LEVEL), {}),
+    ],
+)
+def test_files_are_brought_into_the_first_one_s_unit(text, options, max_gap):
+    write(clocked("time_s", 30), "a.csv"), write(text, "b.csv")
+    log = read_log("*.csv", Columns(), max_gap=max_gap, **options)
+    assert_allclose(log.delta, [30] * 18, rtol=1e-6)
+    assert log.time_unit == "s"
+
+
+@pytest.mark.parametrize("text", [clocked("time", 30_000), clocked("date", 30 / 86_400, 45_000)])
+def test_a_unit_that_is_not_stated_is_not_guessed(text):
+    write(clocked("time", 30), "a.csv"), write(text, "b.csv")
+    with pytest.raises(InputError, match=r"b\.csv, but 30 in a\.csv.*time_unit="):
+        read_log("*.csv", Columns())
+
+
 def test_a_lone_capital_t_has_to_be_named():
     text = "T,Ca,u\n400,1,0\n390,2,1\n380,3,0\n"
     with pytest.raises(InputError, match=r"time or a temperature.*columns.time=T"):

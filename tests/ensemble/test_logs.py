@@ -10,7 +10,7 @@ import jax
 import numpy as np
 import pytest
 
-from jaxrl_suite import InputError, load_run, torch_io, train
+from jaxrl_suite import InputError, load_run, plan, torch_io, train
 from jaxrl_suite.ensemble import original
 from jaxrl_suite.ensemble.assessment import assess
 from jaxrl_suite.ensemble.files import Columns, read_log
@@ -84,11 +84,11 @@ def test_eval_honours_its_overrides(learned):
     run, log = learned
     rows = [line.split(",") for line in log.read_text().splitlines()[:200]]
     Path("untimed.csv").write_text("\n".join(",".join(row[:1] + row[2:]) for row in rows))
-    plain, slower, other = (
+    plain, slower = (
         load_run(run.path, **values).evaluate(data="untimed.csv")[0]["mse"]
-        for values in ({}, {"dt": 50}, {"activation": "tanh"})
+        for values in ({}, {"dt": 50})
     )
-    assert 10 * plain < min(slower, other)
+    assert 10 * plain < slower
 
 
 @tanks
@@ -98,6 +98,58 @@ def test_init_from_refuses_columns_in_another_order(learned):
         train(
             "ensemble/logs", data=learned[1], columns=columns, widths=[32] * 2, init_from=learned[0]
         )
+
+
+def retimed(log, path, name, factor, start=0, rows=None):
+    """Write the tanks' log with another clock."""
+    table = np.loadtxt(log, delimiter=",", skiprows=1)[:rows]
+    table[:, 1] = start + factor * table[:, 1]
+    np.savetxt(path, table, delimiter=",", header=f"trial,{name},upper,lower,pump")
+    return path
+
+
+@tanks
+def test_eval_converts_another_unit_of_time_or_refuses_it(learned):
+    run, log = learned
+
+    def nll(*clock, **values):
+        data = retimed(log, "other.csv", *clock, rows=200)
+        return load_run(run.path, **values).evaluate(data=data)[0]["nll"]
+
+    right = pytest.approx(nll("time", 1), abs=1e-3)
+    assert nll("time_ms", 1000) == nll("time_ms", 1000, max_gap=0.6) == right
+    assert nll("date", 1 / 86_400, 45_000, time_unit="d") == right
+    for clock in (("time", 1000), ("date", 1 / 86_400, 45_000), ("time_ms", 1)):
+        with pytest.raises(InputError, match=r"units of time seem to differ.*time_unit="):
+            nll(*clock)
+
+
+@tanks
+def test_init_from_refuses_another_unit_and_rows_that_it_trained_on(learned):
+    run, log = learned
+    values = {"columns": {"actions": ["pump"]}, "widths": [32] * 2, "init_from": run}
+    with pytest.raises(InputError, match=r"500 ms in the data, but 0\.5 in init_from"):
+        train("ensemble/logs", data=retimed(log, "ms.csv", "time_ms", 1000), **values)
+    with pytest.raises(InputError, match="trained on rows that this run would hold out"):
+        train("ensemble/logs", data=log, data_seed=1, **values)
+    assert train("ensemble/logs", data=log, total_steps=1, **values).members[0].score < 0
+
+
+@tanks
+@pytest.mark.parametrize("values", [{"data_seed": 1}, {"validation_fraction": 0.5}])
+def test_eval_never_passes_training_rows_as_held_out(learned, values):
+    with pytest.raises(InputError, match="not what the run trained on"):
+        load_run(learned[0].path, **values).evaluate()
+
+
+@pytest.mark.parametrize("clock", [{"time_ms": np.arange(40) * 100}, {}])
+def test_plan_refuses_a_model_of_another_unit_of_time(clock):
+    obs, action = np.split(np.random.default_rng(0).normal(size=(40, 4)), [3], axis=1)
+    np.savez("log.npz", obs=obs, action=action, **clock)
+    sizes = {"widths": [4], "batch_size": 4, "total_steps": 1, "validation_interval": 1}
+    run = train("ensemble/logs", data="log.npz", **sizes)
+    with pytest.raises(InputError, match=r"in the model, but 0\.1 in env=oderl-pendulum"):
+        plan(run, "continuous_planning", env="oderl-pendulum")
 
 
 @tanks

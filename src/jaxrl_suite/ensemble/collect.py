@@ -14,8 +14,7 @@ from jaxtyping import Array, PRNGKeyArray
 
 from jaxrl_suite.diagnostics.console import Console
 from jaxrl_suite.ensemble.config import EnsembleConfig
-from jaxrl_suite.ensemble.log import Log
-from jaxrl_suite.ensemble.recorded import select
+from jaxrl_suite.ensemble.log import Log, select
 from jaxrl_suite.ensemble.synthetic import advance, duration_at, task_params
 from jaxrl_suite.envs.task import Chance, Position, Task
 from jaxrl_suite.errors import InputError

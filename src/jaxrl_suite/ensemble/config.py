@@ -8,6 +8,7 @@ import pydantic
 from jaxrl_suite import references
 from jaxrl_suite.ensemble.files import Columns
 from jaxrl_suite.ensemble.network import Network
+from jaxrl_suite.ensemble.units import TimeUnit
 from jaxrl_suite.envs.config import EnvConfig
 from jaxrl_suite.envs.control import TASKS, ControlTask
 from jaxrl_suite.errors import InputError
@@ -51,6 +52,15 @@ class EnsembleConfig(EnvConfig):
     columns: Columns = Columns()
     max_gap: float | None = static(
         None, "In logs, a longer step is a gap, not a pair; none infers it.", gt=0
+    )
+    time_unit: TimeUnit | None = static(
+        None, "In logs, the unit of a clock whose column's name does not state one."
+    )
+    join_episodes: bool = static(
+        True,
+        "Find a log's episodes despite rounded, dropped, shuffled and copied rows. false takes "
+        "each exact chain of rows for an episode.",
+        formerly=False,
     )
     dt: float | None = static(
         None,

@@ -30,6 +30,7 @@ class Model:
         action_names: The action's columns.
         dt: The typical duration of a step in the training data.
         is_original: Whether the Active Observing code trained it.
+        time_unit: The unit of `dt` and `delta`, such as `ms`, if the training data stated one.
     """
 
     weights: Weights
@@ -39,6 +40,7 @@ class Model:
     dt: float = struct.field(pytree_node=False)
     precision: str = struct.field(pytree_node=False)
     is_original: bool = struct.field(pytree_node=False)
+    time_unit: str | None = struct.field(pytree_node=False, default=None)
 
     @classmethod
     def of(cls, weights: Weights | Mapping[str, Any], description: Mapping[str, Any]) -> Self:
@@ -53,6 +55,7 @@ class Model:
             description["dt"],
             description["precision"],
             description.get("is_original", False),
+            description.get("time_unit"),
         )
 
     def __repr__(self) -> str:

@@ -1,6 +1,5 @@
 """A fixed set of transitions: its split, and the scales that come from the training side."""
 
-import dataclasses
 from typing import Any
 
 import jax
@@ -8,7 +7,7 @@ import numpy as np
 from jaxtyping import Array, Bool, Float, Int, PRNGKeyArray
 
 from jaxrl_suite.ensemble.config import EnsembleConfig
-from jaxrl_suite.ensemble.log import Log
+from jaxrl_suite.ensemble.log import Log, select
 from jaxrl_suite.ensemble.network import Scales
 from jaxrl_suite.ensemble.source import Batch, Sample, Source
 from jaxrl_suite.errors import InputError
@@ -23,6 +22,7 @@ class Recorded(Source):
 
     Attributes:
         held_out: Every row that training never sees.
+        trained_on: The others.
     """
 
     def __init__(
@@ -33,18 +33,15 @@ class Recorded(Source):
         dt: float | None = None,
     ) -> None:
         self.obs_names, self.action_names, self.notes = log.obs_names, log.action_names, log.notes
+        self.time_unit = log.time_unit
         is_held = np.zeros(len(log.obs), bool)
         if config.validation_size:
             if len(log.obs) < 2:
                 raise InputError("The data has one transition, which cannot be split. Log more.")
             is_held = hold_out(log.episode, config.validation_fraction, config.data_seed)
-            if np.ptp(log.episode) == 0:
-                self.notes += (
-                    f"The data is one episode, so its last {is_held.sum():,} rows are the "
-                    "validation set. Whole episodes would test the model better.",
-                )
+            self.notes += (_describe_split(log.episode, is_held),)
         train, self.held_out = select(log, ~is_held), select(log, is_held)
-        self.size = len(train.obs)
+        self.trained_on, self.size = train, len(train.obs)
         self.dt = dt or _model_step(config, train.delta)
         scales = scales or measure_scales(train)
         if fixed := [name for name, x in zip(log.obs_names, scales.varies, strict=True) if not x]:
@@ -102,11 +99,17 @@ def hold_out(
     return np.isin(episode, chosen or order[lengths[order].argmin()])
 
 
-def select(log: Log, is_kept: Bool[np.ndarray, " rows"]) -> Log:
-    """Keep some of a log's rows."""
-    arrays = {k: x[is_kept] for k, x in vars(log).items() if isinstance(x, np.ndarray)}
-    follows = (log.follows & np.append(False, is_kept[:-1]))[is_kept]
-    return dataclasses.replace(log, **arrays | {"follows": follows})
+def _describe_split(episode: Int[np.ndarray, " rows"], is_held: Bool[np.ndarray, " rows"]) -> str:
+    count, held = len(np.unique(episode)), len(np.unique(episode[is_held]))
+    if count == 1:
+        return (
+            f"The data is 1 episode, so its last {is_held.sum():,} rows are the validation set. "
+            "Whole episodes would test the model better."
+        )
+    return (
+        f"The data has {count:,} episodes. Validation holds out {held:,} of them, with "
+        f"{is_held.sum():,} of the {len(episode):,} rows."
+    )
 
 
 def evenly(size: int, most: int) -> Int[np.ndarray, " count"]:

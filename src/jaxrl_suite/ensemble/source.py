@@ -5,6 +5,7 @@ from typing import Any, NamedTuple
 
 from jaxtyping import Array, Float, Int, PRNGKeyArray
 
+from jaxrl_suite.ensemble.units import UNSTATED
 from jaxrl_suite.trainer import Hyper
 
 
@@ -31,12 +32,14 @@ class Source(abc.ABC):
         size: Rows in an epoch.
         is_ordered: Whether rows with near numbers are alike, so that epochs need a shuffle.
         dt: The typical duration of a step.
+        time_unit: Its unit, as `Clock.unit`.
         data: The arrays that the methods read, with the model's `scales` among them.
     """
 
     size: int
     is_ordered: bool = True
     dt: float
+    time_unit: str = UNSTATED
     obs_names: tuple[str, ...]
     action_names: tuple[str, ...]
     data: dict[str, Any]

@@ -3,23 +3,27 @@
 import dataclasses
 import itertools
 from collections.abc import Mapping
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Self
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jaxtyping import Array, Float, Int, PRNGKeyArray
 
 from jaxrl_suite import splitting
 from jaxrl_suite.ensemble import KIND, losses
 from jaxrl_suite.ensemble.batches import Batches
-from jaxrl_suite.ensemble.config import COLLECT, EXPERT, EnsembleConfig
+from jaxrl_suite.ensemble.config import COLLECT, EXPERT, FILES, EnsembleConfig
+from jaxrl_suite.ensemble.episodes import fingerprints
 from jaxrl_suite.ensemble.learner import Fit, Learner, LearnerState
-from jaxrl_suite.ensemble.matching import match_columns, match_network
+from jaxrl_suite.ensemble.matching import ROLES, match_columns, match_network
 from jaxrl_suite.ensemble.model import Model
 from jaxrl_suite.ensemble.network import Params, Weights
 from jaxrl_suite.ensemble.origins import open_source, unread_keys
+from jaxrl_suite.ensemble.recorded import Recorded
 from jaxrl_suite.ensemble.source import Batch, Sample
 from jaxrl_suite.ensemble.synthetic import task_params
+from jaxrl_suite.ensemble.units import Clock, check_same_unit
 from jaxrl_suite.errors import InputError
 from jaxrl_suite.planning.config import ObservingConfig
 from jaxrl_suite.planning.episodes import CONTINUOUS, Controller
@@ -28,6 +32,9 @@ from jaxrl_suite.trainer import Hyper, Latest, Metrics, Score, Trainer
 
 _ROWS_AT_ONCE = 16_384
 """Rows are drawn for several updates together, which is faster, up to this many."""
+
+_FINGERPRINTS = 128
+"""Training rows of a log whose hashes a run keeps, so that `init_from` can recognise them."""
 
 _APART_WEIGHTS, _APART_NETWORKS = 2**15, 8
 """A CPU trains networks with this many hidden weights in arrays of their own, so that spare cores
@@ -70,8 +77,21 @@ class Ensemble(Trainer):
             "obs_names": list(source.obs_names),
             "action_names": list(source.action_names),
             "dt": source.dt,
+            "time_unit": source.time_unit,
             "precision": config.precision,
         }
+        if config.origin == FILES and isinstance(source, Recorded):
+            sample = fingerprints(source.trained_on)[:_FINGERPRINTS]
+            self.description |= {"trained_on": sample.tolist()}
+
+    @classmethod
+    def reopen(cls, config: EnsembleConfig, description: Mapping[str, Any]) -> Self:
+        """Read logs by the columns that the weights were trained on."""
+        if config.origin != FILES:
+            return cls(config)
+        names = zip(ROLES, (description["obs_names"], description["action_names"]), strict=True)
+        columns = config.columns.model_copy(update={role: tuple(each) for role, each in names})
+        return cls(config.model_copy(update={"columns": columns}))
 
     def init(self, hyper: Hyper, data: Any, key: PRNGKeyArray) -> EnsembleState:
         config, (weights_key, key) = self.config, jax.random.split(key)
@@ -143,7 +163,24 @@ class Ensemble(Trainer):
     def check_start(self, weights: Weights, description: Mapping[str, Any]) -> tuple[str, ...]:
         model, source = Model.of(weights, description), f"init_from={self.config.init_from}"
         match_network(self.config.network, model.network, source)
-        notes = match_columns(self.source, model, "The data", source)
+        is_logged = self.config.origin == FILES
+        unlisted = [role for role in ROLES if is_logged and not getattr(self.config.columns, role)]
+        notes = match_columns(self.source, model, "The data", source, unlisted)
+        if is_logged or "trained_on" in description:
+            check_same_unit(
+                Clock(self.source.dt, self.source.time_unit, "the data"),
+                Clock(model.dt, model.time_unit, source),
+                "Write the data's clock in the model's unit, or train without init_from.",
+            )
+        if isinstance(self.source, Recorded):
+            held_out = fingerprints(self.source.held_out)
+            if np.isin(description.get("trained_on", ()), held_out).any():
+                raise InputError(
+                    f"{source} was trained on rows that this run would hold out, so their score "
+                    "would be too good. Give only new files, or the same files with the same "
+                    "data_seed and validation_fraction. Or set validation_size=0, and test the "
+                    "model on other files with `jaxrl eval --data`."
+                )
         is_new = self.data["scales"].varies & ~weights.scales.varies
         if names := list(itertools.compress(self.source.obs_names, is_new)):
             raise InputError(

@@ -13,10 +13,12 @@ from jaxrl_suite.ensemble import KIND, files
 from jaxrl_suite.ensemble.assessment import assess
 from jaxrl_suite.ensemble.config import FILES
 from jaxrl_suite.ensemble.log import Log
-from jaxrl_suite.ensemble.matching import match_columns
+from jaxrl_suite.ensemble.matching import ROLES, match_columns
 from jaxrl_suite.ensemble.model import Model
+from jaxrl_suite.ensemble.origins import IN_PIECES
 from jaxrl_suite.ensemble.recorded import Recorded
 from jaxrl_suite.ensemble.trainer import Ensemble
+from jaxrl_suite.ensemble.units import Clock
 from jaxrl_suite.errors import InputError
 from jaxrl_suite.fields import nest
 from jaxrl_suite.run.traced import TracedTrainer
@@ -42,7 +44,7 @@ def assess_members(
     first, given = members[0], run.overrides
     config = run.point_of(first).config
     if data is None:
-        log = held_out(run.trainer_of(first), run.record.data_sha256)
+        log = held_out(run.trainer_of(first), run.record.data_sha256, given.values)
     else:
         pattern = given.absolute("data", os.fspath(data))
         log = read_for(model_of(run, first, which), config, pattern, given.values)
@@ -64,7 +66,12 @@ def read_for(model: Model, config: Any, pattern: str, given: Collection[str]) ->
 
     def read(columns: files.Columns) -> Log:
         return files.read_log(
-            pattern, columns, max_gap=config.max_gap, dt=config.dt if "dt" in given else model.dt
+            pattern,
+            columns,
+            max_gap=config.max_gap,
+            dt=config.dt if "dt" in given else model.dt,
+            time_unit=config.time_unit if "time_unit" in given else None,
+            clock=Clock(model.dt, model.time_unit, "the model"),
         )
 
     try:
@@ -76,7 +83,8 @@ def read_for(model: Model, config: Any, pattern: str, given: Collection[str]) ->
             log = read(config.columns)
         except InputError as other:
             raise InputError(f"{other} By the model's own names: {error}") from error
-    for note in (*log.notes, *match_columns(log, model, pattern, "the model")):
+    unlisted = [role for role in ROLES if role in names]
+    for note in (*log.notes, *match_columns(log, model, pattern, "the model", unlisted)):
         Console().info(note)
     scales = model.weights.scales
     is_moved = abs(log.next_obs - log.obs - scales.change_mean).max(0) > 10 * scales.change_std
@@ -87,12 +95,15 @@ def read_for(model: Model, config: Any, pattern: str, given: Collection[str]) ->
         )
     if not 1 / 3 < (step := np.median(log.delta)) / model.dt < 3:
         Console().warn(
-            f"A typical step lasts {step:g} here, and {model.dt:g} in training. Check the unit."
+            f"A typical step lasts {step:g} here, and {model.dt:g} in training, so the model may "
+            "be tried on steps that it has not learned."
         )
     return log
 
 
-def held_out(traced: TracedTrainer, recorded_hashes: Collection[str]) -> Log | None:
+def held_out(
+    traced: TracedTrainer, recorded_hashes: Collection[str], given: Collection[str]
+) -> Log | None:
     """Return the rows that an ensemble's training left out, if its data is a fixed set."""
     trainer = traced.trainer
     if not (isinstance(trainer, Ensemble) and isinstance(trainer.source, Recorded)):
@@ -100,8 +111,15 @@ def held_out(traced: TracedTrainer, recorded_hashes: Collection[str]) -> Log | N
     if not trainer.config.validation_size:
         raise InputError("This run held out no rows (validation_size=0). Give --data FILE.")
     if traced.data_sha256() not in recorded_hashes:
-        Console().warn(
-            "The data is not what the run trained on, and only the part that its split holds out "
-            "is used. To evaluate on whole files, give them as --data."
-        )
+        is_split_anew = {"validation_fraction", "collect_rows"} & {
+            *given
+        } and "data_seed" not in given
+        if not trainer.is_data_derived or is_split_anew:
+            raise InputError(
+                "The data or its split is not what the run trained on, so the rows that it held "
+                "out are not known. Put the files back, or give files to evaluate on as --data."
+            )
+        Console().warn("The rows were collected anew, and differ from those of the training.")
+    if IN_PIECES in trainer.notes:
+        Console().warn(IN_PIECES)
     return trainer.source.held_out

@@ -7,10 +7,11 @@ from typing import Any
 
 from jaxrl_suite.diagnostics.console import Console
 from jaxrl_suite.ensemble import original
-from jaxrl_suite.ensemble.config import EnsembleConfig
-from jaxrl_suite.ensemble.matching import match_columns
+from jaxrl_suite.ensemble.config import FILES, EnsembleConfig
+from jaxrl_suite.ensemble.matching import match_columns, match_task_clock
 from jaxrl_suite.ensemble.model import Model
 from jaxrl_suite.ensemble.synthetic import task_params
+from jaxrl_suite.ensemble.units import Clock
 from jaxrl_suite.envs.control import TASKS, ControlTask
 from jaxrl_suite.errors import InputError, nearest
 from jaxrl_suite.files import expanded
@@ -109,5 +110,7 @@ def _subject(model: Model | None, values: Mapping[str, Any]) -> Subject:
     for note in match_columns(model, task, "The model", f"env={env}") if model else ():
         Console().warn(note)
     own = {key: value for key, value in values.items() if key.startswith("env_params.")}
-    config = EnsembleConfig.parse({"env": env, "total_steps": 1, **own})
+    config = EnsembleConfig.parse({"env": env, "data": values.get("data"), "total_steps": 1, **own})
+    if model and config.origin == FILES:
+        match_task_clock(Clock(model.dt, model.time_unit, "the model"), task)
     return Subject(task, model, task_params(config, {}))

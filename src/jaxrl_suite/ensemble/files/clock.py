@@ -37,6 +37,15 @@ def is_newest_first(steps: np.ndarray) -> bool:
     return bool(np.sum(steps < 0) > 3 * np.sum(steps > 0))
 
 
+def is_slip(ticks: np.ndarray) -> np.ndarray:
+    """Mark the steps that go back a little, as after a late row, and not towards the start."""
+    steps = np.diff(ticks)
+    if not (steps > 0).any():
+        return np.zeros(len(steps), bool)
+    most = np.minimum(IRREGULAR_LIMIT * median(steps[steps > 0]), (ticks[:-1] - ticks.min()) / 2)
+    return (steps < 0) & (-steps < most)
+
+
 def is_common(faults: np.ndarray, among: np.ndarray) -> bool:
     """Whether faults are too many to be accidents."""
     return bool(faults.sum() > max(2, 0.2 * among.sum()))

@@ -72,7 +72,7 @@ def choose(
     path: str, cells: Mapping[str, np.ndarray], arrays: Mapping[str, list[str]], columns: Columns
 ) -> Roles:
     """Give the columns of a file their roles. `arrays` lists the columns of each .npz array."""
-    chosen = _named(path, list(cells), arrays, columns)
+    chosen = _named(path, cells, arrays, columns)
     taken = {name for found in chosen.values() for name in found}
 
     def free() -> list[str]:
@@ -93,6 +93,9 @@ def choose(
 
     if not (actions := find("actions")):
         raise missing("actions", "named action*, act* or u")
+    others = names.having_role("actions", free())
+    if others and not chosen["actions"] and not any(map(names.is_numbered, actions)):
+        raise _ambiguous(path, "actions", actions, others)
     time, delta, episode, done, first = map(find, ("time", "delta", "episode", "done", "first"))
     if time == ["T"] and not chosen.get("time"):
         raise InputError(
@@ -103,9 +106,13 @@ def choose(
     counter = [] if time else find("counter", numeric)
     # An obs_1 that holds no numbers is a fault to report. A state that holds words is a remark.
     signals = [name for name in free() if name in numeric or re.search(r"\d\]?$", name)]
-    observations = find("observations", signals) or [
-        name for name in numeric if not _is_bookkeeping(name, list(cells))
-    ]
+    observations = find("observations", signals)
+    if not chosen["observations"]:
+        rest = [n for n in numeric if n not in taken and not _is_bookkeeping(n, list(cells))]
+        measured = [name for name in rest if not _counts_rows(name, cells)]
+        if observations and measured and not _is_whole_state(observations, measured, list(cells)):
+            raise _ambiguous(path, "observations", observations, measured)
+        observations = observations or measured or rest
     if not observations:
         raise missing("observations", "named obs* or state*, or any other numbers")
     taken.update(observations)
@@ -133,9 +140,10 @@ def _items(columns: Columns, role: str) -> tuple[str, ...]:
 
 
 def _named(
-    path: str, present: list[str], arrays: Mapping[str, list[str]], columns: Columns
+    path: str, cells: Mapping[str, np.ndarray], arrays: Mapping[str, list[str]], columns: Columns
 ) -> dict[str, list[str]]:
     """Find the columns that the config names. A pattern leaves alone what is named exactly."""
+    present = list(cells)
     items = {role: _items(columns, role) for role in Columns.model_fields}
     exact = {item: _lookup(item, present, arrays) for role in items for item in items[role]}
     reserved = {name for found in exact.values() for name in found}
@@ -149,6 +157,8 @@ def _named(
                 if fnmatch.fnmatchcase(name, item)
                 and not (name in reserved or name in owner)
                 and (role == "next_observations" or not names.is_next(name))
+                and not (role == "observations" and names.having_role("index", [name]))
+                and not (role == "observations" and item == "*" and _counts_rows(name, cells))
             ]
             if not found:
                 raise InputError(
@@ -190,12 +200,43 @@ def _squeeze(name: str) -> str:
 
 def _is_bookkeeping(name: str, present: list[str]) -> bool:
     """Whether a numeric column that has no role is still no observation."""
-    if names.is_next(name) or names.having_role("other", [name]):
+    if names.is_next(name) or any(names.having_role(x, [name]) for x in ("other", "index")):
         return True
     roles = ("time", "episode", "done", "counter")
     if name == "T" or names.next_of(name, present):
         return False
     return any(names.having_role(role, [name]) for role in roles) or name.lower() == "dt"
+
+
+def _counts_rows(name: str, cells: Mapping[str, np.ndarray]) -> bool:
+    """Whether a column is an index by its values: whole numbers, of which most count on by 1."""
+    try:
+        values = cells[name][:10_000].astype(np.float64)
+    except (ValueError, TypeError):
+        return False
+    if len(values) < 8 or (values != values.round()).any() or names.next_of(name, list(cells)):
+        return False
+    steps = np.diff(values) * np.sign(np.median(np.diff(values)))
+    is_restart = np.isin(values[1:], (values.min(), values.max()))
+    return bool(np.mean(steps == 1) >= 0.75 and ((steps > 0) | is_restart).all())
+
+
+def _is_whole_state(found: list[str], others: list[str], present: list[str]) -> bool:
+    """Whether the columns named like observations are all of them, although there are `others`.
+
+    A lone `state` may be a controller's mode, and `state_of_charge` one signal among several.
+    """
+    if any(names.next_of(name, present) for name in others):
+        return False
+    is_prefix = len(found) > 1 and all(names.words(name)[0].startswith("obs") for name in found)
+    return is_prefix or all(names.is_numbered(x) or names.next_of(x, present) for x in found)
+
+
+def _ambiguous(path: str, role: str, found: list[str], others: list[str]) -> InputError:
+    return InputError(
+        f"{path} has {_listing(found)}, but also {_listing(others)}, so its {role} are not clear. "
+        f"Name them as columns.{role}=NAME,NAME."
+    )
 
 
 def _following(path: str, observations: list[str], given: list[str], free: list[str]) -> list[str]:

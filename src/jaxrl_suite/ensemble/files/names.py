@@ -2,7 +2,17 @@
 
 import re
 
-_TIME_UNIT = r"(?:_(?:in_)?(?P<unit>[mnuµμ]?s|(?:milli|micro|nano|[mnu])?sec(?:ond)?s?|min|h))?"
+_SECOND = r"(?:s|sec(?:ond)?s?)"
+_UNITS = {
+    "ns": rf"(?:n|nano){_SECOND}",
+    "us": rf"(?:[uµμ]|micro){_SECOND}",
+    "ms": rf"(?:m|milli){_SECOND}",
+    "s": _SECOND,
+    "min": r"min(?:ute)?s?",
+    "h": r"h|hrs?|hours?",
+    "d": r"d|days?",
+}
+_TIME_UNIT = rf"(?:_(?:in_)?(?:{'|'.join(_UNITS.values())}))?"
 _REST = r"(?:[_\d].*)?"
 _ID = r"(?:_?(?:ids?|idx|index|no|nr|num|number|name))?"
 _OBSERVATION = r"(?:observations?|obs|states?)"
@@ -31,8 +41,12 @@ _CONVENTIONS = {
     "first": [r"episode_starts?|is_first"],
     "counter": [rf"(?:time_?)?steps?{_ID}"],
     "other": [
-        r"(?:episode_)?(?:rewards?|rew|returns?|costs?|discounts?)|infos?(?:_.*)?|seed|unnamed_\d+"
-        r"|(?:row_?)?(?:id|idx|index)|row|sample|frame|level_0|.*log_?probs?"
+        r"(?:episode_)?(?:rewards?|rew|returns?|costs?|discounts?)|infos?(?:_.*)?|seed|.*log_?probs?"
+    ],
+    # As pandas, Arrow, R and spreadsheets name one, also after a file was saved several times.
+    "index": [
+        r"(?:(?:row_?)?(?:id|idx|index)|row|sample|frame|level_0)|index_(?:level_\d+|[xy])"
+        r"|unnamed(?:_.*)?|(?:row|line|sample|record|frame)_?(?:id|idx|index|no|nr|num|number)"
     ],
 }
 
@@ -50,11 +64,18 @@ def having_role(role: str, names: list[str]) -> list[str]:
     return []
 
 
-def time_unit(name: str) -> str:
-    """Return the unit that a name such as `time (ms)` states, or else "s"."""
-    match = re.fullmatch(rf".*?{_TIME_UNIT}", "_".join(words(name)))
-    unit = match and match["unit"]
-    return "s" if not unit or unit.startswith("s") else unit
+def time_unit(name: str) -> str | None:
+    """Return the unit that a name such as `time (ms)` states, as a key of `units.SECONDS`."""
+    last = "".join(words(name)[-1:])
+    return next((unit for unit, form in _UNITS.items() if re.fullmatch(form, last)), None)
+
+
+def is_numbered(name: str) -> bool:
+    """Whether a name is like `obs_0`, `state[1]` or `action2`: an entry of a vector."""
+    return (
+        re.fullmatch(rf"(?:{_OBSERVATION}|acts?|actions?)(?:_?\d+)+", "_".join(words(name)))
+        is not None
+    )
 
 
 def is_next(name: str) -> bool:

@@ -9,10 +9,14 @@ from collections import Counter
 
 import numpy as np
 
-from jaxrl_suite.ensemble.files import clock
+from jaxrl_suite.ensemble.files import clock, names
 from jaxrl_suite.ensemble.files.columns import Roles
 from jaxrl_suite.ensemble.files.table import Table
-from jaxrl_suite.ensemble.log import Log
+from jaxrl_suite.ensemble.log import Log, Marks, jump_unit
+from jaxrl_suite.ensemble.units import STEPS, UNSTATED
+
+_ROUNDING = 0.1
+"""A row that starts within this share of a typical step from the last one's end follows it."""
 
 
 @dataclasses.dataclass
@@ -23,6 +27,7 @@ class Pairing:
         max_gap: The longest step that is no gap, or None to infer it.
         dt: The step of a file that states none.
         trusts_delta: Whether the user named the delta column, so that it overrules the time.
+        is_exact: Whether a row follows another only if it starts exactly where that one ended.
         notes: Sentences, each with the count that takes the place of its `{n}`.
         gaps: The limit that each gap went over.
     """
@@ -30,6 +35,7 @@ class Pairing:
     max_gap: float | None
     dt: float | None
     trusts_delta: bool
+    is_exact: bool = False
     notes: Counter[str] = dataclasses.field(default_factory=Counter)
     gaps: list[float] = dataclasses.field(default_factory=list)
 
@@ -56,7 +62,8 @@ class Pairing:
         if has_clock and clock.is_newest_first(moves):
             order = _grouped(ids, np.arange(len(table))[::-1])
             self._note("Reversed {n} file(s) in which the newest row comes first.")
-        same = np.diff(ids[order]) == 0
+        label = ids[order]
+        same = np.diff(label) == 0
         for name in roles.done:
             same[same] = ~table.flags(name, order[:-1][same])
         for name in roles.first:
@@ -67,12 +74,14 @@ class Pairing:
             same &= ~np.isin(order[1:], table.restarts)
             if np.count_nonzero(np.diff(ids)) < len(ids) / 2:
                 same &= np.diff(order) == 1
-            return _Rows(order, same, None, 0.0)
+            return _Rows(order, label, same, same, None, 0.0)
         if not roles.next_observations:
             _check_order(table, str(stamp), order, same, steps, ticks)
-        self._note("Started a new episode at {n} clock reset(s).", np.sum(same & (steps < 0)))
+        goes_on = same & ((steps >= 0) | clock.is_slip(ticks[order]))
+        self._note("Started a new episode at {n} clock reset(s).", np.sum(same & ~goes_on))
+        self._note("Made no pair at {n} step(s) back in time.", np.sum(goes_on & (steps < 0)))
         noise = 4 * float(np.spacing(np.abs(ticks).max())) if ticks.dtype.kind == "f" else 0.0
-        return _Rows(order, same & (steps >= 0), steps, noise)
+        return _Rows(order, label, same & (steps >= 0), goes_on, steps, noise)
 
     def _series(self, table: Table, roles: Roles, rows: "_Rows") -> Log:
         order, steps = rows.order, rows.steps
@@ -82,9 +91,9 @@ class Pairing:
             self._note("Made no pair at {n} repeated time stamp(s).", np.sum(linked & (steps == 0)))
             linked &= steps > 0
         delta = steps if roles.time else None
-        stated = None
+        stated, timer = None, roles.time
         if roles.delta and (delta is None or self.trusts_delta or _agrees(table, roles, rows)):
-            delta = np.ones(len(linked))
+            delta, timer = np.ones(len(linked)), roles.delta
             delta[linked] = _durations(table, roles.delta, order[:-1][linked])
             stated = delta if roles.time and _agrees(table, roles, rows) else None
         elif roles.delta:
@@ -100,22 +109,30 @@ class Pairing:
             linked &= ~self._find_gaps(lengths, linked, rows, stated)
         kept = np.flatnonzero(linked)
         action = _matrix(table, roles.actions, order[kept])
-        episode = _number(rows.same)[kept]
-        return _log(
-            roles, obs[kept], action, delta[kept], obs[kept + 1], episode, np.diff(kept) == 1
+        return Log(
+            obs[kept],
+            action,
+            delta[kept],
+            obs[kept + 1],
+            _renumber(_number(rows.same)[kept]),
+            np.append(False, np.diff(kept) == 1)[: len(kept)],
+            tuple(roles.observations),
+            tuple(roles.actions),
+            time_unit=self._unit(table, timer),
+            marks=_marks(rows, rows.goes_on, kept),
         )
 
     def _transitions(self, table: Table, roles: Roles, rows: "_Rows") -> Log:
         order, steps = rows.order, rows.steps
         obs, action, next_obs = (
-            _matrix(table, names, order)
-            for names in (roles.observations, roles.actions, roles.next_observations)
+            _matrix(table, each, order)
+            for each in (roles.observations, roles.actions, roles.next_observations)
         )
-        # In float32, since a logger may have kept the two at different precisions.
-        linked = rows.same & (obs[1:].astype("f") == next_obs[:-1].astype("f")).all(axis=1)
+        linked = rows.same & self._meets(obs, next_obs)
         is_labelled = roles.episode or roles.done or roles.first or table.part is not None
         episode = _number(rows.same if is_labelled else linked)
-        keep = np.ones(len(order), bool)
+        chained = rows.goes_on if is_labelled or not rows.goes_on.all() else linked.copy()
+        keep, timer = np.ones(len(order), bool), roles.delta or roles.time
         if roles.delta or roles.next_time:
             delta = _stated(table, roles, order)
             if self.max_gap is not None:
@@ -135,12 +152,34 @@ class Pairing:
         else:
             if roles.time:
                 self._note(f"The rows form no chains in time, so {roles.time!r} gives no steps.")
-            delta = self._default(len(order))
+            delta, timer = self._default(len(order)), None
         kept = np.flatnonzero(keep)
-        follows = (np.diff(kept) == 1) & linked[kept[:-1]]
-        return _log(
-            roles, obs[kept], action[kept], delta[kept], next_obs[kept], episode[kept], follows
+        return Log(
+            obs[kept],
+            action[kept],
+            delta[kept],
+            next_obs[kept],
+            _renumber(episode[kept]),
+            np.append(False, (np.diff(kept) == 1) & linked[kept[:-1]])[: len(kept)],
+            tuple(roles.observations),
+            tuple(roles.actions),
+            time_unit=self._unit(table, timer),
+            marks=_marks(rows, chained, kept),
         )
+
+    def _meets(self, obs: np.ndarray, next_obs: np.ndarray) -> np.ndarray:
+        """Mark the links at which a row starts where the one before ended, but for rounding."""
+        if self.is_exact or len(obs) < 2:
+            return (obs[1:].astype("f") == next_obs[:-1].astype("f")).all(axis=1)
+        jumps = np.abs((obs[1:] - next_obs[:-1]) / jump_unit(obs, next_obs)).max(1)
+        usual = np.median(jumps)  # Coarse rounding shows on most links, a dropped row on few.
+        return jumps <= (max(_ROUNDING, 3 * usual) if usual < 0.25 else _ROUNDING)
+
+    def _unit(self, table: Table, timer: str | None) -> str:
+        """Return the unit of the durations that a column gave."""
+        if timer is None:
+            return UNSTATED if self.dt else STEPS
+        return "s" if table.holds_times(timer) else names.time_unit(timer) or UNSTATED
 
     def _default(self, count: int) -> np.ndarray:
         if self.dt is None:
@@ -166,7 +205,9 @@ class Pairing:
 @dataclasses.dataclass(frozen=True)
 class _Rows:
     order: np.ndarray  # The table's rows, as they happened.
-    same: np.ndarray  # Whether a link lies within one episode.
+    label: np.ndarray  # The number of each one's name in the episode columns.
+    same: np.ndarray  # Whether a link lies within one episode, and leads forward in time.
+    goes_on: np.ndarray  # Whether it lies within one episode, although the clock may slip back.
     steps: np.ndarray | None  # How far the time or the step number moves along each link.
     noise: float  # The rounding error of a step.
 
@@ -242,8 +283,8 @@ def _positive(table: Table, name: str, rows: np.ndarray, delta: np.ndarray) -> n
     return delta
 
 
-def _matrix(table: Table, names: list[str], rows: np.ndarray) -> np.ndarray:
-    return np.stack([table.numbers(name, rows) for name in names], axis=1)
+def _matrix(table: Table, columns: list[str], rows: np.ndarray) -> np.ndarray:
+    return np.stack([table.numbers(name, rows) for name in columns], axis=1)
 
 
 def _number(linked: np.ndarray) -> np.ndarray:
@@ -251,16 +292,11 @@ def _number(linked: np.ndarray) -> np.ndarray:
     return np.append(0, np.cumsum(~linked))
 
 
-def _log(
-    roles: Roles,
-    obs: np.ndarray,
-    action: np.ndarray,
-    delta: np.ndarray,
-    next_obs: np.ndarray,
-    episode: np.ndarray,
-    linked: np.ndarray,
-) -> Log:
-    follows = np.append(False, linked)[: len(obs)]
-    episode = np.unique(episode, return_inverse=True)[1]
-    names = tuple(roles.observations), tuple(roles.actions)
-    return Log(obs, action, delta, next_obs, episode, follows, *names)
+def _renumber(numbers: np.ndarray) -> np.ndarray:
+    return np.unique(numbers, return_inverse=True)[1]
+
+
+def _marks(rows: _Rows, chained: np.ndarray, kept: np.ndarray) -> Marks:
+    """Describe the rows `kept`. A link within an episode that is not `chained` is a break."""
+    is_start, is_cut = (np.diff(_number(x)[kept], prepend=-1) > 0 for x in (rows.goes_on, chained))
+    return Marks(np.zeros(len(kept), np.int64), rows.label[kept], is_start, is_cut & ~is_start)

@@ -1,33 +1,47 @@
 """Finding the files of a log and joining them."""
 
+import dataclasses
 import glob
 import os
 import re
+from collections import Counter
 from pathlib import Path
 
 import numpy as np
 
-from jaxrl_suite.ensemble.files import names
 from jaxrl_suite.ensemble.files.arrays import read_npz
 from jaxrl_suite.ensemble.files.columns import Columns, Roles, choose, is_wanted
 from jaxrl_suite.ensemble.files.pairs import Pairing
+from jaxrl_suite.ensemble.files.table import Table
 from jaxrl_suite.ensemble.files.text import read_csv
-from jaxrl_suite.ensemble.log import Log
+from jaxrl_suite.ensemble.log import Log, Marks
+from jaxrl_suite.ensemble.units import STEPS, UNSTATED, Clock, conversion
 from jaxrl_suite.errors import InputError, nearest
 
 SUFFIXES = (".csv", ".tsv", ".npz", ".csv.gz", ".tsv.gz")
 
 
 def read_log(
-    pattern: str, columns: Columns, *, max_gap: float | None = None, dt: float | None = None
+    pattern: str,
+    columns: Columns,
+    *,
+    max_gap: float | None = None,
+    dt: float | None = None,
+    time_unit: str | None = None,
+    clock: Clock | None = None,
+    is_exact: bool = False,
 ) -> Log:
     """Read transitions or time series from CSV and .npz files.
 
     Args:
         pattern: A file, a folder of files or a glob. Each file starts a new episode.
         columns: Which column is what. The first file decides the observations and actions.
-        max_gap: The longest step that is no gap, in the file's unit. By default it is inferred.
+        max_gap: The longest step that is no gap, in the result's unit. By default it is inferred.
         dt: How long a step takes, where a file does not say.
+        time_unit: The unit of a clock that states none.
+        clock: What gives the result's unit of time, such as a model. By default, the first file.
+        is_exact: Whether a row follows another only if it starts exactly where that one ended, and
+            files may differ in their rate by any amount.
 
     Raises:
         InputError: If a file cannot be read beyond doubt, or there are no transitions.
@@ -35,24 +49,29 @@ def read_log(
     for key, value in (("max_gap", max_gap), ("dt", dt)):
         if value is not None and not value > 0:
             raise InputError(f"Bad value {key}={value}: it should be greater than 0.")
-    pairing = Pairing(max_gap, dt, trusts_delta=columns.delta is not None)
-    paths = _find(os.fspath(pattern))
-    log, first = _read(paths[0], columns, pairing)
-    logs = [log]
-    same = columns.model_copy(update={"observations": log.obs_names, "actions": log.action_names})
-    for path in paths[1:]:
-        log, roles = _read(path, same, pairing)
-        _check_alike(path, roles, paths[0], first, dt)
-        logs.append(log)
+    pairing = Pairing(max_gap, dt, columns.delta is not None, is_exact)
+    paths, logs, found = _find(os.fspath(pattern)), [], []
+    for path in paths:
+        table, roles = _read(path, columns, pairing.notes)
+        found.append(roles)
+        _check_alike(path, roles, paths[0], found[0], dt)
+        logs.append(log := _pair(table, roles, pairing, time_unit, clock))
+        if clock is None and len(log.obs) and (roles.time or roles.delta):
+            clock = log.clock(str(path))
+        names = {"observations": logs[0].obs_names, "actions": logs[0].action_names}
+        columns = columns.model_copy(update=names)
     if empty := [path for path, log in zip(paths, logs, strict=True) if not len(log.obs)]:
         pairing.notes[f"{{n}} file(s) gave no transitions, such as {empty[0]}."] += len(empty)
-    notes = (first.describe(), *_notes(pairing))
+    notes = (found[0].describe(), *_notes(pairing))
     if len(empty) == len(paths):
         raise InputError(
             f"{pattern} has no transitions: no two rows follow each other within an episode and "
             f"max_gap. {' '.join(notes)}"
         )
     offsets = np.cumsum([0, *(log.episode.max(initial=-1) + 1 for log in logs[:-1])])
+    marks = [
+        log.marks._replace(file=log.marks.file + at) for at, log in enumerate(logs) if log.marks
+    ]
     return Log(
         obs=np.concatenate([log.obs for log in logs]),
         action=np.concatenate([log.action for log in logs]),
@@ -63,6 +82,8 @@ def read_log(
         obs_names=logs[0].obs_names,
         action_names=logs[0].action_names,
         notes=notes,
+        time_unit=(clock and clock.unit) or logs[0].time_unit,
+        marks=Marks(*map(np.concatenate, zip(*marks, strict=True))),
     )
 
 
@@ -96,16 +117,40 @@ def _natural(path: Path) -> tuple[list[int | str], str]:
     return [int(piece) if index % 2 else piece for index, piece in enumerate(pieces)], str(path)
 
 
-def _read(path: Path, columns: Columns, pairing: Pairing) -> tuple[Log, Roles]:
+def _read(path: Path, columns: Columns, notes: Counter[str]) -> tuple[Table, Roles]:
     try:
         if path.suffix.lower() == ".npz":
-            table, roles = read_npz(path, columns, pairing.notes)
-        else:
-            table = read_csv(path, lambda name: is_wanted(name, columns), pairing.notes)
-            roles = choose(table.path, table.columns, {}, columns)
+            return read_npz(path, columns, notes)
+        table = read_csv(path, lambda name: is_wanted(name, columns), notes)
     except OSError as error:
         raise InputError(f"Cannot read {path}: {error.strerror}.") from error
-    return pairing.pair(table, roles), roles
+    return table, choose(table.path, table.columns, {}, columns)
+
+
+def _pair(
+    table: Table, roles: Roles, pairing: Pairing, time_unit: str | None, clock: Clock | None
+) -> Log:
+    """Make one file's transitions, with their durations in the unit of `clock`."""
+
+    def paired(how: Pairing) -> Log:
+        log = how.pair(table, roles)
+        is_given = time_unit and log.time_unit == UNSTATED
+        return dataclasses.replace(log, time_unit=str(time_unit)) if is_given else log
+
+    if clock is None or not (roles.time or roles.delta):
+        return paired(pairing)
+    # max_gap is in the wanted unit, so the file's own has to be known before it can apply.
+    trial = Pairing(None, pairing.dt, pairing.trusts_delta, pairing.is_exact)
+    log = paired(trial if pairing.max_gap else pairing)
+    if not len(log.obs) or log.time_unit == STEPS:
+        return paired(pairing) if pairing.max_gap else log
+    factor = conversion(log.clock(table.path), clock, bool(time_unit) or pairing.is_exact)
+    if pairing.max_gap:
+        log = paired(dataclasses.replace(pairing, max_gap=pairing.max_gap / factor))
+    if factor != 1:
+        note = f"Multiplied the steps of {{n}} file(s) by {factor:g}, into {clock.owner}'s unit."
+        pairing.notes[note] += 1
+    return dataclasses.replace(log, delta=log.delta * factor)
 
 
 def _check_alike(path: Path, roles: Roles, lead: Path, first: Roles, dt: float | None) -> None:
@@ -116,8 +161,6 @@ def _check_alike(path: Path, roles: Roles, lead: Path, first: Roles, dt: float |
     ):
         raise InputError(f"{path} and {lead} have arrays of different widths. Save them alike.")
     ours, theirs = (each.delta or each.time for each in (roles, first))
-    if ours and theirs and names.time_unit(ours) != names.time_unit(theirs):
-        raise InputError(f"{path} has {ours!r}, but {lead} has {theirs!r}. Use one unit of time.")
     if bool(ours) != bool(theirs) and dt is None:
         having, lacking = (path, lead) if ours else (lead, path)
         raise InputError(

@@ -43,6 +43,12 @@ class Table(Cells):
         codes = {value: code for code, value in enumerate(distinct)}
         return np.fromiter(map(codes.__getitem__, values), np.int64, len(values))
 
+    def holds_times(self, name: str) -> bool:
+        """Whether a column holds dates, times of day or NumPy's times, and not bare numbers."""
+        cells = self.columns[name]
+        is_written = cells.dtype == TEXT and re.search(r"\d[-:/]\d|\d\.\d+\.\d", cells[0])
+        return cells.dtype.kind in "mM" or bool(is_written)
+
     def ticks(self, name: str) -> tuple[np.ndarray, float]:
         """Read time stamps, as integers where they are, and say how many make a unit of time."""
         cells = self.columns[name]
@@ -50,7 +56,7 @@ class Table(Cells):
             if (bad := np.isnat(cells)).any():
                 raise self.error(name, int(bad.argmax()), "the time is NaT. Fill it in.")
             return cells.astype(f"{cells.dtype.kind}8[ns]").astype(np.int64), 1e9
-        if cells.dtype == TEXT and re.search(r"\d[-:/]\d|\d\.\d+\.\d", cells[0]):
+        if self.holds_times(name):
             return self._dates(name), 1e6
         if cells.dtype == TEXT or cells.dtype.kind in "iu":
             with contextlib.suppress(ValueError, OverflowError):
