@@ -134,3 +134,13 @@ def test_bad_input_exits_2_before_any_episode(line, run, capfd, monkeypatch):
     code, out, err = call(capfd, "plan", *line.replace("RUN", str(run)).split())
     assert (code, out, len(err.splitlines())) == (2, "", 1)
     assert BAD[line] in err
+
+
+def test_a_plot_replaces_only_the_same_plan_s_earlier_plot(capfd):
+    command = ("plan", "oracle", "env=oderl-cancer", "--policy", "random", "--plot", "a.png")
+    Path("a.png").write_text("mine")
+    code, _, err = call(capfd, *command)
+    assert (code, "--overwrite" in err, Path("a.png").read_text()) == (2, True, "mine")
+    assert call(capfd, *command, "--overwrite")[0] == call(capfd, *command)[0] == 0
+    assert Path("a.png").read_bytes().startswith(b"\x89PNG")
+    assert call(capfd, *command, "--seed", 1)[0] == 2

@@ -89,7 +89,10 @@ def test_nothing_is_overwritten_or_begun_without_room(manifest, monkeypatch):
         with pytest.raises(InputError, match=f"{name} exists"):
             write_array(manifest, "w.npy", announce=pytest.fail)
         assert Path(name).read_text() == "mine"
-        Path(name).unlink()
+        write_array(manifest, "w.npy", announce=print, overwrite=True)
+        assert len(np.load("w.npy")) == len(np.load("w.rows.npy")) > 0
+        for written in Path().glob("w.*"):
+            written.unlink()
     usage = shutil.disk_usage(".")._replace(free=50_000)
     monkeypatch.setattr(shutil, "disk_usage", lambda _: usage)
     with pytest.raises(InputError, match=r"needs 55\.\d kB, and its disk has 50\.0 kB free"):

@@ -9,6 +9,7 @@ import resource
 import shutil
 from pathlib import Path
 
+import lmdb
 import numpy as np
 import pytest
 
@@ -300,23 +301,46 @@ def test_only_a_dataset_s_own_manifest_is_replaced():
     for root in ("a/data", "b/data"):
         write_folder(root, "000000")
     Path("notes.json").write_text('{"format_version": 1}')
-    with pytest.raises(InputError, match="is no manifest"):
+    with pytest.raises(InputError, match=r"notes\.json exists.*--overwrite"):
         curate("a/data", out="notes.json")
     assert curate("a/data")["manifest"] == curate("a/data")["manifest"]
-    with pytest.raises(InputError, match=r"the manifest of .*a/data"):
-        curate("b/data")
-    curate("b/data", out="data.manifest.json")
+    for out in (None, "data.manifest.json"):
+        with pytest.raises(InputError, match=r"data\.manifest\.json exists"):
+            curate("b/data", out=out)
+    Path("data.manifest.json.index").write_text("mine")
+    curate("b/data", overwrite=True)
+    assert Manifest.load("data.manifest.json").dataset == Path("b/data").resolve()
+    assert Path("data.manifest.json.index").read_text() == "mine"
+    Path("run.json").write_text("{}")
+    with pytest.raises(InputError, match="keeps its checkpoints there"):
+        curate("b/data", out="checkpoints/m.json", overwrite=True)
 
 
-def test_a_copied_or_unfinished_run_earns_a_warning_and_a_dated_folder_is_no_run(capfd):
+def test_keys_that_were_sorted_as_text_are_refused():
+    write_folder(DATA, "000000")
+    folder = DATA / "000000"
+    keys = list(json.loads((folder / "runs.json").read_text())["checkpoints"])
+    renamed = dict(zip(keys, sorted(f"it{5 * at}" for at in range(len(keys))), strict=True))
+    with lmdb.open(str(folder), lock=False) as env, env.begin(write=True) as txn:
+        for old, new in renamed.items():
+            for suffix in ("", "_arch"):
+                txn.put((new + suffix).encode(), txn.pop((old + suffix).encode()))
+    edit_record(
+        folder, lambda r: r.update(checkpoints={renamed[k]: x for k, x in r["checkpoints"].items()})
+    )
+    with pytest.raises(InputError, match="sorted as text"):
+        curate(DATA)
+
+
+def test_a_copy_is_left_out_an_unfinished_run_is_kept_and_a_dated_folder_is_no_run(capfd):
     write_folder(DATA, "000000_000001")
     write_folder(DATA, "000002", done=False)
     shutil.copytree(DATA / "000002", DATA / "000003")
     (DATA / "2024_01_05").mkdir()
-    assert curate(DATA)["runs"] == 4
-    err = capfd.readouterr().err
-    assert "000003 seems to be a copy of 000002" in err
-    assert "Keeping 2 runs without DONE.txt" in err
+    result = curate(DATA)
+    assert (result["runs"], result["copied_runs"]) == (4, {"000003": "000002"})
+    assert (result["train_runs"], result["test_runs"]) == (["000000", "000001"], ["000002"])
+    assert "Keeping 1 runs without DONE.txt" in capfd.readouterr().err
 
 
 @pytest.mark.parametrize(("shape", "task"), [([2, 3], "declared"), ([2, 4], "flat"), ("x", "flat")])

@@ -247,3 +247,14 @@ def test_the_example_learns(tmp_path, capsys):
     example["main"]([str(manifest), "--steps", "200", "--batch-size", "32"])
     unchanged, learned = map(float, re.findall(r"\S+e[-+]\d+", capsys.readouterr().out))
     assert learned < unchanged / 2
+
+
+def test_a_network_that_may_have_a_skip_is_permuted_only_on_request(tmp_path):
+    write_folder(tmp_path / "data", "000000")
+    shapes = {name.replace("actor", "net"): x for name, x in LAYOUTS["cartpole"].shapes.items()}
+    manifest = curated(tmp_path / "data", test_runs=0, shapes=shapes)
+    with pytest.raises(InputError, match=r"skip connection.*permute=True.*permute=False"):
+        load_dataset(manifest)
+    moved, plain = (load_dataset(manifest, permute=x).batch(0).later for x in (True, False))
+    assert (moved != plain).any()
+    np.testing.assert_array_equal(np.sort(moved), np.sort(plain))

@@ -8,8 +8,9 @@ import lmdb
 import numpy as np
 import pytest
 
-from jaxrl_suite import InputError, RunError, load_run, train
+from jaxrl_suite import InputError, RunError, load_dataset, load_run, train
 from jaxrl_suite.datasets import layouts, networks, reader
+from jaxrl_suite.datasets.curation import curate
 from jaxrl_suite.datasets.writer import RunWriter
 from jaxrl_suite.workflows.recording import kept_iterations
 from tests.support.helpers import TOY, call, contents, reference_cases
@@ -83,6 +84,57 @@ def test_each_member_is_a_run_with_its_weights_returns_and_settings(run, data):
     mean, _ = networks.module_of(layout).apply(networks.to_flax(layout, vectors[-1]), obs)
     np.testing.assert_allclose(mean, run.policy(1)(obs), atol=1e-6)
     assert vectors[0, 0] == 0 != vectors[-1, 0] == run.weights(1)["params"]["policy_net"]["log_std"]
+
+
+TINY = {"trainer": "ppo", "num_envs": 2, "rollout_steps": 8, "minibatch_size": 16, "epochs": 1}
+TINY |= {"total_steps": 32, "episode_window": 1, "policy_head_scale": 0.3}
+
+
+@pytest.mark.parametrize(
+    "values",
+    [
+        {"env": "CartPole-v1", "widths": [5, 5, 3], "last_activation": "relu", "head_bias": False},
+        {"env": "Pendulum-v1", "widths": [6], "activation": "silu"},
+    ],
+)
+def test_a_sweep_s_dataset_gives_its_network_and_imports_as_the_same_policy(values, capfd):
+    run = train(TINY | values, out="run", dataset="data")
+    curate("data", test_runs=0)
+    data = load_dataset("data.manifest.json")
+    obs = np.random.default_rng(0).normal(size=(50, data.shapes["actor.0.weight"][1]))
+    output = data.module().apply(data.to_flax(reader.read_checkpoint("data", 0, -1).vector), obs)
+    actions = output[0].clip(-2, 2) if "log_std" in data.shapes else output.argmax(-1)
+    assert len(np.unique(actions)) > 1
+    assert call(capfd, "dataset", "import", "data", "--out", "again")[0] == 0
+    for policy in (run.policy(), load_run("again").policy()):
+        np.testing.assert_allclose(actions, policy(obs), atol=1e-5)
+
+
+def test_the_metadata_decides_the_activation_of_a_network_with_g_pt_s_shapes(data):
+    shutil.copytree(data, "data")
+
+    def module_with_tanh_in(pattern):
+        for record in Path("data").glob(f"{pattern}/runs.json"):
+            record.write_text(record.read_text().replace('"selu"', '"tanh"'))
+        curate("data", test_runs=0)
+        return load_dataset("data.manifest.json", min_gap=0).module()
+
+    with pytest.raises(InputError, match="selu/selu in run 000040 and tanh/tanh in run 000041"):
+        module_with_tanh_in("000041")
+    assert module_with_tanh_in("*").activations == ("tanh", "tanh")
+
+
+def test_a_secret_does_not_reach_the_dataset(capfd):
+    Path("env.py").write_text(
+        "import gymnax\n\ndef make(api_key):\n    return gymnax.make('CartPole-v1')[0]\n"
+    )
+    values = {"env": "env.py:make", "env_kwargs": {"api_key": "hunter2"}, "widths": [3]}
+    train(TINY | values, out="run", dataset="data")
+    assert not any(b"hunter2" in text for text in contents("data").values())
+    command = ("dataset", "import", "data", "--out", "again", "--trust-code")
+    code, _, err = call(capfd, *command)
+    assert (code, "env_kwargs.api_key=VALUE" in err) == (2, True)
+    assert call(capfd, *command, "env_kwargs.api_key=hunter2")[0] == 0
 
 
 def test_a_diverged_run_is_unfinished_and_ends_where_it_diverged(run, data, capfd):

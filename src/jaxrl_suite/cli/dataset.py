@@ -5,7 +5,7 @@ from typing import Annotated, Any, Literal
 
 import typer
 
-from jaxrl_suite.cli.common import Command, Json, number_option, print_json, working
+from jaxrl_suite.cli.common import Command, Json, Overwrite, number_option, print_json, working
 from jaxrl_suite.cli.tables import print_table
 
 app = typer.Typer(
@@ -86,6 +86,7 @@ def curate(
     quarantine: Annotated[
         bool, typer.Option("--quarantine", help="Move the bad runs to DIR/.quarantine.")
     ] = False,
+    overwrite: Overwrite = False,
     as_json: Json = False,
 ) -> None:
     """Find a dataset's bad runs, split the others, measure their scale and write a manifest.
@@ -112,6 +113,7 @@ def curate(
             workers=workers,
             rescan=rescan,
             quarantine=quarantine,
+            overwrite=overwrite,
             test_runs=test_runs,
             drop_unfinished=drop_unfinished,
             max_train_runs=max_train_runs,
@@ -170,6 +172,8 @@ def _print_curation(result: dict[str, Any]) -> None:
         ["runs", f"{result['runs']:,}, of which {len(bad):,} bad"],
         ["unfinished", f"{_ids(unfinished)}: {policy}" if unfinished else "0"],
     ]
+    if result["copied_runs"]:
+        rows.append(["copies", f"{_ids(list(result['copied_runs']))}: left out"])
     if result["quarantined"]:
         rows.append(["quarantined", _ids(result["quarantined"])])
     if result["manifest"]:

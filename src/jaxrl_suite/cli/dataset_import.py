@@ -8,7 +8,7 @@ from typing import Annotated, Any, Literal
 
 import typer
 
-from jaxrl_suite.cli.common import Json, Overrides, TrustCode, print_json, working
+from jaxrl_suite.cli.common import Json, Overrides, Overwrite, TrustCode, print_json, working
 from jaxrl_suite.errors import InputError
 from jaxrl_suite.run.values import parse_assignments
 
@@ -37,6 +37,7 @@ def import_(
         Literal["train", "test", "all"], typer.Option(help="With a manifest, the runs to take.")
     ] = "all",
     trust_code: TrustCode = False,
+    overwrite: Overwrite = False,
     as_json: Json = False,
 ) -> None:
     """Make a run of one checkpoint, or a memory-mapped array of many.
@@ -63,12 +64,14 @@ def import_(
             raise InputError(
                 f"--out takes a folder for a run, or FILE.npy, not a {out.suffix} file."
             )
+        if overwrite and not is_array:
+            raise InputError("--overwrite is for FILE.npy. A run is never replaced: drop it.")
         if not is_array:
             result = _import_run(source, out, run, checkpoint or "-1", values, trust_code)
         elif values:
             raise InputError(f"{next(iter(values))}= is for a run, and an array has no config.")
         else:
-            result = _import_array(source, out, run, checkpoint, split)
+            result = _import_array(source, out, run, checkpoint, split, overwrite)
 
     if as_json:
         print_json(result)
@@ -107,7 +110,7 @@ def _import_run(
 
 
 def _import_array(
-    source: Path, out: Path, runs: str | None, chosen: str | None, split: str
+    source: Path, out: Path, runs: str | None, chosen: str | None, split: str, overwrite: bool
 ) -> dict[str, Any]:
     from jaxrl_suite.datasets import arrays
     from jaxrl_suite.diagnostics.console import Console
@@ -117,7 +120,13 @@ def _import_array(
     with tempfile.TemporaryDirectory() as scratch:
         manifest = source if source.is_file() else _curated(source, Path(scratch, "manifest.json"))
         return arrays.write_array(
-            manifest, out, split=split, runs=ids, checkpoints=indices, announce=console.info
+            manifest,
+            out,
+            split=split,
+            runs=ids,
+            checkpoints=indices,
+            announce=console.info,
+            overwrite=overwrite,
         )
 
 

@@ -11,6 +11,7 @@ from jaxrl_suite.cli.common import (
     EpisodeSeed,
     Json,
     Overrides,
+    Overwrite,
     Weights,
     number_option,
     print_json,
@@ -57,6 +58,7 @@ def plan(
     member: Annotated[int, number_option("The run's member.", "I")] = 0,
     weights: Weights = "best",
     seed: EpisodeSeed = 0,
+    overwrite: Overwrite = False,
     as_json: Json = False,
 ) -> None:
     """Control a continuous-time task by MPPI, and compare policies that choose when to observe.
@@ -77,6 +79,7 @@ def plan(
             "member": member,
             "weights": weights,
             "seed": seed,
+            "overwrite": overwrite,
         }
         if both := sorted(set(values) & set(flags)):
             raise InputError(f"{both[0]} is an option here. Write --{both[0]} {values[both[0]]}.")

@@ -15,7 +15,7 @@ from rich.filesize import decimal
 
 from jaxrl_suite.datasets.manifest import Manifest, Split
 from jaxrl_suite.errors import InputError, RunError
-from jaxrl_suite.files import check_writable, draft_of, replacing
+from jaxrl_suite.files import check_outputs, draft_of, replacing
 
 CHUNK_BYTES = 2**24
 """How much is read before it is written, unless one vector is larger."""
@@ -40,6 +40,7 @@ def write_array(
     runs: slice | Sequence[int] | Sequence[str] | None = None,
     checkpoints: slice | Sequence[int] | None = None,
     announce: Callable[[str], None],
+    overwrite: bool = False,
 ) -> dict[str, Any]:
     """Write raw checkpoints, one a row, and beside them each row's run, index and metric.
 
@@ -51,10 +52,7 @@ def write_array(
     if out.suffix != ".npy":
         raise InputError(f"An array is written as a .npy file. Give a path such as {out}.npy.")
     rows_file = out.with_suffix(".rows.npy")
-    for path in (out, rows_file):
-        if os.path.lexists(path):
-            raise InputError(f"{path} exists. Give another path, or remove it.")
-        check_writable(path)
+    check_outputs([out, rows_file], overwrite)
 
     chosen = _choose(manifest, split, runs, checkpoints)
     shape = (sum(len(run.indices) for run in chosen), manifest.layout.size)
@@ -83,6 +81,7 @@ def write_array(
                 companion.write(rows.tobytes())
             file.flush()
             os.fsync(file.fileno())
+            out.unlink(missing_ok=True)  # Nor is an earlier array there with the new rows.
     except OSError as error:
         raise RunError(f"Writing {out} failed: {error.strerror or error}.") from error
     return {

@@ -22,7 +22,7 @@ STAGES = ("scan", "statistics", "prior-kl")
 TEST_SHARE = 0.04
 _MOST_SAMPLES = 10**7
 _LATER_RESULTS = (
-    *("train_runs", "test_runs", "higher_is_better", "mean", "std", "coefficient"),
+    *("train_runs", "test_runs", "copied_runs", "higher_is_better", "mean", "std", "coefficient"),
     *("prior_kl_bpd", "min_parameter_val", "max_parameter_val", "optimal_metric"),
 )
 
@@ -61,6 +61,7 @@ def curate(
     workers: int | None = None,
     rescan: bool = False,
     quarantine: bool = False,
+    overwrite: bool = False,
     console: Console | None = None,
     **options: Any,
 ) -> dict[str, Any]:
@@ -72,8 +73,7 @@ def curate(
     root = Path(directory).resolve()
     path = _manifest_path(root, out)
     if settings.stage != "scan":
-        check_writable(path)
-        check_replaceable(path, root if out is None else None)
+        check_replaceable(path, root, overwrite)
         _check_test_runs(settings.test_runs, len(runs), "runs")
     if quarantine and not os.access(root, os.W_OK):
         raise InputError(f"{root} is read-only. Curate it without --quarantine.")
@@ -100,10 +100,14 @@ def curate(
         if len(bad) == len(runs) and (quarantine or settings.stage != "scan"):
             raise _all_bad(bad)
         if settings.stage != "scan" and layout and metric:
-            train, test = _split(runs, bad, layout, settings, console)
-            _warn_of_runs(scan, runs, {*train, *test}, console)
-            result |= {"train_runs": train, "test_runs": test}
-            _warn_of_records(scan, train + test, metric, console)
+            sound = [r for r in runs if r.id not in bad]
+            sound = [r for r in sound if r.is_done or not settings.drop_unfinished]
+            copies = _find_copies(scan, sound, console)
+            good = [run for run in sound if run.id not in copies]
+            train, test = _split([run.id for run in good], len(runs), layout, settings, console)
+            result |= {"train_runs": train, "test_runs": test, "copied_runs": copies}
+            _check_runs(scan, good, {*train, *test}, console)
+            _warn_of_metrics(scan, train + test, metric, console)
             result |= _best(scan, train, metric, higher_is_better)
             result |= _measure(scan, train, settings)
 
@@ -158,20 +162,36 @@ def _all_bad(bad: dict[str, list[dict[str, Any]]]) -> InputError:
     )
 
 
+def _find_copies(scan: Scan, runs: list[reader.RunEntry], console: Console) -> dict[str, str]:
+    """Map each run that has an earlier one's weights to that one. Kept, it could be tested on."""
+    alike: dict[tuple[Any, ...], list[str]] = collections.defaultdict(list)
+    for run in runs:
+        facts = scan.facts[run.id]
+        alike[facts.checkpoints, facts.low, facts.high].append(run.id)
+    copies = {}
+    for ids in (ids for ids in alike.values() if len(ids) > 1):
+        firsts: dict[bytes, str] = {}
+        for name in ids:
+            rows = scan.rows(name)
+            first = firsts.setdefault(rows["checksum"].tobytes() + rows["sum"].tobytes(), name)
+            if first != name:
+                copies[name] = first
+    for name, first in list(copies.items())[:1]:
+        console.warn(
+            f"Leaving out {len(copies):,} runs that are copies, such as {name} of {first}."
+        )
+    return copies
+
+
 def _split(
-    runs: list[reader.RunEntry],
-    bad: dict[str, Any],
-    layout: Layout,
-    settings: Settings,
-    console: Console,
+    good: list[str], found: int, layout: Layout, settings: Settings, console: Console
 ) -> tuple[list[str], list[str]]:
-    good = [r.id for r in runs if r.id not in bad and (r.is_done or not settings.drop_unfinished)]
     if not good:
         raise InputError("No good run has a DONE.txt. Curate without --drop-unfinished.")
     count = settings.test_runs
     if count is None:
         published = layout.test_runs or 0
-        if layout.published_runs in (len(runs), len(good)) and published < len(good):
+        if layout.published_runs in (found, len(good)) and published < len(good):
             count, source = published, f"as in the published {layout.name} dataset"
         else:
             count = min(max(1, round(TEST_SHARE * len(good))), len(good) - 1)
@@ -182,37 +202,34 @@ def _split(
     return good[:cut][: settings.max_train_runs], good[cut:]
 
 
-def _warn_of_runs(
-    scan: Scan, runs: list[reader.RunEntry], kept: set[str], console: Console
-) -> None:
+def _check_runs(scan: Scan, runs: list[reader.RunEntry], kept: set[str], console: Console) -> None:
     runs = [run for run in runs if run.id in kept]
     if unfinished := [run.id for run in runs if not run.is_done]:
         console.warn(
             f"Keeping {len(unfinished):,} runs without DONE.txt, such as {unfinished[0]}, which "
             "may have stopped or diverged. `curate --drop-unfinished` leaves them out."
         )
-    firsts: dict[tuple[Any, ...], reader.RunEntry] = {}
-    for run in runs:
-        facts = scan.facts[run.id]
-        first = firsts.setdefault((facts.record_crc, facts.low, facts.high), run)
-        if first.folder != run.folder:
-            console.warn(
-                f"{run.folder.name} seems to be a copy of {first.folder.name}, and counts as a run "
-                "of its own. A copy can put training data in the test split: move it away."
+    unordered = [run for run in runs if not scan.facts[run.id].is_in_order]
+    for run in unordered:
+        if (keys := list(reader.read_record(run).checkpoints)) == sorted(keys):
+            raise InputError(
+                f"The checkpoints in {run.folder / 'runs.json'} are sorted as text, which puts 10 "
+                "before 2, so a pair's earlier one could be the later. Write them in the order of "
+                "training, as json.dump does without sort_keys."
             )
-            break
+    if unordered:
+        console.warn(
+            f"The keys are out of order in the runs.json of {len(unordered):,} of the good runs, "
+            f"such as {unordered[0].id}. The file's order decides which checkpoint counts as the "
+            "earlier one."
+        )
 
 
-def _warn_of_records(scan: Scan, ids: list[str], metric: str, console: Console) -> None:
+def _warn_of_metrics(scan: Scan, ids: list[str], metric: str, console: Console) -> None:
     if odd := [run for run in ids if metric in scan.facts[run].non_finite_metrics]:
         console.warn(
             f"{metric} is NaN or infinite in {len(odd):,} of the good runs, such as {odd[0]}. "
             "Their weights are sound, so they are kept."
-        )
-    if odd := [run for run in ids if not scan.facts[run].is_in_order]:
-        console.warn(
-            f"The keys are out of order in the runs.json of {len(odd):,} of the good runs, such as "
-            f"{odd[0]}. The file's order decides which checkpoint counts as the earlier one."
         )
 
 

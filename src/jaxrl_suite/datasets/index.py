@@ -36,7 +36,7 @@ def write_index(manifest: Path, scan: Scan, ids: list[str], metric: str) -> str:
     dtype = np.dtype([("metric", "<f8"), ("offset", offset), ("checksum", "<u4")])
     header = {"descr": dtype.descr, "fortran_order": False, "shape": (sum(counts),)}
     crc = _first_crc(ids, counts, metric)
-    unnamed = manifest.with_name(f"{manifest.name}.index")
+    unnamed = manifest.with_name(f".{manifest.name}.index.new")
     with replacing(unnamed, binary=True) as file:
         npy.write_array_header_1_0(file, header)
         for run in ids:
@@ -46,7 +46,7 @@ def write_index(manifest: Path, scan: Scan, ids: list[str], metric: str) -> str:
             entries["offset"], entries["checksum"] = rows["offset"], rows["checksum"]
             file.write(data := entries.tobytes())
             crc = zlib.crc32(data, crc)
-    name = f"{unnamed.name}-{crc:08x}.npy"
+    name = f"{manifest.name}.index-{crc:08x}.npy"
     unnamed.replace(manifest.with_name(name))
     return name
 

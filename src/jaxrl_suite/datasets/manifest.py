@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import json
 import os
+import re
 import zlib
 from collections.abc import Sequence
 from pathlib import Path
@@ -18,7 +19,7 @@ from jaxrl_suite.datasets.layouts import Layout
 from jaxrl_suite.datasets.scan import Scan, by_folder, file_states
 from jaxrl_suite.datasets.split import AGAIN, Split
 from jaxrl_suite.errors import InputError
-from jaxrl_suite.files import replacing
+from jaxrl_suite.files import check_absent, check_writable, replacing
 from jaxrl_suite.tables.json_text import parse_json
 
 _REREAD_BYTES = 2**28
@@ -60,22 +61,27 @@ def write_manifest(
     index.remove_other_indexes(path, content["index"])
 
 
-def check_replaceable(path: Path, dataset: Path | None) -> None:
-    """Refuse to write over anything but a manifest; or, given a `dataset`, over another one's."""
-    if not path.is_file() or not path.stat().st_size:
-        return
+def check_replaceable(path: Path, dataset: Path, overwrite: bool) -> None:
+    """Refuse, unless told to `overwrite`, to write over anything but `dataset`'s own manifest."""
+    check_writable(path)
+    check_absent(path, overwrite or _is_manifest_of(path, dataset))
+
+
+def _is_manifest_of(path: Path, dataset: Path) -> bool:
+    """Whether a file is a manifest of `dataset`, of one that has since moved, or too damaged."""
+    if not path.is_file():
+        return False
     with path.open("rb") as file:
         text = file.read(2**28)
-    if b'"dataset_from_here"' not in text:
-        raise InputError(f"{path} exists, and is no manifest. Remove it, or give another --out.")
+    if not re.match(rb'\s*\{.*"dataset_from_here"', text, re.DOTALL):
+        return False
     try:
         content = parse_json(text, any_length=True)
-        theirs = (path.parent / content["dataset_from_here"]).resolve()
-    except (ValueError, KeyError, TypeError):  # A damaged manifest is worth nothing.
-        return
+        places = [(path.parent / content[k]).resolve() for k in ("dataset_from_here", "dataset")]
+    except (ValueError, KeyError, TypeError):
+        return text.startswith(b'{\n  "format_version"')
     formats.refuse_newer(path, content.get("format_version"), formats.MANIFEST)
-    if dataset not in (None, theirs) and theirs.is_dir():
-        raise InputError(f"{path} is the manifest of {theirs}. Give --out FILE.json.")
+    return next((place for place in places if place.is_dir()), dataset) == dataset
 
 
 class Manifest:

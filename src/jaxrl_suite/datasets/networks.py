@@ -1,8 +1,9 @@
-"""The published tasks' networks in Flax, and flat vectors as Flax parameters."""
+"""A dataset's network in Flax, and flat vectors as Flax parameters."""
 
 import itertools
+import math
 import re
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
 import jax
@@ -12,26 +13,46 @@ from flax import linen as nn
 from flax import traverse_util
 from jaxtyping import Array, Float, Num
 
+from jaxrl_suite.datasets import reader
 from jaxrl_suite.datasets.layouts import LAYOUTS, Layout
 from jaxrl_suite.errors import InputError
 from jaxrl_suite.nets.convolution import convolve
+from jaxrl_suite.nets.layers import ACTIVATIONS
 
 Vectors = Float[Array | np.ndarray, "*batch D"]
 
 
-class CartpolePolicy(nn.Module):
-    """Gives the mean and the standard deviation of a Gaussian action."""
+class Policy(nn.Module):
+    """An MLP that gives a Gaussian action's mean and standard deviation, or else logits.
+
+    Attributes:
+        sizes: The number of inputs, of each hidden layer's units, and of outputs.
+        activations: The name of each hidden layer's activation.
+    """
+
+    sizes: tuple[int, ...]
+    activations: tuple[str, ...]
+    is_gaussian: bool
+    head_bias: bool
 
     @nn.compact
-    def __call__(
-        self, obs: Float[Array, "*batch 4"]
-    ) -> tuple[Float[Array, "*batch 1"], Float[Array, "*batch 1"]]:
-        log_std = self.param("log_std", nn.initializers.zeros, (1,))
-        x = nn.selu(nn.Dense(32, name="actor_0")(obs))
-        x = nn.selu(nn.Dense(32, name="actor_2")(x))
-        mean = nn.Dense(1, name="actor_4")(x)
-        # The 2 is meant: these policies were trained with a variance in the place of a scale.
-        return mean, jnp.broadcast_to(jnp.exp(2 * log_std), mean.shape)
+    def __call__(self, obs: Float[Array, "..."]) -> Any:
+        inputs, *widths, outputs = self.sizes
+        axes = [at for at in range(obs.ndim) if math.prod(obs.shape[at:]) == inputs]
+        if not axes or obs.dtype == jnp.uint8:
+            raise InputError(
+                f"This policy takes {inputs} floats an observation, not {obs.dtype} of the shape "
+                f"{obs.shape}. Give a discrete one as one-hot, and bytes after observation_scaling."
+            )
+        x = obs.reshape(*obs.shape[: axes[-1]], inputs)
+        for at, (width, name) in enumerate(zip(widths, self.activations, strict=True)):
+            x = ACTIVATIONS[name](nn.Dense(width, name=f"actor_{2 * at}")(x))
+        head = nn.Dense(outputs, self.head_bias, name=f"actor_{2 * len(widths)}")(x)
+        if not self.is_gaussian:
+            return head
+        log_std = self.param("log_std", nn.initializers.zeros, (outputs,))
+        # The 2 is meant: G.pt's policies were trained with a variance in the place of a scale.
+        return head, jnp.broadcast_to(jnp.exp(2 * log_std), head.shape)
 
 
 class MnistClassifier(nn.Module):
@@ -76,17 +97,50 @@ def _images(pixels: Num[Array, "..."], shape: tuple[int, ...]) -> Float[Array, "
     return jnp.asarray(pixels, jnp.float32)
 
 
-MODULES = {"cartpole": CartpolePolicy, "mnist": MnistClassifier, "cifar10": Cifar10Classifier}
+_CLASSIFIERS = {"mnist": MnistClassifier, "cifar10": Cifar10Classifier}
+_PUBLISHED = ("selu", "selu")
+"""The activations of G.pt's cartpole policies: of the hidden layers, and of the last of them."""
 
 
-def module_of(layout: Layout) -> nn.Module:
-    """Return the network that takes `to_flax(layout, vector)`."""
-    if layout.name not in MODULES:
+def module_of(layout: Layout, runs: Sequence[reader.RunEntry] = ()) -> nn.Module:
+    """Return the network that takes `to_flax(layout, vector)`, for the vectors of `runs`."""
+    if layout.name in _CLASSIFIERS:
+        return _CLASSIFIERS[layout.name]()
+    # A sweep's ids follow each other, so the published runs need not all be read.
+    is_ours = any(map(reader.settings_of, (*runs[:1], *runs[-1:])))
+    kernels = [shape for name, shape in layout.shapes.items() if name.endswith(".weight")]
+    head = f"actor.{2 * len(kernels) - 2}"
+    if not (layout.name == "cartpole" or (is_ours and f"{head}.weight" in layout.shapes)):
         raise InputError(
-            f"Only {', '.join(LAYOUTS)} come with a network, and this dataset is none of them. "
-            "Apply a Flax module of your own to the parameters that to_flax gives."
+            f"Only {', '.join(LAYOUTS)} and what `jaxrl train --dataset` wrote come with a "
+            "network, and this dataset is none of them. Apply a Flax module of your own to the "
+            "parameters that to_flax gives."
         )
-    return MODULES[layout.name]()
+    hidden, last = _activations(runs) if is_ours else _PUBLISHED
+    return Policy(
+        (kernels[0][1], *(shape[0] for shape in kernels)),
+        (*[hidden] * (len(kernels) - 2), last)[: len(kernels) - 1],
+        is_gaussian="log_std" in layout.shapes,
+        head_bias=f"{head}.bias" in layout.shapes,
+    )
+
+
+def _activations(runs: Sequence[reader.RunEntry]) -> tuple[str, str]:
+    """Return the activations that all runs share, as `_PUBLISHED` gives them."""
+    found: dict[tuple[str, str], str] = {}
+    for run in runs:
+        own = reader.settings_of(run) or {"activation": _PUBLISHED[0]}
+        pair = str(own.get("activation")), str(own.get("last_activation") or own.get("activation"))
+        if not set(pair) <= set(ACTIVATIONS):
+            raise InputError(f"Run {run.id} names the activations {pair}. Mend its runs.json.")
+        found.setdefault(pair, run.id)
+    if len(found) > 1:
+        each = " and ".join(f"{'/'.join(pair)} in run {run}" for pair, run in found.items())
+        raise InputError(
+            f"No one network fits this dataset: the activations are {each}. Write each kind to a "
+            "dataset of its own, or play one run with `jaxrl dataset import`."
+        )
+    return next(iter(found))
 
 
 def to_flax(layout: Layout, vectors: Vectors) -> dict[str, Any]:

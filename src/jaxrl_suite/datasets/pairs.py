@@ -10,7 +10,8 @@ from typing import TYPE_CHECKING, Any, NamedTuple, TypeVar
 import numpy as np
 from jaxtyping import Float
 
-from jaxrl_suite.datasets import choice, permutation
+from jaxrl_suite.datasets import choice, permutation, reader
+from jaxrl_suite.datasets.layouts import DECLARED
 from jaxrl_suite.datasets.manifest import Manifest
 from jaxrl_suite.datasets.prefetch import prefetched
 from jaxrl_suite.diagnostics.console import Console
@@ -56,7 +57,8 @@ def load_dataset(
         min_gap: The later checkpoint is at least this many saved checkpoints on.
         max_gap: And at most this many. By default, as many as its run allows.
         normalizer: `openai` multiplies vectors by the manifest's coefficient; `none` does not.
-        permute: Reorder each pair's hidden units at random. By default, in `train` only.
+        permute: Reorder each pair's hidden units at random. By default, in `train` only. It has
+            to be given for declared shapes that leave room for a skip connection.
         shuffle: Visit the runs in a new order on each pass, and not in the dataset's order.
         shard: `(index, count)`. Read and yield only this host's part of every batch.
         prefetch: How many batches to prepare ahead, each in a thread. More can help on a slow disk.
@@ -74,7 +76,7 @@ def load_dataset(
         seed=_whole("seed", seed, 0),
         gaps=(min_gap, None if max_gap is None else _whole("max_gap", max_gap, min_gap)),
         is_scaled=normalizer == "openai",
-        is_permuted=split == "train" if permute is None else permute,
+        permute=permute,
         is_shuffled=shuffle,
         prefetch=_whole("prefetch", prefetch, 0),
         manifest=Manifest.load(manifest, dataset),
@@ -104,7 +106,7 @@ class PairDataset:
         seed: int,
         gaps: tuple[int, int | None],
         is_scaled: bool,
-        is_permuted: bool,
+        permute: bool | None,
         is_shuffled: bool,
         prefetch: int,
     ) -> None:
@@ -113,7 +115,11 @@ class PairDataset:
         self._shuffle_seed = seed if is_shuffled else None
         self._counts = np.asarray(self._split.counts, np.int64)
         self._runs = _long_enough(self._counts, gaps[0], split)
+        is_permuted = split == "train" if permute is None else permute
         self._chain = permutation.chain_of(self._layout) if is_permuted else None
+        is_assumed = permute is None and self._layout.name == DECLARED
+        if self._chain and is_assumed and not reader.settings_of(self._split.runs[0]):
+            permutation.check_no_skip(self._layout)
         self._scale = manifest.coefficient if is_scaled else 1.0
 
         self.shapes = dict(self._layout.shapes)
@@ -179,10 +185,10 @@ class PairDataset:
         return networks.from_flax(self._layout, variables)
 
     def module(self) -> "nn.Module":
-        """Return the task's network, for cartpole, mnist and cifar10."""
+        """Return the network of the published task, or of the sweep that wrote the runs."""
         from jaxrl_suite.datasets import networks
 
-        return networks.module_of(self._layout)
+        return networks.module_of(self._layout, self._split.runs)
 
     def __repr__(self) -> str:
         return (

@@ -65,6 +65,17 @@ def chain_of(layout: Layout) -> Chain:
     return Chain(widths, tuple(t for t in tensors if (t.writes, t.reads) != (None, None)))
 
 
+def check_no_skip(layout: Layout) -> None:
+    """Refuse a chain in which a hidden layer could be added to another layer, or to the input."""
+    weights = [shape for shape in layout.shapes.values() if len(shape) > 1]
+    widths = [weights[0][1], *(shape[0] for shape in weights)]
+    if shared := [width for width in widths[1:-1] if width > 1 and widths.count(width) > 1]:
+        _refuse(
+            f"two layers have {shared[0]} units, so a skip connection may join them",
+            "If there is none, pass permute=True",
+        )
+
+
 def _weight_of_bias(layout: Layout, at: int, weights: list[str]) -> str | None:
     """Find a bias's weight by their module's name or, for names without one, just before it."""
     names = list(layout.shapes)

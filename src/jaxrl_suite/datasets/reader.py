@@ -120,6 +120,12 @@ def check_outside(out: Path, directory: Path) -> None:
         raise InputError("A dataset holds nothing but its runs. Give --out a place outside it.")
 
 
+def settings_of(run: RunEntry) -> dict[str, Any] | None:
+    """Return the config of the PPO member that wrote a run, if one of ours did."""
+    settings = read_record(run).metadata.get("settings")
+    return settings if isinstance(settings, dict) and settings.get("trainer") == "ppo" else None
+
+
 def read_bytes(path: Path) -> bytes:
     """Return a regular file's content."""
     with open(open_file(path), "rb", buffering=0) as file:  # noqa: PTH123

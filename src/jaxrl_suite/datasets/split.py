@@ -25,6 +25,7 @@ class Split:
     It holds no open file of the dataset, so threads and forked processes may share it.
 
     Attributes:
+        runs: Where each one lies.
         ids: The runs' ids.
         counts: The number of checkpoints in each.
     """
@@ -38,7 +39,7 @@ class Split:
     ) -> None:
         self.ids = [run.id for run in runs]
         self.counts = counts
-        self._runs, self._index, self._size = runs, index, size
+        self.runs, self._index, self._size = runs, index, size
         self._starts = np.cumsum(counts) - counts
         self._files = [f"{run.folder}/data.mdb" for run in runs]
         self._last_keys: tuple[int, list[str]] = (-1, [])
@@ -55,9 +56,9 @@ class Split:
         self._places(run, index)
         known, keys = self._last_keys
         if known != run:
-            keys = list(reader.read_record(self._runs[run]).checkpoints)
+            keys = list(reader.read_record(self.runs[run]).checkpoints)
             if len(keys) != self.counts[run]:
-                raise InputError(f"{self._runs[run].folder / 'runs.json'} has changed. {AGAIN}")
+                raise InputError(f"{self.runs[run].folder / 'runs.json'} has changed. {AGAIN}")
             self._last_keys = (run, keys)
         return keys[index]
 

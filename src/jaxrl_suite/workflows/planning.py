@@ -5,7 +5,6 @@ import math
 import numbers
 import os
 from collections.abc import Mapping, Sequence
-from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -57,6 +56,7 @@ def plan(
     weights: str = "best",
     discrete: Source | None = None,
     plot: str | os.PathLike[str] | None = None,
+    overwrite: bool = False,
     **overrides: Any,
 ) -> dict[str, Any]:
     """Control one of the four continuous-time tasks, and return what `jaxrl plan --json` prints.
@@ -73,17 +73,20 @@ def plan(
         discrete: The `pe-discrete` model for the two discrete policies. A run that swept `model`
             has its own.
         plot: An image file to draw the first episode in.
+        overwrite: Replace that file, even if it is not this same plan's earlier plot.
         **overrides: The planner's keys, such as `horizon`; `env`; and `env_params`.
     """
     values, seeds = flatten(overrides), episode_seeds(seed, episodes)
     own, of_model, settings = _split(values)
     config = PlanConfig.parse(own)
-    if plot is not None:
-        check_figure(expanded(plot), "--plot")
     console = Console(quiet=settings.quiet)
     timed, untimed = _open(source, discrete, member, weights, of_model)
     chosen = _choose(policy, timed, untimed, console)
     _check_threshold(threshold, chosen)
+    models = {name: subject.identity for name, subject in chosen.items()}
+    inputs = ["plan", models, seed, threshold, sorted((own | of_model).items())]
+    if plot is not None:
+        check_figure(expanded(plot), "--plot", overwrite, inputs)
 
     def controller_of(name: str, subject: Subject) -> Controller:
         dt = config.dt or timed.dt
@@ -129,7 +132,9 @@ def plan(
         played[name] = played_by(controller, seeds, name)
 
     if plot is not None:
-        _save_plot(expanded(plot), timed, played, seed)
+        from jaxrl_suite.planning.plot import plot_episodes  # Matplotlib is slow to import.
+
+        save_figure(plot_episodes(timed.task, played, seed), expanded(plot), overwrite, inputs)
     cost = timed.task.observing_cost if config.observing_cost is None else config.observing_cost
     rows = [
         {"policy": name, "threshold": thresholds.get(name), **scores}
@@ -227,9 +232,3 @@ def _check_threshold(threshold: Any, chosen: Mapping[str, Subject]) -> None:
             f"A threshold belongs to one model, so {' and '.join(users)} cannot share one. Play "
             "them apart, or use --threshold tune."
         )
-
-
-def _save_plot(path: Path, subject: Subject, played: Mapping[str, Episode], seed: int) -> None:
-    from jaxrl_suite.planning.plot import plot_episodes  # Matplotlib is slow to import.
-
-    save_figure(plot_episodes(subject.task, played, seed), path)

@@ -15,6 +15,7 @@ from jaxrl_suite.datasets.writer import MAX_ITERATION, RunWriter, Saved
 from jaxrl_suite.diagnostics.console import Console
 from jaxrl_suite.errors import InputError
 from jaxrl_suite.files import check_writable
+from jaxrl_suite.redaction import redacted
 from jaxrl_suite.run.plan import Plan
 from jaxrl_suite.store.folder import RunFolder
 from jaxrl_suite.store.record import Record
@@ -77,8 +78,8 @@ class DatasetSink:
         is_selu = all(c.activation == c.final_activation == "selu" for c in configs)
         if layouts.recognise(self._layout.sizes) and not is_selu:
             self.notes.append(
-                "The dataset has the shapes of G.pt's cartpole, so its readers will take the "
-                "activation for selu. Only each run's metadata says otherwise."
+                "The dataset has the shapes of G.pt's cartpole, so G.pt's own code will take the "
+                "activation for selu. jaxrl_suite reads the true one from each run's metadata."
             )
 
     def check_new(self, owner: str) -> None:
@@ -182,9 +183,9 @@ class DatasetSink:
         sweep = self._sweep
         own = {"seed": sweep.seed_of(member), **sweep.point_of(member).swept}
         metadata = {
-            "settings": self._shared_settings | own,
+            "settings": redacted(self._shared_settings | own),
             "shapes": self._layout.to_json()["shapes"],
-            "environment": self._groups[member].trainer.description["subject"],
+            "environment": redacted(self._groups[member].trainer.description["subject"]),
         }
         folder = self._directory / f"{sweep.settings.seed + member:06d}"
         return RunWriter(folder, self._layout, metadata)

@@ -12,6 +12,7 @@ from jaxrl_suite.errors import InputError
 from jaxrl_suite.fields import flatten
 from jaxrl_suite.ppo import flat
 from jaxrl_suite.ppo.trainer import PPO
+from jaxrl_suite.redaction import HIDDEN
 from jaxrl_suite.run.plan import Plan
 from jaxrl_suite.run.presets import find_config
 from jaxrl_suite.run.request import Request
@@ -42,7 +43,11 @@ def import_checkpoint(
     if not np.isfinite(checkpoint.vector).all():
         raise InputError(f"{checkpoint.key} holds NaN or infinity. Choose another checkpoint.")
 
-    request = Request.of(_config_of(entry, checkpoint)).changed_by(given)
+    # A dataset's policy gives the environment's actions by itself.
+    stated = _config_of(entry, checkpoint) | {"scale_actions": False}
+    if hidden := [k for k, x in stated.items() if HIDDEN in str(x) and k not in given.values]:
+        raise InputError(f"A dataset keeps no secret, so give this one again: {hidden[0]}=VALUE.")
+    request = Request.of(stated).changed_by(given)
     plan = Plan(build_sweep(request, None if trust_code else set(given.values)))
     trainer = plan.groups[0].traced.trainer
     if not isinstance(trainer, PPO) or trainer.config.network != "mlp":
@@ -68,7 +73,6 @@ def _config_of(entry: reader.RunEntry, checkpoint: reader.Checkpoint) -> dict[st
             f"{checkpoint.key} is a {known.name} classifier, which no task here plays. Give --out "
             "FILE.npy, or use jaxrl_suite.load_dataset for Flax parameters."
         )
-    settings = reader.read_record(entry).metadata.get("settings")
-    if isinstance(settings, dict) and settings.get("trainer") == "ppo":
+    if settings := reader.settings_of(entry):
         return {k: v for k, v in flatten(settings).items() if k not in ("seed", "init_from")}
     return read_yaml(find_config("ppo/gpt-cartpole"))

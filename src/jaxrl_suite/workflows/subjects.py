@@ -33,11 +33,13 @@ class Subject:
     Attributes:
         model: None for the oracle.
         params: The simulator's `observation_noise` and `friction`.
+        identity: Which model this is, for the `inputs` of a file made from it.
     """
 
     task: ControlTask
     model: Model | None
     params: Any
+    identity: Any
 
     @property
     def is_original(self) -> bool:
@@ -66,14 +68,15 @@ def open_subject(source: Source, member: int, weights: str, given: Mapping[str, 
         raise InputError(f"{own[0]} is for a torch file, which does not record it. Drop it.")
     if run is not None:
         model, values = run.model(member, weights), run.member_config(member)
-        return _subject(model, values | dict(given))
+        return _subject(model, values | dict(given), [run.path.resolve(), member, weights])
     if member:
         raise InputError(f"{source} is one model, so it has no member {member}.")
     if not is_file:
-        return _subject(None, given)
-    plan, found, facts = read_ensemble(expanded(str(source)), Request.of(given))
+        return _subject(None, given, ORACLE)
+    file = expanded(str(source))
+    plan, found, facts = read_ensemble(file, Request.of(given))
     description = {**plan.groups[0].traced.trainer.description, **facts}
-    return _subject(Model.of(found, description), plan.sweep.saved_values())
+    return _subject(Model.of(found, description), plan.sweep.saved_values(), file.resolve())
 
 
 def as_run(source: Source) -> Run | None:
@@ -98,7 +101,7 @@ def twin_of(run: Run, member: int, model: str) -> int | None:
     return next((other.index for other in run.members if (other.seed, other.swept) == wanted), None)
 
 
-def _subject(model: Model | None, values: Mapping[str, Any]) -> Subject:
+def _subject(model: Model | None, values: Mapping[str, Any], identity: Any) -> Subject:
     env = values.get("env")
     if env not in list(TASKS):
         raise InputError(
@@ -113,4 +116,4 @@ def _subject(model: Model | None, values: Mapping[str, Any]) -> Subject:
     config = EnsembleConfig.parse({"env": env, "data": values.get("data"), "total_steps": 1, **own})
     if model and config.origin == FILES:
         match_task_clock(Clock(model.dt, model.time_unit, "the model"), task)
-    return Subject(task, model, task_params(config, {}))
+    return Subject(task, model, task_params(config, {}), identity)
