@@ -93,7 +93,7 @@ TINY |= {"total_steps": 32, "episode_window": 1, "policy_head_scale": 0.3}
 @pytest.mark.parametrize(
     "values",
     [
-        {"env": "CartPole-v1", "widths": [5, 5, 3], "last_activation": "relu", "head_bias": False},
+        {"env": "CartPole-v1", "widths": [5, 5, 3], "last_activation": "selu", "head_bias": False},
         {"env": "Pendulum-v1", "widths": [6], "activation": "silu"},
     ],
 )

@@ -6,7 +6,7 @@ import jax
 import numpy as np
 from jaxtyping import Array, Bool, Float, Int, PRNGKeyArray
 
-from jaxrl_suite.ensemble.config import EnsembleConfig
+from jaxrl_suite.ensemble.config import FILES, EnsembleConfig
 from jaxrl_suite.ensemble.log import Log, select
 from jaxrl_suite.ensemble.network import Scales
 from jaxrl_suite.ensemble.source import Batch, Sample, Source
@@ -39,7 +39,8 @@ class Recorded(Source):
             if len(log.obs) < 2:
                 raise InputError("The data has one transition, which cannot be split. Log more.")
             is_held = hold_out(log.episode, config.validation_fraction, config.data_seed)
-            self.notes += (_describe_split(log.episode, is_held),)
+            if config.origin == FILES or np.ptp(log.episode) == 0:
+                self.notes += (_describe_split(log.episode, is_held),)
         train, self.held_out = select(log, ~is_held), select(log, is_held)
         self.trained_on, self.size = train, len(train.obs)
         self.dt = dt or _model_step(config, train.delta)
