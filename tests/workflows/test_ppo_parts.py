@@ -81,7 +81,10 @@ def test_every_combination_keeps_the_contract(values):
             "curriculum.tau.start=1 curriculum.tau.from_step=9 curriculum.tau.until_step=5",
             "after its end",
         ),
-        ("curriculum.masscart.start=2 curriculum.masscart.until_step=5", "never reads"),
+        (
+            "env=Acrobot-v1 curriculum.link_length_2.start=2 curriculum.link_length_2.until_step=5",
+            "never reads",
+        ),
         ("log_final_obs=4", "entries 0 to 3"),
         ("log_action_std=true", "needs continuous actions"),
     ],

@@ -62,7 +62,8 @@ def following(params: Any, changes: Mapping[str, Any]) -> dict[str, Any]:
     current = {field.name: getattr(params, field.name) for field in dataclasses.fields(params)}
     known = (*_CARTPOLE, _GYMNAX.get(gymnax_task(params) or ""))
     rules = {rule.name: rule for rule in known if rule and {rule.name, *rule.inputs} <= {*current}}
-    declared, changed = _declared_rules(type(params)), dict(changes)
+    cls: Any = type(params)
+    declared, changed = _declared_rules(cls), dict(changes)
     for name, rule in (rules | declared).items():
         is_moved = not changed.keys().isdisjoint(rule.inputs)
         if name in changes or (name in declared and not is_moved):

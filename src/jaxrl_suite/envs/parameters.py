@@ -60,7 +60,7 @@ def can_be_traced(params: Any, name: str, value: Any) -> bool:
         return False
     if not _declarations(params, name):  # Only a dataclass can say which of its fields are static.
         return False
-    is_static = []
+    is_static: list[bool] = []
 
     def look(value: Any) -> None:
         moved = with_values(params, {name: value})

@@ -65,7 +65,9 @@ def choose_stepper(task: "Task", dialect: Dialect, state: Any) -> Stepper:
     if not folds:
         return dialects.limit_first if folds_through_state else dialects.as_given
     try:
-        jax.eval_shape(lambda *args: dialects.unfolding(dialect, *args, params), key, state, action)
+        jax.eval_shape(
+            functools.partial(dialects.unfolding, dialect, params=params), key, state, action
+        )
     except Exception:  # The limit sizes the state.
         return dialects.limit_first
     return dialects.unfolding
@@ -125,7 +127,7 @@ def check_observations(task: "Task") -> None:
 def check_lengths(task: "Task", defaults: Any, given: Mapping[str, Any]) -> None:
     """Refuse a list that is longer than its default, if the environment never reads its end."""
     for name, items in given.items():
-        default = parameters.by_name(defaults).get(name)
+        default: Any = parameters.by_name(defaults).get(name)
         is_list = isinstance(default, tuple | list) and isinstance(items, tuple | list)
         if not (is_list and len(items) > len(default) and isinstance(items[-1], int | float)):
             continue

@@ -192,7 +192,7 @@ class Task:
         after = Position(obs, trees.strong(step.state))
         return after, Outcome(reward, terminated, truncated, final_obs)
 
-    def cap(self, params: Any, limit: int | None = None) -> Int[ArrayLike, ""]:
+    def cap(self, params: Any, limit: int | None = None) -> int | Int[Array, ""]:
         """Return the steps after which `play` cuts an episode: `limit`, if that is given.
 
         Otherwise it is `DEFAULT_CAP`, or past the task's own time limit where that is later.
