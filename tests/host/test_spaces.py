@@ -46,7 +46,7 @@ def test_discrete_spaces_keep_their_start_from_training_to_a_clone(nested, monke
     assert exported.run(None, inputs)[0].tolist() == [6, 4, 5]
 
     out = "a.npz" if nested else "minari:echo-v0"
-    load_run(run.path, trust_code=True, greedy=True).record(out, 30)
+    load_run(run.path, trust_code=True, greedy=True).record(out, 30, epsilon=0.05)
     if nested:
         with np.load(out) as file:
             actions, metadata = file["actions"], file["metadata"].item()

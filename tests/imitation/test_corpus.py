@@ -4,6 +4,7 @@ import jax
 import numpy as np
 import pytest
 
+from jaxrl_suite import InputError
 from jaxrl_suite.envs.spaces import Actions
 from jaxrl_suite.imitation import pairs
 from jaxrl_suite.imitation.config import ImitationConfig
@@ -11,6 +12,7 @@ from jaxrl_suite.imitation.corpus import build_corpus
 from jaxrl_suite.imitation.demos.reading import read_sources
 from jaxrl_suite.imitation.demos.source import Episode, Source
 from jaxrl_suite.imitation.learner import RoundLosses
+from jaxrl_suite.imitation.trainer import Imitation
 from tests.support import cloning
 
 
@@ -100,6 +102,44 @@ def test_code_that_a_file_names_is_not_imported(env, tmp_path):
     (tmp_path / "stranger.py").write_text("raise SystemError")
     [task] = corpus_of([cloning.write("a.npz", "a", env={"env": env})]).layout.tasks
     assert task.env is None
+
+
+def balancing(task, length, terminated, **params):
+    rows, steps = np.arange(length + 1)[:, None], np.ones(length, np.int32)
+    episode = Episode(np.zeros((length + 1, 4), np.float32), rows, steps, steps, terminated)
+    env = {"env": "CartPole-v1", "env_params": {"max_steps_in_episode": 50, **params}}
+    return Source(task, task, [episode], Actions(True, 2, ()), env=env)
+
+
+def test_the_teacher_s_return_comes_from_whole_episodes_of_the_setting_that_is_played():
+    def trainer_of(*sources, **values):
+        config = ImitationConfig(aug_mode=None, **values)
+        return Imitation(config, build_corpus(config, sources))
+
+    mixed = trainer_of(balancing("a", 50, False), balancing("a", 9, True, gravity=90))
+    assert mixed.layout.tasks[0].baselines[1] == 50
+    cut, whole = balancing("a", 30, False), balancing("b", 40, True)
+    assert trainer_of(cut).exam.normalized(0, 44.0) == 44
+    with pytest.raises(InputError, match=r"were cut before its 50 steps.*baselines\.A="):
+        trainer_of(cut, whole)
+    assert trainer_of(cut, whole, baselines={"A": (20, 50)}).exam.normalized(0, 35.0) == 0.5
+
+
+def test_a_task_s_sources_count_their_actions_alike():
+    def from_one(task, obs):
+        return 1 + cloning.teacher(task, obs)
+
+    files = cloning.write("a.npz", "a"), cloning.write("b.npz", "a", act=from_one, first_action=1)
+    assert set(corpus_of(files[1:]).data.training.actions) == {0, 1, 2}
+    with pytest.raises(InputError, match="differ in their first_action"):
+        corpus_of(files)
+
+
+def test_each_task_s_actions_are_scaled_to_its_bounds_or_else_to_their_range():
+    actions = np.float32([[21, 4], [22, 8], [100, 1], [300, 2]])
+    steps = pairs.Pairs(None, actions, np.array([0, 0, 1, 1]), None)
+    scale = pairs.action_scale(steps, [([20, 0], [30, 3e38]), None])
+    np.testing.assert_allclose(scale, [[[25, 4], [200, 1.5]], [[5, 4], [100, 0.5]]])
 
 
 def test_a_tasks_losses_skip_the_batches_without_it_and_restart_with_the_round():

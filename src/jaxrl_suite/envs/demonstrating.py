@@ -32,9 +32,17 @@ class Explorer(NamedTuple):
     actions: Actions
     bounds: Bounds | None
     epsilon: Float[Array, ""]
+    first_action: int
 
     @classmethod
-    def of(cls, task: str, actions: Actions, bounds: Bounds | None, epsilon: float) -> Self:
+    def of(
+        cls,
+        task: str,
+        actions: Actions,
+        bounds: Bounds | None,
+        epsilon: float,
+        first_action: int = 0,
+    ) -> Self:
         """Refuse a space that has no uniform distribution."""
         is_bounded = bounds is not None and np.abs(bounds).max() < UNBOUNDED
         if epsilon and not actions.discrete and not is_bounded:
@@ -42,13 +50,13 @@ class Explorer(NamedTuple):
                 f"The actions of {task} have no finite bounds, so none can be drawn uniformly. "
                 "Drop --epsilon."
             )
-        return cls(actions, bounds, jax.device_put(np.float32(epsilon)))
+        return cls(actions, bounds, jax.device_put(np.float32(epsilon)), first_action)
 
     def __call__(self, action: Shaped[Array, "*action"], key: PRNGKeyArray) -> Array:
         """`key` may be the one that the action was drawn with."""
         coin, key = jax.random.split(jax.random.fold_in(key, _EXPLORATION_STREAM))
         if self.actions.discrete:
-            drawn = jax.random.randint(key, (), 0, self.actions.size)
+            drawn = self.first_action + jax.random.randint(key, (), 0, self.actions.size)
         elif self.bounds is None:
             return action
         else:
@@ -60,7 +68,7 @@ class Explorer(NamedTuple):
     def describe(self, task: AnyTask, episodes: Iterable[Demonstration]) -> Demonstrations:
         """Return episodes together with their task's spaces."""
         count = self.actions.size if self.actions.discrete else None
-        first, listed = getattr(task, "first_action", 0), entries_of(task)
+        first, listed = self.first_action, entries_of(task)
         stored = to_store(listed) if listed else None
         return Demonstrations(task.label, episodes, count, self.bounds, None, first, stored)
 
@@ -88,7 +96,9 @@ def demonstrate(
     With chance `epsilon` an action is replaced by a uniformly random one. Memory grows with the
     steps that are taken, not with `limit`.
     """
-    explorer = Explorer.of(task.label, task.actions, task.bounds(params), epsilon)
+    explorer = Explorer.of(
+        task.label, task.actions, task.bounds(params), epsilon, task.first_action
+    )
     size, blocks = blocks_of(seeds, _BLOCK)
     cap = int(task.cap(params, limit))
     step_bytes = size * task.obs.size * task.obs.dtype.itemsize

@@ -1,5 +1,6 @@
 """PPO's fields."""
 
+from collections.abc import Mapping
 from typing import Any, Literal
 
 import numpy as np
@@ -9,10 +10,11 @@ from jaxrl_suite.diagnostics.episodes import WINDOW
 from jaxrl_suite.envs.config import PREFIX, TIME_LIMIT, EnvConfig
 from jaxrl_suite.envs.host.config import SimulatorConfig
 from jaxrl_suite.envs.host_task import AnyTask, HostTask
+from jaxrl_suite.envs.loading import SPACES
 from jaxrl_suite.envs.task import Task
 from jaxrl_suite.errors import InputError
 from jaxrl_suite.fields import hyper, saved_run, setting, static
-from jaxrl_suite.nets.encoders import EncoderConfig
+from jaxrl_suite.nets.encoders import BUILT_IN, EncoderConfig, keys_of
 from jaxrl_suite.ppo import combinations
 from jaxrl_suite.ppo.part_configs import (
     DistilConfig,
@@ -229,6 +231,22 @@ class PPOConfig(EncoderConfig, EnvConfig):
             for field, value in ramp:
                 hypers[f"{key}.{field}"] = as_hyper(f"{key}.{field}", float(value))
         return hypers
+
+    @classmethod
+    def inference_values(cls, values: Mapping[str, Any]) -> dict[str, Any]:
+        """Leave out the keys that `values` never read. `dual` has the networks of `separate`."""
+        found, read = super().inference_values(values), keys_of(values["network"])
+        unread = {key for network in BUILT_IN for key in keys_of(network) if key not in read}
+        if not values["normalize_observations"]:
+            unread.add("observation_epsilon")
+        if values["env"] == SPACES:  # Such an agent leaves open how a simulator makes its inputs.
+            defaults = {f"simulator.{key}": x for key, x in SimulatorConfig().flat().items()}
+            unread |= {key for key in defaults if values[key] == defaults[key]}
+        if found["last_activation"] is None:
+            found["last_activation"] = values["activation"] if "activation" in read else "relu"
+        if found["architecture"] == "dual":
+            found["architecture"] = "separate"
+        return {key: value for key, value in found.items() if key not in unread}
 
     def pinned_hypers(self) -> set[str]:
         is_pinned = {

@@ -34,6 +34,7 @@ class Frozen:
         self._source, self._description = f"{key}={config.flat()[key]}", saved.description
         if not trees.under("params/policy_net", saved.arrays):
             raise InputError(f"{self._source} holds no PPO agent. Name a run of PPO.")
+        self._trained_under = PPOConfig.inference_values(PPOConfig.completed(saved.values))
         values = {
             name: value
             for name, value in saved.values.items()
@@ -88,10 +89,14 @@ class Frozen:
             keys += ["clip_actions"] + ["scale_actions"] * (scale is not None)
             if scale is None and config.scale_actions:
                 scale = ActionScale.identity(len(log_std))
-        own, theirs = config.flat(), self.config.flat()
+        made = {k: x for k, x in self._trained_under.items() if k.startswith("simulator.")}
+        keys += list(made) if config.is_hosted else []
+        own, theirs = config.flat(), self.config.flat() | made
         if wrong := [key for key in keys if own[key] != theirs[key]]:
             remedy = " ".join(f"{key}={_as_typed(theirs[key])}" for key in wrong)
-            raise InputError(f"{self._source} has another network than this config. Add {remedy}")
+            raise InputError(
+                f"{self._source} computes another policy than this config would. Add {remedy}"
+            )
         kept = ("encoder", "policy_head", "log_std")
         actor = {name: own for name, own in weights.params["policy_net"].items() if name in kept}
         return actor, weights.obs_moments, scale

@@ -133,15 +133,16 @@ class PPOHostLoop(HostLoop):
     ) -> Demonstrations:
         """Play the episodes that `play` does, and keep their steps."""
         task, limit = self._task, self._cap
-        explorer = Explorer.of(task.label, task.actions, task.bounds(None), epsilon)
+        explorer = Explorer.of(
+            task.label, task.actions, task.bounds(None), epsilon, task.first_action
+        )
         encode = jax.jit(jax.vmap(task.encode))
 
         @jax.jit
         def act(hyper: Hyper, weights: Weights, block: Array, time: Array, obs: Any) -> Array:
             keys = jax.vmap(lambda key: jax.random.fold_in(key, time))(episode_keys(block))
-            return jax.vmap(explorer.__call__)(
-                self._evaluate(hyper, weights, block, time, obs), keys
-            )
+            actions = self._evaluate(hyper, weights, block, time, obs) + task.first_action
+            return jax.vmap(explorer.__call__)(actions, keys)
 
         def only(tree: Any) -> Any:
             return jax.tree.map(lambda x: np.array(x[0]), tree)
@@ -149,13 +150,12 @@ class PPOHostLoop(HostLoop):
         def steps(batch: Batch, block: UInt32[np.ndarray, " block"]) -> Iterator[Steps]:
             for time in range(limit):
                 actions = np.asarray(act(hyper, weights, block, np.int32(time), only(batch.obs)))
-                step = only(batch.step(actions[None]))
+                step = only(batch.step(actions[None] - task.first_action))
                 is_over = step.terminated | step.truncated | (time + 1 == limit)
                 after = np.array(encode(only(batch.obs)))
                 if (ended := step.terminated | step.truncated).any():
                     after[ended] = np.asarray(encode(step.final_obs))[ended]
-                own = actions + task.first_action
-                found = Steps(after, own, step.reward, step.terminated, is_over)
+                found = Steps(after, actions, step.reward, step.terminated, is_over)
                 yield jax.tree.map(lambda x: x[:, None], found)
 
         def episodes() -> Iterator[Demonstration]:

@@ -43,8 +43,8 @@ def describe(config: PPOConfig, task: AnyTask, hyper: Hyper, weights: Weights) -
     if task.actions.discrete:
         add_linear(graph, "policy_head", params["policy_head"], channels, to="logits")
         graph.then("argmax", to="action", dim=1)
-        if first := getattr(task, "first_action", 0):
-            graph.then("add", to="action", other=first)
+        if task.first_action:
+            graph.then("add", to="action", other=task.first_action)
         outputs = {"action": Port("int64", ()), "logits": Port("float32", (task.actions.size,))}
     else:
         add_linear(graph, "policy_head", params["policy_head"], channels)

@@ -1,0 +1,25 @@
+"""What saved weights are given: the keys that they depend on, and a policy's observations."""
+
+import jax
+import numpy as np
+import pytest
+
+from jaxrl_suite import InputError
+from jaxrl_suite.envs.batches import over_batches
+from jaxrl_suite.ppo.config import PPOConfig
+from jaxrl_suite.run.inference_keys import check_inference_keys
+
+
+def test_keys_that_leave_the_function_as_it_is_may_change():
+    saved = PPOConfig(env="CartPole-v1").flat()
+    same = {"architecture": "dual", "last_activation": "tanh", "observation_epsilon": 3}
+    check_inference_keys(PPOConfig(env="CartPole-v1", hidden_units=7, **same), saved, "it")
+    with pytest.raises(InputError, match="last_activation=relu would change"):
+        check_inference_keys(PPOConfig(env="CartPole-v1", last_activation="relu"), saved, "it")
+
+
+def test_pixels_that_were_scaled_are_not_cut_to_zero():
+    policy = over_batches(lambda obs, key: obs.sum(1), jax.ShapeDtypeStruct((2,), np.uint8))
+    assert policy([3.0, 4.0]) == 7
+    with pytest.raises(InputError, match=r"uint8, which cannot hold 0\.5"):
+        policy(np.float32([0.5, 1]))
