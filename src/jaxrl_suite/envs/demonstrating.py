@@ -9,8 +9,8 @@ import numpy as np
 from jax.extend.core import ClosedJaxpr, jaxpr_as_fun
 from jaxtyping import Array, ArrayLike, Bool, Float, PRNGKeyArray, Shaped, UInt32
 
-from jaxrl_suite.envs.entries import to_store
-from jaxrl_suite.envs.host_task import AnyTask, entries_of
+from jaxrl_suite.envs.entries import Entries, to_store
+from jaxrl_suite.envs.host_task import entries_of
 from jaxrl_suite.envs.spaces import Actions, Bounds
 from jaxrl_suite.envs.task import Act, Episode, Task
 from jaxrl_suite.errors import InputError
@@ -65,12 +65,12 @@ class Explorer(NamedTuple):
         drawn = drawn.reshape(jnp.shape(action))
         return jnp.where(jax.random.uniform(coin) < self.epsilon, drawn, action)
 
-    def describe(self, task: AnyTask, episodes: Iterable[Demonstration]) -> Demonstrations:
-        """Return episodes together with their task's spaces."""
-        count = self.actions.size if self.actions.discrete else None
-        first, listed = self.first_action, entries_of(task)
-        stored = to_store(listed) if listed else None
-        return Demonstrations(task.label, episodes, count, self.bounds, None, first, stored)
+    def describe(
+        self, task: str, episodes: Iterable[Demonstration], entries: Entries | None = None
+    ) -> Demonstrations:
+        """Return episodes together with this action space, and their observations' entries."""
+        count, stored = self.actions.size if self.actions.discrete else None, to_store(entries)
+        return Demonstrations(task, episodes, count, self.bounds, None, self.first_action, stored)
 
 
 class Steps(NamedTuple):
@@ -138,7 +138,7 @@ def demonstrate(
             now, first, steps = call(block, blank)
             yield from join_steps(np.asarray(first)[:count], calls(block, now, steps))
 
-    return explorer.describe(task, episodes())
+    return explorer.describe(task.label, episodes(), entries_of(task))
 
 
 def blocks_of(

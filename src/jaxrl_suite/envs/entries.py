@@ -71,8 +71,10 @@ def _sorted(keys: Any) -> list[Any]:
     return sorted(keys, key=lambda key: (type(key).__name__, str(key)))
 
 
-def to_store(entries: Entries) -> Entries | None:
+def to_store(entries: Entries | None) -> Entries | None:
     """Return entries for a file, unless joining changes nothing or JSON cannot hold their keys."""
+    if not entries:
+        return None
     is_plain = len(entries) == 1 and not entries[0].keys and entries[0].shape
     is_json = all(type(key) in (str, int) for entry in entries for key in entry.keys)
     return entries if is_json and not is_plain else None

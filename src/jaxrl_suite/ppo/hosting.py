@@ -167,7 +167,7 @@ class PPOHostLoop(HostLoop):
                     first = np.asarray(encode(only(batch.obs)))
                     yield from join_steps(first[:count], steps(batch, block))
 
-        return explorer.describe(task, episodes())
+        return explorer.describe(task.label, episodes(), task.entries)
 
     def _episodes(
         self, batch: Batch, act: Callable[..., Array], seeds: UInt32[np.ndarray, " block"]

@@ -33,7 +33,7 @@ def describe(config: PPOConfig, task: AnyTask, hyper: Hyper, weights: Weights) -
     _check_network(config.network)
     graph, params = Builder(), weights.params["policy_net"]
     inputs = {INPUT: Input(Port(task.obs.dtype.name, tuple(task.obs.shape)))}
-    if entries := to_store(entries_of(task) or ()):
+    if entries := to_store(entries_of(task)):
         inputs = _add_entries(graph, entries)
     if task.obs.dtype == np.uint8:
         _add_scaling(graph, config.observation_scaling)

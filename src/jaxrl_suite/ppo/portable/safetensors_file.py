@@ -15,7 +15,8 @@ def dumps(graph: Graph) -> bytes:
         "version": VERSION,
         "task": graph.task,
         "inputs": {
-            name: port._asdict() | {"keys": keys} for name, (port, keys) in graph.inputs.items()
+            name: port._asdict() | ({"keys": keys} if keys else {})
+            for name, (port, keys) in graph.inputs.items()
         },
         "outputs": {name: port._asdict() for name, port in graph.outputs.items()},
         "steps": [step._asdict() for step in graph.steps],
