@@ -9,7 +9,7 @@ from typing import Annotated, Literal, Union, get_args, get_origin
 
 from jaxrl_suite.algorithms import BUILT_IN, find_trainer
 from jaxrl_suite.envs.robots import ROBOTS
-from jaxrl_suite.fields import kind_of
+from jaxrl_suite.fields import kind_of, traits_of
 from jaxrl_suite.run.settings import Settings
 from jaxrl_suite.trainer import TrainerConfig
 from jaxrl_suite.workflows.planning import PlanConfig
@@ -31,6 +31,9 @@ These are the defaults, which presets change: `jaxrl presets NAME` prints a pres
 | files | A path or a glob | As static | May move |
 | saved_run | Another run's member | As static | May move |
 | setting | Does not change what is learned | Refused | May change |
+
+A key marked *inference* changes what saved weights compute. `eval`, `certify`, `record` and
+`init_from` refuse any value but the one that the weights were trained with.
 
 A restore may also raise `total_steps`. It keeps the parts that the run began with, whatever
 `part_size` says, and [a dataset](writing-datasets.md#the-writer) fixes some more keys.
@@ -93,7 +96,8 @@ def rows(section, prefix=""):
         default = "required" if field.is_required() else f"`{shown(field.default)}`"
         values = allowed(field.annotation, field.metadata)
         meaning = field.description.replace("|", r"\|").replace("*", r"\*")
-        found.append(f"| `{prefix}{key}` | {default} | {values} | {kind_of(field)} | {meaning} |")
+        kind = kind_of(field) + ", inference" * traits_of(field).get("inference", False)
+        found.append(f"| `{prefix}{key}` | {default} | {values} | {kind} | {meaning} |")
     return found
 
 

@@ -1,12 +1,13 @@
 """What users script against, as facts that public_surface.yaml pins.
 
-`make pin` adds new facts to that file. Nothing takes one out.
+`make pin` adds new facts to that file. It takes one out only if the changelog gives the step.
 """
 
 import inspect
 import json
 import os
 import pkgutil
+import re
 import shutil
 import typing
 from pathlib import Path
@@ -19,14 +20,15 @@ import yaml
 import jaxrl_suite
 from jaxrl_suite import algorithms, trainer
 from jaxrl_suite.cli import app
-from jaxrl_suite.fields import kind_of
+from jaxrl_suite.fields import kind_of, traits_of
 from jaxrl_suite.run.presets import presets
 from jaxrl_suite.run.settings import Settings
 from tests.formats.values import SETS
 from tests.support import datasets
-from tests.support.helpers import call
+from tests.support.helpers import ROOT, call
 
 PINNED = Path(__file__).with_name("public_surface.yaml")
+CHANGELOG = ROOT / "CHANGELOG.md"
 DOCUMENTED = (
     "datasets.pairs:PairDataset",
     "datasets.pairs:Pairs",
@@ -41,6 +43,29 @@ DOCUMENTED = (
 """What the public functions return, and what the manual imports from deeper down."""
 
 
+def unexplained(lost, changelog):
+    """List the lost facts that the newest release's upgrade steps do not name in backticks."""
+    steps = changelog.split("\n## ")[1].partition("\n### Upgrading")[2].partition("\n### ")[0]
+    named = set(re.findall(r"[\w./-]+", " ".join(re.findall(r"`(.*?)`", steps, re.DOTALL))))
+
+    def name_of(line):
+        subject, fact = line.split(": ", 1)
+        word = re.sub(r"^\d+ ", "", fact).replace("=", " ").split()[0]
+        return subject.split()[-1] if word in ("requires", "argument", "is", "*", "**") else word
+
+    return [line for line in lost if name_of(line) not in named]
+
+
+def test_a_promise_is_dropped_only_with_its_upgrade_step():
+    changelog = (
+        "# Changelog\n## New\n### Upgrading\nSet `gamma=0.9`, and drop `--fast`.\n"
+        "### Fixed\n`epochs`\n## Old\n### Upgrading\n`seeds`"
+    )
+    explained = ["ppo: gamma=0.9 swept by vmap", "jaxrl train: --fast"]
+    others = ["ppo: epochs=4", "runner: seeds=1", "train: requires config"]
+    assert unexplained(explained + others, changelog) == others
+
+
 def check(section, found):
     """Compare each subject's facts with the pinned ones."""
     whole = yaml.safe_load(PINNED.read_text())
@@ -49,9 +74,16 @@ def check(section, found):
     def only_in(these, those):
         return [f"{k}: {fact}" for k in these for fact in these[k] if fact not in those.get(k, ())]
 
-    assert not only_in(pinned, found), "Users depend on these. Put them back."
-    if os.environ.get("JAXRL_PIN"):
-        pinned |= {subject: sorted(facts) for subject, facts in found.items()}
+    is_pinning = bool(os.environ.get("JAXRL_PIN"))
+    lost = only_in(pinned, found)
+    if is_pinning:
+        lost = unexplained(lost, CHANGELOG.read_text())
+    assert not lost, (
+        "Users depend on these. Put them back or, if users gain from the break, name each under "
+        "Upgrading in CHANGELOG.md and run `make pin`."
+    )
+    if is_pinning:
+        pinned = whole[section] = {subject: sorted(facts) for subject, facts in found.items()}
         PINNED.write_text(yaml.safe_dump(whole, default_flow_style=None, width=96))
     assert not only_in(found, pinned), "These are new. To promise them, run `make pin`."
 
@@ -131,7 +163,7 @@ def test_commands_and_flags():
 
 
 def test_presets_and_config_keys():
-    """A run that is older than a key is read with the key's default, so defaults are pinned."""
+    """A stored run takes a newer key's default, or its `formerly`, so both are pinned."""
     sections = {name: algorithms.find_trainer(name).Config for name in algorithms.BUILT_IN}
     found = {"presets": list(presets())}
     for name, section in {**sections, "runner": Settings}.items():
@@ -139,6 +171,11 @@ def test_presets_and_config_keys():
             f"{key}{'' if field.is_required() else f'={field.default}'}"
             + " swept by vmap" * (kind_of(field) == "hyper")
             for key, field in section.declared().items()
+        ]
+        found[name] += [
+            f"{key} formerly {traits_of(field)['formerly']}"
+            for key, field in section.declared().items()
+            if "formerly" in traits_of(field)
         ]
     check("config", found)
 
