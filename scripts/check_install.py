@@ -64,8 +64,8 @@ EXTRAS = {
 }
 """Commands that use each extra, once the chains have ended. JAX pins its own plugins."""
 
-_OURS = re.compile(r" *\d+%  ")
-"""Our progress. Any other line is a dependency's, or warns that one failed."""
+_OURS = re.compile(r"Warning: | *\d+%  ")
+"""Our warnings and progress. Any other line is a dependency's."""
 
 
 def require(condition, problem):
@@ -113,7 +113,7 @@ def check_bounds(requirements, versions):
 
 
 def check_wandb(user):
-    """W&B takes rows in another process, so a command does not fail if they never arrive."""
+    """A sink that fails is dropped with a warning, so the command's exit code does not show it."""
     logs = b"".join(path.read_bytes() for path in user.cwd.glob("ppo/wandb/offline-run-*/*.wandb"))
     require(b"ReturnAverage" in logs, "No row has reached W&B.")
 
