@@ -171,6 +171,24 @@ def test_a_discrete_space_that_sb3_counted_from_0_is_not_played():
         import_run(balancer(action_space=choice(2, start=-1)), "run", env=CARTPOLE)
 
 
+class Parts(gymnasium.Env):
+    action_space = gymnasium.spaces.Discrete(2)
+
+    def __init__(self, names):
+        parts = [
+            (name, gymnasium.spaces.Box(-1, 1, (size,)))
+            for name, size in zip(names, (2, 3), strict=True)
+        ]
+        self.observation_space = gymnasium.spaces.Dict(parts)
+
+
+@pytest.mark.host
+def test_a_dictionary_is_flattened_only_in_the_order_that_the_model_knew():
+    assert import_run(balancer(), "run", env=Parts, env_kwargs={"names": "ab"}).members
+    with pytest.raises(InputError, match="takes flat observations"):
+        import_run(balancer(), "other", env=Parts, env_kwargs={"names": "ba"})
+
+
 def idle_atari_model(path):
     rng, shapes = np.random.default_rng(0), {"action_net": (4, 2), "value_net": (1, 2)}
     layers = {"cnn.0": (32, 4, 8, 8), "cnn.2": (64, 32, 4, 4), "cnn.4": (64, 64, 3, 3)}

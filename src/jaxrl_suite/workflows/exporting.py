@@ -19,7 +19,7 @@ from jaxrl_suite.errors import InputError
 from jaxrl_suite.evolution import KIND as EVOLUTION
 from jaxrl_suite.evolution import original as vectors
 from jaxrl_suite.fields import nest
-from jaxrl_suite.files import expanded, is_folder, write_output, write_outputs
+from jaxrl_suite.files import check_outside_runs, expanded, is_folder, write_output, write_outputs
 from jaxrl_suite.redaction import redacted
 from jaxrl_suite.workflows.configs import member_values
 from jaxrl_suite.workflows.dna_export import export_agent
@@ -128,6 +128,7 @@ def export_member(
         return [export_viskit(opened, index, out, overwrite)]
     if to not in (*FORMATS, "original"):
         raise InputError(f"to should be {', '.join(FORMATS)}, original or viskit, not {to!r}.")
+    check_outside_runs(expanded(out))
     _check_suffix(to, out)
     index = opened.weights.check(0 if index is None else index)
     trainer = member_values(opened.record, index)["trainer"]

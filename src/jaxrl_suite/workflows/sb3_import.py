@@ -53,6 +53,7 @@ def read_sb3(
     hyper, config, task = plan.sweep.points[0].hyper, trainer.config, trainer.task
     any_dtype = normalizer.may_be_uint8(norm, model)
     spaces.check_fit(task, model.obs, model.actions, model.is_transposed, any_dtype, str(file))
+    spaces.check_flattening(task, config, model.obs, str(file))
     if model.actions.kind == "Box":
         spaces.check_bounds(bounds_of(config, task, hyper), model.actions, str(file))
     if (count := frames.stacked_frames(config, model)) > 1:

@@ -10,7 +10,7 @@ from jaxtyping import Bool
 
 from jaxrl_suite import torch_io
 from jaxrl_suite.errors import InputError
-from jaxrl_suite.ppo import masks, normalizers, rnd
+from jaxrl_suite.ppo import flat, masks, normalizers, rnd
 from jaxrl_suite.ppo.agent import Weights
 from jaxrl_suite.ppo.config import PPOConfig
 from jaxrl_suite.ppo.original import moments, tensors
@@ -193,10 +193,7 @@ def _in_env_units(weights: Weights, config: PPOConfig) -> Weights:
             "The DNA code cannot load this run: its actions are not centred on 0, and its head has "
             "no bias to hold their centre. Train with head_bias=true, or export it --to torch."
         )
-    actor, (center, unit) = dict(weights.params["policy_net"]), map(np.asarray, scale)
-    head = {part: np.asarray(x) * unit for part, x in actor["policy_head"].items()}
-    actor["policy_head"] = head | ({"bias": head["bias"] + center} if config.head_bias else {})
-    actor["log_std"] = actor["log_std"] + np.log(unit) / config.log_std_scale
+    actor = flat.in_env_units(weights, config.log_std_scale)
     return weights._replace(params={**weights.params, "policy_net": actor}, action_scale=None)
 
 

@@ -5,9 +5,11 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from jaxrl_suite.envs.host.pool import describe
 from jaxrl_suite.envs.host.recipe import SMALLEST_IMAGE
-from jaxrl_suite.envs.host_task import AnyTask
+from jaxrl_suite.envs.host_task import AnyTask, HostTask
 from jaxrl_suite.errors import InputError
+from jaxrl_suite.ppo.config import PPOConfig
 from jaxrl_suite.ppo.sb3.archive import Archive, attributes_of, name_of, number_of
 
 _KINDS = {
@@ -97,8 +99,13 @@ def check_fit(
             "or none. A clock needs env=gymnasium:ID or mujoco:TASK, and AtariWrapper's frames "
             "need env=atari:GAME."
         )
+
+
+def check_flattening(task: AnyTask, config: PPOConfig, obs: Space, source: str) -> None:
+    """Refuse an environment that we may flatten otherwise than `FlattenObservation` did."""
+    shape, is_uint8 = task.obs.shape, task.obs.dtype == np.uint8
     is_picture = is_uint8 and len(shape) == 3 and shape[2] > 1 and min(shape[:2]) >= SMALLEST_IMAGE
-    if is_flattened and (is_picture or not _flattens_alike(task.raw_obs)):
+    if len(obs.shape) == 1 and (is_picture or not _flattens_alike(task, config)):
         raise InputError(
             f"The policy in {source} takes flat observations, and we may order or scale those of "
             f"{task.label} in another way. Give an env that flattens them as it did in training."
@@ -137,13 +144,15 @@ def _span(bounds: np.ndarray) -> str:
     return f"[{low!s}, {high!s}]"
 
 
-def _flattens_alike(raw: Any, is_entry: bool = False) -> bool:
+def _flattens_alike(task: AnyTask, config: PPOConfig) -> bool:
     """Gymnasium joins entries in their own order. We sort them, and divide bytes by 255."""
-    if isinstance(raw, dict):
-        return list(raw) == sorted(raw) and _flattens_alike(tuple(raw.values()))
-    if isinstance(raw, tuple):
-        return all(_flattens_alike(entry, is_entry=True) for entry in raw)
-    return not (is_entry and getattr(raw, "dtype", None) == np.uint8)
+    if not isinstance(task, HostTask):
+        return True
+    from jaxrl_suite.envs.host.spaces import leaves_of  # It needs Gymnasium.
+
+    space = describe(config.env, config.env_kwargs, config.simulator).observation_space
+    is_sorted = [keys for keys, _ in leaves_of(space)] == [entry.keys for entry in task.entries]
+    return is_sorted and not any(entry.keys and entry.dtype == "uint8" for entry in task.entries)
 
 
 def _mapping(shape: tuple[int, ...], is_uint8: bool, is_discrete: bool, size: int) -> str:
