@@ -255,6 +255,15 @@ def test_tasks_are_pooled_only_when_they_are_normalised(capfd):
     assert (pooled["tasks"], pooled["mean"]) == (["A", "B"], 0.5)
 
 
+def test_no_run_of_a_folder_is_lost_when_its_tasks_are_declared_one(capfd):
+    for run, score in {"Maze-v0_1": 1, "Maze-v1_1": 3}.items():
+        logs.monitor(f"zoo/{run}/monitor.csv", [(score, 1, 1)], env=None)
+    Path("zoo/Maze-v1_2").mkdir()
+    np.savez("zoo/Maze-v1_2/evaluations.npz", timesteps=[1], results=[[9]])
+    groups = report(capfd, "zoo", "--task", "Maze")["groups"]
+    assert [(group["runs"], group["mean"]) for group in groups] == [(2, 2), (1, 9)]
+
+
 def test_environments_of_one_name_and_other_code_are_other_tasks(capfd, sweep):
     def with_code(path, sha256):
         def edit(record):

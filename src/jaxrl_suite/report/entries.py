@@ -93,16 +93,17 @@ def assemble(
             "runs, give them one name: NAME=PATH NAME=PATH."
         )
     sources, notes = _without_repeated_draws(sources)
-    joined: dict[tuple[str, str], list[tuple[Source, Task]]] = {}
+    joined: dict[tuple[str, str, str], list[tuple[Source, Task]]] = {}
     found = identify([_what_names_task(source.group) for source in sources])
     for source, own_task in zip(sources, found, strict=True):
         values = ", ".join(f"{k}={setting(v)}" for k, v in _swept(source, across).items())
-        joined.setdefault((source.label or str(source.group.path), values), []).append(
+        score = "" if source.label else source.group.score_name  # A folder may hold two.
+        joined.setdefault((source.label or str(source.group.path), values, score), []).append(
             (source, own_task)
         )
 
     entries = []
-    for (family, values), together in joined.items():
+    for (family, values, _), together in joined.items():
         (first, label), _ = together[0]
         if label:
             name = ", ".join(filter(None, [label, values]))
@@ -220,7 +221,8 @@ def _add(entry: Entry, task: str, group: Group) -> list[str]:
                 f"{entry.name} pools runs on one task although they differ in {listed(keys)}."
             )
         elif other.path == group.path:
-            trials = []
+            read = {trial.name for trial in other.trials}
+            trials = [trial for trial in trials if trial.name not in read]
         elif other.program == group.program and other.settings and group.settings:
             seen = {trial.seed for trial in other.trials} - {None}
             trials = [trial for trial in trials if trial.seed not in seen]

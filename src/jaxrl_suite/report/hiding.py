@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from jaxrl_suite.redaction import redacted, scrubbed, secrets_in
+from jaxrl_suite.report.readers.own import setting_name
 from jaxrl_suite.report.results import Group
 
 
@@ -23,7 +24,7 @@ def without_secrets(groups: Sequence[Group]) -> list[Group]:
         swept = {key: numbered(key, value) for key, value in group.swept.items()}
         return dataclasses.replace(
             group,
-            name=scrubbed(group.name, known) if group.swept else group.name,
+            name=setting_name(swept) or group.name,
             subject=redacted(group.subject),
             settings=redacted(group.settings) | {k: swept[k] for k in swept if k in group.settings},
             swept=swept,

@@ -1,5 +1,6 @@
 """Telling tasks apart: by their names, and by the settings that change what a score means."""
 
+import functools
 import re
 from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
@@ -55,6 +56,7 @@ def subject_in(settings: Mapping[str, Any]) -> str | None:
     return next((value for value in values if value and isinstance(value, str)), None)
 
 
+@functools.lru_cache(4096)
 def is_task_key(key: str) -> bool:
     """Whether runs that differ in this setting are on different tasks."""
     patterns = (*_NAMING, _OVERRIDES, _DEFINING)

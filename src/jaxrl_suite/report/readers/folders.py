@@ -122,9 +122,13 @@ class Search:
             else:
                 groups += self._gather(path, found.runs)
             empty += [path] * (not any(found))
-        copies = [run.path for run in runs if _repeats(run, runs, folder)]
+        kept = [run for run in runs if not _repeats_table(run, runs, folder)]
+        training = [run for run in kept if run.reading.score_name != evaluations.RETURNS]
+        kept = training if len(training) == 1 else kept
+        counted = {run.path for run in kept}
+        copies = [run.path for run in runs if run.path not in counted]
         self._skip("as further logs of a run that is counted", copies)
-        return _Found(groups, [run for run in runs if run.path not in copies]), empty
+        return _Found(groups, kept), empty
 
     def _last_resort(
         self, folder: Path, files: Files, tables: list[Path]
@@ -179,17 +183,16 @@ def _logs_near(folder: Path, *patterns: str) -> Files:
     return foreign.logs_among([x for each in patterns or ("*", "*/*") for x in folder.glob(each)])
 
 
-def _repeats(run: ForeignRun, runs: list[ForeignRun], folder: Path) -> bool:
-    """Whether a log is only another view of one of the runs beside it.
+def _repeats_table(run: ForeignRun, runs: list[ForeignRun], folder: Path) -> bool:
+    """Whether TensorBoard files are only another view of one of the runs beside them.
 
     Stable-Baselines3 writes its monitors, TensorBoard files and evaluations wherever it is told,
     so one run may fill three subfolders.
     """
-    if run.reading.score_name == evaluations.RETURNS:
-        return sum(other.reading.score_name != evaluations.RETURNS for other in runs) == 1
     if not run.reading.is_from_events:
         return False
-    tables = [other.reading for other in runs if not other.reading.is_from_events]
+    alike = [x.reading for x in runs if x.reading.score_name == run.reading.score_name]
+    tables = [reading for reading in alike if not reading.is_from_events]
     if len(tables) == 1 and _BOARD.search(run.path.relative_to(folder).as_posix()):
         return True
     values = np.unique(run.reading.curve.values)[:, None]
