@@ -265,15 +265,18 @@ def test_no_run_of_a_folder_is_lost_when_its_tasks_are_declared_one(capfd):
 
 
 def test_environments_of_one_name_and_other_code_are_other_tasks(capfd, sweep):
-    def with_code(path, sha256):
+    def with_code(path, code, module):
         def edit(record):
             record["config"] = {"env": "/env.py:Env"} | record["config"]
-            record["user_code"].append({"key": "env", "reference": "/env.py:Env", "sha256": sha256})
+            record["inputs"] += [
+                {"kind": "code", "key": "env", "reference": "/env.py:Env", "sha256": code},
+                {"kind": "module", "key": "env", "reference": "rewards", "sha256": module},
+            ]
 
         return edited(sweep, path, edit)
 
-    paths = [with_code(*each) for each in [("a", "1" * 64), ("b", "1" * 64), ("c", "2" * 64)]]
-    assert [best["among"] for best in report(capfd, *paths)["best"]] == [8, 4]
+    paths = [with_code(*each) for each in ("a11", "b11", "c21", "d13")]
+    assert [best["among"] for best in report(capfd, *paths)["best"]] == [8, 4, 4]
 
 
 @pytest.mark.parametrize(

@@ -1,5 +1,6 @@
 """Our own run folders, finished or not: a group for each setting."""
 
+import hashlib
 import itertools
 from pathlib import Path
 from typing import Any
@@ -76,10 +77,15 @@ def _subject(settings: dict[str, Any]) -> str | None:
 
 
 def _source(settings: dict[str, Any], record: Record) -> str:
-    """Name what implements the task: two files may each have a class `Env`, or one be edited."""
-    for code in record.user_code:
-        if code.key in ("env", "cost") and code.reference == settings.get(code.key):
-            return f"code {code.sha256[:6]}"
+    """Name what implements the task: two files may each have an `Env`, or a file be edited."""
+    hashes = [
+        each.sha256
+        for each in record.inputs
+        if each.key.partition(".")[0] in ("env", "cost", "env_kwargs")
+        if each.kind == "module" or each.reference == settings.get(each.key)
+    ]
+    if hashes:
+        return f"code {hashlib.sha256(''.join(sorted(hashes)).encode()).hexdigest()[:6]}"
     family = str(settings.get("env")).partition(":")[0]
     return family if family in SIMULATORS and family != "gymnasium" else "built in"
 
