@@ -85,14 +85,14 @@ def test_episodes_that_share_a_file_stay_whole(damage):
 @pytest.mark.parametrize("files", [1, 3])
 def test_clean_episodes_are_split_as_their_exact_chains_are(files):
     parts = [joined([episode(10 * at + k) for k in range(10)]) for at in range(files)]
-    source, exact = opened(*parts), opened(*parts, join_episodes=False)
+    source, exact = opened(*parts), opened(*parts, check_logs=False)
     assert_held_apart(source, 10 * files)
     np.testing.assert_array_equal(source.held_out.obs, exact.held_out.obs)
     assert IN_PIECES not in exact.notes
 
 
 def test_exact_chains_are_kept_on_request_with_a_warning():
-    source = opened(*(DAMAGE["last bits"](episode(seed)) for seed in range(2)), join_episodes=False)
+    source = opened(*(DAMAGE["last bits"](episode(seed)) for seed in range(2)), check_logs=False)
     assert IN_PIECES in source.notes
     assert len(source.held_out.obs) < 100
 

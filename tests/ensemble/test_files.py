@@ -271,6 +271,14 @@ def test_an_unclear_choice_of_columns_is_refused(header, role):
     assert read(f"{header}\n{BODY}", observations=names[:3], actions="u").obs.shape == (3, 3)
 
 
+def test_a_log_taken_as_it_stands_keeps_its_index_and_its_lone_state():
+    def names(**columns):
+        path = write(table(**columns, T1=LEVEL, u=LEVEL))
+        return read_log(path, Columns(), is_literal=True).obs_names
+
+    assert (names(k=range(10)), names(state=LEVEL)) == (("k", "T1"), ("state",))
+
+
 def clocked(name, step, start=0):
     return table(**{name: start + step * np.arange(10)}, x=LEVEL, u=LEVEL[::-1])
 

@@ -56,10 +56,10 @@ class EnsembleConfig(EnvConfig):
     time_unit: TimeUnit | None = static(
         None, "In logs, the unit of a clock whose column's name does not state one."
     )
-    join_episodes: bool = static(
+    check_logs: bool = static(
         True,
-        "Find a log's episodes despite rounded, dropped, shuffled and copied rows. false takes "
-        "each exact chain of rows for an episode.",
+        "Allow for rounded, dropped, shuffled and copied rows, and refuse unclear columns and "
+        "clocks. false takes a log as it stands, and each exact chain of rows for an episode.",
         formerly=False,
     )
     dt: float | None = static(

@@ -65,7 +65,7 @@ def select(log: Log, is_kept: Bool[np.ndarray, " rows"]) -> Log:
     """Keep some of a log's rows."""
     arrays = {k: x[is_kept] for k, x in vars(log).items() if isinstance(x, np.ndarray)}
     follows = (log.follows & np.append(False, is_kept[:-1]))[is_kept]
-    return dataclasses.replace(log, **arrays | {"follows": follows, "marks": None})
+    return dataclasses.replace(log, marks=None, **arrays | {"follows": follows})
 
 
 def jump_unit(

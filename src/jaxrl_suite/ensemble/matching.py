@@ -1,11 +1,9 @@
-"""Whether a model's columns, and its way of reading them, are those of something else."""
+"""Whether a model's columns and its clock are those of something else."""
 
-import dataclasses
 from collections.abc import Collection, Sequence
 from typing import Protocol
 
 from jaxrl_suite.ensemble.files.names import is_numbered
-from jaxrl_suite.ensemble.network import Network
 from jaxrl_suite.ensemble.units import UNSTATED, Clock, check_same_unit
 from jaxrl_suite.envs.control import ControlTask
 from jaxrl_suite.errors import InputError
@@ -55,13 +53,3 @@ def match_task_clock(clock: Clock, task: ControlTask) -> None:
         Clock(task.dt, UNSTATED, f"env=oderl-{task.name}"),
         "Train on logs whose clock counts the task's seconds. For logs without a clock, set dt.",
     )
-
-
-def match_network(own: Network, other: Network, source: str) -> None:
-    """Refuse weights that were trained as another function."""
-    theirs = dataclasses.asdict(other)
-    if changes := [f"{k}={str(x).lower()}" for k, x in theirs.items() if x != getattr(own, k)]:
-        raise InputError(
-            f"{source} was trained with {' '.join(changes)}, and its weights mean nothing "
-            "otherwise. Set the same."
-        )

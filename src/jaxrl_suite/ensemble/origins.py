@@ -21,7 +21,7 @@ from jaxrl_suite.trainer import read_shared
 
 IN_PIECES = (
     "The held-out rows may be pieces or copies of training episodes, which makes their scores too "
-    "good: this run has join_episodes=false, as all from before that key have. For true scores, "
+    "good: this run has check_logs=false, as all from before that key have. For true scores, "
     "train a new run, or give other files to `jaxrl eval --data`."
 )
 
@@ -53,7 +53,7 @@ def open_source(config: EnsembleConfig) -> Source:
         str(config.data),
         config.columns,
         is_split=config.validation_size > 0,
-        is_exact=not config.join_episodes,
+        is_literal=not config.check_logs,
         max_gap=config.max_gap,
         dt=config.dt,
         time_unit=config.time_unit,
@@ -66,13 +66,13 @@ def open_source(config: EnsembleConfig) -> Source:
 
 
 def _read_episodes(
-    pattern: str, columns: files.Columns, *, is_split: bool, is_exact: bool, **options: Any
+    pattern: str, columns: files.Columns, *, is_split: bool, is_literal: bool, **options: Any
 ) -> Log:
     """Read a log, with its episodes made whole if some are to be held out."""
-    log = files.read_log(pattern, columns, is_exact=is_exact, **options)
+    log = files.read_log(pattern, columns, is_literal=is_literal, **options)
     if not is_split:
         return log
-    if not is_exact:
+    if not is_literal:
         return join_episodes(log)
     with contextlib.suppress(InputError):
         if np.array_equal(join_episodes(log).episode, log.episode):

@@ -16,7 +16,7 @@ from jaxrl_suite.ensemble.batches import Batches
 from jaxrl_suite.ensemble.config import COLLECT, EXPERT, FILES, EnsembleConfig
 from jaxrl_suite.ensemble.episodes import fingerprints
 from jaxrl_suite.ensemble.learner import Fit, Learner, LearnerState
-from jaxrl_suite.ensemble.matching import ROLES, match_columns, match_network
+from jaxrl_suite.ensemble.matching import ROLES, match_columns
 from jaxrl_suite.ensemble.model import Model
 from jaxrl_suite.ensemble.network import Params, Weights
 from jaxrl_suite.ensemble.origins import open_source, unread_keys
@@ -162,7 +162,6 @@ class Ensemble(Trainer):
 
     def check_start(self, weights: Weights, description: Mapping[str, Any]) -> tuple[str, ...]:
         model, source = Model.of(weights, description), f"init_from={self.config.init_from}"
-        match_network(self.config.network, model.network, source)
         is_logged = self.config.origin == FILES
         unlisted = [role for role in ROLES if is_logged and not getattr(self.config.columns, role)]
         notes = match_columns(self.source, model, "The data", source, unlisted)

@@ -44,19 +44,15 @@ def assess_members(
     first, given = members[0], run.overrides
     config = run.point_of(first).config
     if data is None:
-        log = held_out(run.trainer_of(first), run.record.data_sha256, given.values)
+        hashes = [each.sha256 for each in run.record.inputs if each.kind == "data"]
+        log = held_out(run.trainer_of(first), hashes, given.values)
     else:
         pattern = given.absolute("data", os.fspath(data))
         log = read_for(model_of(run, first, which), config, pattern, given.values)
     if log is None:
         return None
-    return [assess(_with_overrides(model_of(run, m, which), config), log) for m in members]
-
-
-def _with_overrides(model: Model, config: Any) -> Model:
-    if model.network.timed != config.network.timed:
-        raise InputError(f"The run's weights do not fit model={config.model}. Drop it.")
-    return dataclasses.replace(model, network=config.network, precision=config.precision)
+    models = (model_of(run, member, which) for member in members)
+    return [assess(dataclasses.replace(model, precision=config.precision), log) for model in models]
 
 
 def read_for(model: Model, config: Any, pattern: str, given: Collection[str]) -> Log:

@@ -16,7 +16,9 @@ from jaxrl_suite.tables.packed import member_array, member_header
 MAX_COLUMNS = 100_000
 
 
-def read_npz(path: Path, columns: Columns, notes: Counter[str]) -> tuple[Table, Roles]:
+def read_npz(
+    path: Path, columns: Columns, notes: Counter[str], is_literal: bool
+) -> tuple[Table, Roles]:
     """Read arrays of shape [rows], [rows, k], [episodes, steps] or [episodes, steps, k]."""
     arrays, is_stacked = _load(path, columns)
     axes = 1 + is_stacked
@@ -37,7 +39,7 @@ def read_npz(path: Path, columns: Columns, notes: Counter[str]) -> tuple[Table, 
         for name, column in cells.items()
         if column.ndim == axes or is_wanted(name, columns, ("delta", "time")[: 1 + column.ndim])
     }
-    roles = choose(str(path), candidates, groups, columns)
+    roles = choose(str(path), candidates, groups, columns, is_literal)
     source = {column: name for name, group in groups.items() for column in group}
     lead = roles.observations[0]
     shape = cells[lead].shape

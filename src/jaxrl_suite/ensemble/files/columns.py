@@ -69,10 +69,26 @@ def is_wanted(name: str, columns: Columns, roles: Iterable[str] = Columns.model_
 
 
 def choose(
-    path: str, cells: Mapping[str, np.ndarray], arrays: Mapping[str, list[str]], columns: Columns
+    path: str,
+    cells: Mapping[str, np.ndarray],
+    arrays: Mapping[str, list[str]],
+    columns: Columns,
+    is_literal: bool,
 ) -> Roles:
-    """Give the columns of a file their roles. `arrays` lists the columns of each .npz array."""
-    chosen = _named(path, cells, arrays, columns)
+    """Give the columns of a file their roles. `arrays` lists the columns of each .npz array.
+
+    Unless `is_literal`, an index is no observation, and a choice that is not clear is refused.
+    """
+
+    def is_index(name: str) -> bool:
+        return not is_literal and bool(
+            names.having_role("index", [name]) or _counts_rows(name, cells)
+        )
+
+    chosen = _named(path, list(cells), arrays, columns)
+    if "*" in columns.observations:
+        named = chosen["observations"]
+        chosen["observations"] = [x for x in named if x in columns.observations or not is_index(x)]
     taken = {name for found in chosen.values() for name in found}
 
     def free() -> list[str]:
@@ -94,7 +110,7 @@ def choose(
     if not (actions := find("actions")):
         raise missing("actions", "named action*, act* or u")
     others = names.having_role("actions", free())
-    if others and not chosen["actions"] and not any(map(names.is_numbered, actions)):
+    if others and not (is_literal or chosen["actions"] or any(map(names.is_numbered, actions))):
         raise _ambiguous(path, "actions", actions, others)
     time, delta, episode, done, first = map(find, ("time", "delta", "episode", "done", "first"))
     if time == ["T"] and not chosen.get("time"):
@@ -109,10 +125,13 @@ def choose(
     observations = find("observations", signals)
     if not chosen["observations"]:
         rest = [n for n in numeric if n not in taken and not _is_bookkeeping(n, list(cells))]
-        measured = [name for name in rest if not _counts_rows(name, cells)]
-        if observations and measured and not _is_whole_state(observations, measured, list(cells)):
+        measured = [name for name in rest if not is_index(name)]
+        is_clear = is_literal or not (observations and measured)
+        if not (is_clear or _is_whole_state(observations, measured, list(cells))):
             raise _ambiguous(path, "observations", observations, measured)
-        observations = observations or measured or rest
+        observations = (
+            observations or measured or [x for x in rest if not names.having_role("index", [x])]
+        )
     if not observations:
         raise missing("observations", "named obs* or state*, or any other numbers")
     taken.update(observations)
@@ -140,10 +159,9 @@ def _items(columns: Columns, role: str) -> tuple[str, ...]:
 
 
 def _named(
-    path: str, cells: Mapping[str, np.ndarray], arrays: Mapping[str, list[str]], columns: Columns
+    path: str, present: list[str], arrays: Mapping[str, list[str]], columns: Columns
 ) -> dict[str, list[str]]:
     """Find the columns that the config names. A pattern leaves alone what is named exactly."""
-    present = list(cells)
     items = {role: _items(columns, role) for role in Columns.model_fields}
     exact = {item: _lookup(item, present, arrays) for role in items for item in items[role]}
     reserved = {name for found in exact.values() for name in found}
@@ -157,8 +175,6 @@ def _named(
                 if fnmatch.fnmatchcase(name, item)
                 and not (name in reserved or name in owner)
                 and (role == "next_observations" or not names.is_next(name))
-                and not (role == "observations" and names.having_role("index", [name]))
-                and not (role == "observations" and item == "*" and _counts_rows(name, cells))
             ]
             if not found:
                 raise InputError(
@@ -200,7 +216,7 @@ def _squeeze(name: str) -> str:
 
 def _is_bookkeeping(name: str, present: list[str]) -> bool:
     """Whether a numeric column that has no role is still no observation."""
-    if names.is_next(name) or any(names.having_role(x, [name]) for x in ("other", "index")):
+    if names.is_next(name) or names.having_role("other", [name]):
         return True
     roles = ("time", "episode", "done", "counter")
     if name == "T" or names.next_of(name, present):

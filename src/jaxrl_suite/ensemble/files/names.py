@@ -41,7 +41,8 @@ _CONVENTIONS = {
     "first": [r"episode_starts?|is_first"],
     "counter": [rf"(?:time_?)?steps?{_ID}"],
     "other": [
-        r"(?:episode_)?(?:rewards?|rew|returns?|costs?|discounts?)|infos?(?:_.*)?|seed|.*log_?probs?"
+        r"(?:episode_)?(?:rewards?|rew|returns?|costs?|discounts?)|infos?(?:_.*)?|seed|unnamed_\d+"
+        r"|(?:row_?)?(?:id|idx|index)|row|sample|frame|level_0|.*log_?probs?"
     ],
     # As pandas, Arrow, R and spreadsheets name one, also after a file was saved several times.
     "index": [

@@ -27,7 +27,7 @@ class Pairing:
         max_gap: The longest step that is no gap, or None to infer it.
         dt: The step of a file that states none.
         trusts_delta: Whether the user named the delta column, so that it overrules the time.
-        is_exact: Whether a row follows another only if it starts exactly where that one ended.
+        is_literal: Whether a row follows another only if it starts exactly where that one ended.
         notes: Sentences, each with the count that takes the place of its `{n}`.
         gaps: The limit that each gap went over.
     """
@@ -35,7 +35,7 @@ class Pairing:
     max_gap: float | None
     dt: float | None
     trusts_delta: bool
-    is_exact: bool = False
+    is_literal: bool = False
     notes: Counter[str] = dataclasses.field(default_factory=Counter)
     gaps: list[float] = dataclasses.field(default_factory=list)
 
@@ -169,7 +169,7 @@ class Pairing:
 
     def _meets(self, obs: np.ndarray, next_obs: np.ndarray) -> np.ndarray:
         """Mark the links at which a row starts where the one before ended, but for rounding."""
-        if self.is_exact or len(obs) < 2:
+        if self.is_literal or len(obs) < 2:
             return (obs[1:].astype("f") == next_obs[:-1].astype("f")).all(axis=1)
         jumps = np.abs((obs[1:] - next_obs[:-1]) / jump_unit(obs, next_obs)).max(1)
         usual = np.median(jumps)  # Coarse rounding shows on most links, a dropped row on few.

@@ -29,7 +29,7 @@ def read_log(
     dt: float | None = None,
     time_unit: str | None = None,
     clock: Clock | None = None,
-    is_exact: bool = False,
+    is_literal: bool = False,
 ) -> Log:
     """Read transitions or time series from CSV and .npz files.
 
@@ -40,8 +40,8 @@ def read_log(
         dt: How long a step takes, where a file does not say.
         time_unit: The unit of a clock that states none.
         clock: What gives the result's unit of time, such as a model. By default, the first file.
-        is_exact: Whether a row follows another only if it starts exactly where that one ended, and
-            files may differ in their rate by any amount.
+        is_literal: Take the files as they stand: allow for no rounding between rows, and
+            question no choice of columns and no difference between the files' rates.
 
     Raises:
         InputError: If a file cannot be read beyond doubt, or there are no transitions.
@@ -49,10 +49,10 @@ def read_log(
     for key, value in (("max_gap", max_gap), ("dt", dt)):
         if value is not None and not value > 0:
             raise InputError(f"Bad value {key}={value}: it should be greater than 0.")
-    pairing = Pairing(max_gap, dt, columns.delta is not None, is_exact)
+    pairing = Pairing(max_gap, dt, columns.delta is not None, is_literal)
     paths, logs, found = _find(os.fspath(pattern)), [], []
     for path in paths:
-        table, roles = _read(path, columns, pairing.notes)
+        table, roles = _read(path, columns, pairing.notes, is_literal)
         found.append(roles)
         _check_alike(path, roles, paths[0], found[0], dt)
         logs.append(log := _pair(table, roles, pairing, time_unit, clock))
@@ -117,14 +117,16 @@ def _natural(path: Path) -> tuple[list[int | str], str]:
     return [int(piece) if index % 2 else piece for index, piece in enumerate(pieces)], str(path)
 
 
-def _read(path: Path, columns: Columns, notes: Counter[str]) -> tuple[Table, Roles]:
+def _read(
+    path: Path, columns: Columns, notes: Counter[str], is_literal: bool
+) -> tuple[Table, Roles]:
     try:
         if path.suffix.lower() == ".npz":
-            return read_npz(path, columns, notes)
+            return read_npz(path, columns, notes, is_literal)
         table = read_csv(path, lambda name: is_wanted(name, columns), notes)
     except OSError as error:
         raise InputError(f"Cannot read {path}: {error.strerror}.") from error
-    return table, choose(table.path, table.columns, {}, columns)
+    return table, choose(table.path, table.columns, {}, columns, is_literal)
 
 
 def _pair(
@@ -140,11 +142,11 @@ def _pair(
     if clock is None or not (roles.time or roles.delta):
         return paired(pairing)
     # max_gap is in the wanted unit, so the file's own has to be known before it can apply.
-    trial = Pairing(None, pairing.dt, pairing.trusts_delta, pairing.is_exact)
+    trial = Pairing(None, pairing.dt, pairing.trusts_delta, pairing.is_literal)
     log = paired(trial if pairing.max_gap else pairing)
     if not len(log.obs) or log.time_unit == STEPS:
         return paired(pairing) if pairing.max_gap else log
-    factor = conversion(log.clock(table.path), clock, bool(time_unit) or pairing.is_exact)
+    factor = conversion(log.clock(table.path), clock, bool(time_unit) or pairing.is_literal)
     if pairing.max_gap:
         log = paired(dataclasses.replace(pairing, max_gap=pairing.max_gap / factor))
     if factor != 1:
