@@ -7,9 +7,9 @@ from typing import Annotated, Any
 import typer
 
 from jaxrl_suite.cli.common import (
-    EpisodeSeed,
     Json,
     Overrides,
+    Overwrite,
     RunPath,
     TrustCode,
     Weights,
@@ -33,11 +33,17 @@ def evaluate(
     data: Annotated[
         str | None, typer.Option(metavar="FILE|GLOB", help="Logs to try an ensemble on.")
     ] = None,
-    seed: EpisodeSeed = 0,
+    seed: Annotated[
+        int | None,
+        number_option(
+            "The first episode's seed.  [default: 0, skipping those of training]", "FIRST"
+        ),
+    ] = None,
     video: Annotated[
         Path | None,
         typer.Option(metavar="FILE", help="A .mp4 or .gif of a member's first episode."),
     ] = None,
+    overwrite: Overwrite = False,
     trust_code: TrustCode = False,
     as_json: Json = False,
 ) -> None:
@@ -51,8 +57,15 @@ def evaluate(
     """
     with working(as_json):
         run = open_run(path, overrides, trust_code)
+        given: dict[str, Any] = {} if seed is None else {"seed": seed}
         members = run.evaluate(
-            episodes, member=member, seed=seed, weights=weights, data=data, video=video
+            episodes,
+            member=member,
+            weights=weights,
+            data=data,
+            video=video,
+            overwrite=overwrite,
+            **given,
         )
         summary = run.summary()
 

@@ -15,7 +15,7 @@ from jaxrl_suite.envs import spaces
 from jaxrl_suite.envs.batches import over_batches
 from jaxrl_suite.envs.demonstrating import Explorer, blocks_of, compiled, demonstrate
 from jaxrl_suite.envs.robots.base import Decisions, Override, Robot, obey
-from jaxrl_suite.envs.task import Task
+from jaxrl_suite.envs.task import DEFAULT_CAP, Task
 from jaxrl_suite.errors import InputError
 from jaxrl_suite.evolution.config import EvolutionConfig
 from jaxrl_suite.evolution.flat import FlatNetwork
@@ -161,7 +161,12 @@ class EnvProblem(Problem):
             raise InputError(f"env={self._task.name} has spaces only. Give one that can be played.")
         self.label, self.notes = self._task.label, self._task.notes
         cap, limit = config.max_episode_steps, self._task.time_limit
-        if cap is not None and limit is not None and cap < limit:
+        if limit is None:
+            self.notes += (
+                f"{self.label} has no time limit, so an episode that has not ended is cut after "
+                f"{cap or DEFAULT_CAP:,} steps. `jaxrl eval` counts such episodes.",
+            )
+        elif cap is not None and cap < limit:
             self.notes += (
                 f"max_episode_steps={cap} cuts episodes before the task's own limit of {limit:,} "
                 "steps. Their costs leave out the rest, and they cannot be certified.",
