@@ -50,7 +50,8 @@ def read_sb3(
         env = env_keys(model, sidecars, given)
     plan = _plan(model, nets, norm, recipe.keys | normalizer.training_keys(norm) | env, given)
     trainer: Any = plan.groups[0].traced.trainer
-    hyper, config, task = plan.sweep.points[0].hyper, trainer.config, trainer.task
+    hyper: Any = plan.sweep.points[0].hyper
+    config, task = trainer.config, trainer.task
     any_dtype = normalizer.may_be_uint8(norm, model)
     spaces.check_fit(task, model.obs, model.actions, model.is_transposed, any_dtype, str(file))
     spaces.check_flattening(task, config, model.obs, str(file))
