@@ -139,6 +139,17 @@ def test_a_copied_or_overlapping_file_counts_once():
     assert (source.size, len(source.held_out.obs)) == (200, 200)
 
 
+def test_stacked_episodes_that_are_padded_or_time_major_are_refused():
+    stacked = {name: np.stack([episode(k)[name] for k in range(8)]) for name in ("obs", "action")}
+    assert_held_apart(opened(stacked), 8)
+    with pytest.raises(InputError, match=r"\[steps, episodes, k\]"):
+        opened({name: values.swapaxes(0, 1) for name, values in stacked.items()})
+    stacked["obs"][3, 150:] = 0
+    with pytest.raises(InputError, match="episode 3 ends in rows of zeros"):
+        opened(stacked)
+    assert_held_apart(opened(stacked, check_logs=False), 8)
+
+
 def test_a_late_row_does_not_end_an_episode():
     files = [
         {"obs": each["obs"], "action": each["action"], "time": np.r_[:120, 121, 120, 122:200]}

@@ -75,7 +75,7 @@ def test_weights_start_a_run_only_as_the_function_that_they_were(state, capfd):
     options = "init_from=run ensemble_size=2 widths=4,4,4"
     code, _, err = call(capfd, "train", "ensemble/acrobot", *options.split())
     assert code == 2
-    assert "was trained with activation=tanh" in err
+    assert "activation=silu would change what the weights" in err
 
 
 def test_a_renamed_file_is_known_by_its_tensors(state, capfd):

@@ -68,6 +68,7 @@ def read_for(model: Model, config: Any, pattern: str, given: Collection[str]) ->
             dt=config.dt if "dt" in given else model.dt,
             time_unit=config.time_unit if "time_unit" in given else None,
             clock=Clock(model.dt, model.time_unit, "the model"),
+            is_literal="check_logs" in given and not config.check_logs,
         )
 
     try:

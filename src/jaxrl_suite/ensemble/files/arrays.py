@@ -5,6 +5,7 @@ from collections import Counter
 from pathlib import Path
 
 import numpy as np
+from jaxtyping import Float
 
 from jaxrl_suite.ensemble.files.columns import Columns, Roles, choose, is_wanted
 from jaxrl_suite.ensemble.files.table import Table
@@ -69,11 +70,41 @@ def read_npz(
     if not is_stacked:
         return Table(str(path), used, lambda row: f"row {row}"), roles
     episodes, steps = shape
+    signals = [used[name] for name in roles.observations if used[name].dtype.kind == "f"]
+    if signals and not is_literal:
+        _check_stacking(path, np.stack(signals, -1, dtype=np.float64).reshape(*shape, -1))
     notes["Read the arrays as [episodes, steps, ...], with {n} episode(s)."] += episodes
     part = np.repeat(np.arange(episodes), steps)
     return Table(
         str(path), used, lambda row: f"episode {row // steps}, step {row % steps}", part
     ), roles
+
+
+def _check_stacking(path: Path, obs: Float[np.ndarray, "episodes steps n"]) -> None:
+    """Refuse observations that are padded with zeros, or that have the steps on the first axis."""
+    is_zero = np.count_nonzero(obs, axis=2) == 0
+    is_padded = is_zero[:, -2:].all(1) & ~is_zero[:, 0]
+    if is_padded.any() and (obs != obs.round()).any():
+        raise InputError(
+            f"{path}: episode {is_padded.argmax()} ends in rows of zeros, which look like padding. "
+            "Save the real steps end to end, with an 'episode' array. If the zeros were measured, "
+            "set check_logs=false."
+        )
+    if len(obs) < 8 or obs.shape[1] < 2:
+        return
+    with np.errstate(all="ignore"):
+        # Near 1 where neighbours along an axis are unrelated, and near 0 where they are alike.
+        down, across = (
+            np.mean(np.diff(obs, axis=at) ** 2, (0, 1)) / (2 * obs.var(at, ddof=1).mean(0))
+            for at in (0, 1)
+        )
+        is_flipped = (down < 0.25) & (across > 0.5)
+    if is_flipped.any() and not (across < 0.25).any():
+        raise InputError(
+            f"{path}: the observations change smoothly along their first axis and not their "
+            "second, as if they were [steps, episodes, k]. Save each array's swapaxes(0, 1). "
+            "If the first axis is of episodes, set check_logs=false."
+        )
 
 
 def _load(path: Path, columns: Columns) -> tuple[dict[str, np.ndarray], bool]:
