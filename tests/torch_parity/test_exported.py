@@ -161,7 +161,7 @@ print(json.dumps(policy(obs)[0].tolist()))
 
 def test_a_trained_member_leaves_with_its_own_numbers_and_runs_alone():
     sweep = {"env_params.max_torque": [2.0, 0.3], "observation_epsilon": [0.1]}
-    given = SMALL_PPO | {"total_steps": 128, "policy_head_scale": 1.0, "sweep": sweep}
+    given = SMALL_PPO | {"total_steps": 128, "policy_head_scale": 3.0, "sweep": sweep}
     run = train({"trainer": "ppo", "env": "Pendulum-v1", **NORMALIZED, **given}, out="run")
     for to in ("torch", "safetensors", "onnx"):
         load_run("run").export("out/", to=to, member=1)
