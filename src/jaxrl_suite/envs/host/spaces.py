@@ -46,7 +46,7 @@ def plain_actions(space: Any, title: str) -> Any:
     if isinstance(space, spaces.Discrete):
         return _plain_leaf(space, (), title)
     if isinstance(space, spaces.Box) and np.issubdtype(space.dtype, np.floating):
-        return spaces.Box(space.low, space.high, dtype=space.dtype.type)
+        return spaces.Box(space.low, space.high, dtype=space.low.dtype.type)
     kind = f"{space.dtype} Box" if isinstance(space, spaces.Box) else type(space).__name__
     raise InputError(
         f"env={title} has a {kind} action space, which is not supported. Wrap it so that its "

@@ -1,6 +1,7 @@
 """From a PPO member to the graph of its policy."""
 
 import re
+from typing import Any
 
 import numpy as np
 
@@ -58,7 +59,7 @@ def describe(config: PPOConfig, task: AnyTask, hyper: Hyper, weights: Weights) -
     return Graph(task.label, inputs, outputs, graph.steps, graph.tensors)
 
 
-def bounds_of(config: PPOConfig, task: AnyTask, hyper: Hyper) -> tuple[np.ndarray, np.ndarray]:
+def bounds_of(config: PPOConfig, task: AnyTask, hyper: Any) -> tuple[np.ndarray, np.ndarray]:
     """Return the least and the greatest continuous action that a policy can give."""
     low, high = action_bounds(task, hyper, config.clip_actions)
     return np.asarray(low), np.asarray(high)
