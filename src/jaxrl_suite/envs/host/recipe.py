@@ -49,7 +49,7 @@ class Description(NamedTuple):
 
     Attributes:
         observation_space: A Gymnasium space, after preprocessing.
-        action_space: `Discrete`, from 0, or a float32 `Box`.
+        action_space: `Discrete`, or a `Box` of floats.
         time_limit: The most steps in an episode, if that is known.
         label: The game or id, such as `Pong`.
         notes: What a user should be told once.
