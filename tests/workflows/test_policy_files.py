@@ -9,12 +9,12 @@ import numpy as np
 import pytest
 from onnx.reference import ReferenceEvaluator
 
-from jaxrl_suite import import_run, load_run
+from jaxrl_suite import import_run, train
 from jaxrl_suite.errors import InputError
 from jaxrl_suite.nets.encoders import MLP
 from jaxrl_suite.nets.layers import tanh
 from tests.support import sb3
-from tests.support.helpers import call
+from tests.support.helpers import SMALL_PPO, call
 
 OBS = np.random.default_rng(0).normal(size=(64, 3)).astype(np.float32)
 MEAN, VAR = [0.5, 0, -1], [0.01, 1e-8, 4]
@@ -63,8 +63,9 @@ def test_exports_replace_only_their_own_files_and_only_when_told(imported):
 def test_what_cannot_be_exported_is_named(imported, capfd, monkeypatch):
     with pytest.raises(InputError, match="torch, safetensors, onnx, original or viskit"):
         imported.export("out/", to="keras")
+    own = train("ppo/cartpole", network=MLP((7,), tanh), stop_after=0, **SMALL_PPO)
     with pytest.raises(InputError, match="your own Flax module"):
-        load_run(imported.path, network=MLP((7,), tanh)).export("out/", to="torch")
+        own.export("out/", to="torch")
     monkeypatch.setitem(sys.modules, "onnx", None)
     code, _, err = call(capfd, "export", imported.path, "--to", "onnx", "--out", "out/")
     assert (code, "pip install '.[onnx]'" in err, Path("out").exists()) == (2, True, False)
