@@ -233,8 +233,8 @@ def test_our_checkpoint_becomes_a_run_with_its_own_settings(run, data, capfd):
 def test_the_original_s_checkpoint_acts_as_in_torch(case, capfd):
     [folder] = sample("gpt-cartpole-small")
     args = ("--run", case["key"][:6], "--checkpoint", case["key"], "--out", "run")
-    assert call(capfd, "dataset", "import", folder, *args)[0] == 0
-    run = load_run("run", clip_actions=False)
+    assert call(capfd, "dataset", "import", folder, "clip_actions=false", *args)[0] == 0
+    run = load_run("run")
     found = run.policy()(case["observations"])
     np.testing.assert_allclose(found.ravel(), np.ravel(case["action_mean"]), rtol=0, atol=1e-5)
     log_std = run.config["log_std_scale"] * run.weights()["params"]["policy_net"]["log_std"]

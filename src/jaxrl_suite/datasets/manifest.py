@@ -77,10 +77,12 @@ def _is_manifest_of(path: Path, dataset: Path) -> bool:
         return False
     try:
         content = parse_json(text, any_length=True)
+        formats.refuse_newer(path, content.get("format_version"), formats.MANIFEST)
         places = [(path.parent / content[k]).resolve() for k in ("dataset_from_here", "dataset")]
+    except InputError:
+        raise
     except (ValueError, KeyError, TypeError):
         return text.startswith(b'{\n  "format_version"')
-    formats.refuse_newer(path, content.get("format_version"), formats.MANIFEST)
     return next((place for place in places if place.is_dir()), dataset) == dataset
 
 
