@@ -1,5 +1,7 @@
 """`Discrete` spaces of environments written in JAX."""
 
+from unittest import mock
+
 import gymnasium
 import jax
 import jax.numpy as jnp
@@ -8,7 +10,8 @@ import pytest
 from gymnax.environments import spaces
 from gymnax.wrappers import LogWrapper
 
-from jaxrl_suite import InputError
+from jaxrl_suite import InputError, load_run, train
+from jaxrl_suite.envs.demonstrating import demonstrate
 from jaxrl_suite.envs.task import Task
 from jaxrl_suite.ppo.trainer import PPO
 from jaxrl_suite.run.traced import TracedTrainer
@@ -93,3 +96,24 @@ def test_an_episode_that_leaves_the_space_later_has_no_return_and_its_replay_say
 def test_training_holds_no_callback():
     config = config_of(Clock, length=4)
     assert "callback" not in str(TracedTrainer(PPO, config, config.hypers()).step.jaxpr)
+
+
+@pytest.mark.slow
+def test_training_and_evaluation_name_an_observation_that_the_trial_did_not_reach(tmp_path):
+    values = {"env": Clock, "widths": [8], "num_envs": 4, "rollout_steps": 8, "minibatch_size": 32}
+    values |= {"trainer": "ppo", "total_steps": 64, "quiet": True}
+    with pytest.raises(InputError, match=r"observation 4\.0, outside its space Discrete\(4\)"):
+        train({**values, "sweep": {"env_params.length": [4, 5]}}, out=tmp_path / "swept")
+    run = train(values, env_params={"length": 4}, stop_after=0, out=tmp_path / "run")
+    with mock.patch("jaxrl_suite.envs.probing.check_observations"):
+        longer = load_run(run.path, env=Clock, env_params={"length": 5})
+        with pytest.raises(InputError, match=r"observation 4\.0"):
+            longer.evaluate(episodes=2)
+
+
+def test_random_actions_start_where_their_space_does():
+    values = {"length": 2, "step_reward": -1, "action_reward": 1}
+    task = Task(config_of(Shifted, **values))
+    seeds = np.arange(8, dtype=np.uint32)
+    found = demonstrate(task, lambda *_: (jnp.int32(5), True), task.params({}), seeds, 1.0)
+    assert set(np.concatenate([episode.actions for episode in found.episodes])) == {5, 6}

@@ -53,7 +53,7 @@ def collect_random(config: EnsembleConfig) -> Log:
                 jnp.broadcast_to(jnp.asarray(x), actions.shape) for x in (space.low, space.high)
             )
             action = jax.random.uniform(key, actions.shape, jnp.float32, low, high)
-        after, outcome = task.step(chance, position, action, params)
+        after, outcome = task.step(chance, position, task.env_action(action, params, False), params)
         return after, {
             "obs": position.obs.ravel(),
             "action": jax.nn.one_hot(action, actions.size) if actions.discrete else action.ravel(),

@@ -25,6 +25,7 @@ from jaxrl_suite.run.sink import Sink
 from jaxrl_suite.store.checkpoints import ITEMS
 from jaxrl_suite.store.folder import RunFolder
 from jaxrl_suite.store.record import Member
+from jaxrl_suite.trainer import checks, matmul_precision
 
 
 class Snapshot(NamedTuple):
@@ -135,6 +136,7 @@ class ActivePart:
             reached, emitted = self._gather((self._members.iterations, metrics.pop(EMITTED)))
             self._sink.add(self.pending.iteration + 1, emitted, reached)
         if lost := np.array(self._indices)[self.alive & ~alive].tolist():
+            self._explain_divergence(self._indices.index(lost[0]))
             names = ", ".join(map(str, lost[:10])) + (", ..." if len(lost) > 10 else "")
             self._console.warn(
                 f"{'Members' if len(lost) > 1 else 'Member'} {names} diverged. The last finite "
@@ -190,6 +192,17 @@ class ActivePart:
             member.score = self._reported(self.scores, at)
             member.results = {k: self._reported(values, at) for k, values in self._results.items()}
             member.status = "running" if self.alive[at] else "diverged"
+
+    def _explain_divergence(self, at: int) -> None:
+        """Replay the step at which a member diverged, and raise if a check in it is the cause."""
+        traced, members = self._program.traced, self._members
+        if self._trainer.host_loop:
+            return
+        own = self._gather((members.hyper, trees.named_numbers(members.state), members.iterations))
+        hyper, arrays, i = jax.tree.map(lambda x: x[at], own)
+        state = trees.from_arrays(traced.state, arrays, "The diverged member")
+        with matmul_precision(traced.config.precision):
+            checks.replay(lambda *args: self._trainer.step(*args)[0], hyper, traced.data, state, i)
 
     def _summarize(self) -> dict[str, np.ndarray]:
         row = self.pending.row(len(self._indices))

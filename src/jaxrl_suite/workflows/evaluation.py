@@ -1,6 +1,7 @@
 """Playing saved members, placed as they are in training."""
 
 import math
+import operator
 import os
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from typing import Any
@@ -17,7 +18,7 @@ from jaxrl_suite.run.devices import choose_devices
 from jaxrl_suite.run.machine import cached_compilation
 from jaxrl_suite.run.placement import Placement
 from jaxrl_suite.run.traced import Traced, TracedTrainer, shapes_of
-from jaxrl_suite.trainer import matmul_precision
+from jaxrl_suite.trainer import checks, matmul_precision
 from jaxrl_suite.trees import vmap_unless_alone
 from jaxrl_suite.workflows.opened import OpenedRun
 
@@ -110,6 +111,11 @@ def _play_in_jax(
         raise InputError(f"{traced.name}.evaluate should return scalars, `score` among them.")
 
     for key in (key for key in changed if key not in episode.reads):
+        if key.startswith("env_params."):
+            raise InputError(
+                f"The environment never reads {key}, so the score would be that without it. Drop "
+                "it, or make the environment read it from `params` at each reset or step."
+            )
         console.warn(f"{key} has no effect on this evaluation.")
 
     def of_block(block: Any, shared: Any) -> Any:
@@ -129,9 +135,16 @@ def _play_in_jax(
     shapes = shapes_of((member, (traced.data, first)))
     compiled = placement.trace(of_block, *shapes).lower().compile()
     own, data = placement.scatter(members), placement.share(traced.data)
+    players = len(jax.tree.leaves(members)[0])
     for number, block in enumerate(blocks):
         episodes = placement.share(trainer.episodes(block) if number else first)
-        yield jax.device_get(compiled(own, (data, episodes)))
+        played = jax.device_get(compiled(own, (data, episodes)))
+        for who, which in np.argwhere(np.isnan(played["score"][:players]))[:1]:
+            hyper, weights = jax.tree.map(operator.itemgetter(who), members)
+            one = jax.tree.map(operator.itemgetter(which), trainer.episodes(block))
+            with matmul_precision(traced.config.precision):
+                checks.replay(play, hyper, traced.data, weights, one)
+        yield played
 
 
 def evaluate_members(
