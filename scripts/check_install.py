@@ -55,7 +55,10 @@ EXTRAS = {
     "brax": (f"{_SHORT} env=brax:inverted_pendulum",),
     "video": ("eval ppo --episodes 1 --video episode.mp4",),
     "onnx": ("export ppo --to onnx --out policy.onnx",),
-    "tensorboard": ("train ppo log_to=tensorboard", "report ppo/tensorboard --out events.html"),
+    "tensorboard": (
+        "train ppo log_to=tensorboard",
+        "report ppo/tensorboard --column ReturnAverage --out events.html",
+    ),
     "wandb": ("train ppo log_to=wandb",),
     "minari": (
         "record ppo --episodes 2 --out minari:check/cartpole-v0",

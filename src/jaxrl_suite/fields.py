@@ -32,7 +32,7 @@ REQUIRED: Any = ...
 
 def _field(kind: str, default: Any, help: str, limits: dict[str, Any]) -> Any:
     traits = {name: limits.pop(name) for name in ("inference", "formerly") if name in limits}
-    extra = {"kind": kind, **traits}
+    extra: dict[str, Any] = {"kind": kind, **traits}
     return pydantic.Field(default, description=help, json_schema_extra=extra, **limits)
 
 

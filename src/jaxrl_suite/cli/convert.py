@@ -111,11 +111,12 @@ def export(
       jaxrl export runs/cartpole --to viskit --out logs/cartpole
     """
     with working(as_json):
-        from jaxrl_suite.run.request import Request
+        given = start_jax({"device": "cpu"})  # An accelerator may be busy, and would not help.
+
         from jaxrl_suite.workflows.exporting import export_member
         from jaxrl_suite.workflows.opened import OpenedRun
 
-        opened = OpenedRun(path, Request.of({}), trust_code)
+        opened = OpenedRun(path, given, trust_code)
         files = export_member(opened, to, member, weights, out, overwrite)
 
     if as_json:

@@ -57,7 +57,6 @@ def evaluate(
     """
     with working(as_json):
         run = open_run(path, overrides, trust_code)
-        given: dict[str, Any] = {} if seed is None else {"seed": seed}
         members = run.evaluate(
             episodes,
             member=member,
@@ -65,7 +64,7 @@ def evaluate(
             data=data,
             video=video,
             overwrite=overwrite,
-            **given,
+            seed=seed,
         )
         summary = run.summary()
 

@@ -5,6 +5,8 @@ import statistics
 from collections.abc import Sequence
 from typing import Any
 
+from rich.cells import cell_len
+
 from jaxrl_suite.redaction import redacted
 
 MOST_DRAWS, MOST_GRIDS = 20, 3
@@ -13,10 +15,10 @@ MOST_DRAWS, MOST_GRIDS = 20, 3
 
 def print_table(rows: Sequence[Sequence[str]], left: int) -> None:
     """Print aligned columns, the first `left` of them flush left and the others flush right."""
-    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
+    widths = [max(map(cell_len, column)) for column in zip(*rows, strict=True)]
     for row in rows:
         cells = (
-            cell.ljust(width) if at < left else cell.rjust(width)
+            (cell.ljust if at < left else cell.rjust)(width - cell_len(cell) + len(cell))
             for at, (cell, width) in enumerate(zip(row, widths, strict=True))
         )
         print("  ".join(cells).rstrip())

@@ -16,7 +16,7 @@ from jaxrl_suite.datasets.manifest import check_replaceable, write_manifest
 from jaxrl_suite.datasets.scan import Scan, saved_scan, saved_scan_path
 from jaxrl_suite.diagnostics.console import Console
 from jaxrl_suite.errors import InputError
-from jaxrl_suite.files import check_writable
+from jaxrl_suite.outputs import check_writable
 
 STAGES = ("scan", "statistics", "prior-kl")
 TEST_SHARE = 0.04

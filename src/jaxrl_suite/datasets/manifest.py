@@ -19,7 +19,8 @@ from jaxrl_suite.datasets.layouts import Layout
 from jaxrl_suite.datasets.scan import Scan, by_folder, file_states
 from jaxrl_suite.datasets.split import AGAIN, Split
 from jaxrl_suite.errors import InputError
-from jaxrl_suite.files import check_absent, check_writable, replacing
+from jaxrl_suite.files import replacing
+from jaxrl_suite.outputs import check_absent, check_writable
 from jaxrl_suite.tables.json_text import parse_json
 
 _REREAD_BYTES = 2**28

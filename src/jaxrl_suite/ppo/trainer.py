@@ -68,6 +68,10 @@ class PPO(Trainer):
 
     Config = PPOConfig
     score = Score("ReturnAverage", higher_is_better=True)
+    no_score = (
+        "No episode has ended, so there is no score. Train for longer or, if the task never ends, "
+        "give it a limit: simulator.time_limit=N, or in JAX env_params.max_steps_in_episode=N."
+    )
     log_interval = 100_000
 
     def __init__(self, config: PPOConfig) -> None:

@@ -61,12 +61,20 @@ class Plan:
         # A key that one group ignores may be there for another.
         ignored = set.intersection(*({_idle_key(note) for note in own} for own in each))
         notes = [note for own in each for note in own if _idle_key(note) in {None, *ignored}]
-        reads = {key for group in self.groups for key in group.traced.reads}
-        for key in sorted(set(self.sweep.points[0].hyper) - reads):
+        for key in self.unread_keys():
             field = self.sweep.trainer.Config.field_of(key)
-            if field and any(value != field.default for value in self.sweep.request.every(key)):
-                notes.append(f"{key} has no effect on this training.{about(key, field)}")
+            notes.append(f"{key} has no effect on this training.{about(key, field)}")
         return list(dict.fromkeys(notes + self._start_notes))
+
+    def unread_keys(self) -> list[str]:
+        """List the numbers that the user has set, and that no group's training reads."""
+        reads = {key for group in self.groups for key in group.traced.reads}
+        return [
+            key
+            for key in sorted(set(self.sweep.points[0].hyper) - reads)
+            if (field := self.sweep.trainer.Config.field_of(key))
+            and any(value != field.default for value in self.sweep.request.every(key))
+        ]
 
     def group_of(self, part: Part) -> Group:
         """Return the group that a part belongs to."""

@@ -121,9 +121,21 @@ class Runner:
                     self._folder.check_lock()
                     self._folder.table.put_back(dropped, self._members_of(waiting))
                     self._write_record()
+        self._explain_missing_scores()
         if any(member.status == "stopped" for member in record.members):
             reason = self._reason_to_stop() or f"reached --stop-after {self._stop_after}"
             self._console.info(f"Stopped: {reason}.")
+
+    def _explain_missing_scores(self) -> None:
+        members = self._record.members
+        lacking = [
+            m.index for m in members if m.steps and m.score is None and m.status != "diverged"
+        ]
+        if lacking and (reason := self._plan.groups[0].traced.trainer.no_score):
+            who = f"In {len(lacking):,} of {len(members):,} members: " * (
+                len(lacking) < len(members)
+            )
+            self._console.warn(who + reason)
 
     def _members_of(self, parts: Sequence[int]) -> list[int]:
         return [index for number in parts for index in self._record.parts[number].members]

@@ -13,7 +13,8 @@ import yaml
 
 from jaxrl_suite import formats
 from jaxrl_suite.errors import InputError, RunError
-from jaxrl_suite.files import check_outside_runs, draft_of, expanded, replacing
+from jaxrl_suite.files import draft_of, expanded, replacing
+from jaxrl_suite.outputs import check_outside_runs
 from jaxrl_suite.store.checkpoints import Checkpoints
 from jaxrl_suite.store.record import Record
 from jaxrl_suite.store.table import Table
@@ -76,7 +77,7 @@ class RunFolder:
             return Record.read(raw)
         except InputError:
             raise
-        except (OSError, ValueError, KeyError, TypeError) as error:
+        except (OSError, ValueError, KeyError, TypeError, AttributeError) as error:
             is_invalid = isinstance(error, pydantic.ValidationError | KeyError | TypeError)
             reason = "it is not a run's record" if is_invalid else error
             raise InputError(

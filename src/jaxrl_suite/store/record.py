@@ -100,10 +100,12 @@ class Record(Launch):
 
     @classmethod
     def read(cls, raw: dict[str, Any]) -> Self:
-        """Validate the contents of a run.json, bringing an older format up to date."""
+        """Validate the contents of a run.json, filling in what an older format lacks."""
         if raw["format_version"] == 1:
             code = [{"kind": "code", **each} for each in raw["user_code"]]
             hashes = enumerate(raw["data_sha256"])
             data = [{"kind": "data", "key": str(at), "sha256": sha256} for at, sha256 in hashes]
-            raw = raw | {"format_version": formats.RUN, "inputs": code + data}
+            raw = raw | {"inputs": code + data}
+            if raw["config"].get("max_eval_steps") == 100_000:  # That default cut longer tasks.
+                raw["config"] = raw["config"] | {"max_eval_steps": None}
         return cls.model_validate(raw)

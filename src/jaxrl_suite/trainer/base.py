@@ -34,6 +34,7 @@ class Trainer(abc.ABC):
     Attributes:
         Config: The trainer's fields.
         score: Its headline number. An instance may choose another to suit its config.
+        no_score: What to tell the user if a member has trained, and still has no score.
         unit: What `total_steps` counts.
         log_interval: Units between log rows, unless the user sets it.
         units_per_step: How many units one call of `step` advances.
@@ -52,6 +53,7 @@ class Trainer(abc.ABC):
 
     Config: ClassVar[type[TrainerConfig]] = TrainerConfig
     score: Score
+    no_score: str = ""
     unit: ClassVar[str] = "steps"
     log_interval: int = 100
     units_per_step: int = 1

@@ -16,7 +16,8 @@ from numpy.typing import ArrayLike
 
 from jaxrl_suite import formats
 from jaxrl_suite.errors import InputError
-from jaxrl_suite.files import check_outside_runs, check_writable, expanded, write_output
+from jaxrl_suite.files import expanded
+from jaxrl_suite.outputs import check_outside_runs, check_writable, write_output
 from jaxrl_suite.pac_bayes import certificate, matrices
 from jaxrl_suite.tables.json_text import parse_json
 

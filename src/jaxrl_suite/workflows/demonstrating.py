@@ -14,10 +14,11 @@ from jaxrl_suite.diagnostics.console import Console
 from jaxrl_suite.ensemble import KIND as ENSEMBLE
 from jaxrl_suite.envs.config import EnvConfig
 from jaxrl_suite.errors import InputError, RunError, as_input_error
-from jaxrl_suite.files import check_absent, check_writable, expanded
+from jaxrl_suite.files import expanded
 from jaxrl_suite.imitation.demos import checks, minari_datasets
 from jaxrl_suite.imitation.demos.npz import write_npz
 from jaxrl_suite.imitation.demos.source import Source
+from jaxrl_suite.outputs import check_absent, check_writable
 from jaxrl_suite.run.machine import cached_compilation
 from jaxrl_suite.trainer import Demonstration, matmul_precision
 from jaxrl_suite.workflows.acting import arguments_of

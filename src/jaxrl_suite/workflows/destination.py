@@ -9,7 +9,7 @@ from collections.abc import Collection, Mapping
 from pathlib import Path
 from typing import Any
 
-from jaxrl_suite import references
+from jaxrl_suite import formats, references
 from jaxrl_suite.errors import InputError
 from jaxrl_suite.fields import flatten
 from jaxrl_suite.files import expanded, stamp
@@ -86,9 +86,11 @@ def resolve_job(
         name = references.label(source).strip("<>").lower()
     elif (text := os.fspath(source)) not in presets() and expanded(text).is_dir():
         saved = RunFolder(Path(text))
-        whole = saved.read_record().config
+        record = saved.read_record()
+        whole = record.config
         request = changed(Request.of({k: whole[k] for k in whole if k not in FORGOTTEN}), given)
-        notes = _unheeded_edits(saved.config_file, whole, given.values)
+        if record.format_version == formats.RUN:  # Or reading it may have changed some values.
+            notes = _unheeded_edits(saved.config_file, whole, given.values)
         stored = Request.of(whole)
         name, out = saved.path.name, out or saved.path
         trusted = None if trust_code else {*given.values, *given.sweep}

@@ -10,7 +10,8 @@ from typing import Any
 from jaxrl_suite import torch_io
 from jaxrl_suite.diagnostics.console import Console
 from jaxrl_suite.errors import InputError
-from jaxrl_suite.files import expanded, is_folder, write_outputs
+from jaxrl_suite.files import expanded
+from jaxrl_suite.outputs import is_folder, write_outputs
 from jaxrl_suite.ppo.config import PPOConfig
 from jaxrl_suite.ppo.original import checkpoints, flags, games
 from jaxrl_suite.workflows.opened import OpenedRun

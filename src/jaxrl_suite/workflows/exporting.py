@@ -19,7 +19,8 @@ from jaxrl_suite.errors import InputError
 from jaxrl_suite.evolution import KIND as EVOLUTION
 from jaxrl_suite.evolution import original as vectors
 from jaxrl_suite.fields import nest
-from jaxrl_suite.files import check_outside_runs, expanded, is_folder, write_output, write_outputs
+from jaxrl_suite.files import expanded
+from jaxrl_suite.outputs import check_outside_runs, is_folder, write_output, write_outputs
 from jaxrl_suite.redaction import redacted
 from jaxrl_suite.workflows.configs import member_values
 from jaxrl_suite.workflows.dna_export import export_agent

@@ -5,7 +5,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from jaxrl_suite.errors import InputError
-from jaxrl_suite.files import check_outputs, write_output
+from jaxrl_suite.outputs import check_outputs, write_output
 
 if TYPE_CHECKING:  # Matplotlib is slow to import.
     from matplotlib.figure import Figure

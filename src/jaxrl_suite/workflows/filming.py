@@ -13,7 +13,8 @@ import numpy as np
 from jaxrl_suite.envs.pictures import Picture
 from jaxrl_suite.errors import InputError, RunError
 from jaxrl_suite.extras import need
-from jaxrl_suite.files import check_outputs, expanded, write_output
+from jaxrl_suite.files import expanded
+from jaxrl_suite.outputs import check_outputs, write_output
 from jaxrl_suite.workflows.acting import arguments_of
 from jaxrl_suite.workflows.opened import OpenedRun
 

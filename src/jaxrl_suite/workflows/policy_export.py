@@ -10,7 +10,8 @@ from jaxrl_suite.envs.entries import to_store
 from jaxrl_suite.envs.host_task import entries_of
 from jaxrl_suite.errors import InputError
 from jaxrl_suite.extras import need
-from jaxrl_suite.files import expanded, is_folder, write_outputs
+from jaxrl_suite.files import expanded
+from jaxrl_suite.outputs import is_folder, write_outputs
 from jaxrl_suite.ppo.portable import describing, safetensors_file, torch_module
 from jaxrl_suite.ppo.portable.graph import INPUT, Graph
 from jaxrl_suite.workflows.opened import OpenedRun

@@ -14,7 +14,7 @@ from jaxrl_suite.datasets.summary import first_layout
 from jaxrl_suite.datasets.writer import MAX_ITERATION, RunWriter, Saved
 from jaxrl_suite.diagnostics.console import Console
 from jaxrl_suite.errors import InputError
-from jaxrl_suite.files import check_writable
+from jaxrl_suite.outputs import check_writable
 from jaxrl_suite.redaction import redacted
 from jaxrl_suite.run.plan import Plan
 from jaxrl_suite.store.folder import RunFolder

@@ -8,7 +8,8 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from jaxrl_suite.errors import InputError
-from jaxrl_suite.files import check_outputs, check_writable, expanded, write_output, write_outputs
+from jaxrl_suite.files import expanded
+from jaxrl_suite.outputs import check_outputs, check_writable, write_output, write_outputs
 from jaxrl_suite.report import cautions, page, plots, style
 from jaxrl_suite.report.baselines import normalise
 from jaxrl_suite.report.comparison import Comparison, Row, compare

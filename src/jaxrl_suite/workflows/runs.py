@@ -10,11 +10,12 @@ import numpy as np
 
 from jaxrl_suite.fields import nest
 from jaxrl_suite.files import expanded
+from jaxrl_suite.redaction import redacted
 from jaxrl_suite.run.request import DRAW_SETTINGS, Request
 from jaxrl_suite.store.record import Member
 from jaxrl_suite.workflows.acting import on_device, policy_of
 from jaxrl_suite.workflows.configs import member_values
-from jaxrl_suite.workflows.evaluation import episode_seeds, evaluate_members
+from jaxrl_suite.workflows.evaluation import episode_seeds, evaluate_members, unseen_seeds
 from jaxrl_suite.workflows.opened import OpenedRun
 
 if TYPE_CHECKING:
@@ -58,12 +59,12 @@ class Run:
             "compile_seconds": record.compile_seconds,
             "train_seconds": record.train_seconds,
             "steps_per_second": sum(steps) / record.train_seconds if record.train_seconds else 0.0,
-            "members": [member.model_dump() | self._draw_of(member) for member in self.members],
+            "members": [member.model_dump() | self._setting_of(member) for member in self.members],
         }
 
-    def _draw_of(self, member: Member) -> dict[str, Any]:
+    def _setting_of(self, member: Member) -> dict[str, Any]:
         draw = self._opened.draw_of(member.index)
-        return {} if draw is None else {"draw_index": draw}
+        return {"swept": redacted(member.swept)} | ({} if draw is None else {"draw_index": draw})
 
     def progress(self, member: int | None = None) -> dict[str, np.ndarray]:
         """Return the columns of progress.csv, for one member or for all."""
@@ -137,7 +138,7 @@ class Run:
         episodes: int = 100,
         *,
         member: int | None = None,
-        seed: int = 0,
+        seed: int | None = None,
         weights: str = "best",
         data: str | os.PathLike[str] | None = None,
         video: str | os.PathLike[str] | None = None,
@@ -145,7 +146,8 @@ class Run:
     ) -> list[dict[str, Any]]:
         """Play new episodes with one member or with all.
 
-        Every member meets the same episodes, drawn from seeds `seed` to `seed + episodes - 1`. For
+        Every member meets the same episodes, drawn from seeds `seed` to `seed + episodes - 1`. By
+        default they start at 0, and pass over the seeds that evolution trained on. For
         an ensemble of synthetic data an episode is 400 new rows. Other ensembles are tried on the
         rows that they held out, and any ensemble on the files that `data` names.
 
@@ -154,22 +156,25 @@ class Run:
 
         Returns:
             For each member its `index`, `seed`, `swept` and `status`, and the mean of each of the
-            trainer's metrics. `score_std` is the deviation of `score` over the episodes. Recorded
+            trainer's metrics. `score_std` is the deviation of `score` over the episodes, and `cut`
+            counts those that were stopped before their end. Recorded
             rows give `columns` in its place: each one's `name`, `rmse` by steps, and `coverage`. A
             member that diverged, or has no checkpoint yet, has a `score` of None.
         """
-        seeds = episode_seeds(seed, episodes)
+        seeds = (
+            unseen_seeds(self._opened, episodes) if seed is None else episode_seeds(seed, episodes)
+        )
         chosen = self.members if member is None else [self.members[self._weights.check(member)]]
         self._opened.point_of(chosen[0].index)  # Refuse bad overrides even if no member can play.
         with on_device(self._opened):
             if video is not None:
                 from jaxrl_suite.workflows.filming import film
 
-                film(self._opened, chosen[0].index, weights, seed, video, overwrite)
+                film(self._opened, chosen[0].index, weights, int(seeds[0]), video, overwrite)
             found = evaluate_members(self._opened, {m.index for m in chosen}, weights, seeds, data)
         return [
             m.model_dump(include={"index", "seed", "swept", "status"})
-            | self._draw_of(m)
+            | self._setting_of(m)
             | {"score": None, **found.get(m.index, {})}
             for m in chosen
         ]
@@ -231,7 +236,8 @@ class Run:
             return_range: The returns that cost 1 and 0, for a task that has returns.
             member: The member to draw from, by default 0; or the only one of a sweep to certify.
             weights: `best` or `last`.
-            seed: The first environment's seed. By default 1,000,000, or past those of training.
+            seed: The first environment's seed. By default, each choice of policies and settings
+                gets environments of its own.
             out: A new folder. By default, one under the run's `certificates/`.
 
         Returns:

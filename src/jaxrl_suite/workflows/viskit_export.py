@@ -10,7 +10,8 @@ from pathlib import Path
 from jaxrl_suite.diagnostics import rlpyt_files
 from jaxrl_suite.diagnostics.rows import MEMBER
 from jaxrl_suite.errors import InputError
-from jaxrl_suite.files import check_absent, check_writable, draft_of, expanded
+from jaxrl_suite.files import draft_of, expanded
+from jaxrl_suite.outputs import check_absent, check_writable
 from jaxrl_suite.redaction import redacted
 from jaxrl_suite.run.labels import member_params, setting_name
 from jaxrl_suite.workflows.opened import OpenedRun

@@ -16,9 +16,9 @@ from jaxrl_suite.diagnostics.console import Console
 from jaxrl_suite.envs import entries, spaces
 from jaxrl_suite.errors import InputError
 from jaxrl_suite.extras import missing, need
-from jaxrl_suite.files import check_writable
 from jaxrl_suite.imitation.demos import checks
 from jaxrl_suite.imitation.demos.source import Episode, Source
+from jaxrl_suite.outputs import check_writable
 from jaxrl_suite.tables.json_text import parse_json
 from jaxrl_suite.tables.limits import Refusal
 from jaxrl_suite.torch_io.reader import explaining

@@ -8,9 +8,9 @@ import numpy as np
 from jaxtyping import Bool, Shaped
 
 from jaxrl_suite.errors import InputError
-from jaxrl_suite.files import open_output
 from jaxrl_suite.imitation.demos import checks
 from jaxrl_suite.imitation.demos.source import Source
+from jaxrl_suite.outputs import open_output
 from jaxrl_suite.tables.json_text import parse_json
 from jaxrl_suite.tables.limits import FREE_BYTES, Refusal
 from jaxrl_suite.tables.packed import member_array, member_header
