@@ -1,29 +1,32 @@
 config:
-  ensemble: [activation=tanh, batch_size=16, bootstrap=False, collect_rows=None, columns.actions=(),
-    columns.delta=None, columns.done=(), columns.episode=None, columns.next_observations=(), columns.observations=(),
-    columns.time=None, control.disagreement_penalty=0.0, control.episodes=0, control.horizon=20, control.noisy_observations=True,
-    control.rollouts=1000, control.sigma=1.0, control.temperature=1.0, control.warm_start=False, data=None,
-    data_seed=0, decay_epochs=20 swept by vmap, decay_factor=0.1 swept by vmap, dt=None, dt_multiple=1.0,
-    ensemble_size=5, env=None, 'env_kwargs={}', 'env_params={}', expert.action_noise=1.0, expert.horizon=40,
-    expert.rollouts=1000, expert.sigma=1.0, expert.temperature=1.0, expert.warm_start=False, init_from=None,
-    initialization=xavier, learning_rate=0.0001 swept by vmap, max_gap=None, max_grad_norm=None swept
-      by vmap, max_samples=None, model=pe, normalize=True, normalize_time=True, precision=medium,
-    random_samples=True, reuse_samples=False, samples_per_dim=10, schedule=constant, substeps=True,
-    time_grid=exp, total_steps, validation_fraction=0.1, validation_interval=100, validation_size=2048,
-    weight_decay=None swept by vmap, 'widths=(256, 256, 256)']
+  ensemble: [activation=tanh, batch_size=16, bootstrap=False, check_logs formerly False, check_logs=True,
+    collect_rows=None, columns.actions=(), columns.delta=None, columns.done=(), columns.episode=None,
+    columns.next_observations=(), columns.observations=(), columns.time=None, control.disagreement_penalty=0.0,
+    control.episodes=0, control.horizon=20, control.noisy_observations=True, control.rollouts=1000,
+    control.sigma=1.0, control.temperature=1.0, control.warm_start=False, data=None, data_seed=0,
+    decay_epochs=20 swept by vmap, decay_factor=0.1 swept by vmap, dt=None, dt_multiple=1.0, ensemble_size=5,
+    env=None, 'env_kwargs={}', 'env_params={}', expert.action_noise=1.0, expert.horizon=40, expert.rollouts=1000,
+    expert.sigma=1.0, expert.temperature=1.0, expert.warm_start=False, init_from=None, initialization=xavier,
+    learning_rate=0.0001 swept by vmap, max_gap=None, max_grad_norm=None swept by vmap, max_samples=None,
+    model=pe, normalize=True, normalize_time=True, precision=medium, random_samples=True, reuse_samples=False,
+    samples_per_dim=10, schedule=constant, substeps=True, time_grid=exp, time_unit=None, total_steps,
+    validation_fraction=0.1, validation_interval=100, validation_size=2048, weight_decay=None swept
+      by vmap, 'widths=(256, 256, 256)']
   evolution: [activation=tanh, base_channels=32, block_size=None, 'channels=(16,)', cost=None, delta=0.01,
     down_sample=pool, env=None, 'env_kwargs={}', 'env_params={}', gains=(), grad_method=ES, hidden_units=256,
     init_from=None, input_shape=(), kernel_size=3, last_activation=None, lr_logvar=0.01 swept by vmap,
-    lr_mu=1.0 swept by vmap, max_episode_steps=100000, mu_init=zeros, n_block=2, network=None, num_params=None,
-    num_policy_eval=8, num_trials=12, plot_parameters=True, precision=medium, return_range=(), sigma_init=2.0
-      swept by vmap, start_seed=100, stride=1, task=None, total_steps, 'widths=(64, 64)']
+    lr_mu formerly 1.0, lr_mu=None swept by vmap, max_episode_steps formerly 100000, max_episode_steps=None,
+    mu_init formerly zeros, mu_init=zeros, n_block=2, network=None, num_params=None, num_policy_eval=8,
+    num_trials=12, plot_parameters=True, precision=medium, return_range=(), scale_actions formerly
+      False, scale_actions=True, sigma_init formerly 2.0, sigma_init=0.1 swept by vmap, start_seed=100,
+    stride=1, task=None, total_steps, 'widths=(64, 64)']
   imitation: [add_preproc=LoRes4E, anneal_learning_rate=False, aug_mode=all, 'baselines={}', batch_size=32,
     demos=(), eval_every_n_batches=1000, eval_n_traj=5, evaluator=None, init_from=None, learning_rate=0.001
       swept by vmap, min_bc=False, momentum=0.1 swept by vmap, net_attention=False, net_convs=auto,
     net_coord_conv=False, net_dropout=0.0 swept by vmap, net_head_init=fan_in, net_task_spec_layers=1,
-    net_use_bn=True, net_width_mul=2, omit_noop=None, optimizer=sgd, precision=medium, task=None,
-    teachers.episodes=25, teachers.games=(), teachers.seed=0, teachers.total_steps=None, test_n_traj=50,
-    total_steps=20000, validation_share=0.0, variants=()]
+    net_use_bn=True, net_width_mul=2, omit_noop=None, optimizer=sgd, precision=medium, scale_actions
+      formerly False, scale_actions=True, task=None, teachers.episodes=25, teachers.games=(), teachers.seed=0,
+    teachers.total_steps=None, test_n_traj=50, total_steps=20000, validation_share=0.0, variants=()]
   ppo: [activation=tanh, adam_beta1=0.9 swept by vmap, adam_beta2=0.999 swept by vmap, adam_epsilon=1e-05
       swept by vmap, advantage_clip=None swept by vmap, advantage_epsilon=1e-08 swept by vmap, anneal_clip_epsilon=False,
     anneal_each_epoch=False, anneal_entropy_bonus=False, anneal_learning_rate=False, architecture=separate,
@@ -37,7 +40,7 @@ config:
     gains=(), gamma=0.99 swept by vmap, gaussian_ratio=joint, greedy=False, head_bias=True, hidden_units=256,
     init_from=None, kernel_size=3, lambda_policy=0.95 swept by vmap, lambda_value=0.95 swept by vmap,
     last_activation=None, learning_rate=0.00025 swept by vmap, learning_rate_shape=linear, log_action_std=False,
-    log_final_obs=(), log_std_init=0.0 swept by vmap, log_std_scale=1.0, max_eval_steps=100000, max_grad_norm=0.5
+    log_final_obs=(), log_std_init=0.0 swept by vmap, log_std_scale=1.0, max_eval_steps=None, max_grad_norm=0.5
       swept by vmap, max_repeated_actions=100 swept by vmap, micro_batch_size=None, minibatch_size=128,
     n_block=2, network=mlp, normalize_advantages=True, normalize_observations=False, normalize_rewards=False,
     num_envs=4, observation_epsilon=0.003 swept by vmap, observation_scaling=scaled, optimizer=adam,
@@ -48,10 +51,11 @@ config:
     rnd.experience_proportion=0.25, rnd.features=512, rnd.gamma=0.99 swept by vmap, rnd.propagation=True,
     rnd.scale=0.3 swept by vmap, 'rnd.widths=(64,)', rnd_opt.anneal_learning_rate=None, rnd_opt.epochs=1,
     rnd_opt.learning_rate=None swept by vmap, rnd_opt.minibatch_size=None, rnd_opt.optimizer=None,
-    rollout_steps=128, shaping.agent=None, shaping.coef=1.0 swept by vmap, shaping.from_step=0.0 swept
-      by vmap, shuffle=True, simulator.color=None, simulator.difficulty=hard, simulator.embed_action=None,
-    simulator.embed_time=None, simulator.frame_size=84, simulator.frame_skip=4, simulator.frame_stack=None,
-    simulator.full_action_space=False, simulator.noop_max=30, simulator.sticky_actions=0.0, simulator.terminal_on_life_loss=False,
+    rollout_steps=128, scale_actions formerly False, scale_actions=True, shaping.agent=None, shaping.coef=1.0
+      swept by vmap, shaping.from_step=0.0 swept by vmap, shuffle=True, simulator.clock=elapsed, simulator.color=None,
+    simulator.difficulty=hard, simulator.embed_action=None, simulator.embed_time=None, simulator.frame_size=84,
+    simulator.frame_skip=4, simulator.frame_stack=None, simulator.full_action_space=False, simulator.noop_max=30,
+    simulator.preprocessing=dna, simulator.stack_padding=first, simulator.sticky_actions=0.0, simulator.terminal_on_life_loss=False,
     simulator.time_limit=None, simulator.timeout_seconds=120.0, simulator.workers=None, sqrt_rewards=False,
     stride=1, total_steps=500000, tvf.coef=1.0 swept by vmap, tvf.enabled=False, tvf.eta_buffer=32
       swept by vmap, tvf.eta_minh=128 swept by vmap, tvf.eta_percentile=90.0 swept by vmap, tvf.feature_sparsity=None
@@ -83,33 +87,33 @@ flags:
       default best, --weights last, argument 0, argument 1, requires]
   jaxrl dataset: [requires]
   jaxrl dataset curate: [--drop-unfinished, --higher-is-better, --json, --lower-is-better, --max-abs,
-    --max-abs default 10.0, --max-train-runs, --metric, --out, --quarantine, --rescan, --samples,
-    --samples default 25000, --seed, --seed default 10, --shapes, --stage, --stage default prior-kl,
-    --stage prior-kl, --stage scan, --stage statistics, --task, --test-runs, --workers, argument 0,
-    requires argument 0]
-  jaxrl dataset import: [--checkpoint, --json, --out, --run, --split, --split all, --split default
-      all, --split test, --split train, --trust-code, argument 0, argument 1, requires argument 0
-      --out]
+    --max-abs default 10.0, --max-train-runs, --metric, --out, --overwrite, --quarantine, --rescan,
+    --samples, --samples default 25000, --seed, --seed default 10, --shapes, --stage, --stage default
+      prior-kl, --stage prior-kl, --stage scan, --stage statistics, --task, --test-runs, --workers,
+    argument 0, requires argument 0]
+  jaxrl dataset import: [--checkpoint, --json, --out, --overwrite, --run, --split, --split all, --split
+      default all, --split test, --split train, --trust-code, argument 0, argument 1, requires argument
+      0 --out]
   jaxrl dataset inspect: [--json, --shapes, --task, argument 0, requires argument 0]
-  jaxrl draw: [--certificate, --json, --member, --out, --seed, --seed default 10000, --show, --show
-      default rollout, --show parameters, --show rollout, --trust-code, --weights, --weights best,
-    --weights default best, --weights last, argument 0, argument 1, requires argument 0 --out]
-  jaxrl eval: [--data, --episodes, --episodes default 100, --json, --member, --seed, --seed default
-      0, --trust-code, --video, --weights, --weights best, --weights default best, --weights last,
-    argument 0, argument 1, requires argument 0]
+  jaxrl draw: [--certificate, --json, --member, --out, --overwrite, --seed, --seed default 10000,
+    --show, --show default rollout, --show parameters, --show rollout, --trust-code, --weights, --weights
+      best, --weights default best, --weights last, argument 0, argument 1, requires argument 0 --out]
+  jaxrl eval: [--data, --episodes, --episodes default 100, --json, --member, --overwrite, --seed,
+    --trust-code, --video, --weights, --weights best, --weights default best, --weights last, argument
+      0, argument 1, requires argument 0]
   jaxrl export: [--json, --member, --out, --overwrite, --to, --to onnx, --to original, --to safetensors,
     --to torch, --to viskit, --trust-code, --weights, --weights best, --weights default best, --weights
       last, argument 0, requires argument 0 --to --out]
   jaxrl import: [--json, --out, --vec-normalize, argument 0, argument 1, requires argument 0 --out]
   jaxrl plan: [--discrete, --episodes, --episodes default 10, --json, --member, --member default 0,
-    --plot, --policy, --seed, --seed default 0, --threshold, --weights, --weights best, --weights
-      default best, --weights last, argument 0, argument 1, requires argument 0 --policy]
+    --overwrite, --plot, --policy, --seed, --seed default 0, --threshold, --weights, --weights best,
+    --weights default best, --weights last, argument 0, argument 1, requires argument 0 --policy]
   jaxrl presets: [--json, argument 0, requires]
   jaxrl record: [--episodes, --episodes default 25, --epsilon, --epsilon default 0.0, --json, --member,
     --member default 0, --out, --overwrite, --seed, --seed default 0, --trust-code, --weights, --weights
       best, --weights default best, --weights last, argument 0, argument 1, requires argument 0 --out]
   jaxrl report: [--across, --baselines, --better, --better higher, --better lower, --column, --csv,
-    --json, --out, --task, --where, argument 0, requires argument 0]
+    --json, --out, --overwrite, --task, --where, argument 0, requires argument 0]
   jaxrl train: [--coordinator, --dataset, --draws, --dry-run, --json, --out, --process-id, --processes,
     --profile, --quiet, --restore, --restore always, --restore auto, --restore default auto, --restore
       never, --seed, --seeds, --stop-after, --sweep, --trust-code, -q, argument 0, argument 1, requires

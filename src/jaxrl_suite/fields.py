@@ -31,8 +31,8 @@ REQUIRED: Any = ...
 
 
 def _field(kind: str, default: Any, help: str, limits: dict[str, Any]) -> Any:
-    traits = {name: limits.pop(name) for name in ("inference", "formerly") if name in limits}
-    extra: dict[str, Any] = {"kind": kind, **traits}
+    extra: dict[str, Any] = {"kind": kind}
+    extra |= {name: limits.pop(name) for name in ("inference", "formerly") if name in limits}
     return pydantic.Field(default, description=help, json_schema_extra=extra, **limits)
 
 

@@ -242,6 +242,8 @@ class PPOConfig(EncoderConfig, EnvConfig):
         if values["env"] == SPACES:  # Such an agent leaves open how a simulator makes its inputs.
             defaults = {f"simulator.{key}": x for key, x in SimulatorConfig().flat().items()}
             unread |= {key for key in defaults if values[key] == defaults[key]}
+        usual = SimulatorConfig.defaults_for(values["env"])
+        found |= {key: usual[key] for key in usual.keys() & found.keys() if found[key] is None}
         if found["last_activation"] is None:
             found["last_activation"] = values["activation"] if "activation" in read else "relu"
         if found["architecture"] == "dual":

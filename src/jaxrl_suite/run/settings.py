@@ -54,7 +54,7 @@ class Settings(Section):
         None, "Save and stop after training this long in one command.", gt=0
     )
     allow_code_change: bool = setting(
-        False, "Restore although the source of your environment, network or trainer has changed."
+        False, "Restore or evaluate although your code, or a file that it is given, has changed."
     )
     dataset: str | None = setting(None, "A folder in which to keep PPO's policies as a dataset.")
     dataset_checkpoints: int = setting(

@@ -90,6 +90,12 @@ class SimulatorConfig(Section):
         120.0, "A worker that takes longer over one step counts as hung.", gt=0
     )
 
+    @staticmethod
+    def defaults_for(env: Any) -> dict[str, Any]:
+        """Return what None stands for in `env`'s family, by dotted key."""
+        defaults = Recipe._field_defaults | _DEFAULTS[split(env)[0]]
+        return {f"simulator.{key}": value for key, value in defaults.items()}
+
     def recipe(self, env: Any, env_kwargs: Mapping[str, Any]) -> Recipe:
         """Fill in the defaults of `env`'s family, and refuse the keys that it has no use for."""
         family, name = split(env)
