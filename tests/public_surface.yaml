@@ -122,12 +122,12 @@ json of certify --costs certificate/costs.npy:
   keys: [beta, bound, certificate_dir, delta, empirical_cost, environments, kl, mcallester, policies,
     posterior, quadratic, test_cost, test_environments, uniform_bound]
 json of certify evolution --environments 8 --policies 2:
-  keys: [beta, bound, certificate_dir, clipped, config, delta, empirical_cost, environments, first_seed,
-    kl, mcallester, members, policies, policy_configs, posterior, quadratic, return_range, run_dir,
-    subject, test_cost, test_environments, uniform_bound, user_code, weights]
+  keys: [beta, bound, certificate_dir, choice_sha256, clipped, config, delta, empirical_cost, environments,
+    first_seed, kl, mcallester, members, policies, policy_configs, posterior, quadratic, return_range,
+    run_dir, subject, test_cost, test_environments, uniform_bound, user_code, weights]
 json of dataset curate mixed --test-runs 1:
   keys: [bad_runs, bad_runs.000001, bad_runs.000001.index, bad_runs.000001.key, bad_runs.000001.reason,
-    coefficient, dataset, higher_is_better, layout, layout.metric, layout.name, layout.published_runs,
+    coefficient, copied_runs, dataset, higher_is_better, layout, layout.metric, layout.name, layout.published_runs,
     layout.shapes, layout.test_runs, manifest, max_parameter_val, mean, metric, min_parameter_val,
     optimal_metric, prior_kl_bpd, quarantined, runs, scanned_folders, settings, settings.drop_unfinished,
     settings.max_abs, settings.max_train_runs, settings.samples, settings.seed, settings.stage, settings.test_runs,
@@ -150,16 +150,16 @@ json of eval ensemble --episodes 1:
     members.nll_short, members.score, members.score_std, members.seed, members.status, members.swept,
     run_dir, subject, video]
 json of eval evolution --episodes 1:
-  keys: [episodes, members, members.index, members.length, members.return, members.score, members.score_std,
-    members.seed, members.status, members.swept, run_dir, subject, video]
+  keys: [episodes, members, members.cut, members.index, members.length, members.return, members.score,
+    members.score_std, members.seed, members.status, members.swept, run_dir, subject, video]
 json of eval imitation --episodes 1:
-  keys: [episodes, members, members.Test/Pendulum/Demo, members.index, members.score, members.score_std,
-    members.seed, members.status, members.swept, run_dir, subject, video]
+  keys: [episodes, members, members.Test/Pendulum/Demo, members.cut, members.index, members.score,
+    members.score_std, members.seed, members.status, members.swept, run_dir, subject, video]
 json of eval nowhere:
   keys: [error]
 json of eval ppo --episodes 1:
-  keys: [episodes, members, members.index, members.length, members.score, members.score_std, members.seed,
-    members.status, members.swept, run_dir, subject, video]
+  keys: [episodes, members, members.cut, members.index, members.length, members.score, members.score_std,
+    members.seed, members.status, members.swept, run_dir, subject, video]
 json of export ppo --to safetensors --out new.safetensors:
   keys: [file, files, member, run_dir]
 json of import ensemble.pt --out new:

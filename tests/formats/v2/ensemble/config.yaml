@@ -1,0 +1,90 @@
+trainer: ensemble
+env: oderl-pendulum
+total_steps: 8
+init_from: null
+precision: medium
+data: null
+columns:
+  observations: []
+  actions: []
+  next_observations: []
+  time: null
+  delta: null
+  episode: null
+  done: []
+max_gap: null
+time_unit: null
+check_logs: true
+dt: null
+model: pe
+ensemble_size: 2
+widths: [2]
+activation: tanh
+initialization: xavier
+normalize: true
+normalize_time: true
+batch_size: 64
+learning_rate: 0.003
+schedule: cosine
+decay_epochs: 20
+decay_factor: 0.1
+weight_decay: null
+max_grad_norm: null
+bootstrap: false
+max_samples: null
+validation_interval: 2
+validation_size: 8
+validation_fraction: 0.1
+data_seed: 0
+time_grid: exp
+dt_multiple: 1.0
+substeps: true
+samples_per_dim: 10
+random_samples: true
+reuse_samples: false
+collect_rows: null
+expert:
+  horizon: 40
+  rollouts: 1000
+  temperature: 1.0
+  sigma: 1.0
+  warm_start: false
+  action_noise: 1.0
+control:
+  horizon: 20
+  rollouts: 1000
+  temperature: 1.0
+  sigma: 1.0
+  warm_start: false
+  disagreement_penalty: 0.0
+  noisy_observations: true
+  episodes: 0
+seeds: 1
+seed: 0
+draws: null
+draw_seed: 0
+name: null
+log_interval: 4
+log_to: []
+log_members: 64
+log_columns: []
+wandb_project: null
+wandb_entity: null
+quiet: false
+profile: false
+checkpoint_seconds: 60.0
+checkpoint_every: 0
+keep_checkpoints: 2
+max_seconds: null
+allow_code_change: false
+dataset: null
+dataset_checkpoints: 200
+device: auto
+ignore_devices: []
+cpu_cores: null
+devices_per_member: 1
+deterministic: true
+compilation_cache: true
+part_size: null
+max_memory: null
+chunk_length: 128

@@ -1,0 +1,64 @@
+trainer: imitation
+evaluator: null
+total_steps: 20
+init_from: null
+precision: medium
+demos: ['/examples/demos.npz']
+teachers:
+  games: []
+  total_steps: null
+  episodes: 25
+  seed: 0
+add_preproc: LoRes4E
+omit_noop: null
+validation_share: 0.0
+aug_mode: null
+net_convs: auto
+net_width_mul: 1
+net_use_bn: true
+net_dropout: 0.0
+net_coord_conv: false
+net_attention: false
+net_task_spec_layers: 1
+net_head_init: fan_in
+scale_actions: true
+batch_size: 4
+optimizer: sgd
+learning_rate: 0.001
+anneal_learning_rate: true
+momentum: 0.1
+min_bc: false
+eval_every_n_batches: 10
+eval_n_traj: 1
+test_n_traj: 1
+variants: []
+task: null
+seeds: 1
+seed: 0
+draws: null
+draw_seed: 0
+name: null
+log_interval: null
+log_to: []
+log_members: 64
+log_columns: []
+wandb_project: null
+wandb_entity: null
+quiet: false
+profile: false
+checkpoint_seconds: 60.0
+checkpoint_every: 0
+keep_checkpoints: 2
+max_seconds: null
+allow_code_change: false
+dataset: null
+dataset_checkpoints: 200
+device: auto
+ignore_devices: []
+cpu_cores: null
+devices_per_member: 1
+deterministic: true
+compilation_cache: true
+part_size: null
+max_memory: null
+chunk_length: 128

@@ -1,0 +1,193 @@
+trainer: ppo
+env: Pendulum-v1
+network: mlp
+total_steps: 32
+init_from: null
+precision: medium
+env_params:
+  max_steps_in_episode: 4
+widths: [2]
+activation: tanh
+last_activation: null
+gains: []
+channels: [16]
+kernel_size: 3
+stride: 1
+hidden_units: 256
+base_channels: 32
+n_block: 2
+down_sample: pool
+simulator:
+  time_limit: null
+  embed_time: null
+  clock: elapsed
+  embed_action: null
+  color: null
+  frame_stack: null
+  stack_padding: first
+  preprocessing: dna
+  frame_skip: 4
+  frame_size: 84
+  noop_max: 30
+  terminal_on_life_loss: false
+  sticky_actions: 0.0
+  full_action_space: false
+  difficulty: hard
+  workers: null
+  timeout_seconds: 120.0
+num_envs: 2
+rollout_steps: 4
+warmup_steps: 0
+architecture: separate
+policy_head_scale: 0.01
+value_head_scale: 1.0
+head_bias: true
+bias_init: zeros
+gamma: 0.95
+lambda_policy: 0.95
+lambda_value: 0.95
+bootstrap_time_limits: true
+normalize_advantages: true
+unbiased_advantage_std: false
+advantage_epsilon: 1.0e-08
+advantage_clip: null
+clip_epsilon: 0.2
+entropy_bonus: 0.0
+value_coef: 0.5
+anneal_clip_epsilon: false
+anneal_entropy_bonus: false
+scale_actions: true
+log_std_init: 0.0
+log_std_scale: 1.0
+gaussian_ratio: joint
+clip_actions: true
+learning_rate: 0.05
+anneal_learning_rate: true
+learning_rate_shape: linear
+anneal_each_epoch: false
+optimizer: adam
+epochs: 1
+minibatch_size: 8
+shuffle: true
+micro_batch_size: null
+max_grad_norm: 0.5
+adam_beta1: 0.9
+adam_beta2: 0.999
+adam_epsilon: 1.0e-05
+policy_opt:
+  learning_rate: null
+  anneal_learning_rate: null
+  optimizer: null
+  epochs: null
+  minibatch_size: null
+value_opt:
+  learning_rate: null
+  anneal_learning_rate: null
+  optimizer: null
+  epochs: null
+  minibatch_size: null
+observation_scaling: scaled
+normalize_observations: true
+observation_epsilon: 0.003
+freeze_observation_normalization: false
+normalize_rewards: true
+reward_clip: 10.0
+raw_reward_clip: null
+sqrt_rewards: false
+repeated_action_penalty: null
+max_repeated_actions: 100
+distil:
+  enabled: false
+  beta: 1.0
+  loss: kl_policy
+  value_loss: mse
+  target: value
+  target_lambda: 0.6
+  period: 1
+  order: after_policy
+  batch_size: null
+  max_heads: null
+distil_opt:
+  learning_rate: null
+  anneal_learning_rate: null
+  optimizer: null
+  epochs: 2
+  minibatch_size: null
+tvf:
+  enabled: false
+  gamma: null
+  value_heads: 128
+  max_horizon: 30000
+  head_spacing: geometric
+  return_mode: advanced
+  return_distribution: exponential
+  return_samples: 8
+  log_interpolation: false
+  coef: 1.0
+  include_ext: false
+  head_weighting: uniform
+  horizon_dropout: null
+  trimming: null
+  trimming_mode: average
+  trim_clip: null
+  trim_advantages: trimmed
+  eta_minh: 128
+  eta_buffer: 32
+  eta_percentile: 90.0
+  feature_sparsity: null
+  feature_window: null
+rnd:
+  enabled: false
+  scale: 0.3
+  gamma: 0.99
+  propagation: true
+  center: false
+  experience_proportion: 0.25
+  features: 512
+  widths: [64]
+  channel: 0
+rnd_opt:
+  learning_rate: null
+  anneal_learning_rate: null
+  optimizer: null
+  epochs: 1
+  minibatch_size: null
+reference_policy: null
+shaping:
+  agent: null
+  coef: 1.0
+  from_step: 0.0
+log_action_std: false
+log_final_obs: []
+episode_window: 100
+greedy: false
+max_eval_steps: null
+seeds: 2
+seed: 0
+draws: null
+draw_seed: 0
+name: null
+log_interval: 16
+log_to: []
+log_members: 64
+log_columns: []
+wandb_project: null
+wandb_entity: null
+quiet: false
+profile: false
+checkpoint_seconds: 60.0
+checkpoint_every: 0
+keep_checkpoints: 2
+max_seconds: null
+allow_code_change: false
+dataset: null
+dataset_checkpoints: 200
+device: auto
+ignore_devices: []
+cpu_cores: null
+devices_per_member: 1
+deterministic: true
+compilation_cache: true
+part_size: null
+max_memory: null
+chunk_length: 128
