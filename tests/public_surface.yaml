@@ -226,8 +226,10 @@ python:
     record, summary, weights]
   Run.certify: [0 environments=100, delta=None, member=None, out=None, policies=None, requires, return_range=None,
     seed=None, test_environments=None, weights='best']
-  Run.draw: [0 out, certificate=None, member=None, requires out, seed=10000, show='rollout', weights='best']
-  Run.evaluate: [0 episodes=100, data=None, member=None, requires, seed=0, video=None, weights='best']
+  Run.draw: [0 out, certificate=None, member=None, overwrite=False, requires out, seed=10000, show='rollout',
+    weights='best']
+  Run.evaluate: [0 episodes=100, data=None, member=None, overwrite=False, requires, seed=None, video=None,
+    weights='best']
   Run.export: [0 out, member=None, overwrite=False, requires out to, to, weights='best']
   Run.member_config: [0 member=0, requires]
   Run.model: [0 member=0, 1 weights='best', requires]
@@ -253,24 +255,24 @@ python:
   datasets.pairs.Pairs: [0 earlier, 1 later, 2 earlier_metric, 3 later_metric]
   diagnostics.scores.normalized: [0 key, 1 baselines, requires key baselines]
   ensemble.model.Model: [action_names, dt, is_original, members, network, obs_names, of, precision,
-    predict, replace, weights]
+    predict, replace, time_unit, weights]
   ensemble.model.Model.__call__: [0 obs, 1 action, 2 delta=None, requires obs action]
   ensemble.model.Model.members: [0 obs, 1 action, 2 delta=None, requires obs action]
   ensemble.model.Model.of: [0 weights, 1 description, requires weights description]
   ensemble.model.Model.predict: [0 obs, 1 action, 2 delta=None, requires obs action]
   ensemble.model.Model.replace: ['**', requires]
-  envs.demonstrating.demonstrate: [0 task, 1 act, 2 params, 3 seeds, 4 epsilon, 5 limit, requires
-      task act params seeds epsilon limit]
+  envs.demonstrating.demonstrate: [0 task, 1 act, 2 params, 3 seeds, 4 epsilon, 5 limit=None, requires
+      task act params seeds epsilon]
   import_run: ['**', 0 file, 1 out, requires file out, vec_normalize=None]
   jaxrl_suite: [InputError, Logger, MPPI, Run, RunError, __version__, certify_costs, import_run, load_dataset,
     load_run, make_report, plan, setup, train]
   load_dataset: [0 manifest, batch_size=256, dataset=None, max_gap=None, min_gap=1, normalizer='openai',
     permute=None, prefetch=1, requires manifest, seed=0, 'shard=(0, 1)', shuffle=True, split='train']
   load_run: ['**', 0 path, requires path, trust_code=False]
-  make_report: ['*', across=(), baselines=None, better=None, column=None, csv=None, out=None, requires,
-    task=None, where=()]
-  plan: ['**', 0 source, 1 policy, discrete=None, episodes=10, member=0, plot=None, requires source
-      policy, seed=0, threshold=None, weights='best']
+  make_report: ['*', across=(), baselines=None, better=None, column=None, csv=None, out=None, overwrite=False,
+    requires, task=None, where=()]
+  plan: ['**', 0 source, 1 policy, discrete=None, episodes=10, member=0, overwrite=False, plot=None,
+    requires source policy, seed=0, threshold=None, weights='best']
   planning.mppi.Prediction: [0 mean, 1 variance, 2 disagreement]
   planning.mppi.Update: [0 plan, 1 costs, 2 weights]
   report.findings.Report: [csv, figures, notes, page, rows, sections, summary]
@@ -285,15 +287,15 @@ python:
     Window, hyper, setting, static]
   trainer.Count: [0 value]
   trainer.Demonstration: [0 observations, 1 actions, 2 rewards, 3 terminated]
-  trainer.Demonstrations: [0 task, 1 episodes, 2 num_actions, 3 bounds, 4 env]
+  trainer.Demonstrations: [0 task, 1 episodes, 2 num_actions, 3 bounds, 4 env, 5 first_action, 6 entries]
   trainer.Latest: [0 value]
   trainer.Rate: [0 value]
   trainer.Score: [0 column, 1 higher_is_better]
   trainer.Total: [0 value]
   trainer.Trainer: [Config, adopt, before_training, check_start, cpu_block, data, demonstrate, description,
     emit, episode_block, episodes, evaluate, frames, host_loop, init, is_concurrent, is_data_derived,
-    learned, log_interval, notes, parameters, policy, reopen, requires evaluate init step weights,
-    results, review, score, select_start, step, unit, units_per_step, weights]
+    learned, log_interval, no_score, notes, parameters, policy, reopen, requires evaluate init step
+      weights, results, review, score, select_start, step, unit, units_per_step, weights]
   trainer.Trainer.__init__: [0 config, requires config]
   trainer.Trainer.adopt: [0 state, 1 weights, requires state weights]
   trainer.Trainer.before_training: [0 members, requires members]
@@ -312,12 +314,14 @@ python:
   trainer.Trainer.select_start: [0 arrays, 1 description, requires arrays description]
   trainer.Trainer.step: [0 hyper, 1 data, 2 state, 3 i, requires hyper data state i]
   trainer.Trainer.weights: [0 state, requires state]
-  trainer.TrainerConfig: [declared, field_of, flat, hypers, init_from, parse, pinned_hypers, precision,
-    saved_run_fields, total_steps]
+  trainer.TrainerConfig: [completed, declared, field_of, flat, hypers, inference_values, init_from,
+    parse, pinned_hypers, precision, saved_run_fields, total_steps]
+  trainer.TrainerConfig.completed: [0 saved, requires saved]
   trainer.TrainerConfig.declared: [requires]
   trainer.TrainerConfig.field_of: [0 key, requires key]
   trainer.TrainerConfig.flat: [requires]
   trainer.TrainerConfig.hypers: [requires]
+  trainer.TrainerConfig.inference_values: [0 values, requires values]
   trainer.TrainerConfig.parse: [0 values, requires values]
   trainer.TrainerConfig.pinned_hypers: [requires]
   trainer.TrainerConfig.saved_run_fields: [requires]

@@ -51,7 +51,11 @@ def unexplained(lost, changelog):
     def name_of(line):
         subject, fact = line.split(": ", 1)
         word = re.sub(r"^\d+ ", "", fact).replace("=", " ").split()[0]
-        return subject.split()[-1] if word in ("requires", "argument", "is", "*", "**") else word
+        return (
+            re.split("[ .]", subject)[-1]
+            if word in ("requires", "argument", "is", "*", "**")
+            else word
+        )
 
     return [line for line in lost if name_of(line) not in named]
 
