@@ -8,11 +8,11 @@ from pathlib import Path
 from typing import Annotated, Literal, Union, get_args, get_origin
 
 from jaxrl_suite.algorithms import BUILT_IN, find_trainer
+from jaxrl_suite.api.planning import PlanConfig
 from jaxrl_suite.envs.robots import ROBOTS
 from jaxrl_suite.fields import kind_of, traits_of
 from jaxrl_suite.run.settings import Settings
 from jaxrl_suite.trainer import TrainerConfig
-from jaxrl_suite.workflows.planning import PlanConfig
 
 PAGE = Path(__file__).parents[1] / "docs/config.md"
 INTRODUCTION = """\

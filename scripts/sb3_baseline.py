@@ -16,8 +16,8 @@ import time
 from sb3_settings import match
 
 from jaxrl_suite.errors import InputError
-from jaxrl_suite.files import expanded, replacing
-from jaxrl_suite.redaction import redacted
+from jaxrl_suite.io.files import expanded, replacing
+from jaxrl_suite.io.redaction import redacted
 from jaxrl_suite.report.hiding import without_secrets
 from jaxrl_suite.report.readers import read_groups
 from jaxrl_suite.report.text import number, setting

@@ -6,12 +6,12 @@ that carry over, and whatever else a run has changed is not matched, a key added
 
 from typing import Any, NamedTuple
 
-from jaxrl_suite.envs.host.names import ATARI, GYMNASIUM, MUJOCO, split
+from jaxrl_suite.envs.simulators.names import ATARI, GYMNASIUM, MUJOCO, split
 from jaxrl_suite.errors import InputError
 from jaxrl_suite.fields import kind_of, traits_of
+from jaxrl_suite.io.redaction import redacted
 from jaxrl_suite.nets.encoders import BUILT_IN, keys_of
 from jaxrl_suite.ppo.config import PPOConfig
-from jaxrl_suite.redaction import redacted
 from jaxrl_suite.report.namesakes import difference
 from jaxrl_suite.report.text import setting
 

@@ -1,3 +1,4 @@
+import contextlib
 import gc
 import os
 
@@ -19,6 +20,15 @@ def _own_compilation_cache(tmp_path_factory):
 @pytest.fixture(autouse=True)
 def _own_working_directory(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
+
+
+@pytest.fixture(autouse=True)
+def _messages_on_standard_error(request):
+    """Calls from Python show their messages as the command does, unless a test is about that."""
+    from jaxrl_suite.cli.display import showing_messages
+
+    with contextlib.nullcontext() if "caplog" in request.fixturenames else showing_messages():
+        yield
 
 
 @pytest.hookimpl(tryfirst=True)

@@ -279,7 +279,7 @@ python:
   report.findings.Report.summary: [requires]
   setup: [0 cpu_cores=None, coordinator=None, deterministic=True, process_id=None, processes=None,
     requires]
-  store.record.Member: [index, parameter_count, params_sha256, results, score, seed, status, steps,
+  store.manifest.Member: [index, parameter_count, params_sha256, results, score, seed, status, steps,
     swept]
   train: ['**', 0 config, out=None, requires config, restore='auto', seed=None, seeds=None, stop_after=None,
     sweep=None, trust_code=False]

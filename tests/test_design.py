@@ -103,10 +103,10 @@ def test_atari_baselines_refuse_a_namesake_of_a_game(regression, monkeypatch):
 
 
 def test_training_imports_no_trainer_before_it_is_named():
-    code = "import sys, jaxrl_suite.workflows.training; print(*sys.modules)"
+    code = "import sys, jaxrl_suite.api.training; print(*sys.modules)"
     loaded = subprocess.check_output([sys.executable, "-c", code], text=True, timeout=200).split()
     trainers = {line.partition(":")[0] for line in algorithms.BUILT_IN.values()}
-    assert "jaxrl_suite.workflows.runs" in loaded
+    assert "jaxrl_suite.api.runs" in loaded
     assert not {*trainers, "flax", "gymnax", "matplotlib", "scipy.special"} & set(loaded)
 
 

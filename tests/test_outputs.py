@@ -6,7 +6,7 @@ from pathlib import Path
 import pytest
 
 from jaxrl_suite import InputError
-from jaxrl_suite.outputs import write_output, write_outputs
+from jaxrl_suite.io.outputs import write_output, write_outputs
 from tests.formats.values import SETS
 from tests.support.helpers import call, contents
 

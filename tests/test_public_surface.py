@@ -38,7 +38,7 @@ DOCUMENTED = (
     "planning.mppi:Prediction",
     "planning.mppi:Update",
     "report.findings:Report",
-    "store.record:Member",
+    "store.manifest:Member",
 )
 """What the public functions return, and what the manual imports from deeper down."""
 

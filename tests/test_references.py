@@ -6,7 +6,7 @@ from jaxrl_suite.errors import InputError
 from jaxrl_suite.nets.encoders import MLP
 from jaxrl_suite.references import anchor, code_name, is_reference, resolve, source_hash
 from jaxrl_suite.run.request import Request
-from jaxrl_suite.workflows.trust import build_sweep
+from jaxrl_suite.run.trust import build_sweep
 
 
 def test_an_object_s_hash_follows_its_settings_and_what_it_wraps():

@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 
 from jaxrl_suite import Logger, RunError, load_run, train
-from jaxrl_suite.redaction import redacted, scrubbed
+from jaxrl_suite.io.redaction import redacted, scrubbed
 from tests.support.helpers import TOY, before_each_chunk, call
 from tests.support.sinks import offline_wandb  # noqa: F401
 

@@ -18,8 +18,8 @@ from results import comparison, machine, save
 
 from jaxrl_suite.cli.tables import print_table
 from jaxrl_suite.cores import usable_cores
-from jaxrl_suite.envs.host.config import SimulatorConfig
-from jaxrl_suite.envs.host.pool import open_pool
+from jaxrl_suite.envs.simulators.config import SimulatorConfig
+from jaxrl_suite.envs.simulators.pool import open_pool
 
 PRESET, OURS, ACTIONS = "ppo/atari", "ours", 6
 LABELS = {

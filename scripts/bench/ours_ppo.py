@@ -20,8 +20,8 @@ jaxrl_suite.setup()  # Before gymnax is imported.
 from jaxrl_suite import trees
 from jaxrl_suite.run.program import Program
 from jaxrl_suite.run.request import Request
-from jaxrl_suite.workflows.evaluation import episode_seeds, play_episodes
-from jaxrl_suite.workflows.opened import OpenedRun
+from jaxrl_suite.saved.evaluation import episode_seeds, play_episodes
+from jaxrl_suite.saved.opened import OpenedRun
 
 
 def train(workload: dict, folder: Path) -> tuple[jaxrl_suite.Run, list[dict]]:

@@ -30,12 +30,13 @@ import jaxrl_suite
 
 jaxrl_suite.setup()  # Before gymnax is imported.
 
+from jaxrl_suite.api.configs import read_config
 from jaxrl_suite.cli.tables import print_table
-from jaxrl_suite.diagnostics.console import Console
+from jaxrl_suite.diagnostics.messages import Messages
 from jaxrl_suite.ppo.trainer import PPO
 from jaxrl_suite.run import provenance
-from jaxrl_suite.run.mirrored import MirroredMembers, choice_of
-from jaxrl_suite.run.pace import CHUNK_SECONDS
+from jaxrl_suite.run.chunk_schedule import CHUNK_SECONDS
+from jaxrl_suite.run.member_writers import MemberWriters, choice_of
 from jaxrl_suite.run.part import ActivePart
 from jaxrl_suite.run.placement import Placement
 from jaxrl_suite.run.plan import Plan
@@ -45,7 +46,6 @@ from jaxrl_suite.run.request import Request
 from jaxrl_suite.run.sweep import Sweep
 from jaxrl_suite.store.folder import RunFolder
 from jaxrl_suite.trainer import Latest
-from jaxrl_suite.workflows.configs import read_config
 
 TARGET = 0.05
 PAIRED_SECONDS = 0.05
@@ -87,7 +87,7 @@ class Contender:
 
     def part_in(self, folder: RunFolder) -> ActivePart:
         """Return a part that logs to `folder`."""
-        return ActivePart(folder, 0, self.members, self.program, Console(), None)
+        return ActivePart(folder, 0, self.members, self.program, Messages(), None)
 
     def time_chunk(self, count: int) -> tuple[float, float]:
         """Return the seconds of `count` iterations: on the devices, and then on the host."""
@@ -102,19 +102,19 @@ def time_rows(real: Contender, metrics: dict, sinks: tuple[str, ...], path: Path
     folder, settings = RunFolder(path), real.settings.model_copy(update={"log_to": sinks})
     choice_of(settings).check()  # Importing is part of start-up.
     record = real.plan.new_record(provenance.this_launch(jax.devices()))
-    console, part = Console(path / "log.txt"), real.part_in(folder)
+    messages, part = Messages(path / "log.txt"), real.part_in(folder)
     pending = part.pending
     every = settings.log_interval // real.traced.trainer.units_per_step
 
     start, feeding = time.perf_counter(), 0.0
-    mirrored = MirroredMembers(settings, folder, record, console)
-    with mirrored.following(real.members, 0):
+    writers = MemberWriters(settings, folder, record, messages)
+    with writers.following(real.members, 0):
         for done in range(1, real.traced.iterations + 1):
             before = time.perf_counter()
             pending.add(1, 1.0, metrics)
             feeding += time.perf_counter() - before  # The chunks' times include this.
             if done % every == 0 or done == real.traced.iterations:
-                part.write_row(mirrored)
+                part.write_row(writers)
                 pending.start_row()
                 folder.table.sync()
     seconds = time.perf_counter() - start - feeding

@@ -7,23 +7,24 @@ import importlib
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
+    from jaxrl_suite.api.importing import import_run
+    from jaxrl_suite.api.planning import plan
+    from jaxrl_suite.api.reporting import make_report
+    from jaxrl_suite.api.runs import Run, load_run
+    from jaxrl_suite.api.training import train
     from jaxrl_suite.datasets.pairs import load_dataset
     from jaxrl_suite.diagnostics.logger import Logger
-    from jaxrl_suite.errors import InputError, RunError
+    from jaxrl_suite.errors import InputError, JaxrlWarning, RunError
+    from jaxrl_suite.pac_bayes.certificate_folder import certify_costs
     from jaxrl_suite.planning.mppi import MPPI
     from jaxrl_suite.run.machine import setup
-    from jaxrl_suite.workflows.certificates import certify_costs
-    from jaxrl_suite.workflows.importing import import_run
-    from jaxrl_suite.workflows.planning import plan
-    from jaxrl_suite.workflows.reporting import make_report
-    from jaxrl_suite.workflows.runs import Run, load_run
-    from jaxrl_suite.workflows.training import train
 
 __version__ = "0.1.0"
 
 __all__ = [
     "MPPI",
     "InputError",
+    "JaxrlWarning",
     "Logger",
     "Run",
     "RunError",
@@ -39,18 +40,19 @@ __all__ = [
 
 _HOMES = {
     "InputError": "errors",
+    "JaxrlWarning": "errors",
     "Logger": "diagnostics.logger",
     "MPPI": "planning.mppi",
-    "Run": "workflows.runs",
+    "Run": "api.runs",
     "RunError": "errors",
-    "certify_costs": "workflows.certificates",
-    "import_run": "workflows.importing",
+    "certify_costs": "pac_bayes.certificate_folder",
+    "import_run": "api.importing",
     "load_dataset": "datasets.pairs",
-    "load_run": "workflows.runs",
-    "make_report": "workflows.reporting",
-    "plan": "workflows.planning",
+    "load_run": "api.runs",
+    "make_report": "api.reporting",
+    "plan": "api.planning",
     "setup": "run.machine",
-    "train": "workflows.training",
+    "train": "api.training",
 }
 
 

@@ -1,4 +1,4 @@
-"""The two kinds of error that users meet, and helpers for wording them."""
+"""The errors and the warning that users meet, and helpers for wording them."""
 
 import contextlib
 import difflib
@@ -14,6 +14,10 @@ class InputError(ValueError):
 
 class RunError(RuntimeError):
     """A failure while running. The command exits 1."""
+
+
+class JaxrlWarning(UserWarning):
+    """Something that the user may not expect, though the results are right."""
 
 
 def nearest(word: str, known: Iterable[str]) -> str:

@@ -25,7 +25,7 @@ import pydantic
 from pydantic.fields import FieldInfo
 
 from jaxrl_suite.errors import InputError, nearest
-from jaxrl_suite.tables.limits import MAX_KEY
+from jaxrl_suite.io.limits import MAX_KEY
 
 REQUIRED: Any = ...
 

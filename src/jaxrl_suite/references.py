@@ -16,7 +16,7 @@ import numpy as np
 
 from jaxrl_suite import user_modules
 from jaxrl_suite.errors import InputError, as_input_error, nearest
-from jaxrl_suite.files import expanded
+from jaxrl_suite.io.files import expanded
 
 SIMULATORS = ("gymnasium", "atari", "procgen", "mujoco", "brax")
 """Before a colon, these name a family of built-in environments, not a module."""

@@ -48,7 +48,7 @@ def ways() -> int:
     return split.ways
 
 
-def own(tree: Any, axis: int = 0) -> Any:
+def shard(tree: Any, axis: int = 0) -> Any:
     """Return this device's share of an axis. The last entry fills up uneven shares."""
     if (count := ways()) == 1:
         return tree
@@ -66,8 +66,8 @@ def own(tree: Any, axis: int = 0) -> Any:
     return jax.tree.map(share, tree)
 
 
-def joined(tree: Any, size: int, axis: int = 0) -> Any:
-    """Undo `own`: give every device the whole axis, which has `size` entries."""
+def all_gather(tree: Any, size: int, axis: int = 0) -> Any:
+    """Undo `shard`: give every device the whole axis, which has `size` entries."""
     if ways() == 1:
         return tree
 
@@ -86,7 +86,7 @@ def total(tree: Any) -> Any:
 
 def rows(function: Callable[[Any], Any], batch: Any) -> Any:
     """Return `function(batch)`, where each row of the result depends on its own row alone."""
-    return joined(function(own(batch)), len(jax.tree.leaves(batch)[0]))
+    return all_gather(function(shard(batch)), len(jax.tree.leaves(batch)[0]))
 
 
 def mean(function: Callable[[Any], Any], batch: Any, axis: int = 0) -> Any:
@@ -102,7 +102,7 @@ def mean(function: Callable[[Any], Any], batch: Any, axis: int = 0) -> Any:
     def cut(start: int, end: int) -> Any:
         return jax.tree.map(lambda x: jax.lax.slice_in_dim(x, start, end, axis=axis), batch)
 
-    found = jax.lax.pmean(function(own(cut(0, even), axis)), AXIS)
+    found = jax.lax.pmean(function(shard(cut(0, even), axis)), AXIS)
     if even == size:
         return found
     rest = function(cut(even, size))

@@ -5,8 +5,8 @@ from pathlib import Path
 import pytest
 
 from jaxrl_suite import plan, train
+from jaxrl_suite.api import planning
 from jaxrl_suite.planning.episodes import POLICIES
-from jaxrl_suite.workflows import planning
 from tests.support.helpers import call, reference_cases
 from tests.support.samples import sample
 

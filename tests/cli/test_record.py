@@ -8,12 +8,12 @@ import numpy as np
 import pytest
 
 from jaxrl_suite import InputError, load_run, train
+from jaxrl_suite.demos.reading import read_sources
 from jaxrl_suite.envs.config import EnvConfig
 from jaxrl_suite.envs.demonstrating import Explorer, demonstrate
 from jaxrl_suite.envs.robots import Biped, Minitaur, Quadrotor
 from jaxrl_suite.envs.spaces import Actions
 from jaxrl_suite.envs.task import Task
-from jaxrl_suite.imitation.demos.reading import read_sources
 from jaxrl_suite.trainer import Demonstration, Demonstrations
 from tests.support.envs import Echo, Probe
 from tests.support.helpers import BOWL, SMALL_PPO, TOY, call, contents

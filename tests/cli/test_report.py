@@ -12,9 +12,9 @@ import pytest
 from scipy import stats
 
 import jaxrl_suite
+from jaxrl_suite.api import rerun
 from jaxrl_suite.report import plots
 from jaxrl_suite.run.values import parse_assignments, parse_sweeps
-from jaxrl_suite.workflows import rerun
 from tests.support import logs
 from tests.support.helpers import TOY, call, contents
 

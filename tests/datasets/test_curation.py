@@ -18,7 +18,7 @@ from jaxrl_suite.datasets.curation import curate
 from jaxrl_suite.datasets.manifest import Manifest
 from jaxrl_suite.datasets.reader import list_runs, read_checkpoint
 from jaxrl_suite.datasets.scan import saved_scan
-from jaxrl_suite.diagnostics.console import Console
+from jaxrl_suite.diagnostics.messages import Messages
 from jaxrl_suite.errors import InputError
 from tests.support.datasets import (
     edit_record,
@@ -92,7 +92,7 @@ def test_the_originals_runs_and_constants():
     assert [run.id for run in runs] == whole["runs"]
     assert {run.id: run.folder.name for run in runs} == whole["run_folder"]
     with saved_scan(Path("scan.sqlite")) as scan:
-        scan.update(runs, 1, Console(), rescan=False)
+        scan.update(runs, 1, Messages(), rescan=False)
     for run, magnitude in whole["max_abs_of_kept_runs"].items():
         assert max(-scan.facts[run].low, scan.facts[run].high) == magnitude
     key = whole["forward"]["key"]
@@ -136,7 +136,7 @@ def test_each_fault_has_its_reason_and_the_first_wins():
 
 def test_the_limit_is_not_rounded_to_float32():
     write_folder(DATA, "000000", {"000000": [[0.1, 0.0]]}, sizes=(2,))
-    assert list(curate(DATA, stage="scan", max_abs=0.1)["bad_runs"]) == ["000000"]
+    assert list(curate(DATA, eval_env="scan", max_abs=0.1)["bad_runs"]) == ["000000"]
 
 
 def test_the_default_split(monkeypatch, capsys):

@@ -61,7 +61,7 @@ def test_a_killed_scan_resumes_even_from_a_script_without_a_main_guard(monkeypat
         "import os\n"
         "from jaxrl_suite.datasets import curation, scan\n"
         "scan._SAVE_SECONDS = 0\n"
-        "scan.Console.progress = lambda _, share, text: share > 0.5 and os.kill(os.getpid(), 9)\n"
+        "scan.Messages.progress = lambda _, share, text: share > 0.5 and os.kill(os.getpid(), 9)\n"
         "curation.curate('data')\n"
     )
     assert subprocess.run([sys.executable, "script.py"], timeout=60).returncode == -signal.SIGKILL

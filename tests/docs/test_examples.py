@@ -14,10 +14,10 @@ from pathlib import Path
 import pytest
 
 import jaxrl_suite
+from jaxrl_suite.api import planning
 from jaxrl_suite.datasets.pairs import PairDataset
 from jaxrl_suite.fields import Section
 from jaxrl_suite.run.settings import Settings
-from jaxrl_suite.workflows import planning
 from tests.docs import given, pages
 from tests.docs.pages import PAGES
 from tests.support.helpers import ROOT, call

@@ -10,13 +10,13 @@ import pytest
 import typer.main
 
 from jaxrl_suite.algorithms import BUILT_IN, find_trainer
+from jaxrl_suite.api.job import resolve_job
+from jaxrl_suite.api.planning import PlanConfig
 from jaxrl_suite.cli import app
 from jaxrl_suite.run.presets import presets
 from jaxrl_suite.run.settings import Settings
+from jaxrl_suite.run.trust import build_sweep
 from jaxrl_suite.run.values import parse_assignments, parse_sweeps
-from jaxrl_suite.workflows.destination import resolve_job
-from jaxrl_suite.workflows.planning import PlanConfig
-from jaxrl_suite.workflows.trust import build_sweep
 from tests.docs import pages
 from tests.docs.pages import PAGES
 from tests.support.helpers import ROOT

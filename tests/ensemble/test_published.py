@@ -9,11 +9,11 @@ import numpy as np
 import pytest
 
 from jaxrl_suite import import_run, torch_io
-from jaxrl_suite.ensemble import original
+from jaxrl_suite.api.plan_models import open_subject
 from jaxrl_suite.ensemble.network import Network
 from jaxrl_suite.ensemble.synthetic import task_scales
 from jaxrl_suite.envs.control import TASKS
-from jaxrl_suite.workflows.subjects import open_subject
+from jaxrl_suite.interop import active_observing
 from tests.support.helpers import TOY, call, contents, reference_cases
 from tests.support.samples import sample
 
@@ -27,7 +27,7 @@ NAME = (
 def state():
     network, scales = Network(True, "tanh", True, True), task_scales(TASKS["oderl-acrobot"])
     weights = network.init(jax.random.key(0), scales, 2, [4] * 3, "xavier")
-    return original.to_state_dict(weights, network)
+    return active_observing.to_state_dict(weights, network)
 
 
 def write(state, name=NAME):

@@ -8,16 +8,17 @@ import jax.numpy as jnp
 import numpy as np
 import pytest
 
-from jaxrl_suite.ensemble import losses, original
+from jaxrl_suite.api.plan_models import open_subject
+from jaxrl_suite.ensemble import losses
 from jaxrl_suite.ensemble.config import EnsembleConfig
+from jaxrl_suite.ensemble.data_source import Batch
 from jaxrl_suite.ensemble.network import Gaussians
-from jaxrl_suite.ensemble.source import Batch
 from jaxrl_suite.ensemble.trainer import Ensemble
 from jaxrl_suite.envs.control import TASKS, TICK
+from jaxrl_suite.interop import active_observing
 from jaxrl_suite.planning.config import PlannerConfig
 from jaxrl_suite.planning.mppi import shifted
 from jaxrl_suite.planning.task_model import TaskModel
-from jaxrl_suite.workflows.subjects import open_subject
 from tests.support.helpers import reference_cases
 from tests.support.samples import sample
 
@@ -106,7 +107,7 @@ def test_training(run):
     rows, batch_size = Batch(obs, action, delta.ravel(), after - obs), 4
     per_epoch = len(obs) // batch_size
     config = EnsembleConfig.parse(
-        original.config_of("renamed.pt", initial, "initial")
+        active_observing.config_of("renamed.pt", initial, "initial")
         | {
             "total_steps": len(run["member_losses"]),
             "batch_size": batch_size,
@@ -130,13 +131,13 @@ def test_training(run):
         return Batch(*(jnp.asarray(x)[ids] for x in rows))
 
     def assert_tensors(weights, wanted):
-        ours = original.to_state_dict(weights, config.network)
+        ours = active_observing.to_state_dict(weights, config.network)
         for key, value in wanted.items():
             assert_close(ours[key], value)
 
     trainer.batches.draw = unshuffled
     state = trainer.init(hyper, trainer.data, jax.random.key(0))
-    state = trainer.adopt(state, original.from_state_dict(initial, state.best, "initial"))
+    state = trainer.adopt(state, active_observing.from_state_dict(initial, state.best, "initial"))
     grads, _ = trainer.learner.gradient(hyper, state.best, unshuffled(hyper, (), None, 0))
     assert_tensors(state.best._replace(params=grads), run["first_gradient"])
 
@@ -156,4 +157,7 @@ def test_training(run):
 def test_thresholds():
     for dt, tasks in THRESHOLDS.items():
         for name, pair in tasks.items():
-            assert original.THRESHOLDS[name][float(dt)] == (pair["continuous"], pair["discrete"])
+            assert active_observing.THRESHOLDS[name][float(dt)] == (
+                pair["continuous"],
+                pair["discrete"],
+            )

@@ -8,13 +8,13 @@ import numpy as np
 import pytest
 
 from jaxrl_suite import import_run, load_run, train
+from jaxrl_suite.api.plan_models import open_subject
 from jaxrl_suite.ensemble.config import EnsembleConfig
 from jaxrl_suite.ensemble.learner import Learner
 from jaxrl_suite.ensemble.synthetic import task_scales
 from jaxrl_suite.ensemble.trainer import Ensemble
 from jaxrl_suite.envs.control import TASKS
 from jaxrl_suite.run.program import Program
-from jaxrl_suite.workflows.subjects import open_subject
 from tests.support.helpers import call, outcome
 
 SMALL = {

@@ -10,7 +10,7 @@ from gymnax.environments import environment
 from gymnax.wrappers import LogWrapper
 
 from jaxrl_suite import InputError
-from jaxrl_suite.envs import dialects, probing
+from jaxrl_suite.envs import adapters, probing
 from jaxrl_suite.envs.control import TASKS
 from jaxrl_suite.envs.task import Task
 from tests.envs.test_task import config_of, play
@@ -100,7 +100,7 @@ def test_an_environment_that_gymnax_s_default_limit_does_not_cut_needs_none():
 def test_no_built_in_task_folds_its_limit_into_its_flag(name):
     task = Task(config_of(name))
     state = jax.eval_shape(lambda key: task.reset(key, task.params({})), jax.random.key(0)).state
-    assert probing.choose_stepper(task, dialects.Plain(task.env), state) is dialects.as_given
+    assert probing.choose_stepper(task, adapters.Plain(task.env), state) is adapters.as_given
 
 
 @pytest.mark.parametrize(

@@ -8,10 +8,10 @@ import jax
 import numpy as np
 import pytest
 
+from jaxrl_suite.demos.demo_set import DemoSet, Episode
 from jaxrl_suite.envs import suite
 from jaxrl_suite.envs.spaces import Actions
-from jaxrl_suite.imitation.demos.source import Episode, Source
-from jaxrl_suite.imitation.stages import Stage, in_pixels
+from jaxrl_suite.imitation.eval_envs import EvalEnv, in_pixels
 
 pytestmark = pytest.mark.xdist_group("suite")
 EPISODES = 400
@@ -20,15 +20,15 @@ EPISODES = 400
 @functools.cache
 def first_steps():
     """For each variant: Breakout's first observation, and the state after moving left."""
-    stage = Stage({"env": "Breakout-Pixels"})
+    eval_env = EvalEnv({"env": "Breakout-Pixels"})
 
     def start(key, variant):
-        params = stage.params(variant)
-        first = stage.task.reset(key, params)
-        return first, stage.task.advance(jax.random.fold_in(key, 1), first, 1, params)[0]
+        params = eval_env.params(variant)
+        first = eval_env.task.reset(key, params)
+        return first, eval_env.task.advance(jax.random.fold_in(key, 1), first, 1, params)[0]
 
     keys, run = jax.random.split(jax.random.key(0), EPISODES), jax.jit(jax.vmap(start, (0, None)))
-    return {name: jax.device_get(run(keys, at)) for at, name in enumerate(stage.variants)}
+    return {name: jax.device_get(run(keys, at)) for at, name in enumerate(eval_env.variants)}
 
 
 def frames(variant):
@@ -46,7 +46,7 @@ def test_the_highest_plane_is_on_top_in_two_by_two_pixels():
 
 @pytest.mark.parametrize("name", suite.SUITE)
 def test_the_games_share_their_spaces(name):
-    task = Stage({"env": name}).task
+    task = EvalEnv({"env": name}).task
     assert (task.obs.shape, task.obs.dtype, task.actions.size) == ((20, 20, 6), np.uint8, 6)
     assert (task.time_limit, task.notes) == (500, ())
 
@@ -56,7 +56,7 @@ def test_a_recording_of_planes_is_what_the_suite_shows():
     positions = [jax.tree.map(lambda x: x[0], each) for each in first_steps()["Demo"]]
     planes = np.stack([jax.jit(game.get_obs)(position.state.game) for position in positions])
     episode = Episode(planes[[0, 1, 1]], np.arange(3)[:, None], np.array([1, 2]), np.zeros(2), True)
-    source = Source("file", "Breakout-MinAtar", [episode], Actions(True, 3, ()))
+    source = DemoSet("file", "Breakout-MinAtar", [episode], Actions(True, 3, ()))
     [painted] = in_pixels(source).episodes
     for stack, position in zip(painted.stacks[:2], positions, strict=True):
         assert np.array_equal(np.concatenate(painted.frames[stack], -1), position.obs)

@@ -8,11 +8,12 @@ import numpy as np
 import pytest
 
 from jaxrl_suite import InputError, import_run, load_run, torch_io
+from jaxrl_suite.api.configs import read_config
 from jaxrl_suite.envs.robots import ROBOTS
-from jaxrl_suite.evolution import original, original_config
+from jaxrl_suite.interop.pac_vision import config as original_config
+from jaxrl_suite.interop.pac_vision import weights
 from jaxrl_suite.run.request import Request
-from jaxrl_suite.workflows.configs import read_config
-from jaxrl_suite.workflows.trust import build_sweep
+from jaxrl_suite.run.trust import build_sweep
 from tests.support.helpers import call
 from tests.support.samples import sample
 
@@ -53,9 +54,7 @@ def test_the_published_configs_are_our_defaults(task):
     request, [note] = read_config(file, Request({}, {}))
     config = build_sweep(request).points[0].config
     assert config.robot == ROBOTS[task]()
-    assert {key: getattr(config, key) for key in original.PUBLISHED[task]} == original.PUBLISHED[
-        task
-    ]
+    assert {key: getattr(config, key) for key in weights.PUBLISHED[task]} == weights.PUBLISHED[task]
     assert (config.total_steps, config.lr_mu, config.sigma_init) == (5000, 1, 2)
     assert all(key in note for key in ("itr_start", "cost_min", "load_weights", "init_from"))
 
@@ -111,7 +110,7 @@ def test_the_published_weights_export_to_equal_tensors(name):
     [file] = sample(f"evolution/{name}")
     written = import_run(file, "run").export("out/", to="original")
     assert written.name == file.name
-    for before, after in zip(original.pair_of(file), original.pair_of(written), strict=True):
+    for before, after in zip(weights.pair_of(file), weights.pair_of(written), strict=True):
         np.testing.assert_equal(torch_io.load(after), torch_io.load(before))
 
 
@@ -162,20 +161,18 @@ def test_bad_weights_exit_2_and_write_nothing(vectors, args, message, capfd):
 )
 def test_either_file_names_the_other(name, partner):
     assert (
-        original.pair_of(Path(name))
-        == original.pair_of(Path(partner))
-        == (Path(name), Path(partner))
+        weights.pair_of(Path(name)) == weights.pair_of(Path(partner)) == (Path(name), Path(partner))
     )
 
 
 def test_a_name_that_tells_neither_half_is_refused():
     with pytest.raises(InputError, match=r"mu_X\.pt and logvar_X\.pt"):
-        original.pair_of(Path("multi.pt"))
+        weights.pair_of(Path("multi.pt"))
 
 
 def test_the_halves_of_two_exports_are_refused():
     for half, first in (("mu", 1), ("logvar", 2)):
-        note = original.Note({"task": "biped"}, [first, 9])
-        Path(f"{half}_x.pt").write_bytes(original.dumps(np.zeros(1239, np.float32), note))
+        note = weights.Note({"task": "biped"}, [first, 9])
+        Path(f"{half}_x.pt").write_bytes(weights.dumps(np.zeros(1239, np.float32), note))
     with pytest.raises(InputError, match="come from two runs"):
         import_run("mu_x.pt", "run")

@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 
 from jaxrl_suite import load_run, train
-from jaxrl_suite.store import seals
+from jaxrl_suite.store import checksums
 from tests.faults.causes import flip_a_bit
 from tests.support.helpers import TOY, call, contents, outcome
 
@@ -54,7 +54,7 @@ def test_a_finished_run_makes_its_deleted_last_checkpoint_again(toy, capfd):
     shutil.rmtree(SAVED / "200")
     assert "200 is gone. Using the checkpoint at 100." in call(capfd, *GO_ON)[2]
     assert outcome("run") == outcome(toy / "200")
-    assert (SAVED / "200" / seals.FILE).exists()
+    assert (SAVED / "200" / checksums.FILE).exists()
 
 
 @pytest.mark.parametrize("step", ["150", "200"])

@@ -10,8 +10,8 @@ from pathlib import Path
 
 import pytest
 
+from jaxrl_suite.api import preparing, training
 from jaxrl_suite.store.folder import RunFolder
-from jaxrl_suite.workflows import preparing, training
 from tests.support.helpers import ROOT, TOY, call, outcome
 from tests.support.processes import Process, results_of
 

@@ -7,8 +7,8 @@ import numpy as np
 import safetensors
 
 from jaxrl_suite import load_dataset, load_run
-from jaxrl_suite.imitation.demos.reading import read_sources
-from jaxrl_suite.workflows.certificates import SavedCertificate
+from jaxrl_suite.demos.reading import read_sources
+from jaxrl_suite.pac_bayes.certificate_folder import SavedCertificate
 
 SETS = sorted(Path(__file__).parent.glob("v*/"), key=lambda folder: int(folder.name[1:]))
 TRAINED = ("ppo", "ensemble", "evolution", "imitation")

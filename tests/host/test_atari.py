@@ -5,8 +5,8 @@ import pytest
 from ale_py import roms
 from numpy.testing import assert_array_equal
 
-from jaxrl_suite.envs.host.config import SimulatorConfig
-from jaxrl_suite.envs.host.pool import describe, open_pool
+from jaxrl_suite.envs.simulators.config import SimulatorConfig
+from jaxrl_suite.envs.simulators.pool import describe, open_pool
 from jaxrl_suite.errors import InputError
 
 pytestmark = pytest.mark.host

@@ -5,9 +5,9 @@ import numpy as np
 import pytest
 from numpy.testing import assert_array_equal
 
-from jaxrl_suite.envs.host.config import SimulatorConfig
-from jaxrl_suite.envs.host.pool import describe, open_pool
-from jaxrl_suite.envs.host.simulator import small_seed
+from jaxrl_suite.envs.simulators.config import SimulatorConfig
+from jaxrl_suite.envs.simulators.pool import describe, open_pool
+from jaxrl_suite.envs.simulators.simulator import small_seed
 from jaxrl_suite.errors import InputError
 
 pytestmark = pytest.mark.simulators

@@ -6,10 +6,10 @@ import pytest
 from gymnasium import spaces
 from numpy.testing import assert_array_equal
 
-from jaxrl_suite.envs.host.config import SimulatorConfig
-from jaxrl_suite.envs.host.names import is_host
-from jaxrl_suite.envs.host.pool import describe, open_pool
-from jaxrl_suite.envs.host.spaces import RangeCheck
+from jaxrl_suite.envs.simulators.config import SimulatorConfig
+from jaxrl_suite.envs.simulators.names import is_host
+from jaxrl_suite.envs.simulators.pool import describe, open_pool
+from jaxrl_suite.envs.simulators.spaces import RangeCheck
 from jaxrl_suite.errors import InputError
 from tests.support.simulators import FILE, Counting, NextStep, NoReset, SameStep, Scripted, Spaced
 

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from jaxrl_suite import train
-from jaxrl_suite.imitation.demos.reading import read_sources
+from jaxrl_suite.demos.reading import read_sources
 from tests.support.helpers import SMALL_PPO
 from tests.support.simulators import FILE
 

@@ -10,8 +10,8 @@ import pytest
 import yaml
 
 from jaxrl_suite import InputError, import_run, load_run
-from jaxrl_suite.envs.host.config import SimulatorConfig
-from jaxrl_suite.envs.host.pool import open_pool
+from jaxrl_suite.envs.simulators.config import SimulatorConfig
+from jaxrl_suite.envs.simulators.pool import open_pool
 from jaxrl_suite.torch_io import AsNumPy
 from tests.support import sb3
 from tests.support.helpers import call

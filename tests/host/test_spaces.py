@@ -9,7 +9,7 @@ import pytest
 from onnx.reference import ReferenceEvaluator
 
 from jaxrl_suite import InputError, load_run, train
-from jaxrl_suite.envs import host_task
+from jaxrl_suite.envs import simulator_task
 from tests.support.helpers import SMALL_PPO
 from tests.support.simulators import FILE, Dial, Echo
 
@@ -83,7 +83,7 @@ def test_a_policy_and_its_clone_learn_in_boxes_far_from_one():
 def test_episodes_follow_the_task_s_limit_and_say_if_they_were_cut(
     own_limit, asked, length, cut, monkeypatch
 ):
-    monkeypatch.setattr(host_task, "DEFAULT_CAP", 5)
+    monkeypatch.setattr(simulator_task, "DEFAULT_CAP", 5)
     values = {"env_kwargs": {"size": 20}, "simulator": {"time_limit": own_limit}, **SMALL_PPO}
     run = train(
         "ppo/cartpole", env=f"{FILE}:Counting", max_eval_steps=asked, stop_after=0, **values

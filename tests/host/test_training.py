@@ -11,7 +11,7 @@ import numpy as np
 import pytest
 
 from jaxrl_suite import InputError, load_run, train
-from jaxrl_suite.ppo.hosting import evaluation_seeds, simulator_seeds
+from jaxrl_suite.ppo.simulator_loop import evaluation_seeds, simulator_seeds
 from jaxrl_suite.ppo.trainer import PPO
 from jaxrl_suite.run.placement import Placement
 from tests.support.helpers import SMALL_PPO, call, outcome, spawn

@@ -8,8 +8,8 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from jaxrl_suite.envs.host.config import SimulatorConfig
-from jaxrl_suite.envs.host.pool import describe, open_pool
+from jaxrl_suite.envs.simulators.config import SimulatorConfig
+from jaxrl_suite.envs.simulators.pool import describe, open_pool
 from jaxrl_suite.errors import InputError, RunError
 from tests.support.simulators import FILE, Dying, Scripted
 
@@ -18,8 +18,8 @@ pytestmark = pytest.mark.host
 ACTIONS = np.zeros(2, np.int32)
 IMPORTS = """
 import sys, gymnasium, numpy as np
-from jaxrl_suite.envs.host.config import SimulatorConfig
-from jaxrl_suite.envs.host.pool import open_pool
+from jaxrl_suite.envs.simulators.config import SimulatorConfig
+from jaxrl_suite.envs.simulators.pool import open_pool
 """
 
 

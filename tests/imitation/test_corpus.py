@@ -5,12 +5,12 @@ import numpy as np
 import pytest
 
 from jaxrl_suite import InputError
+from jaxrl_suite.demos.demo_set import DemoSet, Episode
+from jaxrl_suite.demos.reading import read_sources
 from jaxrl_suite.envs.spaces import Actions
 from jaxrl_suite.imitation import pairs
 from jaxrl_suite.imitation.config import ImitationConfig
 from jaxrl_suite.imitation.corpus import build_corpus
-from jaxrl_suite.imitation.demos.reading import read_sources
-from jaxrl_suite.imitation.demos.source import Episode, Source
 from jaxrl_suite.imitation.learner import RoundLosses
 from jaxrl_suite.imitation.trainer import Imitation
 from tests.support import cloning
@@ -50,7 +50,7 @@ def test_no_ops_are_dropped_after_stacking_and_only_for_magical_by_default():
     episode = Episode(frames, stacks, np.array([2, 0, 1, 0]), np.zeros(4), False)
 
     def seen(preprocessor, **values):
-        source = Source("file", "task", [episode], Actions(True, 3, ()), preprocessor=preprocessor)
+        source = DemoSet("file", "task", [episode], Actions(True, 3, ()), preprocessor=preprocessor)
         data = build_corpus(ImitationConfig(**values), [source]).data
         assert (data.frames.dtype, len(data.frames)) == (np.uint8, 5)
         return np.unique(drawn(data, 1, 99).obs.reshape(-1, 2), axis=0).tolist()
@@ -83,7 +83,7 @@ def test_the_teacher_is_the_most_careful_source_and_random_actions_are_played():
         rows = np.arange(length + 1)[:, None]
         frames = np.zeros((length + 1, 4), np.float32)
         episode = Episode(frames, rows, np.ones(length, int), np.ones(length), True)
-        return Source(
+        return DemoSet(
             "file",
             "pole",
             [episode],
@@ -108,7 +108,7 @@ def balancing(task, length, terminated, **params):
     rows, steps = np.arange(length + 1)[:, None], np.ones(length, np.int32)
     episode = Episode(np.zeros((length + 1, 4), np.float32), rows, steps, steps, terminated)
     env = {"env": "CartPole-v1", "env_params": {"max_steps_in_episode": 50, **params}}
-    return Source(task, task, [episode], Actions(True, 2, ()), env=env)
+    return DemoSet(task, task, [episode], Actions(True, 2, ()), env=env)
 
 
 def test_the_teacher_s_return_comes_from_whole_episodes_of_the_setting_that_is_played():
@@ -119,10 +119,10 @@ def test_the_teacher_s_return_comes_from_whole_episodes_of_the_setting_that_is_p
     mixed = trainer_of(balancing("a", 50, False), balancing("a", 9, True, gravity=90))
     assert mixed.layout.tasks[0].baselines[1] == 50
     cut, whole = balancing("a", 30, False), balancing("b", 40, True)
-    assert trainer_of(cut).exam.normalized(0, 44.0) == 44
+    assert trainer_of(cut).evaluator.normalized(0, 44.0) == 44
     with pytest.raises(InputError, match=r"were cut before its 50 steps.*baselines\.A="):
         trainer_of(cut, whole)
-    assert trainer_of(cut, whole, baselines={"A": (20, 50)}).exam.normalized(0, 35.0) == 0.5
+    assert trainer_of(cut, whole, baselines={"A": (20, 50)}).evaluator.normalized(0, 35.0) == 0.5
 
 
 def test_a_task_s_sources_count_their_actions_alike():

@@ -13,9 +13,9 @@ import numpy as np
 import pytest
 
 from jaxrl_suite import InputError
-from jaxrl_suite.imitation.demos import magical
-from jaxrl_suite.imitation.demos.preprocessors import PREPROCESSORS, from_layout
-from jaxrl_suite.imitation.demos.reading import read_sources
+from jaxrl_suite.demos import magical
+from jaxrl_suite.demos.preprocessors import PREPROCESSORS, from_layout
+from jaxrl_suite.demos.reading import read_sources
 from tests.support.magical import observations, pickled, write
 from tests.support.samples import sample
 

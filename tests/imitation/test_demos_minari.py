@@ -13,9 +13,9 @@ from gymnasium.spaces import Box, Dict, Discrete, MultiDiscrete, Tuple
 from minari.data_collector import EpisodeBuffer
 
 from jaxrl_suite import InputError
+from jaxrl_suite.demos import checks, minari_datasets
+from jaxrl_suite.demos.reading import read_sources
 from jaxrl_suite.envs import spaces
-from jaxrl_suite.imitation.demos import checks, minari_datasets
-from jaxrl_suite.imitation.demos.reading import read_sources
 from jaxrl_suite.trainer import Demonstration
 
 pytestmark = pytest.mark.filterwarnings("ignore::UserWarning")

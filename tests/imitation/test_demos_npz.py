@@ -12,9 +12,9 @@ import numpy as np
 import pytest
 
 from jaxrl_suite import InputError
-from jaxrl_suite.imitation.demos import checks
-from jaxrl_suite.imitation.demos.npz import write_npz
-from jaxrl_suite.imitation.demos.reading import read_sources
+from jaxrl_suite.demos import checks
+from jaxrl_suite.demos.npz import write_npz
+from jaxrl_suite.demos.reading import read_sources
 from tests.support import magical
 from tests.support.helpers import ROOT
 

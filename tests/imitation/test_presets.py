@@ -7,7 +7,7 @@ import pytest
 from scipy import stats
 
 from jaxrl_suite.envs.suite import SUITE
-from jaxrl_suite.imitation.stages import Stage
+from jaxrl_suite.imitation.eval_envs import EvalEnv
 from jaxrl_suite.run.presets import presets
 from tests.support.helpers import run_command
 
@@ -49,5 +49,5 @@ def test_recorded(task):
 @pytest.mark.presets
 @pytest.mark.parametrize("name", SUITE)
 def test_the_returns_of_random_actions(name):
-    returns = Stage({"env": name}).random_returns()
+    returns = EvalEnv({"env": name}).random_returns()
     assert returns.mean() == pytest.approx(SUITE[name].random_return, abs=3 * stats.sem(returns))

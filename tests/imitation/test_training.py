@@ -9,9 +9,9 @@ import numpy as np
 import pytest
 
 from jaxrl_suite import InputError, RunError, load_run, train
+from jaxrl_suite.demos import reading
+from jaxrl_suite.demos.npz import read_npz
 from jaxrl_suite.imitation.config import ImitationConfig
-from jaxrl_suite.imitation.demos import reading
-from jaxrl_suite.imitation.demos.npz import read_npz
 from jaxrl_suite.imitation.trainer import Imitation
 from tests.support import cloning
 from tests.support.cloning import SMALL
@@ -216,7 +216,7 @@ def test_a_subclass_has_teachers_too():
 def test_baselines_map_to_0_and_1_when_less_is_better():
     values = {"demos": [cloning.write("a.npz", "a")], "baselines": {"a": [10, 2]}}
     trainer = Imitation(ImitationConfig(aug_mode=None, evaluator=AGREEMENT, **values))
-    assert [trainer.exam.normalized(0, cost) for cost in (10, 4, 2)] == [0, 0.75, 1]
+    assert [trainer.evaluator.normalized(0, cost) for cost in (10, 4, 2)] == [0, 0.75, 1]
     assert not trainer.notes
 
 
@@ -225,7 +225,7 @@ def test_an_evaluators_scores_are_not_scaled_by_a_built_in_environments_returns(
     description = described.description
     description["tasks"][0]["baselines"] = [20, 500]
     config = ImitationConfig(aug_mode=None, evaluator=AGREEMENT)
-    assert Imitation.reopen(config, description).exam.normalized(0, 0.5) == 0.5
+    assert Imitation.reopen(config, description).evaluator.normalized(0, 0.5) == 0.5
 
 
 def test_a_source_that_is_wholly_held_out_has_no_weight():

@@ -18,24 +18,24 @@ import pytest
 from jaxrl_suite import torch_io
 from jaxrl_suite.datasets import layouts
 from jaxrl_suite.datasets.manifest import Manifest
-from jaxrl_suite.ensemble import original as modelled
+from jaxrl_suite.demos import checks, magical, npz
+from jaxrl_suite.demos.minari_datasets import write_minari
+from jaxrl_suite.demos.reading import read_sources
 from jaxrl_suite.ensemble.files import Columns, arrays, read_log
 from jaxrl_suite.errors import InputError
-from jaxrl_suite.evolution import original as evolved
 from jaxrl_suite.fields import flatten
-from jaxrl_suite.imitation.demos import checks, magical, npz
-from jaxrl_suite.imitation.demos.minari_datasets import write_minari
-from jaxrl_suite.imitation.demos.reading import read_sources
+from jaxrl_suite.interop import active_observing as modelled
+from jaxrl_suite.interop.dna import flags, games
+from jaxrl_suite.interop.pac_vision import weights as evolved
+from jaxrl_suite.interop.sb3 import archive as sb3
+from jaxrl_suite.io import json_text, limits, yaml_text
 from jaxrl_suite.pac_bayes import matrices
-from jaxrl_suite.ppo.original import flags, games
-from jaxrl_suite.ppo.sb3 import archive as sb3
 from jaxrl_suite.report import baselines
 from jaxrl_suite.report.readers import read_groups
-from jaxrl_suite.run import request, yaml_text
+from jaxrl_suite.run import request
 from jaxrl_suite.run.request import Request
 from jaxrl_suite.run.values import parse_assignments, read_yaml
 from jaxrl_suite.store.folder import RunFolder
-from jaxrl_suite.tables import json_text, limits
 from jaxrl_suite.torch_io import limits as torch_limits
 from tests.support.helpers import ROOT
 from tests.torch_io.files import archive, tensor, zipped

@@ -12,9 +12,9 @@ import pytest
 from numpy.testing import assert_array_equal
 
 from jaxrl_suite import torch_io
+from jaxrl_suite.demos.npz import read_npz
 from jaxrl_suite.ensemble.files import Columns, read_log
 from jaxrl_suite.errors import InputError
-from jaxrl_suite.imitation.demos.npz import read_npz
 from jaxrl_suite.pac_bayes.matrices import read_costs
 from jaxrl_suite.report import baselines
 from jaxrl_suite.report.readers.foreign import read_file

@@ -13,19 +13,19 @@ from jaxrl_suite.cli.dataset_import import _indices
 from jaxrl_suite.datasets import layouts, reader
 from jaxrl_suite.ensemble.config import EnsembleConfig
 from jaxrl_suite.errors import InputError
-from jaxrl_suite.evolution import original_config
 from jaxrl_suite.evolution.config import EvolutionConfig
 from jaxrl_suite.fields import flatten, kind_of, nest
 from jaxrl_suite.imitation.config import ImitationConfig
+from jaxrl_suite.interop.pac_vision import config as original_config
+from jaxrl_suite.io.yaml_text import NAMING_KEYS
 from jaxrl_suite.ppo.config import PPOConfig
 from jaxrl_suite.run.devices import read_disallowed
 from jaxrl_suite.run.draws import Distribution, is_distribution
 from jaxrl_suite.run.request import Request
 from jaxrl_suite.run.settings import Settings
 from jaxrl_suite.run.values import parse_assignments, parse_sweeps, read_yaml
-from jaxrl_suite.run.yaml_text import NAMING_KEYS
 from jaxrl_suite.store.folder import RunFolder
-from jaxrl_suite.store.record import Record
+from jaxrl_suite.store.manifest import RunManifest
 from tests.inputs.generators import is_same, mapping, number, survivors, trying, value
 
 CONFIGS = {
@@ -62,7 +62,7 @@ def test_a_config_comes_back_from_json_and_from_a_runs_folder():
         text = json.dumps(config, **options).replace("\n", rng.choice(["\n", "\r\n", "\r"]))
         with trying(config):
             assert is_same(read(text.encode(rng.choice(["utf-8", "utf-8-sig", "utf-16"]))), config)
-            RunFolder(Path()).write_config(Record.model_construct(config=config))
+            RunFolder(Path()).write_config(RunManifest.model_construct(config=config))
             assert is_same(read_yaml(Path("config.yaml")), config)
 
 

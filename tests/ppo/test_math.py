@@ -103,9 +103,9 @@ def test_a_shuffle_is_well_mixed(size):
         assert stats.chisquare(np.bincount(orders[:, place], minlength=size)).pvalue > 1e-4
     # Two samples, however close in the rollout, are any distance apart afterwards, and share a
     # minibatch as often as under a uniform shuffle.
-    places, chance = np.argsort(orders), (size // 4 - 1) / (size - 1)
+    places, step_noise = np.argsort(orders), (size // 4 - 1) / (size - 1)
     for other in (1, 4, 8, 32, size // 2):
         gaps = (places[:, other] - places[:, 0]) % size
         assert stats.chisquare(np.bincount(gaps, minlength=size)[1:]).pvalue > 1e-4
         together = np.sum(places[:, 0] // (size // 4) == places[:, other] // (size // 4))
-        assert stats.binomtest(int(together), len(keys), chance).pvalue > 1e-4
+        assert stats.binomtest(int(together), len(keys), step_noise).pvalue > 1e-4

@@ -75,7 +75,8 @@ def test_a_subset_is_taught_the_updated_critic():
             hyper, ppo.learner.init(hyper, weights), rollout, KEY
         )
         return [
-            ppo.learner._lesson(hyper, later, samples, is_subset=x).targets for x in (False, True)
+            ppo.learner._distil_batch(hyper, later, samples, is_subset=x).targets
+            for x in (False, True)
         ]
 
     later = jax.tree.map(lambda x: x, weights)
@@ -96,9 +97,9 @@ def test_the_other_targets_fit_the_head_of_the_action_taken(target):
     np.testing.assert_allclose(samples.distil_targets[:, 0], wanted, atol=1e-5)
 
     policy = samples.acting_policy
-    lesson = distillation.Lesson(None, samples.actions, policy, samples.distil_targets)
+    batch = distillation.DistilBatch(None, samples.actions, policy, samples.distil_targets)
     guess = jnp.where(jax.nn.one_hot(samples.actions, 2), samples.distil_targets + 2, 99)
-    assert float(distillation.loss(ppo.config.distil, 1, policy, guess, lesson, None)[0]) == (
+    assert float(distillation.loss(ppo.config.distil, 1, policy, guess, batch, None)[0]) == (
         pytest.approx(2)
     )
 

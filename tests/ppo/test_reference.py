@@ -254,7 +254,7 @@ def test_distillation_loss(given, expected):
         return gaussian(head, floats(given["log_std"])) if is_gaussian else Categorical(head)
 
     def loss(head):
-        lesson = distillation.Lesson(None, None, policy(floats(given["old_logits"])), wanted)
+        lesson = distillation.DistilBatch(None, None, policy(floats(given["old_logits"])), wanted)
         beta = floats(given["beta"])
         return distillation.loss(config, beta, policy(head), found, lesson, weights)[0]
 

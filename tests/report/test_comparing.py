@@ -13,7 +13,7 @@ from jaxrl_suite.report import cautions, fonts, plots, style, tables
 from jaxrl_suite.report.baselines import normalise
 from jaxrl_suite.report.comparison import Row, compare
 from jaxrl_suite.report.curves import MOST_POINTS, mean_curve
-from jaxrl_suite.report.entries import Source, assemble, one_for_each_task
+from jaxrl_suite.report.entries import NamedGroup, assemble, one_for_each_task
 from jaxrl_suite.report.results import Curve, Group, Trial
 from jaxrl_suite.report.spreadsheet import curves_csv
 
@@ -32,7 +32,7 @@ def group(path, scores, task="A", higher=True, **swept):
 
 
 def joined(*groups, label=None, across=(), task=None):
-    return assemble([Source(each, label) for each in groups], across, task)
+    return assemble([NamedGroup(each, label) for each in groups], across, task)
 
 
 def ranked(*groups, **options):

@@ -21,8 +21,8 @@ from jaxrl_suite.run.labels import member_params, setting_name
 from jaxrl_suite.run.plan import Plan
 from jaxrl_suite.run.request import Request
 from jaxrl_suite.run.sweep import Sweep
+from jaxrl_suite.run.trust import build_sweep
 from jaxrl_suite.store.folder import RunFolder
-from jaxrl_suite.workflows.trust import build_sweep
 from tests.support.helpers import TOY, call, contents, outcome
 from tests.support.toy import Walk, WalkConfig
 

@@ -14,7 +14,7 @@ import pytest
 
 from jaxrl_suite import load_run, train
 from jaxrl_suite.datasets.reader import list_runs
-from jaxrl_suite.run.hosts import HEARTBEAT_SECONDS
+from jaxrl_suite.run.distributed import HEARTBEAT_SECONDS
 from jaxrl_suite.trees import named_leaves
 from tests.support.helpers import ROOT, TOY, call, spawn
 from tests.support.two_hosts import RUNS

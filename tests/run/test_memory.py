@@ -10,13 +10,13 @@ import numpy as np
 import pytest
 
 from jaxrl_suite import cores, train
+from jaxrl_suite.api.configs import read_config
 from jaxrl_suite.run import memory
 from jaxrl_suite.run.plan import Plan
 from jaxrl_suite.run.presets import find_config
 from jaxrl_suite.run.program import Program
 from jaxrl_suite.run.request import Request
-from jaxrl_suite.workflows.configs import read_config
-from jaxrl_suite.workflows.trust import build_sweep
+from jaxrl_suite.run.trust import build_sweep
 from tests.support.helpers import TOY, call, outcome
 
 AMPLE = memory.Bytes(1e12)

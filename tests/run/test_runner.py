@@ -232,9 +232,9 @@ def test_rows_and_checkpoints_are_written_while_the_next_chunk_runs(monkeypatch)
             seen.append((len(rows("run")), Path("run/checkpoints/0/60").exists()))
         return advance(self, members, first, count)
 
-    def write_row(self, mirrored, usual=part.ActivePart.write_row):
+    def write_row(self, writers, usual=part.ActivePart.write_row):
         assert self.pending.iteration != 6 or begun.wait(60), "the chunk waited for the row"
-        usual(self, mirrored)
+        usual(self, writers)
 
     begun = threading.Event()
     monkeypatch.setattr(part.ActivePart, "write_row", write_row)

@@ -9,7 +9,7 @@ import numpy as np
 import pytest
 
 from jaxrl_suite import InputError, RunError
-from jaxrl_suite.store import checkpoints, seals
+from jaxrl_suite.store import checkpoints, checksums
 from jaxrl_suite.store.checkpoints import ITEMS, Checkpoints
 from tests.formats.values import SETS
 from tests.support.helpers import COMMAND
@@ -55,12 +55,12 @@ def test_harm_to_any_file_never_gives_other_numbers(change, saved):
         assert len(warnings) == 10 - steps[path]
         path.write_bytes(data)
     assert {step for path, step in steps.items() if path.parent != folder} == {9}
-    assert steps[folder / seals.FILE] == (9 if change else 10)
+    assert steps[folder / checksums.FILE] == (9 if change else 10)
 
 
 @pytest.mark.parametrize("lost", ["ocdbt.*/d/*", "d/*", "manifest.ocdbt", "_METADATA"])
 def test_without_its_seal_a_checkpoint_still_needs_its_files(lost, saved, capfd):
-    for path in (*saved.path.glob(f"10/state/{lost}"), saved.path / "10" / seals.FILE):
+    for path in (*saved.path.glob(f"10/state/{lost}"), saved.path / "10" / checksums.FILE):
         path.unlink()
     assert newest(saved) == (9, [f"{saved.path / '10'} is damaged. Using the checkpoint at 9."])
     assert capfd.readouterr().err == ""
@@ -73,7 +73,7 @@ def test_a_checkpoint_under_another_s_name_is_damaged(saved):
         newest(saved)
 
 
-@pytest.mark.parametrize("place", ["seals._crc32", "checkpoints._load"])
+@pytest.mark.parametrize("place", ["checksums._crc32", "checkpoints._load"])
 def test_a_failure_that_may_pass_is_not_called_damage(place, saved, monkeypatch):
     def fail(*_):
         raise OSError(errno.EMFILE, os.strerror(errno.EMFILE))
@@ -109,8 +109,8 @@ def test_a_linked_checkpoint_is_dropped_without_its_target(saved):
     (saved.path / "9").symlink_to((saved.path / "9").rename(Path("archive").absolute()))
     saved.save(11, items(11), keep=2)
     assert {path.name for path in saved.path.iterdir()} == {"10", "11"}
-    assert seals.flaw(Path("archive"), 9, ITEMS) is None
-    assert Path("archive", seals.FILE).exists()
+    assert checksums.flaw(Path("archive"), 9, ITEMS) is None
+    assert Path("archive", checksums.FILE).exists()
 
 
 def test_a_reader_follows_a_process_that_trains_on(saved, monkeypatch):

@@ -17,7 +17,7 @@ _CONTEXT = multiprocessing.get_context("forkserver")
 _CONTEXT.set_forkserver_preload(
     [
         "jaxrl_suite.cli",
-        "jaxrl_suite.workflows.training",
+        "jaxrl_suite.api.training",
         *(f"jaxrl_suite.{name}.trainer" for name in ("ppo", "ensemble", "evolution", "imitation")),
         "gymnasium",  # gymnax starts JAX, so only what it imports can be here.
         "matplotlib.pyplot",

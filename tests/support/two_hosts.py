@@ -13,7 +13,7 @@ from unittest import mock
 import jax
 
 import jaxrl_suite
-from jaxrl_suite.run import hosts
+from jaxrl_suite.run import distributed
 from tests.support.helpers import SMALL_PPO, SUPPORT, TOY
 
 SHARED = {"trainer": f"{SUPPORT}/toy.py:SharedWalk", "devices_per_member": 4}
@@ -63,7 +63,7 @@ def main(port, own):
     found["unread"] = refusal([TOY, "missing.yaml"][own])
     Path(f"host{own}/copy").mkdir(parents=True)
     Path(f"host{own}/copy/.lock").touch()
-    with contextlib.chdir(f"host{own}"), mock.patch.object(hosts, "HEARTBEAT_SECONDS", 0):
+    with contextlib.chdir(f"host{own}"), mock.patch.object(distributed, "HEARTBEAT_SECONDS", 0):
         found["apart"] = refusal(TOY, out="/proc/self/cwd/copy")
     signal.signal(signal.SIGTERM, lambda *_: None)  # `train` delivers it again when it has saved.
     if own == 1:

@@ -18,11 +18,11 @@ from safetensors import safe_open
 from safetensors.torch import load_file
 
 from jaxrl_suite import load_run, train
+from jaxrl_suite.export import onnx_model, safetensors_file, torch_module
 from jaxrl_suite.nets.encoders import BUILT_IN
 from jaxrl_suite.nets.layers import ACTIVATIONS
 from jaxrl_suite.ppo.config import PPOConfig
-from jaxrl_suite.ppo.portable import onnx_model, safetensors_file, torch_module
-from jaxrl_suite.ppo.portable.describing import describe
+from jaxrl_suite.ppo.graph import describe
 from jaxrl_suite.ppo.trainer import PPO
 from tests.support import envs
 from tests.support.helpers import ROOT, SMALL_PPO

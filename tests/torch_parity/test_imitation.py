@@ -90,7 +90,7 @@ def test_a_training_pass_and_then_inference(convs, layers, bn, extras):
     theirs.backward()
 
     def loss(params):
-        predicted, statistics = agent.rehearse(
+        predicted, statistics = agent.apply_train(
             weights._replace(params=params),
             images.double().numpy(),
             tasks.numpy(),

@@ -21,15 +21,15 @@ from stable_baselines3.common.vec_env import VecFrameStack, VecNormalize
 from torch import nn
 
 from jaxrl_suite import import_run, train
-from jaxrl_suite.envs.host.config import SimulatorConfig
-from jaxrl_suite.envs.host.pool import open_pool
+from jaxrl_suite.envs.simulators.config import SimulatorConfig
+from jaxrl_suite.envs.simulators.pool import open_pool
 from jaxrl_suite.errors import InputError
+from jaxrl_suite.interop.sb3.archive import Archive
+from jaxrl_suite.interop.sb3.model import read_model
 from jaxrl_suite.nets import layers
 from jaxrl_suite.ppo.normalizers import reward_scale
-from jaxrl_suite.ppo.sb3.archive import Archive
-from jaxrl_suite.ppo.sb3.model import read_model
 from jaxrl_suite.run.request import Request
-from jaxrl_suite.workflows.opened import OpenedRun
+from jaxrl_suite.saved.opened import OpenedRun
 from tests.support import sb3
 
 TOLERANCE = {"atol": 1e-5, "rtol": 0}

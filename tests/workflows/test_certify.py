@@ -10,8 +10,8 @@ import numpy as np
 import pytest
 
 from jaxrl_suite import InputError, certify_costs, load_run, train
+from jaxrl_suite.saved.evaluation import unseen_seeds
 from jaxrl_suite.trainer import episode_keys
-from jaxrl_suite.workflows.evaluation import unseen_seeds
 from tests.support import costs
 from tests.support.envs import Probe
 from tests.support.helpers import BOWL, SUPPORT, TOY, call, contents

@@ -10,8 +10,8 @@ import pytest
 
 from jaxrl_suite import import_run, load_run, torch_io, train
 from jaxrl_suite.errors import InputError
+from jaxrl_suite.interop.dna import games
 from jaxrl_suite.ppo.config import PPOConfig
-from jaxrl_suite.ppo.original import games
 from tests.support import dna
 from tests.support.helpers import SMALL_PPO, call
 

@@ -12,8 +12,8 @@ from jaxrl_suite.ppo.frozen import Frozen
 from jaxrl_suite.ppo.trainer import PPO
 from jaxrl_suite.run.request import Request
 from jaxrl_suite.run.traced import TracedTrainer
+from jaxrl_suite.run.trust import build_sweep
 from jaxrl_suite.trainer import SavedMember
-from jaxrl_suite.workflows.trust import build_sweep
 from tests.support.envs import Probe
 from tests.support.helpers import EVERY_PPO_PART, RND, SMALL_PPO, TOY, TVF, call, outcome
 

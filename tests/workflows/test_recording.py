@@ -12,7 +12,7 @@ from jaxrl_suite import InputError, RunError, load_dataset, load_run, train
 from jaxrl_suite.datasets import layouts, networks, reader
 from jaxrl_suite.datasets.curation import curate
 from jaxrl_suite.datasets.writer import RunWriter
-from jaxrl_suite.workflows.recording import kept_iterations
+from jaxrl_suite.interop.gpt.dataset_writer import kept_iterations
 from tests.support.helpers import TOY, call, contents, reference_cases
 from tests.support.samples import sample
 

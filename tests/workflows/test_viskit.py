@@ -6,9 +6,9 @@ from pathlib import Path
 import pytest
 
 from jaxrl_suite import load_run, train
+from jaxrl_suite.interop import viskit
 from jaxrl_suite.run.labels import setting_name
 from jaxrl_suite.store.folder import RunFolder
-from jaxrl_suite.workflows import viskit_export
 from tests.support.helpers import SUPPORT, TOY, call, contents
 
 
@@ -33,7 +33,7 @@ def lines(path):
 
 
 def test_every_member_gets_a_folder(trained, capfd, monkeypatch):
-    monkeypatch.setattr(viskit_export, "_HELD_CHARACTERS", 500)
+    monkeypatch.setattr(viskit, "_HELD_CHARACTERS", 500)
     code, out, _ = export(capfd, trained, "--json")
     assert code == 0
     assert (json.loads(out)["member"], json.loads(out)["file"]) == (None, str(Path.cwd() / "out"))

@@ -15,13 +15,14 @@ import typer
 from typer.core import TyperCommand
 
 from jaxrl_suite.cli import completion
+from jaxrl_suite.cli.display import showing_messages
 from jaxrl_suite.errors import InputError, RunError
-from jaxrl_suite.redaction import HIDDEN, redacted
+from jaxrl_suite.io.redaction import HIDDEN, redacted
 from jaxrl_suite.run.values import parse_assignments
 
 if TYPE_CHECKING:
+    from jaxrl_suite.api.runs import Run
     from jaxrl_suite.run.request import Request
-    from jaxrl_suite.workflows.runs import Run
 
 RunPath = Annotated[Path, typer.Argument(metavar="RUN", help="The run's folder.")]
 Overwrite = Annotated[bool, typer.Option("--overwrite", help="Replace files that are in the way.")]
@@ -106,7 +107,7 @@ def open_run(path: Path, overrides: list[str] | None, trust_code: bool) -> "Run"
     """Start JAX, and open a run to play its members."""
     given = start_jax(parse_assignments(overrides or []))
 
-    from jaxrl_suite.workflows.runs import Run
+    from jaxrl_suite.api.runs import Run
 
     return Run(path, given, trust_code)
 
@@ -120,7 +121,7 @@ def working(as_json: bool) -> Iterator[None]:
 
     before = signal.signal(signal.SIGTERM, interrupt)  # Training sets its own, which saves.
     try:
-        with _stdout_to_stderr():
+        with _stdout_to_stderr(), showing_messages():
             yield
     except (InputError, RunError, OSError) as error:
         print(f"Error: {error}", file=sys.stderr)

@@ -11,7 +11,7 @@ from typing import Any
 import typer
 
 from jaxrl_suite.errors import InputError
-from jaxrl_suite.files import expanded
+from jaxrl_suite.io.files import expanded
 from jaxrl_suite.run.presets import presets
 from jaxrl_suite.run.values import read_yaml
 

@@ -51,7 +51,7 @@ def import_(
         values = parse_assignments(overrides or [])
         start_jax(values)
 
-        from jaxrl_suite.workflows.importing import import_run
+        from jaxrl_suite.api.importing import import_run
 
         run = import_run(file, out, **{"vec_normalize": vec_normalize, **values})
 
@@ -113,8 +113,8 @@ def export(
     with working(as_json):
         given = start_jax({"device": "cpu"})  # An accelerator may be busy, and would not help.
 
-        from jaxrl_suite.workflows.exporting import export_member
-        from jaxrl_suite.workflows.opened import OpenedRun
+        from jaxrl_suite.api.exporting import export_member
+        from jaxrl_suite.saved.opened import OpenedRun
 
         opened = OpenedRun(path, given, trust_code)
         files = export_member(opened, to, member, weights, out, overwrite)

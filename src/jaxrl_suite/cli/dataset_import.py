@@ -98,9 +98,9 @@ def _import_run(
             "manifest, give --out FILE.npy."
         )
 
+    from jaxrl_suite.interop.gpt.importing import import_checkpoint
     from jaxrl_suite.run import machine
     from jaxrl_suite.run.request import Request
-    from jaxrl_suite.workflows.replaying import import_checkpoint
 
     given = Request.of(values)
     machine.start(given.settings())
@@ -113,9 +113,9 @@ def _import_array(
     source: Path, out: Path, runs: str | None, chosen: str | None, split: str, overwrite: bool
 ) -> dict[str, Any]:
     from jaxrl_suite.datasets import arrays
-    from jaxrl_suite.diagnostics.console import Console
+    from jaxrl_suite.diagnostics.messages import Messages
 
-    console, indices = Console(), None if chosen is None else _indices(chosen)
+    messages, indices = Messages(), None if chosen is None else _indices(chosen)
     ids = None if runs is None else [run.strip() for run in runs.split(",")]
     with tempfile.TemporaryDirectory() as scratch:
         manifest = source if source.is_file() else _curated(source, Path(scratch, "manifest.json"))
@@ -125,14 +125,14 @@ def _import_array(
             split=split,
             runs=ids,
             checkpoints=indices,
-            announce=console.info,
+            announce=messages.info,
             overwrite=overwrite,
         )
 
 
 def _curated(directory: Path, manifest: Path) -> Path:
     from jaxrl_suite.datasets import curation, reader
-    from jaxrl_suite.diagnostics.console import Console
+    from jaxrl_suite.diagnostics.messages import warn
 
     reader.list_runs(directory)  # Curating by hand would not mend what this refuses.
     try:
@@ -143,7 +143,7 @@ def _curated(directory: Path, manifest: Path) -> Path:
             f"defaults it says: {error}"
         ) from error
     if bad:
-        Console().warn(f"Leaving out {len(bad):,} bad runs, which `jaxrl dataset curate` lists.")
+        warn(f"Leaving out {len(bad):,} bad runs, which `jaxrl dataset curate` lists.")
     return manifest
 
 

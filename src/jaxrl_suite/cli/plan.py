@@ -87,7 +87,7 @@ def plan(
             flags["threshold"] = threshold and float(threshold)
         start_jax(values)
 
-        from jaxrl_suite.workflows import planning
+        from jaxrl_suite.api import planning
 
         result = planning.plan(source, **flags, **values)
 

@@ -46,11 +46,11 @@ def presets(
 def _keys_of(name: str) -> tuple[str, list[dict[str, Any]]]:
     file = files.find_config(name)
 
+    from jaxrl_suite.api.configs import read_config
     from jaxrl_suite.fields import kind_of, nest
     from jaxrl_suite.run.request import Request
     from jaxrl_suite.run.settings import Settings
-    from jaxrl_suite.workflows.configs import read_config
-    from jaxrl_suite.workflows.trust import build_sweep
+    from jaxrl_suite.run.trust import build_sweep
 
     sweep = build_sweep(read_config(file, Request({}, {}))[0])
     values = sweep.saved_values()

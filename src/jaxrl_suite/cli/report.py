@@ -71,7 +71,7 @@ def report(
       jaxrl report runs/my-sweep --across env --baselines scores.csv --where 'seed<8'
     """
     with working(as_json):
-        from jaxrl_suite.workflows.reporting import make_report
+        from jaxrl_suite.api.reporting import make_report
 
         try:
             result = make_report(

@@ -7,7 +7,7 @@ from typing import Any
 
 from rich.cells import cell_len
 
-from jaxrl_suite.redaction import redacted
+from jaxrl_suite.io.redaction import redacted
 
 MOST_DRAWS, MOST_GRIDS = 20, 3
 """Of a random sweep, the settings that get a line, and those that get a table of their own."""

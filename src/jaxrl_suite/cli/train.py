@@ -106,10 +106,10 @@ def train(
             if value is not None and values.setdefault(key, value) != value:
                 raise InputError(f"--{key} and {key}= are both given. Keep one.")
 
-        from jaxrl_suite.run import hosts, machine
-        from jaxrl_suite.workflows.destination import resolve_job
-        from jaxrl_suite.workflows.dry_run import dry_run as describe
-        from jaxrl_suite.workflows.training import run_job
+        from jaxrl_suite.api.dry_run import dry_run as describe
+        from jaxrl_suite.api.job import resolve_job
+        from jaxrl_suite.api.training import run_job
+        from jaxrl_suite.run import distributed, machine
 
         job = resolve_job(
             config, values, out=out, restore=restore, stop_after=stop_after, trust_code=trust_code
@@ -125,7 +125,7 @@ def train(
 
     if as_json:
         print_json(result)
-    elif hosts.is_first():
+    elif distributed.is_first():
         (_print_plan if dry_run else _print_result)(result)
     if dry_run:
         return

@@ -15,8 +15,8 @@ from rich.filesize import decimal
 
 from jaxrl_suite.datasets.manifest import Manifest, Split
 from jaxrl_suite.errors import InputError, RunError
-from jaxrl_suite.files import draft_of, replacing
-from jaxrl_suite.outputs import check_outputs
+from jaxrl_suite.io.files import draft_of, replacing
+from jaxrl_suite.io.outputs import check_outputs
 
 CHUNK_BYTES = 2**24
 """How much is read before it is written, unless one vector is larger."""

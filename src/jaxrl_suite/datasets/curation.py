@@ -14,9 +14,9 @@ from jaxrl_suite.datasets import reader, statistics, verdicts
 from jaxrl_suite.datasets.layouts import Layout
 from jaxrl_suite.datasets.manifest import check_replaceable, write_manifest
 from jaxrl_suite.datasets.scan import Scan, saved_scan, saved_scan_path
-from jaxrl_suite.diagnostics.console import Console
+from jaxrl_suite.diagnostics.messages import Messages
 from jaxrl_suite.errors import InputError
-from jaxrl_suite.outputs import check_writable
+from jaxrl_suite.io.outputs import check_writable
 
 STAGES = ("scan", "statistics", "prior-kl")
 TEST_SHARE = 0.04
@@ -62,11 +62,11 @@ def curate(
     rescan: bool = False,
     quarantine: bool = False,
     overwrite: bool = False,
-    console: Console | None = None,
+    messages: Messages | None = None,
     **options: Any,
 ) -> dict[str, Any]:
     """Do what `jaxrl dataset curate` does, and return its JSON. `options` are `Settings`."""
-    settings, console = Settings(**options), console or Console()
+    settings, messages = Settings(**options), messages or Messages()
     _check_least("workers", workers, 1)
     given = verdicts.given_layout(task, shapes)
     runs = reader.list_runs(directory)
@@ -81,7 +81,7 @@ def curate(
         check_writable(root / quarantining.FOLDER / "run")
 
     with saved_scan(saved_scan_path(root, path.parent)) as scan:
-        scan.update(runs, workers, console, rescan=rescan)
+        scan.update(runs, workers, messages, rescan=rescan)
         facts = [scan.facts[run.id] for run in runs]
         layout = verdicts.choose_layout(dict(zip(runs, facts, strict=True)), given)
         metric = verdicts.choose_metric(facts, layout, metric)
@@ -102,12 +102,12 @@ def curate(
         if settings.stage != "scan" and layout and metric:
             sound = [r for r in runs if r.id not in bad]
             sound = [r for r in sound if r.is_done or not settings.drop_unfinished]
-            copies = _find_copies(scan, sound, console)
+            copies = _find_copies(scan, sound, messages)
             good = [run for run in sound if run.id not in copies]
-            train, test = _split([run.id for run in good], len(runs), layout, settings, console)
+            train, test = _split([run.id for run in good], len(runs), layout, settings, messages)
             result |= {"train_runs": train, "test_runs": test, "copied_runs": copies}
-            _check_runs(scan, good, {*train, *test}, console)
-            _warn_of_metrics(scan, train + test, metric, console)
+            _check_runs(scan, good, {*train, *test}, messages)
+            _warn_of_metrics(scan, train + test, metric, messages)
             result |= _best(scan, train, metric, higher_is_better)
             result |= _measure(scan, train, settings)
 
@@ -162,7 +162,7 @@ def _all_bad(bad: dict[str, list[dict[str, Any]]]) -> InputError:
     )
 
 
-def _find_copies(scan: Scan, runs: list[reader.RunEntry], console: Console) -> dict[str, str]:
+def _find_copies(scan: Scan, runs: list[reader.RunEntry], messages: Messages) -> dict[str, str]:
     """Map each run that has an earlier one's weights to that one. Kept, it could be tested on."""
     alike: dict[tuple[Any, ...], list[str]] = collections.defaultdict(list)
     for run in runs:
@@ -177,14 +177,14 @@ def _find_copies(scan: Scan, runs: list[reader.RunEntry], console: Console) -> d
             if first != name:
                 copies[name] = first
     for name, first in list(copies.items())[:1]:
-        console.warn(
+        messages.warn(
             f"Leaving out {len(copies):,} runs that are copies, such as {name} of {first}."
         )
     return copies
 
 
 def _split(
-    good: list[str], found: int, layout: Layout, settings: Settings, console: Console
+    good: list[str], found: int, layout: Layout, settings: Settings, messages: Messages
 ) -> tuple[list[str], list[str]]:
     if not good:
         raise InputError("No good run has a DONE.txt. Curate without --drop-unfinished.")
@@ -196,16 +196,18 @@ def _split(
         else:
             count = min(max(1, round(TEST_SHARE * len(good))), len(good) - 1)
             source = f"{count / len(good):.0%} of the {len(good):,} good ones"
-        console.info(f"Test runs: {count:,}, {source}. --test-runs sets another number.")
+        messages.info(f"Test runs: {count:,}, {source}. --test-runs sets another number.")
     _check_test_runs(count, len(good), "good runs")
     cut = len(good) - count
     return good[:cut][: settings.max_train_runs], good[cut:]
 
 
-def _check_runs(scan: Scan, runs: list[reader.RunEntry], kept: set[str], console: Console) -> None:
+def _check_runs(
+    scan: Scan, runs: list[reader.RunEntry], kept: set[str], messages: Messages
+) -> None:
     runs = [run for run in runs if run.id in kept]
     if unfinished := [run.id for run in runs if not run.is_done]:
-        console.warn(
+        messages.warn(
             f"Keeping {len(unfinished):,} runs without DONE.txt, such as {unfinished[0]}, which "
             "may have stopped or diverged. `curate --drop-unfinished` leaves them out."
         )
@@ -218,16 +220,16 @@ def _check_runs(scan: Scan, runs: list[reader.RunEntry], kept: set[str], console
                 "training, as json.dump does without sort_keys."
             )
     if unordered:
-        console.warn(
+        messages.warn(
             f"The keys are out of order in the runs.json of {len(unordered):,} of the good runs, "
             f"such as {unordered[0].id}. The file's order decides which checkpoint counts as the "
             "earlier one."
         )
 
 
-def _warn_of_metrics(scan: Scan, ids: list[str], metric: str, console: Console) -> None:
+def _warn_of_metrics(scan: Scan, ids: list[str], metric: str, messages: Messages) -> None:
     if odd := [run for run in ids if metric in scan.facts[run].non_finite_metrics]:
-        console.warn(
+        messages.warn(
             f"{metric} is NaN or infinite in {len(odd):,} of the good runs, such as {odd[0]}. "
             "Their weights are sound, so they are kept."
         )

@@ -16,7 +16,7 @@ import numpy as np
 from numpy.lib import format as npy
 
 from jaxrl_suite.errors import InputError
-from jaxrl_suite.files import replacing
+from jaxrl_suite.io.files import replacing
 
 if TYPE_CHECKING:
     from jaxtyping import Shaped

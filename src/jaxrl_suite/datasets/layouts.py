@@ -11,8 +11,8 @@ from pathlib import Path
 from typing import Any, Self
 
 from jaxrl_suite.errors import InputError
-from jaxrl_suite.tables.encoding import typed_text
-from jaxrl_suite.tables.json_text import parse_json
+from jaxrl_suite.io.encoding import typed_text
+from jaxrl_suite.io.json_text import parse_json
 
 DECLARED, FLAT = "declared", "flat"
 """The names of layouts that a user gave, and of those where only the sizes are known."""

@@ -19,9 +19,9 @@ from jaxrl_suite.datasets.layouts import Layout
 from jaxrl_suite.datasets.scan import Scan, by_folder, file_states
 from jaxrl_suite.datasets.split import AGAIN, Split
 from jaxrl_suite.errors import InputError
-from jaxrl_suite.files import replacing
-from jaxrl_suite.outputs import check_absent, check_writable
-from jaxrl_suite.tables.json_text import parse_json
+from jaxrl_suite.io.files import replacing
+from jaxrl_suite.io.json_text import parse_json
+from jaxrl_suite.io.outputs import check_absent, check_writable
 
 _REREAD_BYTES = 2**28
 """Files with new dates are compared in full up to this total, else by each run's last vector."""

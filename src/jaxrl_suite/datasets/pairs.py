@@ -14,7 +14,7 @@ from jaxrl_suite.datasets import choice, permutation, reader
 from jaxrl_suite.datasets.layouts import DECLARED
 from jaxrl_suite.datasets.manifest import Manifest
 from jaxrl_suite.datasets.prefetch import prefetched
-from jaxrl_suite.diagnostics.console import Console
+from jaxrl_suite.diagnostics.messages import warn
 from jaxrl_suite.errors import InputError
 
 if TYPE_CHECKING:
@@ -210,7 +210,7 @@ def _long_enough(counts: np.ndarray, min_gap: int, split: str) -> np.ndarray:
             f"{split} split has {counts.max()}. Give a smaller min_gap."
         )
     if short := len(counts) - len(runs):
-        Console().warn(
+        warn(
             f"{short:,} of the {len(counts):,} {split} runs have too few checkpoints for "
             f"min_gap={min_gap}, and give no pairs."
         )

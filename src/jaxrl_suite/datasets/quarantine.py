@@ -13,7 +13,7 @@ from typing import Any
 
 from jaxrl_suite.datasets import reader
 from jaxrl_suite.datasets.scan import by_folder
-from jaxrl_suite.files import replacing
+from jaxrl_suite.io.files import replacing
 
 FOLDER = ".quarantine"
 

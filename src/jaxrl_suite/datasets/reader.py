@@ -15,7 +15,7 @@ import numpy as np
 
 from jaxrl_suite.datasets.database import DamageError, Database, open_file
 from jaxrl_suite.errors import InputError, nearest
-from jaxrl_suite.tables.encoding import typed_text
+from jaxrl_suite.io.encoding import typed_text
 
 if TYPE_CHECKING:
     from jaxtyping import Float32

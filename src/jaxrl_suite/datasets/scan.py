@@ -18,9 +18,9 @@ from jaxrl_suite.cores import usable_cores
 from jaxrl_suite.datasets import workers
 from jaxrl_suite.datasets.measure import ROW, Facts, Measured
 from jaxrl_suite.datasets.reader import FILES, RunEntry
-from jaxrl_suite.diagnostics.console import Console
+from jaxrl_suite.diagnostics.messages import Messages
 from jaxrl_suite.errors import RunError
-from jaxrl_suite.files import cache_folder
+from jaxrl_suite.io.files import cache_folder
 
 if TYPE_CHECKING:
     from jaxtyping import Float64, Shaped
@@ -94,7 +94,7 @@ class Scan:
         return columns[names.index(name)]
 
     def update(
-        self, runs: Sequence[RunEntry], count: int | None, console: Console, *, rescan: bool
+        self, runs: Sequence[RunEntry], count: int | None, messages: Messages, *, rescan: bool
     ) -> None:
         """Read the folders that are new or have changed, in `count` processes."""
         if rescan:
@@ -111,15 +111,15 @@ class Scan:
                 self.facts[run] = facts
         due = [(f, ids) for f, ids in folders.items() if not all(i in self.facts for i in ids)]
         if known := len(folders) - len(due):
-            console.info(f"Reusing the saved scan of {known:,} of {len(folders):,} folders.")
+            messages.info(f"Reusing the saved scan of {known:,} of {len(folders):,} folders.")
         if due:
-            with console.bar():
-                self._measure(due, count, console)
+            with messages.bar():
+                self._measure(due, count, messages)
         self.scanned_folders = len(due)
         self._saved.execute("BEGIN")  # One lock for all the reads that follow, not one for each.
 
     def _measure(
-        self, due: list[tuple[Path, list[str]]], count: int | None, console: Console
+        self, due: list[tuple[Path, list[str]]], count: int | None, messages: Messages
     ) -> None:
         sizes = [1 + sum(max(file.size, 0) for file in self.states[ids[0]]) for _, ids in due]
         tasks = [
@@ -140,7 +140,7 @@ class Scan:
                         self._save(fresh)
                         fresh, saved_at = {}, time.monotonic()
                     done += sizes[position]
-                    console.progress(done / total, f"scanned {number:,} of {len(due):,} folders")
+                    messages.progress(done / total, f"scanned {number:,} of {len(due):,} folders")
         finally:
             self._save(fresh)
 

@@ -12,7 +12,7 @@ from jaxrl_suite.datasets import layouts, reader, verdicts
 from jaxrl_suite.datasets.database import DamageError
 from jaxrl_suite.datasets.measure import Facts, metric_columns
 from jaxrl_suite.datasets.scan import by_folder, file_states
-from jaxrl_suite.diagnostics.console import Console
+from jaxrl_suite.diagnostics.messages import Messages
 from jaxrl_suite.errors import InputError
 
 
@@ -21,15 +21,15 @@ def summarise(
     *,
     task: str | None = None,
     shapes: Any = None,
-    console: Console | None = None,
+    messages: Messages | None = None,
 ) -> dict[str, Any]:
     """Do what `jaxrl dataset inspect` does, and return its JSON."""
-    console, given = console or Console(), verdicts.given_layout(task, shapes)
+    messages, given = messages or Messages(), verdicts.given_layout(task, shapes)
     runs = reader.list_runs(directory)
     folders = by_folder(runs)
     counts, unreadable = {}, {}
     extremes: dict[str, list[float]] = collections.defaultdict(list)
-    with console.bar():
+    with messages.bar():
         for number, (folder, ids) in enumerate(folders.items(), 1):
             whole = None
             for run in ids:
@@ -43,7 +43,7 @@ def summarise(
                 for name, values in metric_columns(record)[0].items():
                     if len(finite := values[np.isfinite(values)]):
                         extremes[name] += [float(finite.min()), float(finite.max())]
-            console.progress(number / len(folders), f"read {number:,} of {len(folders):,} folders")
+            messages.progress(number / len(folders), f"read {number:,} of {len(folders):,} folders")
 
     layout = first_layout([run for run in runs if run.id in counts], given)
     return {

@@ -14,7 +14,7 @@ from jaxrl_suite.datasets.database import DamageError, Database
 from jaxrl_suite.datasets.layouts import Layout
 from jaxrl_suite.datasets.reader import describe
 from jaxrl_suite.errors import InputError, RunError
-from jaxrl_suite.files import draft_of, replacing
+from jaxrl_suite.io.files import draft_of, replacing
 
 METRIC = "train_ret"
 MAX_ITERATION = 99_999

@@ -8,7 +8,7 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from pathlib import Path
 
 from jaxrl_suite.errors import InputError
-from jaxrl_suite.files import replacing, sync
+from jaxrl_suite.io.files import replacing, sync
 
 Line = list[str]
 

@@ -13,17 +13,18 @@ from typing import Any, Literal, Self
 import numpy as np
 
 from jaxrl_suite.diagnostics import rlpyt_files, values
-from jaxrl_suite.diagnostics.console import Console
 from jaxrl_suite.diagnostics.csv_file import CsvFile
-from jaxrl_suite.diagnostics.sinks.base import Source
-from jaxrl_suite.diagnostics.sinks.mirrors import Choice, Mirrors
+from jaxrl_suite.diagnostics.messages import warn
+from jaxrl_suite.diagnostics.sinks.base import RowSource
+from jaxrl_suite.diagnostics.sinks.console import show
+from jaxrl_suite.diagnostics.sinks.writers import Choice, MetricWriters
 from jaxrl_suite.diagnostics.snapshots import Snapshots
 from jaxrl_suite.diagnostics.stats import five_stats
 from jaxrl_suite.diagnostics.summary import Summary
 from jaxrl_suite.diagnostics.values import Elements
 from jaxrl_suite.errors import InputError, nearest
-from jaxrl_suite.files import expanded
-from jaxrl_suite.redaction import redacted
+from jaxrl_suite.io.files import expanded
+from jaxrl_suite.io.redaction import redacted
 
 Row = dict[str, float]
 _Episode = dict[str, Elements]
@@ -90,7 +91,7 @@ class Logger:
         self._prefixes: list[str] = []
         self._text_prefixes = [f"{name}_{run_id} "]
         self._snapshots: list[Snapshots] = []
-        self._console = Console(quiet="console" not in choice.names)
+        self._is_shown = "console" in choice.names
         self._unwritable: set[str] = set()
 
         try:
@@ -103,12 +104,12 @@ class Logger:
             ) from error
         # debug.log gets the tables in any case.
         choice = dataclasses.replace(choice, names=("console", *choice.names))
-        mirrors = Mirrors(choice, self.path, self._say, self._warn, is_sweep=False)
-        source = Source(f"run_{run_id}", "", name, redacted(settings))
-        self._mirror = mirrors.open(source, last, self._summary)
+        writers = MetricWriters(choice, self.path, self._say, self._warn, is_sweep=False)
+        source = RowSource(f"run_{run_id}", "", name, redacted(settings))
+        self._writer = writers.open(source, last, self._summary)
         for row in self._file.rows():
             self._step = self._step_of(row)
-            self._mirror.write(self._step, row)
+            self._writer.write(self._step, row)
 
     def __enter__(self) -> Self:
         return self
@@ -204,7 +205,7 @@ class Logger:
         self._collected = {name: [] for name in self._collected}
         with self._writing(rlpyt_files.PROGRESS):
             self._file.append({name: [value] for name, value in row.items()})
-        self._mirror.write(step, row)
+        self._writer.write(step, row)
         return row
 
     def text_prefix(self, text: str) -> contextlib.AbstractContextManager[None]:
@@ -245,7 +246,7 @@ class Logger:
                 for snapshots in self._snapshots:
                     snapshots.finish()
             finally:
-                self._mirror.close({})
+                self._writer.close({})
 
     def _name(self, key: str) -> str:
         return values.column_name("".join(self._prefixes), key)
@@ -302,12 +303,13 @@ class Logger:
 
     def _say(self, text: str) -> None:
         lines = rlpyt_files.stamped(text)
-        self._console.info(lines)
+        if self._is_shown:
+            show(lines)
         with self._writing("debug.log"):
             rlpyt_files.append_debug(self.path, lines)
 
     def _warn(self, text: str) -> None:
-        self._console.warn(text)
+        warn(text)
         with contextlib.suppress(OSError):
             rlpyt_files.append_debug(self.path, rlpyt_files.stamped(f"Warning: {text}"))
 

@@ -6,7 +6,7 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
-from jaxrl_suite.files import replacing
+from jaxrl_suite.io.files import replacing
 
 PROGRESS, PARAMS = "progress.csv", "params.json"
 

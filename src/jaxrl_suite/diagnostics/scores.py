@@ -18,7 +18,7 @@ import re
 from collections.abc import Callable, Mapping
 from typing import Any
 
-from jaxrl_suite.diagnostics.console import Console
+from jaxrl_suite.diagnostics.messages import warn
 from jaxrl_suite.errors import InputError, nearest
 
 _LABELS = {"human": "", "der": "DER", "nature": "Nature"}
@@ -63,7 +63,7 @@ def _atari(game: str) -> dict[str, float]:
     for known, scores in table.items():
         if known.replace("_", "") == name.replace("_", "").casefold():
             return dict(scores)
-    Console().warn(
+    warn(
         f"{game} is not among the {len(table)} Atari games, so its normalised scores are nan."
         f"{nearest(name, table)} For other tasks, give baselines of your own."
     )

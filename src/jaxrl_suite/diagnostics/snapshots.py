@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from jaxrl_suite.errors import InputError
-from jaxrl_suite.files import draft_of
+from jaxrl_suite.io.files import draft_of
 
 MODES = ("none", "all", "last", "gap", "last+gap")
 

@@ -8,10 +8,10 @@ import numpy as np
 from jaxtyping import Array, Float, Int
 
 from jaxrl_suite.ensemble import losses
+from jaxrl_suite.ensemble.data_source import Batch
 from jaxrl_suite.ensemble.log import Log
 from jaxrl_suite.ensemble.model import Model
 from jaxrl_suite.ensemble.recorded import as_batch, evenly
-from jaxrl_suite.ensemble.source import Batch
 
 HORIZONS = (1, 5, 20)
 _MOST_STARTS = 4096

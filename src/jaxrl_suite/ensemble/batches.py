@@ -7,7 +7,7 @@ import jax.numpy as jnp
 from jaxtyping import Array, Int, PRNGKeyArray
 
 from jaxrl_suite.ensemble.config import EnsembleConfig
-from jaxrl_suite.ensemble.source import Batch, Source
+from jaxrl_suite.ensemble.data_source import Batch, DataSource
 from jaxrl_suite.errors import InputError
 from jaxrl_suite.shuffle import permuted
 from jaxrl_suite.trainer import Hyper
@@ -20,7 +20,7 @@ class Batches:
         per_epoch: Updates in an epoch.
     """
 
-    def __init__(self, config: EnsembleConfig, source: Source) -> None:
+    def __init__(self, config: EnsembleConfig, source: DataSource) -> None:
         self._config, self._source = config, source
         self._size = min(config.max_samples or source.size, source.size)
         self.per_epoch = self._size // config.batch_size

@@ -12,13 +12,13 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, PRNGKeyArray
 
-from jaxrl_suite.diagnostics.console import Console
+from jaxrl_suite.diagnostics.messages import Messages
 from jaxrl_suite.ensemble.config import EnsembleConfig
 from jaxrl_suite.ensemble.log import Log, select
 from jaxrl_suite.ensemble.synthetic import advance, duration_at, task_params
-from jaxrl_suite.envs.task import Chance, Position, Task
+from jaxrl_suite.envs.task import EnvState, StepNoise, Task
 from jaxrl_suite.errors import InputError
-from jaxrl_suite.files import cache_folder, replacing
+from jaxrl_suite.io.files import cache_folder, replacing
 from jaxrl_suite.planning.mppi import shifted
 from jaxrl_suite.planning.task_model import TaskModel
 from jaxrl_suite.trainer import default_device
@@ -44,8 +44,8 @@ def collect_random(config: EnsembleConfig) -> Log:
             "space some, or pass your own logs as data=FILE."
         )
 
-    def step(position: Position, drawn: tuple[Chance, PRNGKeyArray]) -> tuple[Position, Rollout]:
-        chance, key = drawn
+    def step(position: EnvState, drawn: tuple[StepNoise, PRNGKeyArray]) -> tuple[EnvState, Rollout]:
+        step_noise, key = drawn
         if actions.discrete:
             action = jax.random.randint(key, (), 0, actions.size)
         else:
@@ -53,7 +53,9 @@ def collect_random(config: EnsembleConfig) -> Log:
                 jnp.broadcast_to(jnp.asarray(x), actions.shape) for x in (space.low, space.high)
             )
             action = jax.random.uniform(key, actions.shape, jnp.float32, low, high)
-        after, outcome = task.step(chance, position, task.env_action(action, params, False), params)
+        after, outcome = task.step(
+            step_noise, position, task.env_action(action, params, False), params
+        )
         return after, {
             "obs": position.obs.ravel(),
             "action": jax.nn.one_hot(action, actions.size) if actions.discrete else action.ravel(),
@@ -64,8 +66,8 @@ def collect_random(config: EnsembleConfig) -> Log:
 
     def rollout(key: PRNGKeyArray) -> Rollout:
         reset_key, chance_key, action_key = jax.random.split(key, 3)
-        chances = jax.tree.map(lambda x: x[:, 0], task.draw(chance_key, (steps, 1), params))
-        drawn = (chances, jax.random.split(action_key, steps))
+        step_noises = jax.tree.map(lambda x: x[:, 0], task.draw(chance_key, (steps, 1), params))
+        drawn = (step_noises, jax.random.split(action_key, steps))
         return jax.lax.scan(step, task.reset(reset_key, params), drawn)[1]
 
     return _as_log(config, _gather(rollout, config.data_seed, rows, steps), task.notes)
@@ -122,14 +124,14 @@ def _gather(rollout: Callable[[Array], Rollout], seed: int, rows: int, steps: in
 
     If that is a CPU they take turns on all cores. Other accelerators may not be the run's to use.
     """
-    compiled, console, default = jax.jit(rollout), Console(), default_device()
+    compiled, messages, default = jax.jit(rollout), Messages(), default_device()
     devices = jax.local_devices(backend="cpu") if default.platform == "cpu" else [default]
     key, count, found = jax.random.key(seed), -(-rows // steps), []
     for first in range(0, count, len(devices)):
         numbers = zip(range(first, count), devices, strict=False)
         keys = [jax.device_put(jax.random.fold_in(key, at), device) for at, device in numbers]
         found += jax.device_get([compiled(key) for key in keys])
-        console.progress(len(found) / count, f"collecting {rows:,} rows")
+        messages.progress(len(found) / count, f"collecting {rows:,} rows")
     columns = {name: np.concatenate([each[name] for each in found])[:rows] for name in _COLUMNS}
     columns["done"][steps - 1 :: steps] = True
     return columns

@@ -11,7 +11,7 @@ from jaxtyping import Bool, Float, Int, UInt64
 from numpy.lib.stride_tricks import sliding_window_view
 from numpy.typing import ArrayLike
 
-from jaxrl_suite.ensemble.log import Log, Marks, jump_unit, select
+from jaxrl_suite.ensemble.log import Log, Scores, jump_unit, select
 from jaxrl_suite.errors import InputError
 
 _COPY_ROWS = 16
@@ -139,7 +139,7 @@ def _jumps(
 
 
 def _starts(
-    obs: Float[np.ndarray, "rows n"], next_obs: Float[np.ndarray, "rows n"], marks: Marks
+    obs: Float[np.ndarray, "rows n"], next_obs: Float[np.ndarray, "rows n"], marks: Scores
 ) -> Bool[np.ndarray, " rows"]:
     """Mark each episode's first row: judge which unexplained breaks are resets, and not gaps."""
     if not marks.is_break.any():

@@ -11,8 +11,8 @@ from jaxtyping import Array, Float, Int
 from jaxrl_suite import splitting
 from jaxrl_suite.ensemble import losses
 from jaxrl_suite.ensemble.config import EnsembleConfig
+from jaxrl_suite.ensemble.data_source import Batch
 from jaxrl_suite.ensemble.network import Params, Weights
-from jaxrl_suite.ensemble.source import Batch
 from jaxrl_suite.nets.layers import affine
 from jaxrl_suite.nets.optimizers import clip_to_norm, scale_by_adam
 from jaxrl_suite.trainer import Hyper

@@ -9,11 +9,11 @@ import numpy as np
 from jaxrl_suite.ensemble import files
 from jaxrl_suite.ensemble.collect import collect_expert, collect_random
 from jaxrl_suite.ensemble.config import COLLECT, EXPERT, FILES, SYNTHETIC, EnsembleConfig
+from jaxrl_suite.ensemble.data_source import DataSource
 from jaxrl_suite.ensemble.episodes import join_episodes
 from jaxrl_suite.ensemble.log import Log
 from jaxrl_suite.ensemble.matching import match_columns, match_task_clock
 from jaxrl_suite.ensemble.recorded import Recorded
-from jaxrl_suite.ensemble.source import Source
 from jaxrl_suite.ensemble.synthetic import Synthetic, task_scales
 from jaxrl_suite.ensemble.units import Clock
 from jaxrl_suite.errors import InputError
@@ -35,7 +35,7 @@ _READ_WITH = {
 }
 
 
-def open_source(config: EnsembleConfig) -> Source:
+def open_source(config: EnsembleConfig) -> DataSource:
     """Read, collect or prepare to draw the data."""
     task = config.task
     if config.env is None and config.origin != FILES:

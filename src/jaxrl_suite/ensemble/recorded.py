@@ -7,9 +7,9 @@ import numpy as np
 from jaxtyping import Array, Bool, Float, Int, PRNGKeyArray
 
 from jaxrl_suite.ensemble.config import FILES, EnsembleConfig
+from jaxrl_suite.ensemble.data_source import Batch, DataSource, Sample
 from jaxrl_suite.ensemble.log import Log, select
 from jaxrl_suite.ensemble.network import Scales
-from jaxrl_suite.ensemble.source import Batch, Sample, Source
 from jaxrl_suite.errors import InputError
 from jaxrl_suite.trainer import Hyper
 
@@ -17,7 +17,7 @@ _RESOLUTION = 1e-6
 """A spread below this share of a column's size is rounding."""
 
 
-class Recorded(Source):
+class Recorded(DataSource):
     """A log, split. Its `scales` and `dt` are those given, or else measured.
 
     Attributes:

@@ -9,8 +9,8 @@ import numpy as np
 from jaxtyping import Array, Float, Int, PRNGKeyArray
 
 from jaxrl_suite.ensemble.config import EnsembleConfig
+from jaxrl_suite.ensemble.data_source import Batch, DataSource, Sample
 from jaxrl_suite.ensemble.network import Scales
-from jaxrl_suite.ensemble.source import Batch, Sample, Source
 from jaxrl_suite.envs.config import PREFIX
 from jaxrl_suite.envs.control import Action, ControlTask, State
 from jaxrl_suite.envs.loading import load_env
@@ -53,7 +53,7 @@ def advance(
     return step(state, action, delta, params.friction)
 
 
-class Synthetic(Source):
+class Synthetic(DataSource):
     """States and actions from the task's boxes. A row is a function of its key and its number."""
 
     def __init__(self, config: EnsembleConfig) -> None:

@@ -14,6 +14,7 @@ from jaxrl_suite import splitting
 from jaxrl_suite.ensemble import KIND, losses
 from jaxrl_suite.ensemble.batches import Batches
 from jaxrl_suite.ensemble.config import COLLECT, EXPERT, FILES, EnsembleConfig
+from jaxrl_suite.ensemble.data_source import Batch, Sample
 from jaxrl_suite.ensemble.episodes import fingerprints
 from jaxrl_suite.ensemble.learner import Fit, Learner, LearnerState
 from jaxrl_suite.ensemble.matching import ROLES, match_columns
@@ -21,7 +22,6 @@ from jaxrl_suite.ensemble.model import Model
 from jaxrl_suite.ensemble.network import Params, Weights
 from jaxrl_suite.ensemble.origins import open_source, unread_keys
 from jaxrl_suite.ensemble.recorded import Recorded
-from jaxrl_suite.ensemble.source import Batch, Sample
 from jaxrl_suite.ensemble.synthetic import task_params
 from jaxrl_suite.ensemble.units import Clock, check_same_unit
 from jaxrl_suite.errors import InputError

@@ -8,8 +8,8 @@ import pydantic
 from jaxrl_suite import references
 from jaxrl_suite.envs import parameters
 from jaxrl_suite.envs.derived import TIME_LIMIT as TIME_LIMIT
-from jaxrl_suite.envs.host.names import is_host
 from jaxrl_suite.envs.loading import load_env, needs_extra
+from jaxrl_suite.envs.simulators.names import is_host
 from jaxrl_suite.envs.spaces import read_actions
 from jaxrl_suite.errors import InputError, as_input_error, nearest
 from jaxrl_suite.fields import REQUIRED, code, flatten, nest, static

@@ -10,7 +10,7 @@ from jax.extend.core import ClosedJaxpr, jaxpr_as_fun
 from jaxtyping import Array, ArrayLike, Bool, Float, PRNGKeyArray, Shaped, UInt32
 
 from jaxrl_suite.envs.entries import Entries, to_store
-from jaxrl_suite.envs.host_task import entries_of
+from jaxrl_suite.envs.simulator_task import entries_of
 from jaxrl_suite.envs.spaces import Actions, Bounds
 from jaxrl_suite.envs.task import Act, Episode, Task
 from jaxrl_suite.errors import InputError

@@ -8,17 +8,17 @@ from typing import Any
 import numpy as np
 from jaxtyping import UInt8
 
-from jaxrl_suite.envs.task import Position, Task
+from jaxrl_suite.envs.task import EnvState, Task
 from jaxrl_suite.errors import InputError, as_input_error
 
 Picture = UInt8[np.ndarray, "height width 3"]
 
 
-def painter(task: Task, params: Any) -> Callable[[Position], Picture]:
+def painter(task: Task, params: Any) -> Callable[[EnvState], Picture]:
     """Choose how to draw: by the environment's `render`, as Gymnasium does, or the observation."""
     from gymnax.visualize import vis_gym
 
-    def draw(position: Position) -> Picture:
+    def draw(position: EnvState) -> Picture:
         with as_input_error(f"Drawing env={task.name}"), _headless():
             if hasattr(task.env, "render"):
                 return _as_picture(task.env.render(position.state, params))

@@ -11,14 +11,14 @@ from jax.interpreters.partial_eval import dce_jaxpr
 from jaxtyping import Array
 
 from jaxrl_suite import trees
-from jaxrl_suite.envs import dialects, parameters
+from jaxrl_suite.envs import adapters, parameters
+from jaxrl_suite.envs.adapters import Dialect, Stepper
 from jaxrl_suite.envs.config import PREFIX, TIME_LIMIT
-from jaxrl_suite.envs.dialects import Dialect, Stepper
 from jaxrl_suite.errors import InputError
 from jaxrl_suite.trainer import checks
 
 if TYPE_CHECKING:
-    from jaxrl_suite.envs.task import Position, Task
+    from jaxrl_suite.envs.task import EnvState, Task
 
 _TRIAL_ENVS, _TRIAL_STEPS = 32, 1000
 
@@ -26,7 +26,7 @@ _TRIAL_ENVS, _TRIAL_STEPS = 32, 1000
 def check_clock(task: "Task", state: Any) -> None:
     """Refuse a time limit that gymnax 1 cannot read."""
     has_clock = hasattr(state, "time") and hasattr(task.params({}), TIME_LIMIT)
-    if not (has_clock or dialects.overrides(task.env, "is_truncated")):
+    if not (has_clock or adapters.overrides(task.env, "is_truncated")):
         raise InputError(
             f"env={task.name} has no time limit that gymnax 1 can read. Add a `time` field to "
             f"its state and `{TIME_LIMIT}` to its parameters, or define is_truncated."
@@ -41,7 +41,7 @@ def choose_stepper(task: "Task", dialect: Dialect, state: Any) -> Stepper:
     """
     params = task.params({})
     if (limit := getattr(params, TIME_LIMIT, None)) is None:
-        return dialects.as_given
+        return adapters.as_given
     key, action = _key_and_action(task)
 
     def flags(limit: Any, key: Array, state: Any, action: Array) -> Any:
@@ -63,14 +63,14 @@ def choose_stepper(task: "Task", dialect: Dialect, state: Any) -> Stepper:
             f"their class, or set {PREFIX}{TIME_LIMIT}=STEPS, which may be 1."
         )
     if not folds:
-        return dialects.limit_first if folds_through_state else dialects.as_given
+        return adapters.limit_first if folds_through_state else adapters.as_given
     try:
         jax.eval_shape(
-            functools.partial(dialects.unfolding, dialect, params=params), key, state, action
+            functools.partial(adapters.unfolding, dialect, params=params), key, state, action
         )
     except Exception:  # The limit sizes the state.
-        return dialects.limit_first
-    return dialects.unfolding
+        return adapters.limit_first
+    return adapters.unfolding
 
 
 def _ends_at_once(task: "Task", dialect: Dialect) -> bool:
@@ -86,7 +86,7 @@ def _ends_at_once(task: "Task", dialect: Dialect) -> bool:
     return bool(jax.jit(terminated)(jax.random.key(0), jnp.zeros(action.shape, action.dtype)))
 
 
-def check_step(task: "Task", start: "Position") -> None:
+def check_step(task: "Task", start: "EnvState") -> None:
     """Refuse a step that changes the types of what a reset gave."""
     key, action = _key_and_action(task)
     step = functools.partial(task.advance, params=task.params({}))
@@ -106,8 +106,10 @@ def check_observations(task: "Task") -> None:
     shape = (min(task.time_limit or _TRIAL_STEPS, _TRIAL_STEPS), _TRIAL_ENVS)
     low, high = np.array(task.bounds(params) or [[-1.0], [1.0]], np.float32)[:, None, None]
 
-    def step(chance: Any, position: "Position", action: Array) -> Any:
-        after, outcome = task.step(chance, position, task.env_action(action, params, True), params)
+    def step(step_noise: Any, position: "EnvState", action: Array) -> Any:
+        after, outcome = task.step(
+            step_noise, position, task.env_action(action, params, True), params
+        )
         return after, outcome.reward
 
     def rewards(key: Array) -> Array:

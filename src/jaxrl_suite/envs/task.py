@@ -9,7 +9,7 @@ import jax.numpy as jnp
 from jaxtyping import Array, ArrayLike, Bool, Float, Int, PRNGKeyArray, Shaped
 
 from jaxrl_suite import references, trees
-from jaxrl_suite.envs import dialects, probing, spaces
+from jaxrl_suite.envs import adapters, probing, spaces
 from jaxrl_suite.envs.config import PREFIX, TIME_LIMIT, EnvConfig, observation_space
 from jaxrl_suite.envs.loading import GPT_CARTPOLE, SPACES, load_env
 from jaxrl_suite.envs.parameters import with_values
@@ -24,7 +24,7 @@ _SMALL_RESET = 64
 """Up to this many numbers, a reset is cheaper to draw for a whole rollout than at each step."""
 
 
-class Position(NamedTuple):
+class EnvState(NamedTuple):
     """Where an environment stands."""
 
     obs: Shaped[Array, "*obs"]
@@ -40,17 +40,17 @@ class Outcome(NamedTuple):
     final_obs: Shaped[Array, "*obs"]
 
 
-class Chance(NamedTuple):
+class StepNoise(NamedTuple):
     """The randomness of one step. `reset` is the next episode's start, or a key to draw it."""
 
     key: PRNGKeyArray
-    reset: Position | PRNGKeyArray | None
+    reset: EnvState | PRNGKeyArray | None
 
 
 class Episode(NamedTuple):
     """An episode that is being played, with its return and its length so far."""
 
-    position: Position
+    position: EnvState
     total: Float[Array, ""]
     length: Int[Array, ""]
     is_over: Bool[Array, ""]
@@ -83,9 +83,9 @@ class Task:
         with as_input_error(f"Setting the parameters of env={self.name}"):
             params = self.params({})
         limit = getattr(params, TIME_LIMIT, None)
-        has_limit = TIME_LIMIT in self._given or dialects.declares_limit(params)
+        has_limit = TIME_LIMIT in self._given or adapters.declares_limit(params)
         self.time_limit = int(limit) if has_limit and limit is not None else None
-        self._dialect = dialects.dialect_of(env, self.time_limit is not None, self.name)
+        self._dialect = adapters.dialect_of(env, self.time_limit is not None, self.name)
         self.env = self._dialect.env
         self.is_playable: bool = getattr(self.env, "is_playable", True)
         self.notes: tuple[str, ...] = ()
@@ -112,12 +112,12 @@ class Task:
         start = jax.eval_shape(lambda key: self.reset(key, params), key)
         self.obs = start.obs
         self._draws_resets = sum(leaf.size for leaf in jax.tree.leaves(start)) <= _SMALL_RESET
-        if type(self._dialect) is dialects.Plain:
+        if type(self._dialect) is adapters.Plain:
             probing.check_clock(self, start.state)
-        self._stepper: dialects.Stepper = dialects.as_given
+        self._stepper: adapters.Stepper = adapters.as_given
         probing.check_step(self, start)
-        if dialects.has_finite_horizon(params):
-            self._stepper = dialects.ending
+        if adapters.has_finite_horizon(params):
+            self._stepper = adapters.ending
         elif not is_built_in:
             self._stepper = probing.choose_stepper(self, self._dialect, start.state)
         probing.check_hypers(self, hyper)
@@ -148,37 +148,37 @@ class Task:
         """Return the bounds of continuous actions, if they are finite."""
         return spaces.read_bounds(self.env.action_space(params))
 
-    def reset(self, key: PRNGKeyArray, params: Any) -> Position:
+    def reset(self, key: PRNGKeyArray, params: Any) -> EnvState:
         """Start an episode."""
         obs, state = self._dialect.reset(key, params)
-        return Position(self._observe(obs), trees.strong(state))
+        return EnvState(self._observe(obs), trees.strong(state))
 
-    def draw(self, key: PRNGKeyArray, shape: tuple[int, int], params: Any) -> Chance:
+    def draw(self, key: PRNGKeyArray, shape: tuple[int, int], params: Any) -> StepNoise:
         """Draw the randomness of a whole rollout, with [time, envs] as its leading axes."""
         keys, resets = (jax.random.split(half, math.prod(shape)) for half in jax.random.split(key))
-        chance = Chance(keys, resets)
-        if isinstance(self._dialect, dialects.SelfResetting):
-            chance = Chance(keys, None)
+        step_noise = StepNoise(keys, resets)
+        if isinstance(self._dialect, adapters.SelfResetting):
+            step_noise = StepNoise(keys, None)
         elif self._draws_resets:
-            chance = Chance(keys, jax.vmap(lambda key: self.reset(key, params))(resets))
-        return jax.tree.map(lambda x: x.reshape(*shape, *x.shape[1:]), chance)
+            step_noise = StepNoise(keys, jax.vmap(lambda key: self.reset(key, params))(resets))
+        return jax.tree.map(lambda x: x.reshape(*shape, *x.shape[1:]), step_noise)
 
     def step(
-        self, chance: Chance, position: Position, action: Array, params: Any
-    ) -> tuple[Position, Outcome]:
+        self, step_noise: StepNoise, position: EnvState, action: Array, params: Any
+    ) -> tuple[EnvState, Outcome]:
         """Take an action. When the episode ends, the new position starts the next one."""
-        after, outcome = self.advance(chance.key, position, action, params)
-        if chance.reset is None:
+        after, outcome = self.advance(step_noise.key, position, action, params)
+        if step_noise.reset is None:
             return after, outcome
-        fresh = chance.reset
-        if not isinstance(fresh, Position):
+        fresh = step_noise.reset
+        if not isinstance(fresh, EnvState):
             fresh = self.reset(fresh, params)
         done = outcome.terminated | outcome.truncated
         return jax.tree.map(lambda a, b: jnp.where(done, a, b), fresh, after), outcome
 
     def advance(
-        self, key: PRNGKeyArray, position: Position, action: Array, params: Any
-    ) -> tuple[Position, Outcome]:
+        self, key: PRNGKeyArray, position: EnvState, action: Array, params: Any
+    ) -> tuple[EnvState, Outcome]:
         """Take an action. The new position means nothing if the episode ended."""
         step = self._stepper(self._dialect, key, position.state, action, params)
         reward = self._scalar("reward", step.reward, jnp.float32)
@@ -189,7 +189,7 @@ class Task:
         obs = final_obs if step.obs is step.final_obs else self._observe(step.obs)
         if self._checks_obs:
             reward = jnp.where(jnp.isnan(position.obs + final_obs).any(), jnp.nan, reward)
-        after = Position(obs, trees.strong(step.state))
+        after = EnvState(obs, trees.strong(step.state))
         return after, Outcome(reward, terminated, truncated, final_obs)
 
     def cap(self, params: Any, limit: int | None = None) -> int | Int[Array, ""]:
@@ -219,12 +219,12 @@ class Task:
 
     def watch(
         self, act: Act, key: PRNGKeyArray, params: Any, limit: int | None = None
-    ) -> Iterator[Position]:
+    ) -> Iterator[EnvState]:
         """Return the position before each step of the episode that `play` plays."""
         start, step = self.episode(act, key, params)
         compiled, cap = jax.jit(step).lower(start).compile(), self.cap(params, limit)
 
-        def positions(now: Episode) -> Iterator[Position]:
+        def positions(now: Episode) -> Iterator[EnvState]:
             while not now.is_over and now.length < cap:
                 yield now.position
                 now = compiled(now)

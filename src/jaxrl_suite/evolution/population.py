@@ -68,8 +68,8 @@ class Population:
                 costs = jax.lax.map(lambda one: cost_of(*one), (flats, theirs))
             return costs.reshape(2, size).T, noise if is_kept else None
 
-        costs, kept = jax.lax.map(play, splitting.own(blocks))
-        costs = splitting.joined(costs, count).reshape(-1, 2)
+        costs, kept = jax.lax.map(play, splitting.shard(blocks))
+        costs = splitting.all_gather(costs, count).reshape(-1, 2)
         costs = costs[:total].reshape(self.environments, 2 * self.pairs)
         weights = jax.vmap(lambda own: gradients.shape_costs(own, self.method))(costs)
         weights = jnp.pad(weights.reshape(total, 2), ((0, blocks.size - total), (0, 0)))
@@ -80,7 +80,7 @@ class Population:
             return jax.tree.map(jnp.add, sums, gradients.weighted_sums(weights, noise)), None
 
         zero = jnp.zeros_like(now.mu)
-        own = splitting.own((blocks, weights.reshape(count, size, 2)))
+        own = splitting.shard((blocks, weights.reshape(count, size, 2)))
         sums, _ = jax.lax.scan(add, (zero, zero), (*own, kept))
         gradient = gradients.gradient_of(splitting.total(sums), self.rollouts, now.logvar)
         return gradient, costs.reshape(self.environments, self.pairs, 2)

@@ -9,11 +9,11 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float, Int, PRNGKeyArray, Shaped
 
+from jaxrl_suite.demos.preprocessors import from_layout
 from jaxrl_suite.envs import entries
 from jaxrl_suite.envs.batches import over_batches
 from jaxrl_suite.envs.task import Act
 from jaxrl_suite.imitation.config import ImitationConfig
-from jaxrl_suite.imitation.demos.preprocessors import from_layout
 from jaxrl_suite.imitation.layout import Layout
 from jaxrl_suite.imitation.network import Network
 from jaxrl_suite.imitation.pairs import Scales
@@ -52,7 +52,7 @@ class Agent:
         """Run in inference mode."""
         return _in_env_units(weights, self.network.apply(*_inputs(weights, obs), task), task)
 
-    def rehearse(
+    def apply_train(
         self,
         weights: Weights,
         obs: Shaped[Array, "batch *obs"],

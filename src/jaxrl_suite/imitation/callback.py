@@ -11,7 +11,7 @@ from jaxrl_suite import references
 from jaxrl_suite.errors import InputError, as_input_error
 from jaxrl_suite.imitation.agent import Agent, Weights
 from jaxrl_suite.imitation.config import DEMO, ImitationConfig
-from jaxrl_suite.imitation.exams import Exam, Marks
+from jaxrl_suite.imitation.evaluators import Evaluator, Scores
 from jaxrl_suite.imitation.rounds import Rounds
 from jaxrl_suite.trainer import Latest, Review, Window, matmul_precision
 
@@ -19,7 +19,7 @@ _SEEDS = 2**30
 """Seeds of training's evaluations lie below this, so that a user's `seed + episode` fits int32."""
 
 
-class CallbackExam(Exam, Review):
+class CallbackEvaluator(Evaluator, Review):
     """Every task, played by `evaluator(policy, task, variant, episodes, seed) -> scores`."""
 
     def __init__(self, config: ImitationConfig, agent: Agent) -> None:
@@ -38,7 +38,9 @@ class CallbackExam(Exam, Review):
 
     def __call__(self, state: Any, i: int) -> tuple[Any, Mapping[str, Latest | Window]]:
         config, marks = self.config, self.blank()
-        seeds = jax.random.randint(self._rounds.exam_key(state.key, i), (2,), 0, _SEEDS).tolist()
+        seeds = jax.random.randint(
+            self._rounds.evaluation_key(state.key, i), (2,), 0, _SEEDS
+        ).tolist()
         for task, variants in self.variants.items():
             found = self._scores(state.weights, task, DEMO, config.eval_n_traj, seeds[0])
             marks[task] = marks[task]._replace(episodes=found)
@@ -47,7 +49,7 @@ class CallbackExam(Exam, Review):
                     self._scores(state.weights, task, variant, config.test_n_traj, seeds[1]).mean()
                     for variant in variants
                 ]
-                marks[task] = Marks(found, np.array(tests))
+                marks[task] = Scores(found, np.array(tests))
         return state._replace(marks=marks), self.metrics(marks)
 
     def play(self, weights: Weights, seeds: UInt32[np.ndarray, " episodes"]) -> dict[str, Any]:

@@ -4,10 +4,10 @@ from typing import Annotated, Any, Literal
 
 import pydantic
 
+from jaxrl_suite.demos.preprocessors import Preprocessor
 from jaxrl_suite.errors import InputError, nearest
 from jaxrl_suite.fields import Section, code, files, hyper, setting, static
 from jaxrl_suite.imitation.augment import MODES
-from jaxrl_suite.imitation.demos.preprocessors import Preprocessor
 from jaxrl_suite.trainer import TrainerConfig
 
 DEMO = "Demo"

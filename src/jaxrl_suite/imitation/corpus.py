@@ -9,12 +9,12 @@ from typing import Any, NamedTuple
 import jax
 import numpy as np
 
+from jaxrl_suite.demos.demo_set import DemoSet, Episode
 from jaxrl_suite.errors import InputError
 from jaxrl_suite.imitation.config import ImitationConfig
-from jaxrl_suite.imitation.demos.source import Episode, Source
+from jaxrl_suite.imitation.eval_envs import EvalEnv, in_pixels, is_built_in
 from jaxrl_suite.imitation.layout import Layout, TaskEntry, describe_spaces, tag_of
 from jaxrl_suite.imitation.pairs import Data, Pairs, Scales
-from jaxrl_suite.imitation.stages import Stage, in_pixels, is_built_in
 
 
 class Corpus(NamedTuple):
@@ -25,7 +25,7 @@ class Corpus(NamedTuple):
     notes: tuple[str, ...] = ()
 
 
-def build_corpus(config: ImitationConfig, given: Sequence[Source]) -> Corpus:
+def build_corpus(config: ImitationConfig, given: Sequence[DemoSet]) -> Corpus:
     """Number the tasks by name, split each by episode, and lay the steps out task by task."""
     sources = [in_pixels(source) for source in given]
     obs = _common_spaces(sources)
@@ -42,7 +42,7 @@ def build_corpus(config: ImitationConfig, given: Sequence[Source]) -> Corpus:
         tag = tag_of(name) if uses[tag_of(name)] == 1 and tag_of(name) else f"{tag_of(name)}T{at}"
         own = [source for source in sources if source.task == name]
         entry = _entry_of(name, tag, own)
-        tasks.append(entry if config.evaluator else _with_stage(entry, own, obs, notes))
+        tasks.append(entry if config.evaluator else _with_eval_env(entry, own, obs, notes))
     layout = Layout(
         tasks=tasks,
         sources=[(Path(source.label).name, names.index(source.task)) for source in sources],
@@ -64,14 +64,14 @@ def blank_corpus(layout: Layout) -> Corpus:
     return Corpus(layout, Data(frames, pairs, None, _scales(frames, 1)))
 
 
-def _obs_of(source: Source) -> jax.ShapeDtypeStruct:
+def _obs_of(source: DemoSet) -> jax.ShapeDtypeStruct:
     frames, stacks = source.episodes[0][:2]
     *sides, last = frames.shape[1:]
     dtype = np.uint8 if frames.dtype == np.uint8 else np.float32
     return jax.ShapeDtypeStruct((*sides, last * stacks.shape[1]), dtype)
 
 
-def _common_spaces(sources: Sequence[Source]) -> jax.ShapeDtypeStruct:
+def _common_spaces(sources: Sequence[DemoSet]) -> jax.ShapeDtypeStruct:
     first, *others = (describe_spaces(_obs_of(source), source.actions) for source in sources)
     for source, spaces in zip(sources[1:], others, strict=True):
         if spaces != first:
@@ -83,7 +83,7 @@ def _common_spaces(sources: Sequence[Source]) -> jax.ShapeDtypeStruct:
     return _obs_of(sources[0])
 
 
-def _entry_of(name: str, tag: str, sources: Sequence[Source]) -> TaskEntry:
+def _entry_of(name: str, tag: str, sources: Sequence[DemoSet]) -> TaskEntry:
     """Its bounds hold those of all its sources. Their numbers must mean the same."""
     known: dict[str, Any] = {}
     for key in ("first_action", "entries"):
@@ -100,8 +100,8 @@ def _entry_of(name: str, tag: str, sources: Sequence[Source]) -> TaskEntry:
     return TaskEntry(name=name, tag=tag, **known)
 
 
-def _with_stage(
-    entry: TaskEntry, sources: Sequence[Source], obs: jax.ShapeDtypeStruct, notes: list[str]
+def _with_eval_env(
+    entry: TaskEntry, sources: Sequence[DemoSet], obs: jax.ShapeDtypeStruct, notes: list[str]
 ) -> TaskEntry:
     """Add the environment of the task's most careful sources, and the returns that scale it."""
     least = min(source.epsilon for source in sources)
@@ -109,8 +109,8 @@ def _with_stage(
     env = next((source.env for source in teachers if source.env), None)
     if env is None or not is_built_in(env):
         return entry
-    stage, spaces = Stage(env), describe_spaces(obs, sources[0].actions)
-    if (own := describe_spaces(stage.task.obs, stage.task.actions)) != spaces:
+    eval_env, spaces = EvalEnv(env), describe_spaces(obs, sources[0].actions)
+    if (own := describe_spaces(eval_env.task.obs, eval_env.task.actions)) != spaces:
         raise InputError(f"{sources[0].label} has {spaces}, but its env={env['env']} has {own}.")
     if any(source.env not in (None, env) for source in teachers):
         notes.append(
@@ -119,15 +119,15 @@ def _with_stage(
         )
         teachers = [source for source in teachers if source.env == env]
     episodes = [episode for source in teachers for episode in source.episodes]
-    if any(len(e.rewards) < stage.limit and not e.terminated for e in episodes):
+    if any(len(e.rewards) < eval_env.limit and not e.terminated for e in episodes):
         return entry.model_copy(update={"env": dict(env)})  # The teacher's return is unknown.
-    teacher = float(np.mean([e.rewards[: stage.limit].sum(dtype=np.float64) for e in episodes]))
+    teacher = float(np.mean([e.rewards[: eval_env.limit].sum(dtype=np.float64) for e in episodes]))
     return entry.model_copy(
-        update={"env": dict(env), "baselines": (stage.random_return(), teacher)}
+        update={"env": dict(env), "baselines": (eval_env.random_return(), teacher)}
     )
 
 
-def _lay_out(config: ImitationConfig, layout: Layout, sources: Sequence[Source]) -> Data:
+def _lay_out(config: ImitationConfig, layout: Layout, sources: Sequence[DemoSet]) -> Data:
     is_mixed = len({source.episodes[0].stacks.shape[1] for source in sources}) > 1
     frames: list[np.ndarray] = []
     sides: tuple[list[Pairs], list[Pairs]] = ([], [])
@@ -163,7 +163,7 @@ def _unstacked(episode: Episode) -> Episode:
 
 
 def _pairs_of(
-    config: ImitationConfig, source: Source, episode: Episode, offset: int, task: int, number: int
+    config: ImitationConfig, source: DemoSet, episode: Episode, offset: int, task: int, number: int
 ) -> Pairs:
     """Pair each action with the observation before it."""
     omits = bool(source.preprocessor) if config.omit_noop is None else config.omit_noop

@@ -8,10 +8,10 @@ import jax
 import numpy as np
 import pydantic
 
+from jaxrl_suite.demos.preprocessors import PREPROCESSORS
 from jaxrl_suite.envs.entries import Entries
 from jaxrl_suite.envs.spaces import Actions
 from jaxrl_suite.errors import InputError, nearest
-from jaxrl_suite.imitation.demos.preprocessors import PREPROCESSORS
 
 KIND = "imitation"
 _SUFFIX = re.compile(rf"(-({'|'.join(PREPROCESSORS)}|Pixels))?(-v\d+)?$")

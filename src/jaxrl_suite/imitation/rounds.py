@@ -43,6 +43,6 @@ class Rounds(NamedTuple):
         return jax.random.fold_in(jax.random.fold_in(key, 0), update)
 
     @staticmethod
-    def exam_key(key: PRNGKeyArray, i: Any) -> PRNGKeyArray:
+    def evaluation_key(key: PRNGKeyArray, i: Any) -> PRNGKeyArray:
         """Return the key of the episodes after iteration `i`. They change nothing in training."""
         return jax.random.fold_in(jax.random.fold_in(key, 1), i)

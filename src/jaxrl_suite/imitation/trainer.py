@@ -10,22 +10,22 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float, Int, PRNGKeyArray, UInt32
 
+from jaxrl_suite.demos.reading import read_sources
 from jaxrl_suite.envs.demonstrating import demonstrate
 from jaxrl_suite.envs.pictures import painter
 from jaxrl_suite.errors import InputError
 from jaxrl_suite.imitation import learner, pairs, warm_start
 from jaxrl_suite.imitation.agent import Agent, Weights
 from jaxrl_suite.imitation.augment import augment, check_mode
-from jaxrl_suite.imitation.callback import CallbackExam
+from jaxrl_suite.imitation.callback import CallbackEvaluator
 from jaxrl_suite.imitation.config import ImitationConfig
 from jaxrl_suite.imitation.corpus import Corpus, blank_corpus, build_corpus
-from jaxrl_suite.imitation.demos.reading import read_sources
-from jaxrl_suite.imitation.exams import SCORE, Marks, StagedExam
+from jaxrl_suite.imitation.eval_envs import EvalEnv
+from jaxrl_suite.imitation.evaluators import SCORE, EnvEvaluator, Scores
 from jaxrl_suite.imitation.layout import KIND, Layout
 from jaxrl_suite.imitation.learner import Batch, RoundLosses, Trained
 from jaxrl_suite.imitation.pairs import Data
 from jaxrl_suite.imitation.rounds import Rounds
-from jaxrl_suite.imitation.stages import Stage
 from jaxrl_suite.trainer import (
     CPU_BLOCK,
     Demonstrations,
@@ -49,7 +49,7 @@ class ImitationState(NamedTuple):
     source_logits: Float[Array, "tasks sources+1"] | None
     moments: Any
     losses: RoundLosses
-    marks: dict[int, Marks]
+    marks: dict[int, Scores]
     validation: Float[Array, "tasks 2"] | None
     key: PRNGKeyArray
 
@@ -88,15 +88,21 @@ class Imitation(Trainer):
         architecture = self.agent.network.architecture
         self.cpu_block = CPU_BLOCK if architecture.convs == "dense" else 1
 
-        self.exam = (CallbackExam if config.evaluator else StagedExam)(config, self.agent)
-        self.review = self.exam if isinstance(self.exam, CallbackExam) else None
-        self._plays = bool(self.exam.variants and config.eval_n_traj)
-        self.notes = (*corpus.notes, *self.exam.notes())
+        self.evaluator = (CallbackEvaluator if config.evaluator else EnvEvaluator)(
+            config, self.agent
+        )
+        self.review = self.evaluator if isinstance(self.evaluator, CallbackEvaluator) else None
+        self._plays = bool(self.evaluator.variants and config.eval_n_traj)
+        self.notes = (*corpus.notes, *self.evaluator.notes())
         if not self._plays:
             self.score = Score(_VALIDATION[0] if self.data.held_out else "LossAverage", False)
         elif config.test_n_traj:
-            self.results = tuple(n for task in self.exam.variants for n in self.exam.names(task))
-        idle = [task.name for at, task in enumerate(layout.tasks) if at not in self.exam.variants]
+            self.results = tuple(
+                n for task in self.evaluator.variants for n in self.evaluator.names(task)
+            )
+        idle = [
+            task.name for at, task in enumerate(layout.tasks) if at not in self.evaluator.variants
+        ]
         if idle and config.eval_n_traj:
             self.notes += (
                 f"No built-in environment plays {', '.join(idle)}. For scores there, give "
@@ -128,7 +134,7 @@ class Imitation(Trainer):
             logits,
             learner.optimizer(config, hyper, jnp.int32(0)).init(Trained(weights.params, logits)),
             RoundLosses.empty(tasks, config.eval_every_n_batches),
-            self.exam.blank() if self._plays else {},
+            self.evaluator.blank() if self._plays else {},
             jnp.full((tasks, 2), jnp.nan) if data.held_out else None,
             key,
         )
@@ -148,7 +154,7 @@ class Imitation(Trainer):
         so_far = state.losses.add(losses, tasks, i % rounds.iterations == 0)
         state = state._replace(losses=so_far, marks=marks, validation=validation)
 
-        metrics: dict[str, Any] = self.exam.metrics(marks) if marks else {}
+        metrics: dict[str, Any] = self.evaluator.metrics(marks) if marks else {}
         for at, task in enumerate(self.layout.tasks):
             metrics[f"Loss{task.tag}"] = Window(so_far.of_task[at], so_far.filled[at])
         metrics |= {
@@ -170,7 +176,7 @@ class Imitation(Trainer):
 
         def predict(params: Any) -> Any:
             own = weights._replace(params=params)
-            return self.agent.rehearse(own, obs, batch.tasks, dropout, keys[2])
+            return self.agent.apply_train(own, obs, batch.tasks, dropout, keys[2])
 
         (params, logits), moments, losses, statistics = learner.update(
             learner.optimizer(config, hyper, i * float(each) + k),
@@ -193,9 +199,9 @@ class Imitation(Trainer):
             return jnp.stack([losses, is_right], -1)
 
         marks, validation = state.marks, None
-        if marks and isinstance(self.exam, StagedExam):
-            key = self.rounds.exam_key(state.key, i)
-            marks = self.exam.sit(state.weights, key, self.rounds.is_last(i))
+        if marks and isinstance(self.evaluator, EnvEvaluator):
+            key = self.rounds.evaluation_key(state.key, i)
+            marks = self.evaluator.evaluate(state.weights, key, self.rounds.is_last(i))
         if data.held_out:
             size = self.config.batch_size
             validation = pairs.held_out_means(data, len(self.layout.tasks), size, measure)
@@ -250,10 +256,10 @@ class Imitation(Trainer):
     def evaluate(
         self, hyper: Hyper, data: Data, weights: Weights, key: PRNGKeyArray
     ) -> dict[str, Array]:
-        assert isinstance(self.exam, StagedExam)
-        for task in self.exam.chosen() or [0]:
-            self._stage(task)
-        return self.exam.episode(weights, key)
+        assert isinstance(self.evaluator, EnvEvaluator)
+        for task in self.evaluator.chosen() or [0]:
+            self._eval_env(task)
+        return self.evaluator.episode(weights, key)
 
     def policy(self, hyper: Hyper, weights: Weights) -> Callable[..., Array]:
         def policy(obs: Any, key: PRNGKeyArray | None = None, task: str | None = None) -> Array:
@@ -265,23 +271,23 @@ class Imitation(Trainer):
 
     def frames(self, hyper: Hyper, weights: Weights, seed: int) -> Iterator[np.ndarray]:
         task = self.layout.number_of(self.config.task)
-        stage, key = self._stage(task), self.episodes(np.array([seed], np.uint32))[0]
-        named = [name for name in self.config.variants if name in stage.variants]
-        params = stage.params(stage.variants.index(named[0]) if named else 0)
+        eval_env, key = self._eval_env(task), self.episodes(np.array([seed], np.uint32))[0]
+        named = [name for name in self.config.variants if name in eval_env.variants]
+        params = eval_env.params(eval_env.variants.index(named[0]) if named else 0)
         act = self.agent.player(weights, task)
         with matmul_precision(self.config.precision):
-            return map(painter(stage.task, params), stage.task.watch(act, key, params))
+            return map(painter(eval_env.task, params), eval_env.task.watch(act, key, params))
 
     def demonstrate(
         self, hyper: Hyper, weights: Weights, seeds: UInt32[np.ndarray, " episodes"], epsilon: float
     ) -> Demonstrations:
         task = self.layout.number_of(self.config.task)
-        stage, act = self._stage(task), self.agent.player(weights, task)
-        found = demonstrate(stage.task, act, stage.params(), seeds, epsilon)
+        eval_env, act = self._eval_env(task), self.agent.player(weights, task)
+        found = demonstrate(eval_env.task, act, eval_env.params(), seeds, epsilon)
         return found._replace(env=self.layout.tasks[task].env)
 
-    def _stage(self, task: int) -> Stage:
-        if task not in (stages := getattr(self.exam, "stages", {})):
+    def _eval_env(self, task: int) -> EvalEnv:
+        if task not in (stages := getattr(self.evaluator, "stages", {})):
             raise InputError(
                 f"No built-in environment plays {self.layout.tasks[task].name}. Evaluate it with "
                 "evaluator=FILE.py:NAME, or take run.policy(member) from Python."

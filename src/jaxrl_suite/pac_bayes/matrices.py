@@ -10,7 +10,7 @@ from numpy.lib import format as npy
 from numpy.typing import ArrayLike
 
 from jaxrl_suite.errors import InputError
-from jaxrl_suite.tables.packed import array_header
+from jaxrl_suite.io.packed import array_header
 
 LAYOUT = "Give a matrix with a row for each environment and a column for each policy."
 SAVE = "Save the matrix with numpy.save(path, costs)."

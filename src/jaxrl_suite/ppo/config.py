@@ -8,9 +8,9 @@ import pydantic
 
 from jaxrl_suite.diagnostics.episodes import WINDOW
 from jaxrl_suite.envs.config import PREFIX, TIME_LIMIT, EnvConfig
-from jaxrl_suite.envs.host.config import SimulatorConfig
-from jaxrl_suite.envs.host_task import AnyTask, HostTask
 from jaxrl_suite.envs.loading import SPACES
+from jaxrl_suite.envs.simulator_task import AnyTask, SimulatorTask
+from jaxrl_suite.envs.simulators.config import SimulatorConfig
 from jaxrl_suite.envs.task import Task
 from jaxrl_suite.errors import InputError
 from jaxrl_suite.fields import hyper, saved_run, setting, static
@@ -217,7 +217,7 @@ class PPOConfig(EncoderConfig, EnvConfig):
 
     def task(self) -> AnyTask:
         """Build the environment's side of training."""
-        return HostTask(self, self.simulator) if self.is_hosted else Task(self)
+        return SimulatorTask(self, self.simulator) if self.is_hosted else Task(self)
 
     def hypers(self) -> dict[str, np.ndarray]:
         """Add TVF's n̄ (0 for the time limit), and each curriculum's numbers and last value."""

@@ -26,7 +26,7 @@ _VALUE_LOSSES = {
 }
 
 
-class Lesson(NamedTuple):
+class DistilBatch(NamedTuple):
     """What the phase trains on. `reference` is the policy as it stood just before."""
 
     obs: Shaped[Array, "samples *obs"]
@@ -56,7 +56,7 @@ def loss(
     beta: Float[ArrayLike, ""],
     policy: Distribution,
     predictions: Float[Array, "batch _"],
-    lesson: Lesson,
+    batch: DistilBatch,
     head_weights: Float[np.ndarray, " heads"] | None,
 ) -> tuple[Float[Array, ""], dict[str, Array]]:
     """ℓ(prediction − target) + β · the policy's distance from the reference.
@@ -74,8 +74,8 @@ def loss(
         The loss, and its two terms: `valueLoss` and, without β, `constraint`.
     """
     if config.target != "value":
-        predictions = jnp.take_along_axis(predictions, lesson.actions[:, None], 1)
-    terms = _VALUE_LOSSES[config.value_loss](predictions - lesson.targets)
+        predictions = jnp.take_along_axis(predictions, batch.actions[:, None], 1)
+    terms = _VALUE_LOSSES[config.value_loss](predictions - batch.targets)
     if head_weights is None or config.target != "value":
         error = terms.mean()
     else:
@@ -83,7 +83,7 @@ def loss(
         error = over_heads(
             terms if config.max_heads is None else terms[:, kept], head_weights[kept]
         )
-    constraint = _distance(config.loss, policy, lesson.reference).mean()
+    constraint = _distance(config.loss, policy, batch.reference).mean()
     return error + beta * constraint, dict(zip(STATS, (error, constraint), strict=True))
 
 

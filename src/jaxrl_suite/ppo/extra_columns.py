@@ -8,7 +8,7 @@ from jaxtyping import Array
 
 from jaxrl_suite.diagnostics.episodes import slide
 from jaxrl_suite.envs.config import PREFIX
-from jaxrl_suite.envs.host_task import AnyTask
+from jaxrl_suite.envs.simulator_task import AnyTask
 from jaxrl_suite.errors import InputError
 from jaxrl_suite.ppo.agent import Weights
 from jaxrl_suite.ppo.config import PPOConfig

@@ -8,7 +8,7 @@ from jaxtyping import Array, Float, Shaped
 
 from jaxrl_suite import references, trees
 from jaxrl_suite.envs.config import is_env_key
-from jaxrl_suite.envs.host_task import AnyTask
+from jaxrl_suite.envs.simulator_task import AnyTask
 from jaxrl_suite.errors import InputError
 from jaxrl_suite.nets.action_scale import ActionScale
 from jaxrl_suite.nets.encoders import keys_of

@@ -118,7 +118,7 @@ class Learner:
         weights, objectives = state.weights, self._objectives
         chosen: Any = phase.choose(samples, key)
         if phase.name == "distil":
-            chosen = self._lesson(hyper, weights, chosen, is_subset=phase.is_partial)
+            chosen = self._distil_batch(hyper, weights, chosen, is_subset=phase.is_partial)
             loss = functools.partial(objectives.distil, hyper, weights)
         elif phase.name == "rnd":
             loss = functools.partial(objectives.predictor, hyper, weights)
@@ -130,9 +130,9 @@ class Learner:
         optimizers = state.optimizers | {phase.name: optimizer}
         return state._replace(weights=weights._replace(params=params), optimizers=optimizers), stats
 
-    def _lesson(
+    def _distil_batch(
         self, hyper: Hyper, weights: Weights, samples: Samples, *, is_subset: bool
-    ) -> distillation.Lesson:
+    ) -> distillation.DistilBatch:
         config, agent = self._config, self._agent
 
         def read(function: Any) -> Any:
@@ -142,7 +142,7 @@ class Learner:
         if is_subset and config.distil.target == "value":
             targets = distilled_values(read(agent.estimates))
         reference = agent.distribution(weights.params, read(agent.policy_head))
-        return distillation.Lesson(samples.obs, samples.actions, reference, targets)
+        return distillation.DistilBatch(samples.obs, samples.actions, reference, targets)
 
     def _counts(self, i: Int[Array, ""]) -> Metrics:
         updates: Any = 0

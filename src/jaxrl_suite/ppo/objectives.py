@@ -52,7 +52,7 @@ class Objectives:
         hyper: Hyper,
         weights: Weights,
         params: Params,
-        batch: distillation.Lesson,
+        batch: distillation.DistilBatch,
         keys: PRNGKeyArray,
     ) -> tuple[Array, Stats]:
         """The actor's error on what the critic teaches, and its policy's drift."""

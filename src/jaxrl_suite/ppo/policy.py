@@ -10,7 +10,7 @@ from jaxtyping import Array, PRNGKeyArray
 
 from jaxrl_suite.envs import entries
 from jaxrl_suite.envs.batches import over_batches
-from jaxrl_suite.envs.host_task import AnyTask, HostTask, entries_of
+from jaxrl_suite.envs.simulator_task import AnyTask, SimulatorTask, entries_of
 from jaxrl_suite.envs.task import Act, Task
 from jaxrl_suite.nets.action_scale import to_env
 from jaxrl_suite.ppo.agent import Agent, Weights
@@ -40,7 +40,7 @@ def make_policy(
 
     def policy(obs: Any, key: PRNGKeyArray | None = None) -> Any:
         arrays = entries.read(listed or (), obs)  # This also refuses what lies outside its space.
-        if isinstance(task, HostTask):
+        if isinstance(task, SimulatorTask):
             return task.own_actions(batched(arrays, key))
         return batched(obs, key)
 

@@ -7,7 +7,7 @@ import jax.numpy as jnp
 from jaxtyping import Array, Bool, Float, PRNGKeyArray, Shaped
 
 from jaxrl_suite import splitting
-from jaxrl_suite.envs.task import Chance, Position, Task
+from jaxrl_suite.envs.task import EnvState, StepNoise, Task
 from jaxrl_suite.nets.action_scale import to_env
 from jaxrl_suite.ppo.agent import Agent, Weights
 from jaxrl_suite.ppo.config import PPOConfig
@@ -33,7 +33,7 @@ class Rollout(NamedTuple):
         return self.terminated | self.truncated
 
 
-def start_episodes(config: PPOConfig, task: Task, hyper: Hyper, key: PRNGKeyArray) -> Position:
+def start_episodes(config: PPOConfig, task: Task, hyper: Hyper, key: PRNGKeyArray) -> EnvState:
     """Start an episode in each environment."""
     params = task.params(hyper)
     return jax.vmap(lambda key: task.reset(key, params))(jax.random.split(key, config.num_envs))
@@ -45,9 +45,9 @@ def collect(
     agent: Agent,
     hyper: Hyper,
     weights: Weights,
-    positions: Position,
+    positions: EnvState,
     key: PRNGKeyArray,
-) -> tuple[Weights, Position, Rollout]:
+) -> tuple[Weights, EnvState, Rollout]:
     """Step every environment `rollout_steps` times, updating the observation moments.
 
     The loop is bound by its count of small operations, so all that can be drawn before it is,
@@ -56,24 +56,26 @@ def collect(
     params = task.params(hyper)
     shape = (config.rollout_steps, config.num_envs)
     noise_key, env_key = jax.random.split(key)
-    chances = task.draw(env_key, shape, params)
+    step_noises = task.draw(env_key, shape, params)
 
-    def step_env(chance: Chance, position: Position, action: Array) -> Any:
+    def step_env(step_noise: StepNoise, position: EnvState, action: Array) -> Any:
         action = task.env_action(action, params, config.clip_actions)
-        return task.step(chance, position, action, params)
+        return task.step(step_noise, position, action, params)
 
-    def step(carry: tuple[Moments | None, Position], drawn: tuple[Array, Chance]) -> Any:
-        (moments, before), (noise, chance) = carry, drawn
-        moments = agent.observe(moments, splitting.joined(before.obs, config.num_envs))
+    def step(carry: tuple[Moments | None, EnvState], drawn: tuple[Array, StepNoise]) -> Any:
+        (moments, before), (noise, step_noise) = carry, drawn
+        moments = agent.observe(moments, splitting.all_gather(before.obs, config.num_envs))
         actions, heads = agent.act(hyper, weights._replace(obs_moments=moments), before.obs, noise)
-        after, outcome = jax.vmap(step_env)(chance, before, to_env(weights.action_scale, actions))
+        after, outcome = jax.vmap(step_env)(
+            step_noise, before, to_env(weights.action_scale, actions)
+        )
         return (moments, after), (before.obs, actions, heads, *outcome)
 
-    drawn = splitting.own((agent.noise(noise_key, shape), chances), axis=1)
-    start = (weights.obs_moments, splitting.own(positions))
+    drawn = splitting.shard((agent.noise(noise_key, shape), step_noises), axis=1)
+    start = (weights.obs_moments, splitting.shard(positions))
     (moments, positions), steps = jax.lax.scan(step, start, drawn)
-    positions = splitting.joined(positions, config.num_envs)
-    rollout = Rollout._make([*splitting.joined(steps, config.num_envs, axis=1), positions.obs])
+    positions = splitting.all_gather(positions, config.num_envs)
+    rollout = Rollout._make([*splitting.all_gather(steps, config.num_envs, axis=1), positions.obs])
     return weights._replace(obs_moments=moments), positions, rollout
 
 

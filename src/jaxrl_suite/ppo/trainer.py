@@ -19,9 +19,9 @@ from jaxrl_suite.diagnostics.episodes import (
 )
 from jaxrl_suite.envs import probing
 from jaxrl_suite.envs.demonstrating import demonstrate
-from jaxrl_suite.envs.host_task import HostTask
 from jaxrl_suite.envs.pictures import painter
-from jaxrl_suite.envs.task import Act, Position, Task
+from jaxrl_suite.envs.simulator_task import SimulatorTask
+from jaxrl_suite.envs.task import Act, EnvState, Task
 from jaxrl_suite.errors import InputError
 from jaxrl_suite.nets.action_scale import ActionScale
 from jaxrl_suite.nets.encoders import unread_keys
@@ -30,11 +30,11 @@ from jaxrl_suite.ppo.agent import Agent, Params, Weights
 from jaxrl_suite.ppo.combinations import idle_notes
 from jaxrl_suite.ppo.config import PPOConfig
 from jaxrl_suite.ppo.frozen import Frozen
-from jaxrl_suite.ppo.host_rollout import Experience
-from jaxrl_suite.ppo.hosting import PPOHostLoop
 from jaxrl_suite.ppo.learner import Learner
 from jaxrl_suite.ppo.policy import action_bounds, make_policy, player
 from jaxrl_suite.ppo.rollout import Rollout, collect, first_return, start_episodes
+from jaxrl_suite.ppo.simulator_loop import PPOSimulatorLoop
+from jaxrl_suite.ppo.simulator_rollout import Experience
 from jaxrl_suite.ppo.targets import LearnerState
 from jaxrl_suite.ppo.warmup import WARMUP_STREAM, Warmup, warm_up
 from jaxrl_suite.trainer import (
@@ -58,7 +58,7 @@ class PPOState(NamedTuple):
     """Everything that the next iteration needs. A host simulator keeps its `positions` itself."""
 
     learner: LearnerState
-    positions: Position | None
+    positions: EnvState | None
     episodes: Episodes
     key: PRNGKeyArray
 
@@ -79,8 +79,8 @@ class PPO(Trainer):
         self.task: Any = config.task()
         self.agent = Agent(config, self.task.obs, self.task.actions)
         self.learner = Learner(config, self.agent, self.task.time_limit)
-        if isinstance(self.task, HostTask):
-            self.host_loop = PPOHostLoop(config, self.task, self.agent)
+        if isinstance(self.task, SimulatorTask):
+            self.host_loop = PPOSimulatorLoop(config, self.task, self.agent)
         self.data: dict[str, Any] = {}
         self._shaper: Frozen | None = None
         self._check()
@@ -293,7 +293,7 @@ class PPO(Trainer):
 
     def frames(self, hyper: Hyper, weights: Weights, seed: int) -> Iterator[np.ndarray]:
         self._check_playable()
-        if isinstance(self.host_loop, PPOHostLoop):
+        if isinstance(self.host_loop, PPOSimulatorLoop):
             return self.host_loop.frames(hyper, weights, seed)
         key = self.episodes(np.array([seed], np.uint32))[0]
         act, params = self._player(hyper, weights)
@@ -305,7 +305,7 @@ class PPO(Trainer):
         self, hyper: Hyper, weights: Weights, seeds: UInt32[np.ndarray, " episodes"], epsilon: float
     ) -> Demonstrations:
         self._check_playable()
-        if isinstance(self.host_loop, PPOHostLoop):
+        if isinstance(self.host_loop, PPOSimulatorLoop):
             return self.host_loop.demonstrate(hyper, weights, seeds, epsilon)
         act, params = self._player(hyper, weights)
         return demonstrate(self.task, act, params, seeds, epsilon, self.config.max_eval_steps)

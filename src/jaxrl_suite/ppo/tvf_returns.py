@@ -37,8 +37,8 @@ def draw_steps(
     limits = {"clipped": horizons, "adaptive": horizons // 2}.get(mode, np.full(heads, steps))
     limits = np.clip(limits, 1, steps)[None]
     count, cumulative = config.return_samples, jnp.cumsum(weights)
-    chances = jax.random.uniform(key, (count, 1 if mode == "standard" else heads))
-    drawn = jnp.searchsorted(cumulative, chances * cumulative[limits - 1], side="right") + 1
+    step_noises = jax.random.uniform(key, (count, 1 if mode == "standard" else heads))
+    drawn = jnp.searchsorted(cumulative, step_noises * cumulative[limits - 1], side="right") + 1
     drawn = jnp.minimum(drawn, limits)
     if mode == "mcx":
         drawn = jnp.where(horizons[None] <= 2 * typical, np.clip(horizons, 1, steps)[None], drawn)

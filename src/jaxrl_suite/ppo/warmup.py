@@ -10,7 +10,7 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Bool, Float, PRNGKeyArray
 
-from jaxrl_suite.envs.task import Position, Task
+from jaxrl_suite.envs.task import EnvState, Task
 from jaxrl_suite.ppo.agent import Agent, Weights
 from jaxrl_suite.ppo.config import PPOConfig
 from jaxrl_suite.ppo.rollout import collect, start_episodes
@@ -38,9 +38,9 @@ def warm_up(
     agent: Agent,
     hyper: Hyper,
     weights: Weights,
-    positions: Position,
+    positions: EnvState,
     key: PRNGKeyArray,
-) -> tuple[Weights, Position, Warmup]:
+) -> tuple[Weights, EnvState, Warmup]:
     """Take the steps in a JAX environment, updating the observation moments."""
     one_step, (cut_key, key) = config.model_copy(update={"rollout_steps": 1}), jax.random.split(key)
 

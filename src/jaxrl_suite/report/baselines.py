@@ -13,10 +13,10 @@ import numpy as np
 
 from jaxrl_suite.diagnostics.scores import normalized
 from jaxrl_suite.errors import InputError, nearest
-from jaxrl_suite.files import expanded
+from jaxrl_suite.io.cells import TEXT, Cells
+from jaxrl_suite.io.encoding import BLANK, typed_text
+from jaxrl_suite.io.files import expanded
 from jaxrl_suite.report.entries import Entry
-from jaxrl_suite.tables.cells import TEXT, Cells
-from jaxrl_suite.tables.encoding import BLANK, typed_text
 
 _COLUMNS = ("task", "low", "high")
 _HEADER_WITHIN = 50

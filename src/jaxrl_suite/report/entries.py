@@ -12,7 +12,7 @@ from jaxrl_suite.report.tasks import SOURCE, Task, identify
 from jaxrl_suite.report.text import counted, listed, setting
 
 
-class Source(NamedTuple):
+class NamedGroup(NamedTuple):
     """A group, and the user's name for the path that it was read from."""
 
     group: Group
@@ -77,7 +77,7 @@ class Entry:
 
 
 def assemble(
-    sources: Sequence[Source], across: Collection[str], task: str | None
+    sources: Sequence[NamedGroup], across: Collection[str], task: str | None
 ) -> tuple[list[Entry], list[str]]:
     """Name the groups, and join those of one name. Return them and what to tell the user.
 
@@ -93,7 +93,7 @@ def assemble(
             "runs, give them one name: NAME=PATH NAME=PATH."
         )
     sources, notes = _without_repeated_draws(sources)
-    joined: dict[tuple[str, str, str], list[tuple[Source, Task]]] = {}
+    joined: dict[tuple[str, str, str], list[tuple[NamedGroup, Task]]] = {}
     found = identify([_what_names_task(source.group) for source in sources])
     for source, own_task in zip(sources, found, strict=True):
         values = ", ".join(f"{k}={setting(v)}" for k, v in _swept(source, across).items())
@@ -154,7 +154,7 @@ def differences(groups: Sequence[Group]) -> list[str]:
     return found
 
 
-def _without_repeated_draws(sources: Sequence[Source]) -> tuple[list[Source], list[str]]:
+def _without_repeated_draws(sources: Sequence[NamedGroup]) -> tuple[list[NamedGroup], list[str]]:
     """Equal draws train the same seeds again, which would pass for further evidence."""
     kept, repeats = [], collections.Counter[Path]()
     for group, label in sources:
@@ -163,7 +163,7 @@ def _without_repeated_draws(sources: Sequence[Source]) -> tuple[list[Source], li
             firsts.setdefault(trial.seed, trial)
         trials = list(firsts.values()) if group.drawn else group.trials
         repeats[group.path] += len(group.trials) - len(trials)
-        kept.append(Source(dataclasses.replace(group, trials=trials), label))
+        kept.append(NamedGroup(dataclasses.replace(group, trials=trials), label))
     return kept, [
         f"Some draws of {path} are equal. A seed counts once at each setting, which leaves out "
         f"{counted(count, 'run')}."
@@ -186,7 +186,7 @@ def _tell_apart(entries: Sequence[Entry]) -> None:
             entry.name = f"{folder}, {name}" if entry.swept else folder
 
 
-def _swept(source: Source, across: Collection[str]) -> dict[str, Any]:
+def _swept(source: NamedGroup, across: Collection[str]) -> dict[str, Any]:
     return {key: value for key, value in source.group.swept.items() if key not in across}
 
 

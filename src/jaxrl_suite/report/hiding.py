@@ -4,7 +4,7 @@ import dataclasses
 from collections.abc import Sequence
 from typing import Any
 
-from jaxrl_suite.redaction import redacted, scrubbed, secrets_in
+from jaxrl_suite.io.redaction import redacted, scrubbed, secrets_in
 from jaxrl_suite.report.readers.own import setting_name
 from jaxrl_suite.report.results import Group
 

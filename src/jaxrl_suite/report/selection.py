@@ -6,7 +6,7 @@ from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
 from jaxrl_suite.errors import InputError, nearest
-from jaxrl_suite.redaction import secrets_in
+from jaxrl_suite.io.redaction import secrets_in
 from jaxrl_suite.report.results import Group, Trial
 from jaxrl_suite.report.text import counted, listed, setting
 

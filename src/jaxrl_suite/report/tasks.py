@@ -5,7 +5,7 @@ import re
 from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
-from jaxrl_suite.redaction import HIDDEN
+from jaxrl_suite.io.redaction import HIDDEN
 from jaxrl_suite.references import SIMULATORS
 from jaxrl_suite.report.text import setting
 

@@ -9,7 +9,7 @@ from typing import Any
 import jax
 
 from jaxrl_suite.errors import InputError, RunError, gist
-from jaxrl_suite.run import hosts
+from jaxrl_suite.run import distributed
 from jaxrl_suite.run.settings import Settings
 from jaxrl_suite.run.values import read_document
 
@@ -20,12 +20,14 @@ _TYPED = re.compile(r"(cpu|cuda|gpu|tpu)?(?:[: ]*(\d{1,6}))?")
 
 def name_of(device: Any) -> str:
     """Name a device as users do: cpu:0, cuda:1, tpu:0."""
-    number = device.id if hosts.count() == 1 else _number_on_host(device)
+    number = device.id if distributed.count() == 1 else _number_on_host(device)
     return f"{'cuda' if device.platform == 'gpu' else device.platform}:{number}"
 
 
 def _number_on_host(device: Any) -> int:
-    if device.platform == "gpu" and hosts.own([device]):  # A process may see only one of them.
+    if device.platform == "gpu" and distributed.own(
+        [device]
+    ):  # A process may see only one of them.
         return int(device.local_hardware_id)
     return jax.local_devices(device.process_index, device.platform).index(device)
 
@@ -101,19 +103,19 @@ def choose_devices(settings: Settings) -> list[Any]:
 
 def training_devices(settings: Settings) -> list[Any]:
     """Return what `choose_devices` gives in every process of the run, process by process."""
-    with hosts.together():
+    with distributed.together():
         chosen = choose_devices(settings)
-    if hosts.count() == 1:
+    if distributed.count() == 1:
         return chosen
     by_id = {device.id: device for device in jax.devices(chosen[0].platform)}
-    each = hosts.exchange(sorted(device.id for device in chosen))
+    each = distributed.exchange(sorted(device.id for device in chosen))
     return [by_id[number] for numbers in each for number in numbers]
 
 
 def split_of(settings: Settings, devices: Sequence[Any]) -> int:
     """Return how many devices share a member. On several hosts, none may be left over."""
     most = min(settings.devices_per_member, len(devices))
-    return next(n for n in range(most, 0, -1) if hosts.count() == 1 or len(devices) % n == 0)
+    return next(n for n in range(most, 0, -1) if distributed.count() == 1 or len(devices) % n == 0)
 
 
 def rank_devices(devices: Sequence[Any], excluded: Collection[str]) -> list[Any]:

@@ -11,7 +11,7 @@ from jaxrl_suite.errors import InputError
 from jaxrl_suite.fields import kind_of
 from jaxrl_suite.run.request import Request
 from jaxrl_suite.run.settings import Settings
-from jaxrl_suite.store.record import Input
+from jaxrl_suite.store.manifest import Input
 from jaxrl_suite.trainer import TrainerConfig
 
 

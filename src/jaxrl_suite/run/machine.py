@@ -11,8 +11,8 @@ from jax.experimental.compilation_cache import compilation_cache
 
 from jaxrl_suite.cores import usable_cores
 from jaxrl_suite.errors import InputError
-from jaxrl_suite.files import cache_folder
-from jaxrl_suite.run import hosts
+from jaxrl_suite.io.files import cache_folder
+from jaxrl_suite.run import distributed
 from jaxrl_suite.run.settings import Settings
 
 
@@ -48,7 +48,7 @@ def setup(
     """
     if cpu_cores is not None and cpu_cores < 1:
         raise InputError(f"cpu_cores should be at least 1, not {cpu_cores}.")
-    hosts.join(coordinator, processes, process_id)
+    distributed.join(coordinator, processes, process_id)
     if backends_are_initialized():
         if device_count_is_chosen():
             return
@@ -62,7 +62,7 @@ def setup(
     flags = os.environ.get("XLA_FLAGS", "")
     if deterministic and "xla_gpu_deterministic_ops" not in flags:
         os.environ["XLA_FLAGS"] = f"{flags} --xla_gpu_deterministic_ops=true".strip()
-    hosts.wait()
+    distributed.wait()
 
 
 def start(settings: Settings, **joining: Any) -> None:

@@ -12,7 +12,7 @@ from jaxrl_suite import trees
 from jaxrl_suite.cores import usable_memory
 from jaxrl_suite.diagnostics.rows import stacked_bytes
 from jaxrl_suite.errors import InputError
-from jaxrl_suite.run import hosts
+from jaxrl_suite.run import distributed
 from jaxrl_suite.run.placement import Placement
 from jaxrl_suite.run.program import chunk_capacity
 from jaxrl_suite.run.settings import Settings
@@ -55,11 +55,11 @@ def installed(devices: Sequence[Any]) -> Bytes:
     """Return the least that a process and a device have. What is free would vary too much."""
     limits = [
         (device.memory_stats() or {}).get("bytes_limit", math.inf)
-        for device in hosts.own(devices)
+        for device in distributed.own(devices)
         if device.platform != "cpu"
     ]
-    neighbours = hosts.exchange(socket.gethostname()).count(socket.gethostname())
-    each = hosts.exchange((usable_memory() / neighbours, min(limits, default=0)))
+    neighbours = distributed.exchange(socket.gethostname()).count(socket.gethostname())
+    each = distributed.exchange((usable_memory() / neighbours, min(limits, default=0)))
     return Bytes(*map(min, zip(*each, strict=True)))
 
 
@@ -93,7 +93,7 @@ class Estimate:
         saved = 2 * (self._state + trees.byte_count(traced.weights) + waiting)
         host = _PROCESS + self._data + members * (saved + waiting)
         if placement.is_cpu:
-            sharing = -(-len(placement.devices) // hosts.count())
+            sharing = -(-len(placement.devices) // distributed.count())
             return Bytes(host + sharing * self.on_device(placement))
         return Bytes(host, self.on_device(placement))
 
@@ -121,7 +121,11 @@ class Estimate:
         XLA may hang on such a part, and not fail.
         """
         placement, fits = self._placement(members), self._available
-        room = fits.host * hosts.count() if placement.is_cpu else fits.device * len(self._devices)
+        room = (
+            fits.host * distributed.count()
+            if placement.is_cpu
+            else fits.device * len(self._devices)
+        )
         remedy = (
             "Start a run with a smaller part_size, or use more devices."
             if members > 1

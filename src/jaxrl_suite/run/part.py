@@ -16,15 +16,15 @@ import jax
 import numpy as np
 
 from jaxrl_suite import trees
-from jaxrl_suite.diagnostics.console import Console
+from jaxrl_suite.diagnostics.messages import Messages
 from jaxrl_suite.diagnostics.rows import Pending, is_snapshot
-from jaxrl_suite.run import hosts
-from jaxrl_suite.run.mirrored import MirroredMembers
+from jaxrl_suite.run import distributed
+from jaxrl_suite.run.member_writers import MemberWriters
 from jaxrl_suite.run.program import EMITTED, Members, Program
 from jaxrl_suite.run.sink import Sink
 from jaxrl_suite.store.checkpoints import ITEMS
 from jaxrl_suite.store.folder import RunFolder
-from jaxrl_suite.store.record import Member
+from jaxrl_suite.store.manifest import Member
 from jaxrl_suite.trainer import checks, matmul_precision
 
 
@@ -51,12 +51,12 @@ class ActivePart:
         number: int,
         indices: list[int],
         program: Program,
-        console: Console,
+        messages: Messages,
         sink: Sink | None,
     ) -> None:
         self._sink = sink
         self._folder, self._checkpoints = folder, folder.checkpoints(number)
-        self._indices, self._program, self._console = indices, program, console
+        self._indices, self._program, self._messages = indices, program, messages
         self._trainer = program.traced.trainer
         self.pending = Pending(program.traced.metrics, self._trainer.units_per_step)
         self.alive = np.ones(len(indices), bool)
@@ -70,10 +70,10 @@ class ActivePart:
 
         `expected` is the step at which run.json knows of one.
         """
-        with hosts.together():
-            found = self._checkpoints.newest(ITEMS, self._console.warn, expected)
+        with distributed.together():
+            found = self._checkpoints.newest(ITEMS, self._messages.warn, expected)
         problem = f"The processes read different checkpoints in {self._checkpoints.path}."
-        hosts.check_same(found and found[0], problem)
+        distributed.check_same(found and found[0], problem)
         if found is not None:
             step, saved = found[0], found[1]["state"]
             like = jax.tree.map(
@@ -94,7 +94,7 @@ class ActivePart:
         table, logged = self._folder.table, self.pending.row_iteration
         table.trim(dict.fromkeys(self._indices, logged))
         if table.lacks(np.array(self._indices)[self.alive].tolist(), logged):
-            self._console.warn(
+            self._messages.warn(
                 f"{table.path} lacks rows from before step "
                 f"{logged * self._trainer.units_per_step:,}. Training goes on without them."
             )
@@ -138,7 +138,7 @@ class ActivePart:
         if lost := np.array(self._indices)[self.alive & ~alive].tolist():
             self._explain_divergence(self._indices.index(lost[0]))
             names = ", ".join(map(str, lost[:10])) + (", ..." if len(lost) > 10 else "")
-            self._console.warn(
+            self._messages.warn(
                 f"{'Members' if len(lost) > 1 else 'Member'} {names} diverged. The last finite "
                 "weights are kept."
             )
@@ -147,7 +147,7 @@ class ActivePart:
         stacked = {name: metric for name, metric in metrics.items() if name not in snapshots}
         return self._gather(snapshots) | self._gather(stacked, count)
 
-    def write_row(self, mirrored: MirroredMembers) -> None:
+    def write_row(self, writers: MemberWriters) -> None:
         """Log what is pending. It stays pending until `pending.start_row`."""
         if self.pending.iteration == self.pending.row_iteration:
             return
@@ -156,7 +156,7 @@ class ActivePart:
             members = np.array(self._indices)[self.alive].tolist()
             row = {name: column[self.alive] for name, column in row.items()}
             self._folder.table.append(members, row)
-            mirrored.write(members, row)
+            writers.write(members, row)
 
     def snapshot(self) -> Snapshot:
         """Copy the members as they are now."""

@@ -11,11 +11,11 @@ import numpy as np
 from jaxrl_suite import trees
 from jaxrl_suite.errors import InputError, as_input_error
 from jaxrl_suite.fields import about
-from jaxrl_suite.run.effects import check_effects
 from jaxrl_suite.run.inference_keys import check_inference_keys
 from jaxrl_suite.run.sweep import Sweep
 from jaxrl_suite.run.traced import TracedTrainer
-from jaxrl_suite.store.record import Input, Launch, Part, Record
+from jaxrl_suite.run.unused_keys import check_effects
+from jaxrl_suite.store.manifest import Input, Launch, Part, RunManifest
 from jaxrl_suite.trainer import SavedMember, sharing_reads
 
 
@@ -119,7 +119,9 @@ class Plan:
         largest = max(parts, key=lambda part: len(part.members))
         return self.group_of(largest).traced.placement(devices, len(largest.members)).devices
 
-    def new_record(self, launch: Launch, part_size: Callable[[Group], int] | None = None) -> Record:
+    def new_record(
+        self, launch: Launch, part_size: Callable[[Group], int] | None = None
+    ) -> RunManifest:
         """Describe the run before its first step. A group is one part, unless it is too large."""
         sweep, members, parts = self.sweep, self.sweep.members(), []
         for group in self.groups:
@@ -134,7 +136,7 @@ class Plan:
             Input(kind="data", key=str(number), sha256=group.traced.data_sha256())
             for number, group in enumerate(self.groups)
         ]
-        return Record(
+        return RunManifest(
             **dict(launch),
             config=sweep.saved_config(),
             inputs=sweep.inputs + data,

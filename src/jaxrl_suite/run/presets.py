@@ -3,7 +3,7 @@
 from pathlib import Path
 
 from jaxrl_suite.errors import InputError, nearest
-from jaxrl_suite.files import expanded
+from jaxrl_suite.io.files import expanded
 
 _PACKAGE = Path(__file__).parents[1]
 

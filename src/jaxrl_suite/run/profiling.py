@@ -11,14 +11,14 @@ from typing import Any
 
 import jax
 
-from jaxrl_suite.diagnostics.console import Console
+from jaxrl_suite.diagnostics.messages import Messages
 
 _SHOWN = 8
 _CONTAINERS = ("while", "call", "conditional", "cond")
 
 
 @contextlib.contextmanager
-def profiling(folder: Path, console: Console) -> Iterator[None]:
+def profiling(folder: Path, messages: Messages) -> Iterator[None]:
     """Trace what runs inside, for Perfetto and XProf, and list its costliest operations."""
     options = jax.profiler.ProfileOptions()
     options.python_tracer_level = 0
@@ -28,7 +28,7 @@ def profiling(folder: Path, console: Console) -> Iterator[None]:
     with gzip.open(file) as trace:
         times = operation_times(json.load(trace)["traceEvents"])
     lines = [f"{time / times.total():6.1%}  {name}" for name, time in times.most_common(_SHOWN)]
-    console.info("\n".join([f"The profile of one iteration is {file}", *lines]))
+    messages.info("\n".join([f"The profile of one iteration is {file}", *lines]))
 
 
 def operation_times(events: Iterable[dict[str, Any]]) -> collections.Counter[str]:

@@ -16,7 +16,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from jaxrl_suite.run.devices import name_of
-from jaxrl_suite.store.record import Launch
+from jaxrl_suite.store.manifest import Launch
 from jaxrl_suite.trainer import matmul_precision
 
 _PACKAGES = ("jaxrl-suite", "jax", "jaxlib", "flax", "optax", "gymnax", "orbax-checkpoint", "numpy")

@@ -14,7 +14,7 @@ import numpy as np
 from jaxrl_suite import references
 from jaxrl_suite.errors import InputError
 from jaxrl_suite.fields import flatten
-from jaxrl_suite.files import expanded
+from jaxrl_suite.io.files import expanded
 from jaxrl_suite.run.draws import FORMS, is_distribution
 from jaxrl_suite.run.settings import Settings
 

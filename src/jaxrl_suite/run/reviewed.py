@@ -8,8 +8,8 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from jaxrl_suite.run.hosted import giving_up_on_failure
 from jaxrl_suite.run.program import Members, Program
+from jaxrl_suite.run.simulator_program import giving_up_on_failure
 
 
 class ReviewedProgram(Program):

@@ -11,24 +11,24 @@ from typing import Any
 
 import numpy as np
 
-from jaxrl_suite.diagnostics.console import Console
 from jaxrl_suite.diagnostics.csv_file import Line
+from jaxrl_suite.diagnostics.messages import Messages
 from jaxrl_suite.diagnostics.rows import Pending
 from jaxrl_suite.errors import InputError, RunError
-from jaxrl_suite.run import hosts, inputs
-from jaxrl_suite.run.hosted import HostedProgram, Unfinished
+from jaxrl_suite.run import distributed, inputs
+from jaxrl_suite.run.chunk_schedule import ChunkSchedule
 from jaxrl_suite.run.machine import cached_compilation
-from jaxrl_suite.run.mirrored import MirroredMembers
-from jaxrl_suite.run.pace import Pace
+from jaxrl_suite.run.member_writers import MemberWriters
 from jaxrl_suite.run.part import ActivePart, Snapshot
 from jaxrl_suite.run.plan import Group, Plan
 from jaxrl_suite.run.profiling import profiling
 from jaxrl_suite.run.program import Program
 from jaxrl_suite.run.reviewed import ReviewedProgram
+from jaxrl_suite.run.simulator_program import SimulatorProgram, Unfinished
 from jaxrl_suite.run.sink import Sink
 from jaxrl_suite.run.stopping import Stopper
 from jaxrl_suite.store.folder import RunFolder
-from jaxrl_suite.store.record import Part, Record
+from jaxrl_suite.store.manifest import Part, RunManifest
 
 
 class Runner:
@@ -43,22 +43,22 @@ class Runner:
         self,
         plan: Plan,
         folder: RunFolder,
-        record: Record,
+        record: RunManifest,
         devices: Sequence[Any],
-        console: Console,
+        messages: Messages,
         stop_after: int | None,
         sink: Sink | None,
     ) -> None:
         self._sink = sink
         self._plan, self._folder, self._record = plan, folder, record
-        self._devices, self._console, self._stop_after = devices, console, stop_after
+        self._devices, self._messages, self._stop_after = devices, messages, stop_after
         self._settings = plan.sweep.settings
-        logged = self._settings.model_copy(update={} if hosts.is_first() else {"log_to": ()})
-        self._mirrored = MirroredMembers(logged, folder, record, console)
-        self._is_profile_due = self._settings.profile and hosts.is_first()
+        logged = self._settings.model_copy(update={} if distributed.is_first() else {"log_to": ()})
+        self._writers = MemberWriters(logged, folder, record, messages)
+        self._is_profile_due = self._settings.profile and distributed.is_first()
         self._program: Program | None = None
         self.devices = plan.devices_in_use(record.parts, devices)
-        self.stopper = Stopper(self._settings, hosts.own(self.devices), console.warn)
+        self.stopper = Stopper(self._settings, distributed.own(self.devices), messages.warn)
 
         self._earlier_seconds = record.train_seconds
         self._compile_seconds = 0.0
@@ -73,7 +73,7 @@ class Runner:
                     f"Cannot restore: the checkpoints in {folder.checkpoints(number).path} are "
                     "gone. Put them back, or give another --out to train from the start."
                 )
-        if self._due and hosts.is_first():
+        if self._due and distributed.is_first():
             folder.table.scan()  # A refusal must come before run.json changes.
         self._steps_done = [self._steps(part, part.iteration or 0) for part in record.parts]
 
@@ -90,14 +90,14 @@ class Runner:
         """Give the row sinks what they lack of the parts that need no training."""
         due = set(self._due)
         settled = [number for number in range(len(self._record.parts)) if number not in due]
-        self._mirrored.catch_up(self._members_of(settled))
+        self._writers.catch_up(self._members_of(settled))
 
     def run(self) -> None:
         """Train every part as far as asked, or until there is a reason to stop."""
         record = self._record
         record.compile_seconds += self._plan.trace_seconds
-        for note in self._mirrored.notes:
-            self._console.info(note)
+        for note in self._writers.notes:
+            self._messages.info(note)
         for index in self._members_of(self._due):
             if record.members[index].status != "diverged":
                 record.members[index].status = "running"
@@ -105,7 +105,7 @@ class Runner:
         dropped, waiting = self._trim_table(), list(self._due)
         self.catch_up()
         self._began = time.perf_counter()
-        with self._console.bar():
+        with self._messages.bar():
             try:
                 while waiting and self._reason_to_stop() is None:
                     self._check_unedited(waiting[0])
@@ -124,7 +124,7 @@ class Runner:
         self._explain_missing_scores()
         if any(member.status == "stopped" for member in record.members):
             reason = self._reason_to_stop() or f"reached --stop-after {self._stop_after}"
-            self._console.info(f"Stopped: {reason}.")
+            self._messages.info(f"Stopped: {reason}.")
 
     def _explain_missing_scores(self) -> None:
         members = self._record.members
@@ -135,7 +135,7 @@ class Runner:
             who = f"In {len(lacking):,} of {len(members):,} members: " * (
                 len(lacking) < len(members)
             )
-            self._console.warn(who + reason)
+            self._messages.warn(who + reason)
 
     def _members_of(self, parts: Sequence[int]) -> list[int]:
         return [index for number in parts for index in self._record.parts[number].members]
@@ -158,7 +158,7 @@ class Runner:
         if trainer.host_loop and number != self._due[0]:
             now = inputs.of_config(self._plan.sweep.request, self._plan.sweep.points[0].config)
             for note in inputs.check_code(self._record.inputs, now, self._settings):
-                self._console.warn(note)
+                self._messages.warn(note)
 
     def _is_settled(self, number: int) -> bool:
         """Whether an earlier command left this part, in order, as far on as is now asked."""
@@ -179,7 +179,7 @@ class Runner:
         group = self._plan.group_of(part)
         program, active = self._open(number, group)
         logged = active.pending.row_iteration * group.traced.trainer.units_per_step
-        with self._mirrored.following(part.members, logged):  # They close after the checkpoint.
+        with self._writers.following(part.members, logged):  # They close after the checkpoint.
             self._train_and_save(number, program, active)
 
     def _train_and_save(self, number: int, program: Program, active: ActivePart) -> None:
@@ -197,7 +197,7 @@ class Runner:
                     failure = reason.__cause__
 
         # This row covers part of an interval. A restore drops it and completes the interval.
-        active.write_row(self._mirrored)
+        active.write_row(self._writers)
         self._save(part, active, active.snapshot())
         status = "finished" if active.pending.iteration >= program.traced.iterations else "stopped"
         for index in np.array(part.members)[active.alive]:
@@ -215,45 +215,47 @@ class Runner:
         """While the devices run a chunk, the host writes what the one before has left."""
         part, pending, mark = self._record.parts[number], active.pending, self._seconds()
         trainer, target, first = program.traced.trainer, self._target(part), pending.iteration
-        pace = Pace(self._settings, trainer, program.capacity, target, mark)
+        schedule = ChunkSchedule(self._settings, trainer, program.capacity, target, mark)
         write: Callable[[], None] | None = None
         while self._goes_on(part, active):
             # A program's first call does more than compute, so the second is the one to profile.
             is_profiled = self._settings.profile and pending.iteration == min(first + 1, target - 1)
-            count, began = 1 if is_profiled else pace.length(pending.iteration), self._seconds()
+            count, began = 1 if is_profiled else schedule.length(pending.iteration), self._seconds()
             with self._profiling() if is_profiled else contextlib.nullcontext():
                 metrics = active.advance(count, write)
             now = self._seconds()
             pending.add(count, now - mark, metrics)
-            pace.note(pending.iteration, count, began, now)
+            schedule.note(pending.iteration, count, began, now)
             mark = now
 
             self._folder.check_lock()
-            snapshot = active.snapshot() if pace.is_save_due else None
+            snapshot = active.snapshot() if schedule.is_save_due else None
             write = None
-            if snapshot and hosts.count() > 1:  # Hosts need their devices to save together.
-                self._write(part, active, pace, snapshot)
-            elif snapshot or pace.is_row_due:
-                write = functools.partial(self._write, part, active, pace, snapshot)
+            if snapshot and distributed.count() > 1:  # Hosts need their devices to save together.
+                self._write(part, active, schedule, snapshot)
+            elif snapshot or schedule.is_row_due:
+                write = functools.partial(self._write, part, active, schedule, snapshot)
             self._steps_trained += self._steps(part, count)
             self._steps_done[number] = self._steps(part, pending.iteration)
             self._show_progress(active)
         if write:
             write()
 
-    def _write(self, part: Part, active: ActivePart, pace: Pace, snapshot: Snapshot | None) -> None:
-        if pace.is_row_due:
-            active.write_row(self._mirrored)
+    def _write(
+        self, part: Part, active: ActivePart, schedule: ChunkSchedule, snapshot: Snapshot | None
+    ) -> None:
+        if schedule.is_row_due:
+            active.write_row(self._writers)
             active.pending.start_row()
         if snapshot:
             self._save(part, active, snapshot)
             self._write_record()
-            pace.saved(self._seconds())
+            schedule.saved(self._seconds())
 
     def _profiling(self) -> contextlib.AbstractContextManager[None]:
         is_due, self._is_profile_due = self._is_profile_due, False
         folder = self._folder.path / "profile"
-        return profiling(folder, self._console) if is_due else contextlib.nullcontext()
+        return profiling(folder, self._messages) if is_due else contextlib.nullcontext()
 
     def _open(self, number: int, group: Group) -> tuple[Program, ActivePart]:
         """Restore or initialise a part, on the program that its group's parts share."""
@@ -265,7 +267,7 @@ class Runner:
             hyper = plan.sweep.point_of(members[0]).hyper
             trainer = group.traced.trainer
             kind = (
-                HostedProgram
+                SimulatorProgram
                 if trainer.host_loop
                 else ReviewedProgram
                 if trainer.review
@@ -275,11 +277,11 @@ class Runner:
                 group.traced, hyper, placement, self._settings.chunk_length, emits=bool(self._sink)
             )
         program, hypers = self._program, plan.hyper_of(members)
-        active = ActivePart(self._folder, number, members, program, self._console, self._sink)
+        active = ActivePart(self._folder, number, members, program, self._messages, self._sink)
         if not active.restore(hypers, self._step_of(part)):
             compile_start = functools.partial(program.compile_start, group.start_weights)
             with self._compiling():
-                if hosts.count() == 1 and self._target(part):
+                if distributed.count() == 1 and self._target(part):
                     program.compile_chunk(meanwhile=compile_start)
                 else:  # GPU hosts tune kernels together, so they must keep one order.
                     compile_start()
@@ -322,12 +324,12 @@ class Runner:
 
     @contextlib.contextmanager
     def _compiling(self) -> Iterator[None]:
-        self._console.progress(self._share(), "compiling")
+        self._messages.progress(self._share(), "compiling")
         began = time.perf_counter()
         # GPU hosts tune kernels together, and would wait for one that had found its program cached.
-        with cached_compilation(self._settings.compilation_cache and hosts.count() == 1):
+        with cached_compilation(self._settings.compilation_cache and distributed.count() == 1):
             yield
-        hosts.wait()
+        distributed.wait()
         seconds = time.perf_counter() - began
         self._compile_seconds += seconds
         self._record.compile_seconds += seconds
@@ -342,4 +344,4 @@ class Runner:
         scores = active.scores[active.alive & np.isfinite(active.scores)]
         if scores.size:
             text += f"  median score {np.median(scores):.4g}"
-        self._console.progress(self._share(), text)
+        self._messages.progress(self._share(), text)

@@ -8,7 +8,7 @@ from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 from jaxrl_suite.errors import InputError
-from jaxrl_suite.run import devices, hosts
+from jaxrl_suite.run import devices, distributed
 from jaxrl_suite.run.settings import Settings
 
 _PATIENCE = 5.0
@@ -61,7 +61,7 @@ class Stopper:
     def reason(self, train_seconds: float) -> str | None:
         """Say why to stop, or return None. A reason stays, and one process's holds for all."""
         if self._reason is None:
-            found = hosts.exchange(self._find(train_seconds))
+            found = distributed.exchange(self._find(train_seconds))
             for process, reason in enumerate(found):
                 if reason and not self._reason:
                     self._reason = reason + f" (process {process})" * (len(found) > 1)

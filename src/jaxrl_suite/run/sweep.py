@@ -15,7 +15,7 @@ from jaxrl_suite.run import inputs
 from jaxrl_suite.run.draws import FORMS, Distribution, check_listed, is_distribution
 from jaxrl_suite.run.request import Request, anchor_source
 from jaxrl_suite.run.settings import Settings
-from jaxrl_suite.store.record import Input, Member
+from jaxrl_suite.store.manifest import Input, Member
 from jaxrl_suite.trainer import Trainer, TrainerConfig
 
 

@@ -8,8 +8,8 @@ from pathlib import Path
 from typing import Any
 
 from jaxrl_suite.errors import InputError
-from jaxrl_suite.run.yaml_text import NAMING_KEYS, comma_fault, parse_yaml, plain_type
-from jaxrl_suite.tables.encoding import typed_text
+from jaxrl_suite.io.encoding import typed_text
+from jaxrl_suite.io.yaml_text import NAMING_KEYS, comma_fault, parse_yaml, plain_type
 
 
 def read_yaml(path: Path) -> dict[Any, Any]:

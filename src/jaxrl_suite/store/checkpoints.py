@@ -24,8 +24,8 @@ import tensorstore
 from jaxrl_suite import trees
 from jaxrl_suite.errors import InputError, RunError, gist
 from jaxrl_suite.fields import nest
-from jaxrl_suite.files import sync
-from jaxrl_suite.store import seals
+from jaxrl_suite.io.files import sync
+from jaxrl_suite.store import checksums
 
 Arrays = dict[str, np.ndarray]
 ITEMS = ("state", "weights")
@@ -70,7 +70,7 @@ class Checkpoints:
                 return
             if self.path.stat().st_ino != place:  # The run has moved, and Orbax made new folders.
                 raise FileNotFoundError(f"{self.path} was moved during a save.")
-            seals.seal(draft, step)
+            checksums.seal(draft, step)
             self._set_aside(step)
             draft.rename(self.path / str(step))
         except Exception:
@@ -96,7 +96,7 @@ class Checkpoints:
         flaws: list[tuple[Path, str]] = []
         while steps:
             folder = self.path / str(step := steps.pop())
-            found = seals.flaw(folder, step, items) or _read(folder, items)
+            found = checksums.flaw(folder, step, items) or _read(folder, items)
             if not folder.exists():  # A process that trains here has gone on.
                 steps, flaws = self.steps(), []
             elif isinstance(found, str):
@@ -120,7 +120,7 @@ class Checkpoints:
         flaws = []
         for step in reversed(self.steps()):
             folder = self.path / str(step)
-            if not (flaw := seals.flaw(folder, step, ITEMS)):
+            if not (flaw := checksums.flaw(folder, step, ITEMS)):
                 return step
             flaws.append((folder, flaw))
         if flaws:
@@ -185,7 +185,7 @@ def _read(folder: Path, items: tuple[str, ...], prefix: str = "") -> dict[str, A
         with _plainly(folder.parent) as plain:
             return {item: _load(plain / folder.name / item, prefix) for item in items}
     except (OSError, ValueError, LookupError, TypeError) as error:
-        if (folder / seals.FILE).exists():
+        if (folder / checksums.FILE).exists():
             raise RunError(
                 f"{folder} is intact, but reading it failed: {gist(error)}. Try again."
             ) from error

@@ -13,12 +13,12 @@ import yaml
 
 from jaxrl_suite import formats
 from jaxrl_suite.errors import InputError, RunError
-from jaxrl_suite.files import draft_of, expanded, replacing
-from jaxrl_suite.outputs import check_outside_runs
+from jaxrl_suite.io.files import draft_of, expanded, replacing
+from jaxrl_suite.io.json_text import parse_json
+from jaxrl_suite.io.outputs import check_outside_runs
 from jaxrl_suite.store.checkpoints import Checkpoints
-from jaxrl_suite.store.record import Record
+from jaxrl_suite.store.manifest import RunManifest
 from jaxrl_suite.store.table import Table
-from jaxrl_suite.tables.json_text import parse_json
 
 _NO_TEXT = ("none", "null", "nan", "inf", "infinity", "true", "false", "yes", "no", "on", "off")
 """Words that a config reads as values in any case, where PyYAML quotes at most three spellings."""
@@ -64,7 +64,7 @@ class RunFolder:
                 f"{self.path} exists and is not a run. Give --out a new or an empty folder."
             )
 
-    def read_record(self) -> Record:
+    def read_record(self) -> RunManifest:
         """Read run.json."""
         if not self.holds_run():
             self._check_not_orphaned()
@@ -74,7 +74,7 @@ class RunFolder:
         try:
             raw = parse_json(self._record_file.read_bytes(), any_length=True)
             formats.refuse_newer(self.path, raw["format_version"], formats.RUN)
-            return Record.read(raw)
+            return RunManifest.read(raw)
         except InputError:
             raise
         except (OSError, ValueError, KeyError, TypeError, AttributeError) as error:
@@ -91,12 +91,12 @@ class RunFolder:
                 "of that file, or give another folder."
             )
 
-    def write_record(self, record: Record) -> None:
+    def write_record(self, record: RunManifest) -> None:
         """Replace run.json."""
         with replacing(self._record_file) as file:
             json.dump(record.model_dump(), file, indent=1)
 
-    def write_config(self, record: Record) -> None:
+    def write_config(self, record: RunManifest) -> None:
         """Replace config.yaml."""
         with replacing(self.config_file) as file:
             yaml.dump(record.config, file, _ConfigDumper, sort_keys=False, allow_unicode=True)

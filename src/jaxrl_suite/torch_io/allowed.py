@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from jaxrl_suite.tables.limits import require
+from jaxrl_suite.io.limits import require
 from jaxrl_suite.torch_io.dtypes import DTYPES, STORAGE_CLASSES, swapped
 from jaxrl_suite.torch_io.limits import Allowance
 

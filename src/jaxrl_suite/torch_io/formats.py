@@ -9,8 +9,8 @@ from typing import IO, Any
 
 import numpy as np
 
-from jaxrl_suite.tables.limits import Refusal, check_packing, require
-from jaxrl_suite.tables.packed import member_of
+from jaxrl_suite.io.limits import Refusal, check_packing, require
+from jaxrl_suite.io.packed import member_of
 from jaxrl_suite.torch_io.allowed import Storage, Unsupported
 from jaxrl_suite.torch_io.dtypes import swapped
 from jaxrl_suite.torch_io.limits import RESAVE, Allowance, most_instructions

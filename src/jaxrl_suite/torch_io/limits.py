@@ -1,6 +1,6 @@
 """Bounding how much a small torch file can become."""
 
-from jaxrl_suite.tables.limits import Refusal
+from jaxrl_suite.io.limits import Refusal
 
 MAX_BYTES = 4 * 2**30
 MAX_RATIO = 4

@@ -12,7 +12,7 @@ from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import IO, Any
 
-from jaxrl_suite.tables.limits import Refusal, require
+from jaxrl_suite.io.limits import Refusal, require
 from jaxrl_suite.torch_io.allowed import TORCH, AllowList, Pending, Unsupported, checked_key
 from jaxrl_suite.torch_io.limits import Allowance
 

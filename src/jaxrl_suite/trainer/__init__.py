@@ -10,8 +10,8 @@ from jaxrl_suite.fields import hyper, setting, static
 from jaxrl_suite.trainer.base import CPU_BLOCK, SavedMember, Trainer
 from jaxrl_suite.trainer.config import Hyper, TrainerConfig, as_hyper
 from jaxrl_suite.trainer.episodes import Demonstration, Demonstrations, episode_keys
-from jaxrl_suite.trainer.hosting import Collect, HostLoop, Review, Spread
 from jaxrl_suite.trainer.metrics import Count, Latest, Metrics, Rate, Score, Total, Window
+from jaxrl_suite.trainer.outside_jax import Collect, HostLoop, Review, Spread
 from jaxrl_suite.trainer.reading import read_shared, sharing_reads
 from jaxrl_suite.trainer.tracing import default_device, is_bfloat16, matmul_precision
 

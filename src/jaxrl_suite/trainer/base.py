@@ -11,8 +11,8 @@ from jaxtyping import Array, ArrayLike, Int, PRNGKeyArray, UInt32
 from jaxrl_suite.errors import InputError
 from jaxrl_suite.trainer.config import Hyper, TrainerConfig
 from jaxrl_suite.trainer.episodes import Demonstrations, episode_keys
-from jaxrl_suite.trainer.hosting import HostLoop, Review
 from jaxrl_suite.trainer.metrics import Metrics, Score
+from jaxrl_suite.trainer.outside_jax import HostLoop, Review
 
 CPU_BLOCK = 8
 

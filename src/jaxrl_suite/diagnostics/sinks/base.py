@@ -7,7 +7,7 @@ from typing import Any
 
 
 @dataclasses.dataclass(frozen=True)
-class Source:
+class RowSource:
     """The run, or the member of a sweep, whose rows a sink takes.
 
     Attributes:

@@ -1,8 +1,16 @@
 """Rows as rlpyt's aligned table."""
 
+import contextlib
+import sys
 from collections.abc import Callable, Mapping
 
 from jaxrl_suite.diagnostics.sinks.base import RowSink
+
+
+def show(text: str) -> None:
+    """Write to standard error, as a user who chose this sink has asked."""
+    with contextlib.suppress(OSError):  # A closed pipe or terminal must not end the run.
+        sys.stderr.write(f"{text}\n")
 
 
 class ConsoleSink(RowSink):

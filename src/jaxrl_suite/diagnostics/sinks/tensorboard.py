@@ -21,9 +21,9 @@ from tensorboard.plugins.hparams import metadata, plugin_data_pb2
 from tensorboard.plugins.text.summary_v2 import text_pb
 from tensorboard.summary.writer.record_writer import RecordWriter
 
-from jaxrl_suite.diagnostics.sinks.base import RowSink, Source
+from jaxrl_suite.diagnostics.sinks.base import RowSink, RowSource
 from jaxrl_suite.fields import flatten
-from jaxrl_suite.files import replacing
+from jaxrl_suite.io.files import replacing
 
 _STEM = "events.out.tfevents"
 _HEAD, _TAIL = struct.Struct("<Q4x"), 4
@@ -33,7 +33,7 @@ _HEAD, _TAIL = struct.Struct("<Q4x"), 4
 class TensorBoardSink(RowSink):
     """Writes a run's `folder`: a file for the config, and one for each command's rows."""
 
-    def __init__(self, folder: Path, source: Source) -> None:
+    def __init__(self, folder: Path, source: RowSource) -> None:
         self._folder = folder
         self._folder.mkdir(parents=True, exist_ok=True)
         with replacing(self._folder / f"{_STEM}.0.config", binary=True) as file:
@@ -63,7 +63,7 @@ def _write(file: IO[bytes], summaries: Iterable[Any], step: int) -> None:
         writer.write(Event(wall_time=now, step=step, summary=summary).SerializeToString())
 
 
-def _config_summaries(source: Source) -> list[Any]:
+def _config_summaries(source: RowSource) -> list[Any]:
     """Give the config to the Text and the HParams dashboards."""
     start = plugin_data_pb2.SessionStartInfo(group_name=source.group)
     for key, value in flatten(source.config).items():

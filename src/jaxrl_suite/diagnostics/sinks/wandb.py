@@ -14,7 +14,7 @@ from typing import Any
 
 import wandb
 
-from jaxrl_suite.diagnostics.sinks.base import RowSink, Source
+from jaxrl_suite.diagnostics.sinks.base import RowSink, RowSource
 
 _SETTINGS: dict[str, Any] = {
     "silent": True,
@@ -36,7 +36,7 @@ class WandbSink(RowSink):
     """Starts its run, under `folder/wandb/`, once it has something to send."""
 
     def __init__(
-        self, folder: Path, source: Source, project: str | None, entity: str | None
+        self, folder: Path, source: RowSource, project: str | None, entity: str | None
     ) -> None:
         self._folder, self._source = folder, source
         self._project = project or os.environ.get("WANDB_PROJECT") or "jaxrl-suite"

@@ -10,9 +10,9 @@ from jaxtyping import Float
 from jaxrl_suite.ensemble.files.columns import Columns, Roles, choose, is_wanted
 from jaxrl_suite.ensemble.files.table import Table
 from jaxrl_suite.errors import InputError, gist
-from jaxrl_suite.tables.cells import TEXT
-from jaxrl_suite.tables.limits import Refusal, check_packing
-from jaxrl_suite.tables.packed import member_array, member_header
+from jaxrl_suite.io.cells import TEXT
+from jaxrl_suite.io.limits import Refusal, check_packing
+from jaxrl_suite.io.packed import member_array, member_header
 
 MAX_COLUMNS = 100_000
 

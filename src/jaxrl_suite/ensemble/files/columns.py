@@ -11,7 +11,7 @@ import numpy as np
 from jaxrl_suite.ensemble.files import names
 from jaxrl_suite.errors import InputError, nearest
 from jaxrl_suite.fields import Section, static
-from jaxrl_suite.tables.cells import is_numeric
+from jaxrl_suite.io.cells import is_numeric
 
 
 class Columns(Section):

@@ -14,7 +14,7 @@ from jaxrl_suite.ensemble.files.columns import Columns, Roles, choose, is_wanted
 from jaxrl_suite.ensemble.files.pairs import Pairing
 from jaxrl_suite.ensemble.files.table import Table
 from jaxrl_suite.ensemble.files.text import read_csv
-from jaxrl_suite.ensemble.log import Log, Marks
+from jaxrl_suite.ensemble.log import Log, Scores
 from jaxrl_suite.ensemble.units import STEPS, UNSTATED, Clock, conversion
 from jaxrl_suite.errors import InputError, nearest
 
@@ -83,7 +83,7 @@ def read_log(
         action_names=logs[0].action_names,
         notes=notes,
         time_unit=(clock and clock.unit) or logs[0].time_unit,
-        marks=Marks(*map(np.concatenate, zip(*marks, strict=True))),
+        marks=Scores(*map(np.concatenate, zip(*marks, strict=True))),
     )
 
 

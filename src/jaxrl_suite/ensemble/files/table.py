@@ -8,7 +8,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from jaxrl_suite.tables.cells import TEXT, Cells
+from jaxrl_suite.io.cells import TEXT, Cells
 
 
 @dataclasses.dataclass(frozen=True)

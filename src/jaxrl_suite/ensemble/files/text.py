@@ -15,8 +15,8 @@ import numpy as np
 
 from jaxrl_suite.ensemble.files.table import Table
 from jaxrl_suite.errors import InputError
-from jaxrl_suite.tables.cells import SUMMARY, TEXT, is_value
-from jaxrl_suite.tables.encoding import BLANK, encodings_of, unpacked
+from jaxrl_suite.io.cells import SUMMARY, TEXT, is_value
+from jaxrl_suite.io.encoding import BLANK, encodings_of, unpacked
 
 SEPARATORS = "\t;|, "  # Where several fit, the first is taken. A space stands for any whitespace.
 SAMPLE_LINES = 500

@@ -3,7 +3,7 @@
 from pathlib import Path
 
 from jaxrl_suite.errors import InputError, nearest
-from jaxrl_suite.files import expanded
+from jaxrl_suite.io.files import expanded
 from jaxrl_suite.report.readers.folders import Search
 from jaxrl_suite.report.results import Group
 

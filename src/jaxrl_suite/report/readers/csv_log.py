@@ -14,8 +14,8 @@ import numpy as np
 from jaxtyping import Float
 
 from jaxrl_suite.errors import InputError
-from jaxrl_suite.tables.cells import SUMMARY, TEXT, Cells
-from jaxrl_suite.tables.encoding import BLANK, encodings_of, unpacked
+from jaxrl_suite.io.cells import SUMMARY, TEXT, Cells
+from jaxrl_suite.io.encoding import BLANK, encodings_of, unpacked
 
 _SEPARATORS = ",;\t|"
 _FILLER = BLANK + _SEPARATORS + "\n"

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 
 from jaxrl_suite.errors import InputError
 from jaxrl_suite.fields import flatten
-from jaxrl_suite.redaction import redacted, scrubbed
+from jaxrl_suite.io.redaction import redacted, scrubbed
 from jaxrl_suite.report.readers import evaluations, events, monitor, progress, settings
 from jaxrl_suite.report.readers.csv_log import CsvLog
 from jaxrl_suite.report.readers.curves import Reading, no_column

@@ -15,7 +15,7 @@ from jaxrl_suite.report.readers.curves import EMPTY, direction, newest, no_colum
 from jaxrl_suite.report.results import Curve, Group, Trial
 from jaxrl_suite.report.text import setting
 from jaxrl_suite.store.folder import RunFolder
-from jaxrl_suite.store.record import Member, Record
+from jaxrl_suite.store.manifest import Member, RunManifest
 
 PROGRAM = "jaxrl-suite"
 SECONDS = "Diagnostics/CumTime (s)"
@@ -76,7 +76,7 @@ def _subject(settings: dict[str, Any]) -> str | None:
     return env if isinstance(env, str) else None
 
 
-def _source(settings: dict[str, Any], record: Record) -> str:
+def _source(settings: dict[str, Any], record: RunManifest) -> str:
     """Name what implements the task: two files may each have an `Env`, or a file be edited."""
     hashes = [
         each.sha256
@@ -90,7 +90,7 @@ def _source(settings: dict[str, Any], record: Record) -> str:
     return family if family in SIMULATORS and family != "gymnasium" else "built in"
 
 
-def _read_curves(path: Path, record: Record, column: str, notes: list[str]) -> list[Curve]:
+def _read_curves(path: Path, record: RunManifest, column: str, notes: list[str]) -> list[Curve]:
     count = len(record.members)
     log = CsvLog(path, (MEMBER, STEPS, SECONDS, column), notes) if path.exists() else None
     if log is None or not log.header.names:
@@ -117,7 +117,7 @@ def _read_curves(path: Path, record: Record, column: str, notes: list[str]) -> l
     return curves
 
 
-def _diverged_since_saving(record: Record, curves: list[Curve]) -> set[int]:
+def _diverged_since_saving(record: RunManifest, curves: list[Curve]) -> set[int]:
     """Find running members that have stopped logging while the others of their part go on.
 
     A part writes each row member by member, so its last members may be one row behind.
@@ -131,7 +131,7 @@ def _diverged_since_saving(record: Record, curves: list[Curve]) -> set[int]:
     return {index for index in lost if record.members[index].status == "running"}
 
 
-def _trial(member: Member, curve: Curve, is_lost: bool, record: Record, column: str) -> Trial:
+def _trial(member: Member, curve: Curve, is_lost: bool, record: RunManifest, column: str) -> Trial:
     status = "diverged" if is_lost else member.status
     if status == "diverged":
         score = None

@@ -7,9 +7,9 @@ from typing import Any
 import yaml
 
 from jaxrl_suite.fields import flatten
+from jaxrl_suite.io.encoding import typed_text
+from jaxrl_suite.io.json_text import parse_json
 from jaxrl_suite.report.tasks import is_task_key
-from jaxrl_suite.tables.encoding import typed_text
-from jaxrl_suite.tables.json_text import parse_json
 
 UNKNOWN_TASK = "an unknown task"
 """The task of a run whose settings cannot be read. It must not pass for its neighbours' task."""

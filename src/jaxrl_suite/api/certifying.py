@@ -1,0 +1,328 @@
+"""Certifying a run: a set of its policies, their costs in new environments, and the bound."""
+
+import dataclasses
+import hashlib
+import json
+import math
+import os
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+from jaxtyping import Float, UInt32
+
+from jaxrl_suite import references, trees
+from jaxrl_suite.diagnostics.messages import warn
+from jaxrl_suite.envs.config import is_env_key
+from jaxrl_suite.errors import InputError
+from jaxrl_suite.evolution import KIND as EVOLUTION
+from jaxrl_suite.evolution.trainer import seed_range
+from jaxrl_suite.io.files import stamp
+from jaxrl_suite.io.redaction import redacted
+from jaxrl_suite.pac_bayes import certificate_folder
+from jaxrl_suite.pac_bayes.bounds import check_delta
+from jaxrl_suite.pac_bayes.certificate_folder import SavedCertificate, check_count
+from jaxrl_suite.pac_bayes.matrices import check_costs
+from jaxrl_suite.run.restoring import changes_between
+from jaxrl_suite.run.settings import Settings
+from jaxrl_suite.saved.evaluation import (
+    CUT_REMEDY,
+    episode_seeds,
+    play_episodes,
+    shared_seeds,
+    training_seeds,
+)
+from jaxrl_suite.saved.opened import OpenedRun
+
+DRAWS = 50
+_LOWEST_SEED = 10**9
+"""Default environments lie above this, far from the seeds that people type into `jaxrl eval`."""
+
+_ROUNDING = 1e-5
+"""The share of the return range by which a sum of float32 rewards may miss one of its ends."""
+
+_MAX_NUMBERS = 2**29
+_UNCERTIFIED = ("total_steps", "init_from", "delta", "plot_parameters")
+"""Keys that may change without changing a policy or its task."""
+
+Player = tuple[int, dict[str, np.ndarray]]
+
+
+@dataclasses.dataclass(frozen=True)
+class PolicySet:
+    """The policies to certify.
+
+    Attributes:
+        parts: Each policy's member and weights, gathered by the part that can play them.
+        sources: A hash of each set of saved weights that the policies come from.
+        returns: The metric that holds a return, if the task has one.
+        return_range: The run's own mapping from returns to costs.
+    """
+
+    parts: list[list[Player]]
+    sources: list[str]
+    returns: str | None
+    return_range: Sequence[float] = ()
+
+
+def certify_run(
+    run: OpenedRun,
+    *,
+    environments: int,
+    test_environments: int | None,
+    policies: int | None,
+    delta: float | None,
+    return_range: Sequence[float] | None,
+    member: int | None,
+    weights: str,
+    seed: int | None,
+    out: str | os.PathLike[str] | None,
+) -> dict[str, Any]:
+    """Do what `Run.certify` describes."""
+    environments = check_count("--environments", environments, 1)
+    tests = environments if test_environments is None else test_environments
+    tests = check_count("--test-environments", tests, 0)
+    policies = None if policies is None else check_count("--policies", policies, 1)
+    if delta is None:
+        delta = getattr(run.point_of(member or 0).config, "delta", 0.01)
+    check_delta(delta)
+    kept = run.folder.path / "certificates"
+    folder = certificate_folder.check_free(out or kept / stamp())
+
+    if run.kind(member or 0) == EVOLUTION:
+        chosen = _draws(run, member or 0, weights, policies or DRAWS)
+    else:
+        chosen = _members(run, member, weights, policies)
+    limits = _limits(chosen, return_range)
+    players = [player for part in chosen.parts for player in part]
+    order = np.argsort([index for index, _ in players], kind="stable")
+    players = [players[at] for at in order]
+    _check_size(len(players) * (environments + tests), "costs")
+    facts = _played_under(run, [index for index, _ in players])
+    facts |= {"weights": weights, "return_range": limits or None}
+    read = sorted({each.sha256 for m in facts["members"] for each in run.sweep_of(m).inputs})
+    facts["choice_sha256"] = choice = _hash_choice(
+        facts, [*chosen.sources, *read], environments, delta
+    )
+    first = _first_seed(choice, players[0][1]) if seed is None else check_count("--seed", seed, 0)
+    seeds = episode_seeds(first, environments + tests, "--environments")
+    if overlap := shared_seeds(players[0][1], seeds):
+        raise InputError(
+            f"{overlap} A certificate needs environments that training never saw: give another "
+            "--seed, or none."
+        )
+    if earlier := certificate_folder.played_before(kept, choice, first, environments):
+        warn(
+            f"{earlier} was played in some of these environments. If it guided your choice of "
+            "member or settings, this bound does not hold: drop --seed to get fresh ones."
+        )
+
+    costs, clipped = _costs_of(_play(run, chosen, seeds)[:, order], limits)
+    costs = check_costs(costs, f"the cost matrix of {run.folder.path}")
+    facts |= {"first_seed": first, "clipped": clipped}
+    saved = {f"{at}/{k}": x for at, (_, own) in enumerate(players) for k, x in own.items()}
+    test_costs = costs[environments:] if tests else None
+    return certificate_folder.issue(costs[:environments], test_costs, delta, folder, facts, saved)
+
+
+def certified_policy(run: OpenedRun, saved: SavedCertificate, policy: int) -> Player:
+    """Return the member that one of a certificate's policies came from, and its weights."""
+    weights = saved.weights(policy)
+    member, then = saved.members[policy], redacted(saved.configs[policy])
+    now = _config_of(run, member)
+    # A key that only one side has is a later release's, unless the user has named it.
+    keys = [
+        k
+        for k in then | now
+        if k.startswith(("env_params", "env_kwargs")) or (k in then and k in now)
+    ]
+    if changes := changes_between(then, now, keys):
+        raise InputError(
+            f"{saved.folder} certifies another config than this one: {changes[0]}. Open the run "
+            "that it was made of, with the same KEY=VALUE changes."
+        )
+    return member, weights
+
+
+def _config_of(run: OpenedRun, member: int) -> dict[str, Any]:
+    """Return a member's config as a certificate keeps it: to be shared, so without secrets."""
+    values = redacted(run.sweep_of(member).saved_values())
+    return {k: v for k, v in values.items() if k not in (*_UNCERTIFIED, *Settings.model_fields)}
+
+
+def _played_under(run: OpenedRun, members: list[int]) -> dict[str, Any]:
+    """Record all that decides what the policies do and where they act."""
+    configs = {member: _config_of(run, member) for member in members}
+    first, missing = configs[members[0]], object()
+    shared = {
+        k: v for k, v in first.items() if all(c.get(k, missing) == v for c in configs.values())
+    }
+    code = {c.sha256: c.model_dump() for m in configs for c in run.sweep_of(m).user_code}
+    return {
+        "run_dir": str(run.folder.path),
+        "subject": run.trainer_of(members[0]).trainer.description.get("subject"),
+        "members": members,
+        "config": shared,
+        "policy_configs": [
+            {k: v for k, v in configs[m].items() if k not in shared} for m in members
+        ],
+        "user_code": list(code.values()),
+    }
+
+
+def _hash_choice(facts: dict[str, Any], sources: list[str], environments: int, delta: float) -> str:
+    """Hash all that the bound depends on. `sources` are the hashes of its weights, code and files.
+
+    The places of the run and of its code do not count, so they may move.
+    """
+    configs = [
+        {key: references.code_name(value) or value for key, value in config.items()}
+        for config in (facts["config"], *facts["policy_configs"])
+    ]
+    options = [
+        facts["members"],
+        facts["weights"],
+        facts["return_range"],
+        environments,
+        float(delta),
+    ]
+    text = json.dumps([sources, configs, options], sort_keys=True)
+    return hashlib.sha256(text.encode()).hexdigest()
+
+
+def _first_seed(choice: str, weights: dict[str, np.ndarray]) -> int:
+    """Give each choice its own environments, clear of those that `weights` were trained on.
+
+    No record of earlier certificates is needed, so this holds for copies and read-only runs too.
+    """
+    trained = training_seeds(weights)
+    below, above = range(_LOWEST_SEED, trained.start), range(max(trained.stop, _LOWEST_SEED), 2**32)
+    free = max(below, above, key=len)
+    # The upper half is room for the seeds that follow the first.
+    return free.start + int(choice, 16) % max(len(free) // 2, 1)
+
+
+def _play(
+    run: OpenedRun, chosen: PolicySet, seeds: UInt32[np.ndarray, " environments"]
+) -> Float[np.ndarray, "environments policies"]:
+    """Return each episode's return, or its cost, if all of them were played to their end."""
+    scores = []
+    for part in chosen.parts:
+        played = play_episodes(run, part, seeds)
+        scores.append(score := played[chosen.returns or "score"])
+        if cut := np.count_nonzero(played.get("cut", 0)):
+            raise InputError(
+                f"{cut:,} of {score.size:,} episodes were cut before they ended, so their returns "
+                f"are unknown and cannot be certified. {CUT_REMEDY}"
+            )
+        if failed := np.count_nonzero(~np.isfinite(score)):
+            raise InputError(
+                f"{failed:,} of {score.size:,} episodes gave NaN or infinity, and no bound holds "
+                "for those. Make the task give a failed episode its worst finite result."
+            )
+    return np.vstack(scores).T
+
+
+def _draws(run: OpenedRun, member: int, which: str, count: int) -> PolicySet:
+    """Draw from an evolved distribution. The first policies are the same for any `count`."""
+    prior = run.weights.of(member, which)
+    _check_size(count * prior["mu"].size, "weights")
+    noise = np.random.default_rng(0).standard_normal((count, prior["mu"].size), np.float32)
+    drawn = prior["mu"] + np.exp(prior["logvar"] / 2) * noise
+    if run.record.members[member].status == "diverged":
+        warn(f"Member {member} diverged. These are draws from weights before that.")
+    config: Any = run.point_of(member).config
+    fixed = {name: array for name, array in prior.items() if name != "mu"} | {
+        "logvar": np.full_like(prior["mu"], -np.inf),  # A policy is one vector: no key changes it.
+        "trained_on": seed_range(config, *prior["trained_on"]),
+    }
+    return PolicySet(
+        [[(member, {"mu": vector} | fixed) for vector in drawn]],
+        [trees.sha256(prior)],
+        None if config.env is None else "return",
+        config.return_range,
+    )
+
+
+def _members(run: OpenedRun, member: int | None, which: str, count: int | None) -> PolicySet:
+    """Take a sweep's members, but for those that diverged or have no checkpoint yet."""
+    record = run.record
+    if not record.higher_is_better:
+        raise InputError(
+            f"Only policies can be certified, and the score of {run.folder.path} is "
+            f"{record.score_name}, not a return. For costs of your own, use --costs."
+        )
+    wanted = range(len(record.members)) if member is None else [run.weights.check(member)]
+    saved = {index for part in run.weights.readable(wanted) for index in part}
+    usable = sorted(index for index in saved if record.members[index].status != "diverged")
+    if not usable:
+        which_ones = "Every member" if member is None else f"Member {member}"
+        raise InputError(f"{which_ones} diverged, so there is no policy to certify.")
+    if count is not None and len(usable) < count:
+        raise InputError(
+            f"{len(usable)} of these members have saved weights and did not diverge, fewer than "
+            f"--policies {count}."
+        )
+    if count is None and len(usable) < len(wanted):
+        warn(f"Leaving out {len(wanted) - len(usable)} diverged or unsaved members.")
+    usable = usable[:count]
+    for key in run.saved.sweep:
+        is_world = is_env_key(key) and key not in run.overrides.values
+        if is_world and len({repr(record.members[index].swept[key]) for index in usable}) > 1:
+            raise InputError(
+                f"These members differ in {key}, but a certificate is for one distribution of "
+                f"environments. Choose it by adding {key}=VALUE."
+            )
+    parts = [
+        [(index, run.weights.of(index, which)) for index in part]
+        for part in run.weights.readable(set(usable))
+    ]
+    sources = {index: trees.sha256(arrays) for part in parts for index, arrays in part}
+    return PolicySet(parts, [sources[index] for index in usable], "score")
+
+
+def _limits(chosen: PolicySet, given: Sequence[float] | None) -> list[float]:
+    """Return the returns that cost 1 and 0, or nothing for a task that has costs of its own."""
+    if chosen.returns is None:
+        if given is not None:
+            raise InputError("This task has costs, not returns. Drop --return-range.")
+        return []
+    limits = [float(limit) for limit in (chosen.return_range if given is None else given)]
+    if len(limits) != 2 or not 0 < limits[1] - limits[0] < math.inf:
+        raise InputError(
+            "Give --return-range LOW HIGH, with LOW below HIGH: the lowest and highest return "
+            "that an episode can have. They become the costs 1 and 0."
+        )
+    return limits
+
+
+def _costs_of(played: np.ndarray, limits: Sequence[float]) -> tuple[np.ndarray, int]:
+    """Map returns to costs, and count those above the range.
+
+    Counting such a return as HIGH only loosens the bound. Raising one to LOW would falsify it.
+    """
+    if not limits:
+        return played, 0
+    low, high = limits
+    slack = _ROUNDING * (high - low)
+    if below := np.count_nonzero(played < low - slack):
+        raise InputError(
+            f"{below:,} of {played.size:,} returns lie below {low:g}, the LOW of the return range, "
+            f"down to {played.min():g}. The bound would be false. Give --return-range LOW HIGH "
+            "with the lowest return that any episode of this task can have."
+        )
+    if clipped := int(np.count_nonzero(played > high + slack)):
+        warn(
+            f"{clipped:,} of {played.size:,} returns lie outside the range {low:g} to {high:g}, "
+            f"up to {played.max():g}. They count as {high:g}, so the bound holds but is looser "
+            "than it need be."
+        )
+    return (high - played.clip(low, high)) / (high - low), clipped
+
+
+def _check_size(size: int, what: str) -> None:
+    if size > _MAX_NUMBERS:
+        raise InputError(
+            f"That would take {size:,} {what}, and the limit is {_MAX_NUMBERS:,}. Lower "
+            "--policies or --environments."
+        )

@@ -1,0 +1,83 @@
+"""Pictures of an evolved member: its rollouts on a robot, and its weights."""
+
+import collections
+import os
+from pathlib import Path
+from typing import Any
+
+import jax
+import numpy as np
+from matplotlib.figure import Figure
+
+from jaxrl_suite.api.certifying import certified_policy
+from jaxrl_suite.errors import InputError
+from jaxrl_suite.evolution import KIND as EVOLUTION
+from jaxrl_suite.evolution.parameter_plot import parameter_figure
+from jaxrl_suite.evolution.problems import RobotProblem
+from jaxrl_suite.io.figures import check_figure, save_figure
+from jaxrl_suite.pac_bayes.certificate_folder import SavedCertificate
+from jaxrl_suite.saved.evaluation import episode_seeds
+from jaxrl_suite.saved.opened import OpenedRun
+from jaxrl_suite.trainer import matmul_precision
+
+SHOWN = ("rollout", "parameters")
+_DEMONSTRATED = 5
+
+
+def draw(
+    run: OpenedRun,
+    path: Path,
+    show: str,
+    member: int | None,
+    weights: str,
+    seed: int,
+    certificate: str | os.PathLike[str] | None,
+    overwrite: bool,
+) -> None:
+    """Do what `Run.draw` describes."""
+    if show not in SHOWN:
+        raise InputError(f"show should be {' or '.join(SHOWN)}, not {show!r}.")
+    chosen = [show, member or 0, weights, seed, certificate and Path(certificate).resolve()]
+    inputs = ["draw", *run.identity(), *chosen]
+    check_figure(path, "--out", overwrite, inputs)
+    if run.kind(member or 0) != EVOLUTION:
+        raise InputError(
+            f"draw takes a run of evolution, and the trainer of {run.folder.path} is "
+            f"{run.record.config['trainer']}."
+        )
+    if certificate is not None and (show != "rollout" or member is not None):
+        raise InputError(
+            "--certificate chooses the policies of a rollout. Drop --show and --member."
+        )
+    if show == "parameters":
+        save_figure(parameter_figure(run, member or 0, weights), path, overwrite, inputs)
+        return
+    seeds = episode_seeds(seed, 1, "The number of environments")
+    if certificate is None:
+        players = {"mean weights": (member or 0, run.weights.of(member or 0, weights))}
+    else:
+        saved = SavedCertificate.read(certificate)
+        rng = np.random.default_rng(seed)
+        drawn = rng.choice(len(saved.posterior), _DEMONSTRATED, p=saved.posterior).tolist()
+        players = {
+            f"policy {at}" + f" (× {count})" * (count > 1): certified_policy(run, saved, at)
+            for at, count in sorted(collections.Counter(drawn).items())
+        }
+    save_figure(_rollout_figure(run, players, seeds), path, overwrite, inputs)
+
+
+def _rollout_figure(run: OpenedRun, players: dict[str, Any], seeds: np.ndarray) -> Figure:
+    from jaxrl_suite.envs.robots.drawing import draw_rollouts
+
+    member = next(iter(players.values()))[0]
+    traced = run.trainer_of(member)
+    problem = getattr(traced.trainer, "problem", None)
+    if not isinstance(problem, RobotProblem):
+        raise InputError("Only the robots' rollouts can be drawn. Try --show parameters.")
+    world = jax.tree.map(lambda x: x[0], problem.environments(seeds))
+    rollout = jax.jit(problem.rollout)
+    with matmul_precision(traced.config.precision):
+        played = [rollout(run.tree_of(*player).mu, world) for player in players.values()]
+    costs, traces = zip(*jax.device_get(played), strict=True)
+    title = f"{problem.label}, seed {seeds[0]}"
+    return draw_rollouts(problem.robot, world, traces, costs, list(players), title)

@@ -1,0 +1,119 @@
+"""What `plan` is asked to control with: a run's member, a torch file or the oracle."""
+
+import dataclasses
+import os
+from collections.abc import Mapping
+from typing import Any
+
+from jaxrl_suite.api.importing import read_ensemble
+from jaxrl_suite.api.runs import Run, load_run
+from jaxrl_suite.diagnostics.messages import warn
+from jaxrl_suite.ensemble.config import FILES, EnsembleConfig
+from jaxrl_suite.ensemble.matching import match_columns, match_task_clock
+from jaxrl_suite.ensemble.model import Model
+from jaxrl_suite.ensemble.synthetic import task_params
+from jaxrl_suite.ensemble.units import Clock
+from jaxrl_suite.envs.control import TASKS, ControlTask
+from jaxrl_suite.errors import InputError, nearest
+from jaxrl_suite.interop import active_observing
+from jaxrl_suite.io.files import expanded
+from jaxrl_suite.run.request import Request
+
+ORACLE = "oracle"
+MODEL_KEYS = ("model", "ensemble_size", "widths", "activation", "normalize", "normalize_time")
+"""What a torch file may need to be told about itself."""
+
+Source = Run | str | os.PathLike[str]
+
+
+@dataclasses.dataclass(frozen=True)
+class Subject:
+    """A model, and the task that it is a model of.
+
+    Attributes:
+        model: None for the oracle.
+        params: The simulator's `observation_noise` and `friction`.
+        identity: Which model this is, for the `inputs` of a file made from it.
+    """
+
+    task: ControlTask
+    model: Model | None
+    params: Any
+    identity: Any
+
+    @property
+    def is_original(self) -> bool:
+        """Whether the original's code trained the weights."""
+        return self.model is not None and self.model.is_original
+
+    @property
+    def dt(self) -> float:
+        """The step that the model was made for."""
+        return self.model.dt if self.model else self.task.dt
+
+    @property
+    def published_threshold(self) -> float | None:
+        """The threshold that the original has for a file of this task, dt and kind."""
+        pair = active_observing.THRESHOLDS[self.task.name].get(self.dt)
+        if not (self.is_original and self.model and pair):
+            return None
+        return pair[0] if self.model.network.timed else pair[1]
+
+
+def open_subject(source: Source, member: int, weights: str, given: Mapping[str, Any]) -> Subject:
+    """Open a model. `given` holds `env`, `env_params.*` and, for a torch file, `MODEL_KEYS`."""
+    run = as_run(source)
+    is_file = run is None and source != ORACLE
+    if not is_file and (own := [key for key in given if key in MODEL_KEYS]):
+        raise InputError(f"{own[0]} is for a torch file, which does not record it. Drop it.")
+    if run is not None:
+        model, values = run.model(member, weights), run.member_config(member)
+        return _subject(model, values | dict(given), [run.path.resolve(), member, weights])
+    if member:
+        raise InputError(f"{source} is one model, so it has no member {member}.")
+    if not is_file:
+        return _subject(None, given, ORACLE)
+    file = expanded(str(source))
+    plan, found, facts = read_ensemble(file, Request.of(given))
+    description = {**plan.groups[0].traced.trainer.description, **facts}
+    return _subject(Model.of(found, description), plan.sweep.saved_values(), file.resolve())
+
+
+def as_run(source: Source) -> Run | None:
+    """Open `source` if it is a run, and not a file or the oracle."""
+    if isinstance(source, Run):
+        return source
+    path = expanded(source)
+    if source == ORACLE or path.is_file():
+        return None
+    if not path.exists():
+        raise InputError(
+            f"There is no run or file {source}.{nearest(str(source), [ORACLE])} Give a run's "
+            "folder, a .pt file, or oracle."
+        )
+    return load_run(path)
+
+
+def twin_of(run: Run, member: int, model: str) -> int | None:
+    """Find the member of a sweep over `model` that differs from `member` only in that."""
+    own = run.members[member]
+    wanted = (own.seed, own.swept | {"model": model})
+    return next((other.index for other in run.members if (other.seed, other.swept) == wanted), None)
+
+
+def _subject(model: Model | None, values: Mapping[str, Any], identity: Any) -> Subject:
+    env = values.get("env")
+    if env not in list(TASKS):
+        raise InputError(
+            f"plan simulates one of {', '.join(TASKS)}, and env is {env or 'not set'}."
+            f"{nearest(str(env), TASKS) if env else ''} Set env=NAME, or control another system "
+            "from Python with jaxrl_suite.MPPI and run.model()."
+        )
+    task = TASKS[env]
+    for note in match_columns(model, task, "The model", f"env={env}") if model else ():
+        warn(note)
+    own = {key: value for key, value in values.items() if key.startswith("env_params.")}
+    config = EnsembleConfig.parse({"env": env, "data": values.get("data"), "total_steps": 1, **own})
+    if model and config.origin == FILES:
+        match_task_clock(Clock(model.dt, model.time_unit, "the model"), task)
+    return Subject(task, model, task_params(config, {}), identity)

@@ -1,0 +1,234 @@
+"""Comparing policies that plan with a model on one of the control tasks."""
+
+import dataclasses
+import math
+import numbers
+import os
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+from jaxrl_suite.api.plan_episodes import play
+from jaxrl_suite.api.plan_models import (
+    MODEL_KEYS,
+    ORACLE,
+    Source,
+    Subject,
+    as_run,
+    open_subject,
+    twin_of,
+)
+from jaxrl_suite.diagnostics.messages import Messages
+from jaxrl_suite.errors import InputError, RunError, nearest
+from jaxrl_suite.fields import flatten, static
+from jaxrl_suite.interop import active_observing
+from jaxrl_suite.io.figures import check_figure, save_figure
+from jaxrl_suite.io.files import expanded
+from jaxrl_suite.planning import episodes as policies
+from jaxrl_suite.planning.config import ObservingConfig
+from jaxrl_suite.planning.episodes import FIXED_PERIOD, POLICIES, Controller, Episode
+from jaxrl_suite.planning.scores import score_policies
+from jaxrl_suite.planning.task_model import TaskModel
+from jaxrl_suite.run.settings import Settings
+from jaxrl_suite.saved.evaluation import episode_seeds
+
+TUNE = "tune"
+_SETTINGS = ("device", "ignore_devices", "cpu_cores", "deterministic", "compilation_cache", "quiet")
+_DISCRETE = (policies.DISCRETE, policies.MONITORING)
+
+
+class PlanConfig(ObservingConfig):
+    """The keys of `plan` that belong to neither the model nor the machine."""
+
+    dt: float | None = static(None, "Length of a plan's step; none takes the model's dt.", gt=0)
+
+
+def plan(
+    source: Source,
+    /,
+    policy: str | Sequence[str],
+    *,
+    episodes: int = 10,
+    seed: int = 0,
+    threshold: float | str | None = None,
+    member: int = 0,
+    weights: str = "best",
+    discrete: Source | None = None,
+    plot: str | os.PathLike[str] | None = None,
+    overwrite: bool = False,
+    **overrides: Any,
+) -> dict[str, Any]:
+    """Control one of the four continuous-time tasks, and return what `jaxrl plan --json` prints.
+
+    Args:
+        source: A run or its folder, a `.pt` file of the original, or "oracle".
+        policy: A policy's name, several, or "all" for those that the models allow.
+        episodes: Episodes for each policy. All meet the same ones, from seeds `seed` onwards.
+        seed: The first episode's seed.
+        threshold: A number, or "tune". By default the original's files get their published
+            threshold, and other models a tuned one.
+        member: The run's member.
+        weights: Its `best` or its `last`.
+        discrete: The `pe-discrete` model for the two discrete policies. A run that swept `model`
+            has its own.
+        plot: An image file to draw the first episode in.
+        overwrite: Replace that file, even if it is not this same plan's earlier plot.
+        **overrides: The planner's keys, such as `horizon`; `env`; and `env_params`.
+    """
+    values, seeds = flatten(overrides), episode_seeds(seed, episodes)
+    own, of_model, settings = _split(values)
+    config = PlanConfig.parse(own)
+    messages = Messages(quiet=settings.quiet)
+    timed, untimed = _open(source, discrete, member, weights, of_model)
+    chosen = _choose(policy, timed, untimed, messages)
+    _check_threshold(threshold, chosen)
+    models = {name: subject.identity for name, subject in chosen.items()}
+    inputs = ["plan", models, seed, threshold, sorted((own | of_model).items())]
+    if plot is not None:
+        check_figure(expanded(plot), "--plot", overwrite, inputs)
+
+    def controller_of(name: str, subject: Subject) -> Controller:
+        dt = config.dt or timed.dt
+        policies.ticks_in(dt)
+        if subject.model and not subject.model.network.timed and not math.isclose(dt, subject.dt):
+            raise InputError(
+                f"The pe-discrete model predicts steps of {subject.dt:g}, so it cannot plan with "
+                f"dt={dt:g}. Train one with that dt."
+            )
+        switches = active_observing.SWITCHES if subject.is_original else {}
+        model = TaskModel(timed.task, dt, subject.model, timed.params.friction)
+        noise = timed.params.observation_noise
+        return Controller(name, model, PlanConfig.parse(switches | own), noise)
+
+    def played_by(controller: Controller, seeds: np.ndarray, label: str) -> Episode:
+        with messages.bar():
+            return play(controller, seeds, settings, lambda share: messages.progress(share, label))
+
+    def threshold_of(controller: Controller, subject: Subject) -> float:
+        name, published = controller.policy, subject.published_threshold
+        if threshold is None and published is not None and controller.model.dt == subject.dt:
+            found, origin = published, "published for the original's own weights"
+        elif threshold is None or threshold == TUNE:
+            tuning = np.arange(config.tuning_episodes, dtype=np.uint32)
+            measured = played_by(controller.tuner(), tuning, f"tuning {name}")
+            found = float(measured.summed_deviations.sum() / measured.observed.sum())
+            origin = "tuned"
+            if not math.isfinite(found):
+                raise RunError(f"Tuning {name} failed: the model's forecasts are not finite.")
+        else:
+            return float(threshold)
+        messages.info(f"The threshold of {name} is {found:.8g} ({origin}).")
+        return found
+
+    controllers = {name: controller_of(name, subject) for name, subject in chosen.items()}
+    if any(subject.is_original for subject in chosen.values()):
+        messages.info("These weights come from the original, so they plan with its switches.")
+    played, thresholds = {}, {}
+    for name, controller in controllers.items():
+        if name in FIXED_PERIOD:
+            thresholds[name] = threshold_of(controller, chosen[name])
+            controller = dataclasses.replace(controller, threshold=thresholds[name])
+        played[name] = played_by(controller, seeds, name)
+
+    if plot is not None:
+        from jaxrl_suite.planning.plot import plot_episodes  # Matplotlib is slow to import.
+
+        save_figure(plot_episodes(timed.task, played, seed), expanded(plot), overwrite, inputs)
+    cost = timed.task.observing_cost if config.observing_cost is None else config.observing_cost
+    rows = [
+        {"policy": name, "threshold": thresholds.get(name), **scores}
+        for name, scores in score_policies(played, cost).items()
+    ]
+    headline = {
+        key: rows[-1][key] for key in ("policy", "threshold", "reward", "observations", "utility")
+    }
+    return {"env": f"oderl-{timed.task.name}", "episodes": episodes, **headline, "policies": rows}
+
+
+def _split(values: Mapping[str, Any]) -> tuple[dict[str, Any], dict[str, Any], Settings]:
+    """Sort keys into the planner's, the model's and the machine's."""
+    known = [*PlanConfig.model_fields, "env", *MODEL_KEYS, *_SETTINGS]
+    for key in values:
+        if key not in known and not key.startswith("env_params."):
+            raise InputError(
+                f"Unknown key {key!r}.{nearest(key, known)} The planner's keys are "
+                f"{', '.join(PlanConfig.model_fields)}, env and env_params.NAME."
+            )
+    own = {key: value for key, value in values.items() if key in PlanConfig.model_fields}
+    machine = {key: value for key, value in values.items() if key in _SETTINGS}
+    rest = {key: value for key, value in values.items() if key not in own | machine}
+    return own, rest, Settings.parse(machine)
+
+
+def _open(
+    source: Source, discrete: Source | None, member: int, weights: str, given: Mapping[str, Any]
+) -> tuple[Subject, Subject]:
+    """Return the models for the continuous and the discrete policies. They may be the same."""
+    run = as_run(source)
+    first = second = open_subject(run or source, member, weights, given)
+    if discrete is not None:
+        other, own = as_run(discrete), {k: v for k, v in given.items() if k != "model"}
+        twin = other and twin_of(other, 0, "pe-discrete")
+        second = open_subject(other or discrete, twin or 0, weights, own)
+        if second.task is not first.task:
+            raise InputError(f"--discrete is a model of {second.task.name}, not {first.task.name}.")
+    elif run is not None:
+        twins = (twin_of(run, member, kind) for kind in ("pe", "pe-discrete"))
+        first, second = (
+            first if twin in (None, member) else open_subject(run, twin or 0, weights, given)
+            for twin in twins
+        )
+    return first, second
+
+
+def _choose(
+    policy: str | Sequence[str], timed: Subject, untimed: Subject, messages: Messages
+) -> dict[str, Subject]:
+    """Pair each policy that is asked for with its model."""
+    texts = [policy] if isinstance(policy, str) else policy
+    names = [name.strip() for text in texts for name in text.split(",")] or [""]
+    chosen = {}
+    for name in POLICIES if "all" in names else names:
+        if name not in POLICIES:
+            raise InputError(
+                f"Unknown policy {name!r}.{nearest(name, POLICIES)} Use all, or some of "
+                f"{', '.join(POLICIES)}."
+            )
+        subject = untimed if name in _DISCRETE else timed
+        is_timed = subject.model is None or subject.model.network.timed
+        lack = None
+        if subject.model is None and name in FIXED_PERIOD:
+            lack = f"{name} needs a learned model: the {ORACLE} is never unsure."
+        elif not is_timed and name in (policies.CONTINUOUS, policies.ACTIVE):
+            lack = f"{name} needs a pe model, and this one is pe-discrete. Give a pe model first."
+        elif subject.model and is_timed and name in _DISCRETE:
+            remedy = f"{name} is meant for a pe-discrete model; give one with --discrete RUN."
+            if "all" in names:
+                lack = remedy
+            else:
+                messages.warn(f"{remedy} It runs on the pe model instead.")
+        if lack is None:
+            chosen[name] = subject
+        elif "all" in names:
+            messages.warn(f"{lack} It is left out.")
+        else:
+            raise InputError(lack)
+    return chosen
+
+
+def _check_threshold(threshold: Any, chosen: Mapping[str, Subject]) -> None:
+    if threshold is None:
+        return
+    if threshold != TUNE and not (isinstance(threshold, numbers.Real) and float(threshold) >= 0):
+        raise InputError(
+            f"--threshold should be a number of 0 or more, or tune, not {threshold!r}."
+        )
+    users = [name for name in chosen if name in FIXED_PERIOD]
+    if not users:
+        raise InputError(f"Only {' and '.join(FIXED_PERIOD)} take a threshold. Drop --threshold.")
+    if len(users) > 1 and threshold != TUNE:
+        raise InputError(
+            f"A threshold belongs to one model, so {' and '.join(users)} cannot share one. Play "
+            "them apart, or use --threshold tune."
+        )

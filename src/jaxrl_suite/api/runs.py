@@ -1,0 +1,297 @@
+"""A saved run, from Python. Methods import their workflows, so a run loads only its own trainer."""
+
+import os
+from collections.abc import Callable, Sequence
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import jax
+import numpy as np
+
+from jaxrl_suite.api.configs import member_values
+from jaxrl_suite.fields import nest
+from jaxrl_suite.io.files import expanded
+from jaxrl_suite.io.redaction import redacted
+from jaxrl_suite.run.request import DRAW_SETTINGS, Request
+from jaxrl_suite.saved.acting import on_device, policy_of
+from jaxrl_suite.saved.evaluation import episode_seeds, evaluate_members, unseen_seeds
+from jaxrl_suite.saved.opened import OpenedRun
+from jaxrl_suite.store.manifest import Member
+
+if TYPE_CHECKING:
+    from jaxrl_suite.ensemble.model import Model
+
+
+class Run:
+    """A sweep's folder, as `train` and `load_run` return it.
+
+    Only the methods that act need the run's environment and network. The rest read files.
+
+    Attributes:
+        path: The folder.
+        config: The resolved config, as in config.yaml.
+        members: Each member's `index`, `seed`, `swept`, `status`, `steps`, `score`,
+            `params_sha256`, `parameter_count` and `results`.
+    """
+
+    def __init__(self, path: Path, overrides: Request, trust_code: bool) -> None:
+        self._opened = opened = OpenedRun(path, overrides, trust_code)
+        self._record, self._weights = opened.record, opened.weights
+        self.path: Path = opened.folder.path
+        self.config: dict[str, Any] = self._record.config
+        self.members: list[Member] = self._record.members
+
+    def __repr__(self) -> str:
+        return f"<Run {self.path} with {len(self.members)} members>"
+
+    def summary(self) -> dict[str, Any]:
+        """Return what `jaxrl train --json` prints. Times add up over all the run's commands."""
+        record, steps = self._record, [member.steps for member in self.members]
+        return {
+            "run_dir": str(self.path),
+            "subject": self._opened.subject(),
+            "dataset": self.config.get("dataset"),
+            "steps": max(steps),
+            "unit": record.unit,
+            "score_name": record.score_name,
+            "higher_is_better": record.higher_is_better,
+            "user_code": [code.reference for code in record.user_code],
+            "compile_seconds": record.compile_seconds,
+            "train_seconds": record.train_seconds,
+            "steps_per_second": sum(steps) / record.train_seconds if record.train_seconds else 0.0,
+            "members": [member.model_dump() | self._setting_of(member) for member in self.members],
+        }
+
+    def _setting_of(self, member: Member) -> dict[str, Any]:
+        draw = self._opened.draw_of(member.index)
+        return {"swept": redacted(member.swept)} | ({} if draw is None else {"draw_index": draw})
+
+    def progress(self, member: int | None = None) -> dict[str, np.ndarray]:
+        """Return the columns of progress.csv, for one member or for all."""
+        return self._opened.folder.table.read(
+            member if member is None else self._weights.check(member)
+        )
+
+    def weights(self, member: int = 0, weights: str = "best") -> Any:
+        """Return a member's `best` (where kept) or `last` weights, as nested NumPy arrays."""
+        arrays = self._weights.of(member, weights)
+        return arrays[""] if "" in arrays else nest(arrays, "/")
+
+    def policy(
+        self,
+        member: int = 0,
+        weights: str = "best",
+        *,
+        certificate: str | os.PathLike[str] | None = None,
+    ) -> Callable[..., jax.Array]:
+        """Return `policy(obs, key=None) -> action`, with its normalisers frozen inside.
+
+        It takes one raw observation or a batch, and works under `jit` and `vmap`. Without a key
+        it gives the likeliest action. With one it samples: PPO an action, evolution the weights.
+
+        With a `certificate`'s folder, `member` is the number of one of the policies saved there.
+        """
+        if certificate is None:
+            return policy_of(self._opened, member, self._weights.of(member, weights))
+        from jaxrl_suite.api.certifying import certified_policy
+        from jaxrl_suite.pac_bayes.certificate_folder import SavedCertificate
+
+        saved = SavedCertificate.read(certificate)
+        return policy_of(self._opened, *certified_policy(self._opened, saved, member))
+
+    def model(self, member: int = 0, weights: str = "best") -> "Model":
+        """Return an ensemble's dynamics model: `model(obs, action) -> next_obs`.
+
+        It needs neither the run's data nor its environment. `jaxrl_suite.MPPI` plans with it.
+        """
+        from jaxrl_suite.ensemble.saved_model import model_of
+
+        return model_of(self._opened, member, weights)
+
+    def member_config(self, member: int = 0) -> dict[str, Any]:
+        """Return a member's saved config by dotted key, with its own value of each swept key."""
+        values = member_values(self._record, self._weights.check(member))
+        return {key: value for key, value in values.items() if key not in DRAW_SETTINGS}
+
+    def export(
+        self,
+        out: str | os.PathLike[str],
+        *,
+        to: str,
+        member: int | None = None,
+        weights: str = "best",
+        overwrite: bool = False,
+    ) -> Path:
+        """Write a member, by default the first, for another program, and return the file.
+
+        `torch`, `safetensors` and `onnx` give a PPO policy that needs no JAX, with its normaliser
+        inside. `torch` also writes the module's source, beside the weights. `original` gives the
+        source system's files. docs/exporting.md describes them. `out` may be a folder.
+        `viskit` writes logs in place of weights, and by default those of all members.
+        """
+        from jaxrl_suite.api.exporting import export_member
+
+        return export_member(self._opened, to, member, weights, out, overwrite)[0]
+
+    def evaluate(
+        self,
+        episodes: int = 100,
+        *,
+        member: int | None = None,
+        seed: int | None = None,
+        weights: str = "best",
+        data: str | os.PathLike[str] | None = None,
+        video: str | os.PathLike[str] | None = None,
+        overwrite: bool = False,
+    ) -> list[dict[str, Any]]:
+        """Play new episodes with one member or with all.
+
+        Every member meets the same episodes, drawn from seeds `seed` to `seed + episodes - 1`. By
+        default they start at 0, and pass over the seeds that evolution trained on. For
+        an ensemble of synthetic data an episode is 400 new rows. Other ensembles are tried on the
+        rows that they held out, and any ensemble on the files that `data` names.
+
+        `video` is a .mp4 or .gif file for the first episode of `member`, by default 0. Without
+        `overwrite`, only the same episode's earlier video is replaced.
+
+        Returns:
+            For each member its `index`, `seed`, `swept` and `status`, and the mean of each of the
+            trainer's metrics. `score_std` is the deviation of `score` over the episodes, and `cut`
+            counts those that were stopped before their end. Recorded
+            rows give `columns` in its place: each one's `name`, `rmse` by steps, and `coverage`. A
+            member that diverged, or has no checkpoint yet, has a `score` of None.
+        """
+        seeds = (
+            unseen_seeds(self._opened, episodes) if seed is None else episode_seeds(seed, episodes)
+        )
+        chosen = self.members if member is None else [self.members[self._weights.check(member)]]
+        self._opened.point_of(chosen[0].index)  # Refuse bad overrides even if no member can play.
+        with on_device(self._opened):
+            if video is not None:
+                from jaxrl_suite.saved.video import film
+
+                film(self._opened, chosen[0].index, weights, int(seeds[0]), video, overwrite)
+            found = evaluate_members(self._opened, {m.index for m in chosen}, weights, seeds, data)
+        return [
+            m.model_dump(include={"index", "seed", "swept", "status"})
+            | self._setting_of(m)
+            | {"score": None, **found.get(m.index, {})}
+            for m in chosen
+        ]
+
+    def record(
+        self,
+        out: str | os.PathLike[str],
+        episodes: int = 25,
+        *,
+        member: int = 0,
+        weights: str = "best",
+        seed: int = 0,
+        epsilon: float = 0.0,
+        overwrite: bool = False,
+    ) -> dict[str, Any]:
+        """Write a member's episodes as demonstrations. docs/demonstrations.md has the formats.
+
+        Args:
+            out: A .npz file, or `minari:ID` for a local Minari dataset.
+            episodes: How many. They are those that `evaluate` plays for the same seeds.
+            member: The member that acts.
+            weights: `best` or `last`.
+            seed: The first episode's seed.
+            epsilon: The chance that an action is replaced by a uniformly random one.
+            overwrite: Replace `out` if it exists.
+
+        Returns:
+            What `jaxrl record --json` prints.
+        """
+        from jaxrl_suite.saved.record import record_member
+
+        seeds = episode_seeds(seed, episodes)
+        with on_device(self._opened):
+            return record_member(self._opened, out, member, weights, seeds, epsilon, overwrite)
+
+    def certify(
+        self,
+        environments: int = 100,
+        *,
+        test_environments: int | None = None,
+        policies: int | None = None,
+        delta: float | None = None,
+        return_range: Sequence[float] | None = None,
+        member: int | None = None,
+        weights: str = "best",
+        seed: int | None = None,
+        out: str | os.PathLike[str] | None = None,
+    ) -> dict[str, Any]:
+        """Bound the expected cost in unseen environments, and save the certificate.
+
+        The policies are draws from an evolved member's distribution, or a PPO sweep's members.
+        docs/certificates.md says what the bound assumes.
+
+        Args:
+            environments: How many new environments the bound rests on.
+            test_environments: How many more give `test_cost`. By default, as many.
+            policies: How many to draw, by default 50; or how many of a sweep's first members.
+            delta: The chance that the bound is wrong. By default the run's own, or 0.01.
+            return_range: The returns that cost 1 and 0, for a task that has returns.
+            member: The member to draw from, by default 0; or the only one of a sweep to certify.
+            weights: `best` or `last`.
+            seed: The first environment's seed. By default, each choice of policies and settings
+                gets environments of its own.
+            out: A new folder. By default, one under the run's `certificates/`.
+
+        Returns:
+            What `jaxrl certify --json` prints.
+        """
+        from jaxrl_suite.api.certifying import certify_run
+
+        with on_device(self._opened):
+            return certify_run(
+                self._opened,
+                environments=environments,
+                test_environments=test_environments,
+                policies=policies,
+                delta=delta,
+                return_range=return_range,
+                member=member,
+                weights=weights,
+                seed=seed,
+                out=out,
+            )
+
+    def draw(
+        self,
+        out: str | os.PathLike[str],
+        *,
+        show: str = "rollout",
+        member: int | None = None,
+        weights: str = "best",
+        seed: int = 10_000,
+        certificate: str | os.PathLike[str] | None = None,
+        overwrite: bool = False,
+    ) -> Path:
+        """Draw an evolved member, by default 0, in a .png, .pdf or .svg file, and return the file.
+
+        `show="rollout"` plays a robot in the environment of `seed`: with the mean weights, or
+        with five draws from the posterior in a `certificate`'s folder. `show="parameters"` plots
+        each weight's mean and deviation. Without `overwrite`, only the same picture's earlier file
+        is replaced.
+        """
+        from jaxrl_suite.api.drawing import draw
+
+        path = expanded(out)
+        with on_device(self._opened):
+            draw(self._opened, path, show, member, weights, seed, certificate, overwrite)
+        return path
+
+
+def load_run(path: str | os.PathLike[str], *, trust_code: bool = False, **overrides: Any) -> Run:
+    """Open a run, finished or not.
+
+    Args:
+        path: Its folder.
+        trust_code: Allow importing the `module:name` and `file.py:name` that its config names.
+        **overrides: Config values for `policy` and `evaluate`, such as `env_params={"g": 12}`.
+            An object that was passed to `train`, such as `env=obj`, is passed again here.
+    """
+    return Run(Path(path), Request.of(overrides), trust_code)

@@ -1,0 +1,133 @@
+"""Training and recording the PPO teachers of a cloning run that is given no demonstrations."""
+
+import contextlib
+import dataclasses
+import re
+import shlex
+import tempfile
+from collections.abc import Callable, Iterator, Sequence
+from pathlib import Path
+
+import numpy as np
+
+from jaxrl_suite.api.runs import Run
+from jaxrl_suite.diagnostics.messages import Messages
+from jaxrl_suite.envs.spaces import Actions
+from jaxrl_suite.errors import InputError, RunError
+from jaxrl_suite.run import distributed
+from jaxrl_suite.run.plan import Plan
+from jaxrl_suite.run.sweep import Sweep
+from jaxrl_suite.saved.weights import read_member
+from jaxrl_suite.store.folder import RunFolder
+from jaxrl_suite.store.manifest import Part, RunManifest
+
+_SHARED = {"quiet", "device", "ignore_devices", "cpu_cores", "deterministic", "compilation_cache"}
+"""The run's settings that its teachers follow."""
+
+
+def with_teachers(
+    sweep: Sweep, folder: RunFolder, saved: RunManifest | None, train: Callable[..., Run]
+) -> Sweep:
+    """Return a sweep whose `demos` are those of its teachers, if it asks for that.
+
+    Each teacher is a run of its own under `teachers/`, so an interrupted one goes on.
+    """
+    files, missing = _recordings(sweep, folder, saved)
+    with distributed.together():
+        if missing and distributed.count() > 1:
+            raise InputError(
+                "Teachers train in one process. Run the command once without --coordinator and "
+                "with --stop-after 0, and then go on with that run."
+            )
+    if missing and saved is None:
+        _rehearse(sweep, list(files))
+    with folder.locked() if missing else contextlib.nullcontext():
+        for game in missing:
+            _teach(sweep, game, files[game], train)
+    return _with_demos(sweep, list(files.values())) if files else sweep
+
+
+@contextlib.contextmanager
+def with_stand_ins(
+    sweep: Sweep, folder: RunFolder, saved: RunManifest | None
+) -> Iterator[tuple[Sweep, list[str]]]:
+    """As `with_teachers`, with a note, but blank demonstrations replace any still to be made."""
+    files, missing = _recordings(sweep, folder, saved)
+    if not missing:
+        yield _with_demos(sweep, list(files.values())) if files else sweep, []
+        return
+    with _with_blanks(sweep, list(files)) as blank:
+        yield blank, ["Teachers would train first. The memory leaves out their demonstrations."]
+
+
+def _recordings(
+    sweep: Sweep, folder: RunFolder, saved: RunManifest | None
+) -> tuple[dict[str, Path], list[str]]:
+    """Return the file of each game that has a teacher, and the games that are still to record."""
+    if "teachers.games" not in sweep.trainer.Config.declared():
+        return {}, []
+    if swept := [key for key in sweep.keys if key.startswith("teachers.")]:
+        raise InputError(
+            f"All members learn from the same teachers, so {swept[0]} cannot be swept. Record "
+            "each set, and sweep demos."
+        )
+    values = sweep.saved_values()
+    games, demos = values["teachers.games"], values.get("demos")
+    # A saved run names its own teachers' files, even after its folder has moved.
+    is_own = saved and demos == saved.config.get("demos") and folder.teachers.is_dir()
+    if not games or "demos" in sweep.keys or (demos and not is_own):
+        return {}, []
+    files = {game: folder.teachers / f"{game}.npz" for game in games}
+    return files, [game for game, file in files.items() if saved is None or not file.exists()]
+
+
+def _with_demos(sweep: Sweep, files: Sequence[Path]) -> Sweep:
+    values = sweep.request.values | {"demos": [str(file) for file in files]}
+    return Sweep(dataclasses.replace(sweep.request, values=values), sweep.trainer)
+
+
+def _teach(sweep: Sweep, game: str, file: Path, train: Callable[..., Run]) -> None:
+    from jaxrl_suite.envs.suite import STEPS
+
+    values, messages = sweep.saved_values(), Messages(quiet=sweep.settings.quiet)
+    length = values["teachers.total_steps"]
+    messages.info(f"The teacher of {game}:")
+    run = train(
+        "ppo/minatar" + re.sub("(?=[A-Z])", "-", game).lower(),
+        out=file.with_suffix(""),
+        seed=values["teachers.seed"],
+        env_params={"max_steps_in_episode": STEPS},
+        **({"total_steps": length} if length else {}),
+        **sweep.settings.model_dump(include=_SHARED),
+    )
+    if (status := run.members[0].status) != "finished":
+        out = shlex.quote(str(file.parents[1]))
+        raise RunError(
+            f"The teacher in {run.path} {status} before its end. Repeat the command with --out "
+            f"{out} to go on, or give another teachers.seed and --out."
+        )
+    found = run.record(file, values["teachers.episodes"], overwrite=True)
+    messages.info(f"Recorded {found['steps']:,} steps, at a return of {found['mean_return']:.4g}.")
+
+
+def _rehearse(sweep: Sweep, games: Sequence[str]) -> None:
+    """Plan the cloning on blank demonstrations, so that bad input shows before teachers train."""
+    with _with_blanks(sweep, games) as blank:
+        plan = Plan(blank, read_member, sweep.settings.devices_per_member)
+    plan.load_start_weights([Part(members=group.members) for group in plan.groups], read_member)
+
+
+@contextlib.contextmanager
+def _with_blanks(sweep: Sweep, games: Sequence[str]) -> Iterator[Sweep]:
+    from jaxrl_suite.demos.demo_set import DemoSet, Episode
+    from jaxrl_suite.demos.npz import write_npz
+    from jaxrl_suite.envs.suite import ACTIONS, FRAMES
+
+    frames, stacks = np.zeros((2, 20, 20, 3 * FRAMES), np.uint8), np.arange(2)[:, None]
+    episode = Episode(frames, stacks, np.ones(1, np.int32), np.ones(1, np.float32), True)
+    episodes = [episode] * sweep.saved_values()["teachers.episodes"]
+    with tempfile.TemporaryDirectory() as scratch:
+        files = [Path(scratch, f"{game}.npz") for game in games]
+        for game, file in zip(games, files, strict=True):
+            write_npz(file, DemoSet(game, f"{game}-Pixels", episodes, Actions(True, ACTIONS, ())))
+        yield _with_demos(sweep, files)

@@ -1,0 +1,215 @@
+"""Many copies of a host simulator, stepped as one batch."""
+
+import itertools
+import os
+import weakref
+from collections.abc import Mapping, Sequence
+from typing import Any, NamedTuple, Self
+
+import numpy as np
+from jaxtyping import Bool, Float, Int, Shaped, UInt8
+
+from jaxrl_suite import references
+from jaxrl_suite.cores import usable_cores
+from jaxrl_suite.envs.simulators.config import SimulatorConfig
+from jaxrl_suite.envs.simulators.extras import check_installed
+from jaxrl_suite.envs.simulators.names import GYMNASIUM
+from jaxrl_suite.envs.simulators.process import Worker
+from jaxrl_suite.envs.simulators.recipe import Description
+from jaxrl_suite.errors import InputError, RunError, as_input_error
+from jaxrl_suite.extras import need
+
+__all__ = ["Description", "Pool", "Step", "describe", "open_pool"]
+
+_START_SECONDS = 60.0
+"""Added to the time-out while a worker imports its packages."""
+_BUILD_SECONDS = 1.0
+"""Added to it for each copy that is built or seeded."""
+
+_described: dict[tuple[bytes, str | None], Description] = {}
+
+
+class Step(NamedTuple):
+    """One step of every copy, in read-only arrays that the pool's next call overwrites.
+
+    Attributes:
+        obs: Where an episode has ended, the first observation of the next one.
+        final_obs: Where an episode has ended, its last observation. Other rows are stale.
+        life_lost: The game goes on with a life fewer. Only with `terminal_on_life_loss`.
+    """
+
+    obs: Any
+    reward: Float[np.ndarray, " count"]
+    terminated: Bool[np.ndarray, " count"]
+    truncated: Bool[np.ndarray, " count"]
+    final_obs: Any
+    life_lost: Bool[np.ndarray, " count"]
+
+
+class Pool:
+    """Workers and the memory that they share. It closes itself after any failure of theirs.
+
+    Attributes:
+        pids: The workers' process ids.
+    """
+
+    def __init__(
+        self,
+        title: str,
+        recipe: bytes,
+        description: Description,
+        config: SimulatorConfig,
+        count: int,
+        renders: bool,
+    ) -> None:
+        from jaxrl_suite.envs.simulators import buffers, spaces
+
+        self.description, self.count = description, count
+        self._title, self._timeout, self._renders = title, config.timeout_seconds, renders
+        self._is_seeded = False
+        size = min(count, config.workers or usable_cores())
+        edges = [count * index // size for index in range(size + 1)]
+        self._rows = [slice(*pair) for pair in itertools.pairwise(edges)]
+        self._build_timeout = self._timeout + _BUILD_SECONDS * (count - edges[-2])
+        self._workers: list[Worker] = []
+        self._end = weakref.finalize(self, _end, self._workers, os.getpid())
+        memory = buffers.new_memory()
+        try:
+            shared = buffers.map_buffers(memory, description, count, slice(None))
+            self._workers.extend(Worker(title, [memory]) for _ in self._rows)
+        except OSError as error:
+            self.close()
+            raise RunError(
+                f"Starting {count} copies of {title} in {size} workers failed: {error}. Use "
+                "fewer environments, or lower simulator.workers."
+            ) from error
+        finally:
+            os.close(memory)
+        self.pids = tuple(worker.pid for worker in self._workers)
+        self._actions = shared.actions
+        flags = (shared.terminated, shared.truncated, shared.life_lost)
+        for array in (shared.reward, *flags, *shared.obs, *shared.final_obs):
+            array.flags.writeable = False
+        obs, final_obs = (
+            spaces.nest(description.observation_space, iter(leaves))
+            for leaves in (shared.obs, shared.final_obs)
+        )
+        self._step = Step(
+            obs, shared.reward, shared.terminated, shared.truncated, final_obs, shared.life_lost
+        )
+        opening = ("open", title, recipe, description, memory, count)
+        requests = [(*opening, rows, renders and rows.start == 0) for rows in self._rows]
+        self._call(requests, self._build_timeout + _START_SECONDS)
+
+    def reset(self, seeds: Int[np.ndarray, " count"]) -> Any:
+        """Seed each copy, from 0 to 2**32 - 1, and return the first observations."""
+        seeds = _checked("seeds", seeds, (self.count,))
+        if seeds.dtype.kind not in "iu" or seeds.min() < 0 or int(seeds.max()) >= 2**32:
+            raise InputError("A simulator's seeds should be whole numbers from 0 to 2**32 - 1.")
+        self._call([("reset", seeds[rows].tolist()) for rows in self._rows], self._build_timeout)
+        self._is_seeded = True
+        return self._step.obs
+
+    def restart(self, mask: Bool[np.ndarray, " count"]) -> Any:
+        """Start new episodes where `mask` is true, and return every copy's observation."""
+        self._check_seeded()
+        mask = _checked("mask", mask, (self.count,))
+        requests = [("restart", np.flatnonzero(mask[rows]).tolist()) for rows in self._rows]
+        self._call(requests, self._build_timeout)
+        return self._step.obs
+
+    def step(self, actions: Shaped[np.ndarray, "count ..."]) -> Step:
+        """Step every copy. One whose episode ends starts the next at once."""
+        self._check_seeded()
+        self._actions[...] = _checked("actions", actions, self._actions.shape)
+        self._call([None] * len(self._rows), self._timeout)
+        return self._step
+
+    def render(self) -> UInt8[np.ndarray, "height width 3"]:
+        """Draw the first copy."""
+        self._check_seeded()
+        if not self._renders:
+            raise InputError("This pool does not draw. Open it with renders=True.")
+        return self._call([("render",)], self._timeout + _START_SECONDS)[0]
+
+    def close(self) -> None:
+        """End the workers. Arrays that were returned stay readable."""
+        self._end()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    def _check_seeded(self) -> None:
+        if not self._is_seeded:
+            raise InputError("The simulators have no episodes yet. Call reset(seeds) first.")
+
+    def _call(self, requests: Sequence[Any], patience: float) -> list[Any]:
+        """Send a request to each of the first workers, then collect their answers."""
+        if not self._end.alive:
+            raise RunError(f"The simulators of {self._title} are closed. Open a new pool.")
+        try:
+            for worker, request in zip(self._workers, requests, strict=False):
+                worker.ask(request, patience)
+            return [worker.answer() for worker in self._workers[: len(requests)]]
+        except BaseException:  # Answers may be outstanding, so no later call could be trusted.
+            self.close()
+            raise
+
+
+def describe(env: Any, env_kwargs: Mapping[str, Any], config: SimulatorConfig) -> Description:
+    """Check a simulator's config and return its spaces. The first call builds it, in a worker."""
+    title, recipe = references.label(env), _pickled_recipe(env, env_kwargs, config)
+    key = recipe, references.source_hash(env) if isinstance(env, str) else None
+    if key not in _described:
+        worker = Worker(title)
+        try:
+            worker.ask(("describe", title, recipe), config.timeout_seconds + _START_SECONDS)
+            _described[key] = worker.answer()
+        finally:
+            worker.end()
+    return _described[key]
+
+
+def open_pool(
+    env: Any,
+    env_kwargs: Mapping[str, Any],
+    config: SimulatorConfig,
+    count: int,
+    *,
+    renders: bool = False,
+) -> Pool:
+    """Start `count` copies of a simulator. With `renders`, the first one can be drawn."""
+    if count < 1:
+        raise InputError(f"A pool needs at least one simulator, not {count}.")
+    description = describe(env, env_kwargs, config)
+    recipe = _pickled_recipe(env, env_kwargs, config)
+    return Pool(references.label(env), recipe, description, config, count, renders)
+
+
+def _pickled_recipe(env: Any, env_kwargs: Mapping[str, Any], config: SimulatorConfig) -> bytes:
+    """Pickle by value what a user's script defines or registers, since no worker runs it."""
+    recipe = config.recipe(env, env_kwargs)
+    check_installed(recipe.family, recipe.title)
+    if recipe.family == GYMNASIUM and recipe.name:
+        gymnasium = need("gymnasium", "gymnasium", f"env={recipe.title}")
+        recipe = recipe._replace(source=gymnasium.registry.get(recipe.name))
+    with as_input_error(f"Sending env={recipe.title} to its workers"):
+        return bytes(need("cloudpickle", "gymnasium", f"env={recipe.title}").dumps(recipe))
+
+
+def _checked(name: str, values: Any, shape: tuple[int, ...]) -> np.ndarray:
+    array = np.asarray(values)
+    if array.shape != shape:
+        raise InputError(f"The simulators' {name} should have shape {shape}, not {array.shape}.")
+    return array
+
+
+def _end(workers: Sequence[Worker], owner: int) -> None:
+    if os.getpid() == owner:  # A forked child leaves them to its parent.
+        for worker in workers:
+            worker.dismiss()
+        for worker in workers:
+            worker.end()

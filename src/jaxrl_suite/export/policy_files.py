@@ -1,0 +1,83 @@
+"""Writing a PPO member's policy for programs that have neither JAX nor this package."""
+
+import os
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+from jaxrl_suite.diagnostics.messages import warn
+from jaxrl_suite.envs.entries import to_store
+from jaxrl_suite.envs.simulator_task import entries_of
+from jaxrl_suite.errors import InputError
+from jaxrl_suite.export import safetensors_file, torch_module
+from jaxrl_suite.export.graph import INPUT, Graph
+from jaxrl_suite.extras import need
+from jaxrl_suite.io.files import expanded
+from jaxrl_suite.io.outputs import is_folder, write_outputs
+from jaxrl_suite.ppo import graph as describing
+from jaxrl_suite.saved.opened import OpenedRun
+
+
+def _torch_files(graph: Graph, path: Path) -> dict[Path, bytes]:
+    source, weights = path.with_suffix(".py"), path
+    if path == source:
+        weights = path.with_suffix(".pt")
+    elif _is_someone_elses(source):
+        raise InputError(
+            f"The module for {path} would go in {source}, which holds other code. "
+            "Give another name."
+        )
+    return {
+        weights: torch_module.dumps_weights(graph),
+        source: torch_module.dumps_source(graph, weights.name),
+    }
+
+
+def _is_someone_elses(source: Path) -> bool:
+    """--overwrite is about the file that was named, not a script that shares its stem."""
+    try:
+        return not source.read_bytes().startswith(torch_module.HEADER.encode())
+    except OSError:
+        return False
+
+
+def _safetensors_files(graph: Graph, path: Path) -> dict[Path, bytes]:
+    return {path: safetensors_file.dumps(graph)}
+
+
+def _onnx_files(graph: Graph, path: Path) -> dict[Path, bytes]:
+    need("onnx", "onnx", "Writing ONNX")
+    from jaxrl_suite.export import onnx_model
+
+    return {path: onnx_model.dumps(graph)}
+
+
+FORMATS: dict[str, tuple[str, Callable[[Graph, Path], dict[Path, bytes]]]] = {
+    "torch": ("policy.pt", _torch_files),
+    "safetensors": ("policy.safetensors", _safetensors_files),
+    "onnx": ("policy.onnx", _onnx_files),
+}
+"""Each format's file name in a folder, and what makes its files."""
+
+
+def export_policy(
+    to: str, opened: OpenedRun, index: int, which: str, out: str | os.PathLike[str], overwrite: bool
+) -> list[Path]:
+    """Write a member's policy in one of `FORMATS`, and return the files, the weights first."""
+    weights = opened.tree_of(index, opened.weights.of(index, which))
+    trainer: Any = opened.trainer_of(index).trainer
+    hyper: Any = opened.point_of(index).hyper
+    graph = describing.describe(trainer.config, trainer.task, hyper, weights)
+    name, make = FORMATS[to]
+    path = expanded(out)
+    if is_folder(out) or not path.suffix:
+        path /= name
+    files = make(graph._replace(task=opened.subject([index]) or graph.task), path)
+    write_outputs(files, overwrite)
+    entries = entries_of(trainer.task)
+    if not entries or (any(entry.keys for entry in entries) and not to_store(entries)):
+        warn(
+            f"The observations of {graph.task} hold objects or keys that the file cannot name. It "
+            f"takes their arrays flattened and joined, as {graph.inputs[INPUT].port}."
+        )
+    return list(files)

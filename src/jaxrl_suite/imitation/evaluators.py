@@ -1,0 +1,183 @@
+"""Playing a cloned policy after a round: normalised scores by task and by variant."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+from jaxtyping import Array, Bool, Float, Int, PRNGKeyArray
+
+from jaxrl_suite.envs.task import Played
+from jaxrl_suite.errors import InputError
+from jaxrl_suite.imitation.agent import Agent, Weights
+from jaxrl_suite.imitation.config import ImitationConfig
+from jaxrl_suite.imitation.eval_envs import EvalEnv, is_built_in
+from jaxrl_suite.trainer import Latest, Window
+
+SCORE = "Score"
+TESTS = "Test/"
+"""The start of a result's name. A task's tag, a slash and a variant follow."""
+
+
+class Scores(NamedTuple):
+    """A task's scores: the newest round's episodes, and each variant's mean after the last."""
+
+    episodes: Float[Any, " episodes"]
+    tests: Float[Any, " variants"]
+
+
+class Evaluator:
+    """Some tasks to play. `variants` lists each one's, Demo first, by the task's number.
+
+    `measured` holds the returns of random actions and of the teacher, where they are known.
+    """
+
+    def __init__(
+        self,
+        config: ImitationConfig,
+        agent: Agent,
+        variants: Mapping[int, Sequence[str]],
+        measured: Mapping[int, tuple[float, float]],
+    ) -> None:
+        self.config, self.agent, self.variants = config, agent, variants
+        self._given = {
+            agent.layout.number_of(name, "baselines"): pair
+            for name, pair in config.baselines.items()
+        }
+        self._measured = {task: pair for task, pair in measured.items() if task not in self._given}
+
+    def notes(self) -> list[str]:
+        """Warn of scales that cannot be trusted."""
+        return [
+            f"The demonstrations of {self._tag(task)} score {teacher:.4g}, and random actions "
+            f"{random:.4g}, so its normalised scores mean little. Record a better teacher, or set "
+            f"baselines.{self._tag(task)}=[RANDOM,TEACHER]."
+            for task, (random, teacher) in self._measured.items()
+            if teacher <= random
+        ]
+
+    def normalized(self, task: int, score: Any) -> Any:
+        """Return (score − random) / (teacher − random). More is always better.
+
+        Given baselines may fall, as a cost's do. Measured ones fall only with a poor teacher.
+        """
+        if task in self._given:
+            random, teacher = self._given[task]
+            return (score - random) / (teacher - random)
+        random, teacher = self._measured.get(task, (0.0, 1.0))
+        return (score - random) / (abs(teacher - random) or float("nan"))
+
+    def blank(self) -> dict[int, Scores]:
+        """Return the marks before any round."""
+        tested = bool(self.config.test_n_traj)
+        return {
+            task: Scores(
+                *(jnp.full(n, jnp.nan) for n in (self.config.eval_n_traj, len(own) * tested))
+            )
+            for task, own in self.variants.items()
+        }
+
+    def metrics(self, marks: Mapping[int, Scores]) -> dict[str, Latest | Window]:
+        """Name the marks. `Score` takes the tests of Demo, which are longer, once it has them."""
+        found: dict[str, Latest | Window] = {}
+        tests: dict[str, Latest] = {}
+        means = []
+        for task, own in marks.items():
+            found[SCORE + self._tag(task)] = Window(own.episodes, jnp.int32(len(own.episodes)))
+            mean = own.episodes.mean()
+            if len(own.tests):
+                mean = jnp.where(jnp.isnan(own.tests[0]), mean, own.tests[0])
+                tests |= dict(zip(self.names(task), map(Latest, own.tests), strict=True))
+            means.append(mean)
+        return found | {SCORE: Latest(jnp.stack(means).mean())} | tests
+
+    def names(self, task: int) -> list[str]:
+        """List the names of a task's results."""
+        return [f"{TESTS}{self._tag(task)}/{variant}" for variant in self.variants[task]]
+
+    def evaluation(self, scores: Mapping[int, Any]) -> dict[str, Any]:
+        """Name each task's scores [variants, ...], and add their mean on Demo as `score`."""
+        named = {
+            name: score
+            for task, own in scores.items()
+            for name, score in zip(self.names(task), own, strict=True)
+        }
+        return {"score": sum(own[0] for own in scores.values()) / len(scores), **named}
+
+    def chosen(self) -> list[int]:
+        """List the tasks that an evaluation plays."""
+        name = self.config.task
+        return list(self.variants) if name is None else [self.agent.layout.number_of(name)]
+
+    def _tag(self, task: int) -> str:
+        return self.agent.layout.tasks[task].tag
+
+
+class EnvEvaluator(Evaluator):
+    """The tasks that have a built-in environment, played on the device."""
+
+    def __init__(self, config: ImitationConfig, agent: Agent) -> None:
+        self.stages = {
+            task: EvalEnv(entry.env, config.variants)
+            for task, entry in enumerate(agent.layout.tasks)
+            if entry.env and is_built_in(entry.env)
+        }
+        variants = {task: eval_env.variants for task, eval_env in self.stages.items()}
+        measured = {k: pair for k in variants if (pair := agent.layout.tasks[k].baselines)}
+        super().__init__(config, agent, variants, measured)
+        self._raw = [task for task in variants if task not in {*measured, *self._given}]
+        if self._raw and len(variants) > 1 and config.eval_n_traj:
+            raise InputError(self._why_raw(self._raw[0], "cannot be averaged with the others'"))
+
+    def notes(self) -> list[str]:
+        return super().notes() + [self._why_raw(task, "are plain returns") for task in self._raw]
+
+    def _why_raw(self, task: int, result: str) -> str:
+        tag = self._tag(task)
+        return (
+            f"Some demonstrations of {tag} were cut before its {self.stages[task].limit:,} steps, "
+            f"so the teacher's return is unknown and its scores {result}. Record whole episodes, "
+            f"or set baselines.{tag}=[RANDOM,TEACHER]."
+        )
+
+    def evaluate(
+        self, weights: Weights, key: PRNGKeyArray, is_last: Bool[Array, ""]
+    ) -> dict[int, Scores]:
+        """Play a round's fresh episodes of every task and, after the last round, the tests."""
+        return {
+            task: self._evaluate_task(weights, task, jax.random.fold_in(key, task), is_last)
+            for task in self.stages
+        }
+
+    def episode(self, weights: Weights, key: PRNGKeyArray) -> dict[str, Array]:
+        """Play one episode of every variant of the chosen tasks. It is `cut` if any of them is."""
+
+        def of_task(task: int) -> Played:
+            variants = jnp.arange(len(self.variants[task]))
+            return jax.lax.map(lambda variant: self._play(weights, task, key, variant), variants)
+
+        played = {task: of_task(task) for task in self.chosen()}
+        cut = jnp.concatenate([own.cut for own in played.values()]).any()
+        return self.evaluation({task: own.total for task, own in played.items()}) | {"cut": cut}
+
+    def _play(self, weights: Weights, task: int, key: Array, variant: Int[Array, ""]) -> Played:
+        played = self.stages[task].play(self.agent.player(weights, task), key, variant)
+        return played._replace(total=self.normalized(task, played.total))
+
+    def _evaluate_task(
+        self, weights: Weights, task: int, key: Array, is_last: Bool[Array, ""]
+    ) -> Scores:
+        """Rounds and tests share one loop, so that the environment is compiled once."""
+        size, tested = self.config.eval_n_traj, self.config.test_n_traj
+        turns, variants = -(-tested // size), len(self.variants[task])
+
+        def turn(at: Array, scores: Array) -> Array:
+            variant, number = jnp.divmod(jnp.maximum(at - 1, 0), max(turns, 1))
+            keys = jax.random.split(jax.random.fold_in(key, (at > 0) + number), size)
+            played = jax.vmap(lambda key: self._play(weights, task, key, variant).total)(keys)
+            return scores.at[at].set(played)
+
+        scores = jnp.full((1 + variants * turns, size), jnp.nan)
+        scores = jax.lax.fori_loop(0, jnp.where(is_last, len(scores), 1), turn, scores)
+        tests = scores[1:].reshape(variants, -1)[:, :tested].mean(1) if tested else scores[0, :0]
+        return Scores(scores[0], tests)

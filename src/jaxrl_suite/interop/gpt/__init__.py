@@ -1,0 +1,1 @@
+"""Checkpoint datasets in G.pt's layout, from and to runs of PPO."""

@@ -1,0 +1,1 @@
+"""The files of the PAC-Vision-Planning code."""

@@ -1,0 +1,32 @@
+"""Stacked frames. `VecFrameStack` and Gymnasium put the newest last, and our simulators first."""
+
+import numpy as np
+
+from jaxrl_suite.interop.sb3.model import Model
+from jaxrl_suite.interop.sb3.networks import Networks, Tower
+from jaxrl_suite.interop.sb3.normalizer import Normalizer
+from jaxrl_suite.ppo.config import PPOConfig
+
+
+def stacked_frames(config: PPOConfig, model: Model) -> int:
+    """Count the frames, if the model's channels are those of a stack that we make. Else 1."""
+    if not (config.is_hosted and model.is_transposed):
+        return 1
+    return config.simulator.recipe(config.env, config.env_kwargs).frame_stack
+
+
+def newest_first(
+    networks: Networks, normalizer: Normalizer, channels: int, frames: int
+) -> tuple[Networks, Normalizer]:
+    """Reverse the frames that the first layers and the statistics expect."""
+    order = np.arange(channels).reshape(frames, -1)[::-1].ravel()
+
+    def reordered(tower: Tower) -> Tower:
+        kernel = tower[0].kernel
+        by_channel = kernel.reshape(-1, channels, kernel.shape[-1])
+        return [tower[0]._replace(kernel=by_channel[:, order].reshape(kernel.shape)), *tower[1:]]
+
+    actor, critic = reordered(networks.actor), networks.critic and reordered(networks.critic)
+    if (found := normalizer.obs) is not None:
+        found = found._replace(mean=found.mean[..., order], var=found.var[..., order])
+    return networks._replace(actor=actor, critic=critic), normalizer._replace(obs=found)

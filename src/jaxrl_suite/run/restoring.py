@@ -1,0 +1,83 @@
+"""Whether a request continues a saved run, or is another experiment."""
+
+from collections.abc import Iterable, Mapping
+from typing import Any
+
+from jaxrl_suite import references
+from jaxrl_suite.errors import InputError
+from jaxrl_suite.fields import flatten
+from jaxrl_suite.run import inputs
+from jaxrl_suite.run.request import split_source
+from jaxrl_suite.run.settings import Settings
+from jaxrl_suite.run.sweep import Sweep
+from jaxrl_suite.store.folder import RunFolder
+from jaxrl_suite.store.manifest import RunManifest
+
+_REMEDY = "Give another --out for a new run; init_from=RUN starts it from this one's weights."
+
+
+def check_restorable(record: RunManifest, sweep: Sweep) -> list[str]:
+    """Refuse any change that would alter what the run learns. Return what to tell the user."""
+    old, new, notes = flatten(record.config), sweep.saved_values(), []
+    for key, value in sweep.trainer.Config.completed(Settings.completed(old)).items():
+        if key in new and f"sweep.{key}" not in old:
+            old[key] = list(value) if isinstance(value, tuple) else value
+
+    before, after = old.get("total_steps"), new.get("total_steps")
+    if before and after and after > before:
+        old["total_steps"] = after
+        notes.append(
+            f"total_steps rises from {before:,} to {after:,}. Annealed values now follow the "
+            "longer run's schedule, so they jump back up; without annealing nothing else changes."
+        )
+    for key in ("init_from", "sweep.init_from"):
+        if old.get(key) != new.get(key) and _has_moved(old.get(key), new.get(key)):
+            notes.append(f"init_from is taken to have moved from {old[key]} to {new[key]}.")
+            old[key] = new[key]
+    free = ("setting", "files", "saved_run")  # Data is compared by its hash.
+    for values in (old, new):  # Of a sweep over such data, only the length has to stay.
+        for key, items in values.items():
+            if key.startswith("sweep.") and sweep.kind(key.removeprefix("sweep.")) in free:
+                values[key] = f"{len(items)} long"
+    changes = changes_between(old, new, [k for k in {**old, **new} if sweep.kind(k) not in free])
+    if not changes and list(record.config.get("sweep", {})) != sweep.keys:
+        changes.append(f"the sweeps were in the order {', '.join(record.config['sweep'])}")
+    if changes:
+        raise InputError(f"Cannot restore with a changed config: {'; '.join(changes)}. {_REMEDY}")
+    return notes + inputs.check_code(record.inputs, sweep.inputs, sweep.settings)
+
+
+def changes_between(
+    old: Mapping[str, Any], new: Mapping[str, Any], keys: Iterable[str]
+) -> list[str]:
+    """Describe how two saved configs differ in these keys."""
+    return [
+        f"{key} was {_show(old, key)} and is now {_show(new, key)}"
+        for key in keys
+        if _essence(old.get(key)) != _essence(new.get(key))
+    ]
+
+
+def _has_moved(old: Any, new: Any) -> bool:
+    """Whether RUN[:MEMBER] is the same member of a copy, or of a run that has left its place."""
+    if isinstance(old, list) and isinstance(new, list):
+        return len(old) == len(new) and all(map(_has_moved, old, new))
+    if old == new or not (isinstance(old, str) and isinstance(new, str)):
+        return old == new
+    (before, member), (after, same) = split_source(old), split_source(new)
+    left, found = RunFolder(before), RunFolder(after)
+    if member != same or not left.holds_run():
+        return member == same
+    return found.holds_run() and left.read_record().id == found.read_record().id
+
+
+def _essence(value: Any) -> Any:
+    """A user's code is compared by its name and hash, not its path, so that it can move."""
+    if isinstance(value, list):
+        return [_essence(item) for item in value]
+    name = references.code_name(value)
+    return value if name is None else ("code", name)
+
+
+def _show(values: Mapping[str, Any], key: str) -> str:
+    return str(values[key]) if key in values else "not set"

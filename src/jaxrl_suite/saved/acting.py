@@ -1,0 +1,40 @@
+"""A saved member, made ready to act."""
+
+import functools
+from collections.abc import Callable, Mapping
+from contextlib import AbstractContextManager
+from typing import Any
+
+import jax
+import numpy as np
+
+from jaxrl_suite.run.devices import choose_devices
+from jaxrl_suite.saved.opened import OpenedRun
+from jaxrl_suite.trainer import Hyper, matmul_precision
+
+
+def on_device(run: OpenedRun) -> AbstractContextManager[Any]:
+    """Build trainers and arrays on the device that the user chose, as training does."""
+    return jax.default_device(choose_devices(run.overrides.settings())[0])
+
+
+def arguments_of(
+    run: OpenedRun, member: int, arrays: Mapping[str, np.ndarray]
+) -> tuple[Hyper, Any]:
+    """Return the `hyper` and `weights` that a trainer's methods take, on the default device."""
+    return jax.device_put((dict(run.point_of(member).hyper), run.tree_of(member, arrays)))
+
+
+def policy_of(
+    run: OpenedRun, member: int, arrays: Mapping[str, np.ndarray]
+) -> Callable[..., jax.Array]:
+    """Return the trainer's policy for these weights, at the run's precision."""
+    traced = run.trainer_of(member)
+    act = traced.trainer.policy(*arguments_of(run, member, arrays))
+
+    @functools.wraps(act)
+    def policy(*args: Any, **kwargs: Any) -> jax.Array:
+        with matmul_precision(traced.config.precision):
+            return act(*args, **kwargs)
+
+    return policy

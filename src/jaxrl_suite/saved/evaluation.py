@@ -1,0 +1,215 @@
+"""Playing saved members, placed as they are in training."""
+
+import math
+import operator
+import os
+from collections.abc import Collection, Iterator, Mapping, Sequence
+from typing import Any
+
+import jax
+import numpy as np
+from jaxtyping import Float, UInt32
+
+from jaxrl_suite.diagnostics.messages import Messages
+from jaxrl_suite.ensemble import KIND as ENSEMBLE
+from jaxrl_suite.errors import InputError, as_input_error
+from jaxrl_suite.evolution import KIND as EVOLUTION
+from jaxrl_suite.run.devices import choose_devices
+from jaxrl_suite.run.machine import cached_compilation
+from jaxrl_suite.run.placement import Placement
+from jaxrl_suite.run.traced import Traced, TracedTrainer, shapes_of
+from jaxrl_suite.saved.opened import OpenedRun
+from jaxrl_suite.trainer import checks, matmul_precision
+from jaxrl_suite.trees import vmap_unless_alone
+
+_CALL_EPISODES = 256
+"""Episodes that a member plays between two looks at signals, whatever their total."""
+
+CUT_REMEDY = (
+    "Give the task a time limit, as env_params.max_steps_in_episode=N or simulator.time_limit=N, "
+    "and set max_eval_steps=none (for evolution, max_episode_steps=none) to play up to it."
+)
+
+Played = dict[str, Float[np.ndarray, "players episodes"]]
+"""Each of a trainer's metrics, in float64."""
+
+
+def episode_seeds(
+    first: int, episodes: int, option: str = "--episodes"
+) -> UInt32[np.ndarray, " episodes"]:
+    """List the seeds of an evaluation's episodes."""
+    if episodes < 1 or first < 0 or first + episodes > 2**32:
+        raise InputError(f"{option} should be at least 1, and --seed from 0 to 2**32 less that.")
+    return np.arange(first, first + episodes, dtype=np.uint32)
+
+
+def unseen_seeds(run: OpenedRun, episodes: int) -> UInt32[np.ndarray, " episodes"]:
+    """List seeds from 0, passing over those that any member of an evolved run was trained on."""
+    seeds = episode_seeds(0, episodes)
+    if run.kind() != EVOLUTION:
+        return seeds
+    parts = run.weights.readable(range(len(run.record.members)))
+    trained = [training_seeds(run.weights.of(part[0])) for part in parts]
+    start, stop = min(each.start for each in trained), max(each.stop for each in trained)
+    if episodes <= start:
+        return seeds
+    return np.append(seeds[:start], episode_seeds(stop, episodes - start))
+
+
+def play_episodes(
+    run: OpenedRun,
+    players: Sequence[tuple[int, Mapping[str, np.ndarray]]],
+    seeds: UInt32[np.ndarray, " episodes"],
+) -> Played:
+    """Play the episodes of `seeds` with each player: a member of one part, and weights for it."""
+    traced, settings = run.trainer_of(players[0][0]), run.overrides.settings()
+    trainer = traced.trainer
+    members = [(dict(run.point_of(m).hyper), run.tree_of(m, arrays)) for m, arrays in players]
+    messages = Messages(quiet=settings.quiet)
+    placement = Placement(choose_devices(settings), len(members), trainer.cpu_block)
+    hyper, weights = stacked = jax.tree.map(lambda *each: np.stack(each), *members)
+    with messages.bar(), cached_compilation(settings.compilation_cache):
+        if trainer.host_loop:
+            blocks = trainer.host_loop.play(placement.spread, hyper, weights, seeds)
+        elif trainer.review:
+            played = [trainer.review.play(own, seeds) for _, own in members]
+            blocks = iter([{name: np.stack([x[name] for x in played]) for name in played[0]}])
+        else:
+            changed = sorted(set(run.overrides.values) & set(hyper))
+            blocks = _play_in_jax(traced, placement, stacked, seeds, changed, messages)
+        results, title = [], f"{len(members):,} × {len(seeds):,} episodes"
+        messages.progress(0, title)
+        for block in blocks:
+            results.append(jax.tree.map(lambda x: x[: len(members)], block))
+            messages.progress(min(len(results) * block["score"].shape[1] / len(seeds), 1), title)
+    return jax.tree.map(lambda *x: np.hstack(x)[:, : len(seeds)].astype(np.float64), *results)
+
+
+def _play_in_jax(
+    traced: TracedTrainer,
+    placement: Placement,
+    members: Any,
+    seeds: UInt32[np.ndarray, " episodes"],
+    changed: Sequence[str],
+    messages: Messages,
+) -> Iterator[dict[str, np.ndarray]]:
+    """Yield a block of episodes at a time. `members` are their stacked hypers and weights."""
+    trainer, member = traced.trainer, jax.tree.map(lambda x: x[0], members)
+    count = -(-len(seeds) // _CALL_EPISODES)
+    turns = -(-len(seeds) // (count * trainer.episode_block))
+    blocks = np.resize(seeds, (count, turns * -(-len(seeds) // (count * turns))))
+
+    def play(*args: Any) -> Any:
+        return dict(trainer.evaluate(*args))
+
+    with as_input_error(f"{traced.name}.evaluate"), matmul_precision(traced.config.precision):
+        first = trainer.episodes(blocks[0])
+        hyper, weights = member
+        one = jax.tree.map(lambda x: x[0], first)
+        episode = Traced(play, *shapes_of((hyper, traced.data, weights, one)))
+    if "score" not in episode.outputs or any(x.ndim for x in episode.outputs.values()):
+        raise InputError(f"{traced.name}.evaluate should return scalars, `score` among them.")
+
+    for key in (key for key in changed if key not in episode.reads):
+        if key.startswith("env_params."):
+            raise InputError(
+                f"The environment never reads {key}, so the score would be that without it. Drop "
+                "it, or make the environment read it from `params` at each reset or step."
+            )
+        messages.warn(f"{key} has no effect on this evaluation.")
+
+    def of_block(block: Any, shared: Any) -> Any:
+        data, episodes = shared
+
+        def of_member(hyper: Any, weights: Any) -> Any:
+            def of_turn(turn: Any) -> Any:
+                return vmap_unless_alone(lambda own: episode(hyper, data, weights, own), turn)
+
+            in_turns = jax.tree.map(
+                lambda x: x.reshape(turns, len(x) // turns, *x.shape[1:]), episodes
+            )
+            return jax.tree.map(lambda x: x.ravel(), jax.lax.map(of_turn, in_turns))
+
+        return vmap_unless_alone(of_member, *block)
+
+    shapes = shapes_of((member, (traced.data, first)))
+    compiled = placement.trace(of_block, *shapes).lower().compile()
+    own, data = placement.scatter(members), placement.share(traced.data)
+    players = len(jax.tree.leaves(members)[0])
+    for number, block in enumerate(blocks):
+        episodes = placement.share(trainer.episodes(block) if number else first)
+        played = jax.device_get(compiled(own, (data, episodes)))
+        for who, which in np.argwhere(np.isnan(played["score"][:players]))[:1]:
+            hyper, weights = jax.tree.map(operator.itemgetter(who), members)
+            one = jax.tree.map(operator.itemgetter(which), trainer.episodes(block))
+            with matmul_precision(traced.config.precision):
+                checks.replay(play, hyper, traced.data, weights, one)
+        yield played
+
+
+def evaluate_members(
+    run: OpenedRun,
+    members: Collection[int],
+    which: str,
+    seeds: UInt32[np.ndarray, " episodes"],
+    data: str | os.PathLike[str] | None,
+) -> dict[int, dict[str, Any]]:
+    """Return the metrics of those of `members` that have weights and did not diverge."""
+    results: dict[int, dict[str, Any]] = {}
+    for part in run.weights.readable(members):
+        if not (sound := [m for m in part if run.record.members[m].status != "diverged"]):
+            continue
+        found = None
+        if data is not None or run.kind(sound[0]) == ENSEMBLE:
+            from jaxrl_suite.ensemble.saved_model import assess_members
+
+            found = assess_members(run, sound, which, data)
+        results |= zip(sound, found or _mean_metrics(run, sound, which, seeds), strict=True)
+    return results
+
+
+def _mean_metrics(
+    run: OpenedRun, members: Sequence[int], which: str, seeds: UInt32[np.ndarray, " episodes"]
+) -> list[dict[str, Any]]:
+    """Play members of one part. Return their means, `score_std`, and the count of `cut`."""
+    players, messages = [(member, run.weights.of(member, which)) for member in members], Messages()
+    if overlap := shared_seeds(players[0][1], seeds):
+        messages.warn(f"{overlap} For unseen environments, give another --seed, or none.")
+    played = play_episodes(run, players, seeds)
+    scores = played["score"]
+    cut = np.count_nonzero(played.pop("cut", np.zeros_like(scores)), axis=1)
+    if cut.any():
+        messages.warn(
+            f"{cut.sum():,} of {scores.size:,} episodes were cut before they ended, and count "
+            f"with their score so far. {CUT_REMEDY}"
+        )
+    if failed := np.count_nonzero(~np.isfinite(scores).all(1)):
+        messages.warn(
+            f"{failed:,} of {len(members):,} members have no score, because an episode gave NaN "
+            "or infinity."
+        )
+    with np.errstate(all="ignore"):
+        means = {name: values.mean(1) for name, values in played.items()}
+        means["score_std"] = scores.std(1)
+    return [
+        {name: float(each[at]) if math.isfinite(each[at]) else None for name, each in means.items()}
+        | ({} if run.kind(member) == ENSEMBLE else {"cut": int(cut[at])})
+        for at, member in enumerate(members)
+    ]
+
+
+def training_seeds(weights: Mapping[str, np.ndarray]) -> range:
+    """Return the seeds that evolution trained `weights` on. Other trainers play none of them."""
+    low, high = map(int, weights.get("trained_on", (0, -1)))
+    return range(low, high + 1)
+
+
+def shared_seeds(
+    weights: Mapping[str, np.ndarray], seeds: UInt32[np.ndarray, " episodes"]
+) -> str | None:
+    """Say how rising `seeds` overlap those that `weights` were trained on, if they do."""
+    trained = training_seeds(weights)
+    low, high = trained.start, trained.stop - 1
+    if not np.any((seeds >= np.int64(low)) & (seeds <= np.int64(high))):
+        return None
+    return f"Seeds {seeds[0]} to {seeds[-1]} overlap the training seeds, {low} to {high}."

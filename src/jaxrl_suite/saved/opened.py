@@ -1,0 +1,141 @@
+"""A saved run with its members' configs and trainers built again, under a user's overrides."""
+
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from jaxrl_suite import references, trees
+from jaxrl_suite.diagnostics.messages import warn
+from jaxrl_suite.errors import InputError
+from jaxrl_suite.fields import traits_of
+from jaxrl_suite.run import inputs
+from jaxrl_suite.run.devices import start_backend
+from jaxrl_suite.run.inference_keys import check_inference_keys
+from jaxrl_suite.run.request import DRAW_SETTINGS, Request
+from jaxrl_suite.run.sweep import Point, Sweep
+from jaxrl_suite.run.traced import TracedTrainer
+from jaxrl_suite.run.trust import build_sweep
+from jaxrl_suite.saved.weights import SavedWeights
+from jaxrl_suite.store.folder import RunFolder
+
+
+class OpenedRun:
+    """What the commands that read a run share. A member's config or trainer imports its code.
+
+    Attributes:
+        saved: The config that it was trained with.
+        overrides: What the user has changed in it.
+    """
+
+    def __init__(self, path: Path, overrides: Request, trust_code: bool) -> None:
+        self.folder = RunFolder(path)
+        self.record = self.folder.read_record()
+        self.overrides, self._trust_code = overrides, trust_code
+        self.weights = SavedWeights(self.folder, self.record)
+        self.saved = Request.of(self.record.config)
+        if {"seed", "seeds"} & set(overrides.values):
+            raise InputError(
+                "A run's seeds cannot change. --seed chooses an evaluation's episodes."
+            )
+        self._random, self._axes = self.saved.random_keys(), self.saved.axes()
+        redrawn = [*overrides.random_keys(), *(k for k in self._random if k in overrides.sweep)]
+        if redrawn or {*DRAW_SETTINGS} & set(overrides.values):
+            raise InputError(
+                "A run's draws cannot change. To give all members one value, set KEY=VALUE."
+            )
+        for key, items in overrides.sweep.items():
+            if len(items) != len(self.saved.sweep.get(key, ())):
+                raise InputError(f"The sweep of {key} should list as many values as the run swept.")
+        self._seeds = self.saved.settings().seeds
+        self._sweeps: dict[int, Sweep] = {}
+        self._trainers: dict[int, TracedTrainer] = {}
+
+    def identity(self) -> list[Any]:
+        """Say which run this is, and under which overrides: the `inputs` of a file made from it."""
+        given = self.overrides.trainer_values() | self.overrides.sweep
+        return [self.record.id, {key: given[key] for key in sorted(given)}]
+
+    def kind(self, member: int = 0) -> str | None:
+        """Return the kind of weights that a member has, where its trainer recorded one."""
+        return self.weights.description_of(member).get("kind")
+
+    def subject(self, members: Sequence[int] | None = None) -> str | None:
+        """Name what the members act on, where their trainer recorded that."""
+        given, saved = self.overrides.values, self.record.config
+        keys = {"task", "env", "cost"} & set(given)
+        if any(
+            given[key] is None or references.label(given[key]) != saved.get(key) for key in keys
+        ):
+            found = [self.trainer_of(m).trainer.description for m in members or [0]]
+        elif members is None:
+            found = [part.description for part in self.record.parts]
+        else:
+            found = [self.weights.description_of(member) for member in members]
+        names = dict.fromkeys(each["subject"] for each in found if "subject" in each)
+        return ", ".join(names) or None
+
+    def draw_of(self, member: int) -> int | None:
+        """Return the number of a member's draw, if the run has random keys."""
+        return self._axes.place(self._random[0], member // self._seeds) if self._random else None
+
+    def point_of(self, member: int) -> Point:
+        """Return a member's own config and hyper fields."""
+        return self.sweep_of(member).points[0]
+
+    def trainer_of(self, member: int) -> TracedTrainer:
+        """Return the trainer of a member's part."""
+        part = self.weights.part_of(member)
+        if part not in self._trainers:
+            sweep = self.sweep_of(member)
+            self._check_code(sweep)
+            point = sweep.points[0]
+            self._trainers[part] = TracedTrainer(
+                sweep.trainer, point.config, point.hyper, None, self.weights.description_of(member)
+            )
+        return self._trainers[part]
+
+    def _check_code(self, sweep: Sweep) -> None:
+        """Refuse the run's own code if it has changed. Other code that the user gives is free."""
+        replaced = {key for key in self.overrides.values if self._is_other(sweep, key)}
+        if "env" in replaced:
+            replaced |= {each.key for each in sweep.inputs if each.kind == "file"}
+        own = [each for each in sweep.inputs if each.key not in {*replaced, *self.overrides.sweep}]
+        for note in inputs.check_code(self.record.inputs, own, self.overrides.settings()):
+            warn(note)
+
+    def _is_other(self, sweep: Sweep, key: str) -> bool:
+        """Whether an override stands for something other than what the run was trained with."""
+        given, saved = self.overrides.values[key], self.saved.every(key)
+        field = sweep.trainer.Config.declared().get(key)
+        if key == "trainer" or (field and traits_of(field).get("inference")):
+            # An object and a file are hashed in different ways, so they cannot be compared.
+            return isinstance(given, str) == any(map(references.is_placeholder, saved))
+        return given not in saved
+
+    def tree_of(self, member: int, arrays: Mapping[str, np.ndarray]) -> Any:
+        """Shape named arrays as a member's trainer takes its weights."""
+        like = self.trainer_of(member).weights["last"]
+        return trees.from_arrays(like, arrays, str(self.folder.path))
+
+    def sweep_of(self, member: int) -> Sweep:
+        """Return a member's own config, with the overrides, as a sweep of one."""
+        number = self.weights.check(member) // self._seeds
+        if number not in self._sweeps:
+            start_backend()
+            given = self.overrides
+            request = self.saved.changed_by(given)
+            # Points are counted as in the saved sweep, even where an override fixes a swept key.
+            drawn = self.record.members[member].swept
+            own = {
+                key: drawn[key] if key in self._random else items[self._axes.place(key, number)]
+                for key, items in request.sweep.items()
+            }
+            shared = {k: v for k, v in request.values.items() if k not in DRAW_SETTINGS}
+            trusted = None if self._trust_code else {*given.values, *given.sweep}
+            sweep = build_sweep(Request(shared | own, {}), trusted, self.saved)
+            trained = self.saved.values | drawn
+            check_inference_keys(sweep.points[0].config, trained, str(self.folder.path))
+            self._sweeps[number] = sweep
+        return self._sweeps[number]

@@ -1,1 +1,0 @@
-"""What joins runs and algorithms: training, opening and evaluating a run."""
