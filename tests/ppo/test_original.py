@@ -12,8 +12,8 @@ from jaxrl_suite.envs.spaces import Actions
 from jaxrl_suite.errors import InputError
 from jaxrl_suite.interop.dna import checkpoints, flags, moments, tensors
 from jaxrl_suite.ppo.agent import Agent
-from jaxrl_suite.ppo.combinations import idle_notes
 from jaxrl_suite.ppo.config import PPOConfig
+from jaxrl_suite.ppo.unread import idle_notes
 from tests.support import dna
 from tests.support.helpers import ROOT, reference_cases
 

@@ -1,5 +1,6 @@
 """PPO's fields."""
 
+import math
 from collections.abc import Mapping
 from typing import Any, Literal
 
@@ -15,7 +16,6 @@ from jaxrl_suite.envs.task import Task
 from jaxrl_suite.errors import InputError
 from jaxrl_suite.fields import hyper, saved_run, setting, static
 from jaxrl_suite.nets.encoders import BUILT_IN, EncoderConfig, keys_of
-from jaxrl_suite.ppo import combinations
 from jaxrl_suite.ppo.part_configs import (
     DistilConfig,
     DistilPhaseConfig,
@@ -276,6 +276,83 @@ class PPOConfig(EncoderConfig, EnvConfig):
 
     @pydantic.model_validator(mode="after")
     def _check_together(self) -> "PPOConfig":
-        combinations.check_batches(self)
-        combinations.check_parts(self)
+        _check_batches(self)
+        _check_parts(self)
         return self
+
+
+def nearest_divisor(count: int, wanted: float) -> int:
+    """Return the divisor of `count` that is nearest to `wanted`."""
+    small = [d for d in range(1, math.isqrt(count) + 1) if count % d == 0]
+    return min([*small, *(count // d for d in small)], key=lambda d: abs(d - wanted))
+
+
+def _check_batches(config: PPOConfig) -> None:
+    """Refuse a minibatch that does not divide what its phase trains on."""
+    samples = config.num_envs * config.rollout_steps
+    if samples >= 2**31:
+        raise InputError(f"num_envs × rollout_steps = {samples} is too large for one rollout.")
+    for phase in config.phase_names:
+        key, count = config.phase_key(phase, "minibatch_size"), samples
+        whole = (
+            f"the rollout of {samples} samples (num_envs={config.num_envs} × rollout_steps="
+            f"{config.rollout_steps})"
+        )
+        if phase == "distil" and config.phase_samples(phase) < samples:
+            count = config.phase_samples(phase)
+            whole = f"distil.batch_size={count}"
+        if count % (size := config.flat()[key]):
+            raise InputError(
+                f"{key}={size} does not divide {whole}. The nearest size that does is "
+                f"{nearest_divisor(count, size)}."
+            )
+
+
+def _check_parts(config: PPOConfig) -> None:
+    """Refuse a part that lacks what it needs, or that contradicts another."""
+    tvf, is_frozen = config.tvf, config.reference_policy is not None
+    if config.architecture == "single" and (config.distil.enabled or is_frozen):
+        key = "reference_policy" if is_frozen else "distil.enabled"
+        raise InputError(
+            f"{key} needs an actor and a critic, and architecture=single has one network. Set "
+            "architecture=dual."
+        )
+    if is_frozen and config.init_from is not None:
+        raise InputError("init_from and reference_policy both give the policy. Keep one.")
+    if config.rnd.enabled and not config.normalize_observations:
+        raise InputError(
+            "rnd.enabled needs normalize_observations=true: its frozen network cannot adapt "
+            "to the observations' scale."
+        )
+    if tvf.enabled and tvf.trimming and config.bootstrap_time_limits:
+        raise InputError(
+            f"tvf.trimming={tvf.trimming} takes the time limit for the episode's true end. "
+            "Set bootstrap_time_limits=false."
+        )
+    if tvf.enabled and tvf.trim_advantages == "average" and tvf.gamma not in (None, config.gamma):
+        raise InputError(
+            f"tvf.trim_advantages=average cannot be rediscounted from tvf.gamma={tvf.gamma} "
+            f"to gamma={config.gamma}. Make them equal, or set tvf.trim_advantages=trimmed."
+        )
+    if tvf.enabled and tvf.trimming and config.simulator.terminal_on_life_loss:
+        raise InputError(
+            "tvf.trimming counts time from the game's start, and "
+            "simulator.terminal_on_life_loss ends episodes within it. Keep one of them."
+        )
+    if config.sqrt_rewards and config.raw_reward_clip is not None:
+        raise InputError("sqrt_rewards and raw_reward_clip both squash rewards. Keep one.")
+    if config.curriculum and config.is_hosted:
+        raise InputError(
+            "A curriculum moves env_params, which a host simulator does not have. Drop it."
+        )
+    if config.spans_episode and TIME_LIMIT in config.curriculum:
+        raise InputError(
+            f"tvf.max_horizon=none takes the time limit, which curriculum.{TIME_LIMIT} moves. "
+            "Give tvf.max_horizon a number."
+        )
+    for name, ramp in config.curriculum.items():
+        if ramp.until_step < ramp.from_step:
+            raise InputError(
+                f"curriculum.{name}.from_step={ramp.from_step:.0f} is after its end, at step "
+                f"{ramp.until_step:.0f}. Lower it, or raise curriculum.{name}.until_step."
+            )

@@ -27,7 +27,6 @@ from jaxrl_suite.nets.action_scale import ActionScale
 from jaxrl_suite.nets.encoders import unread_keys
 from jaxrl_suite.ppo import curriculum, distillation, extra_columns, flat
 from jaxrl_suite.ppo.agent import Agent, Params, Weights
-from jaxrl_suite.ppo.combinations import idle_notes
 from jaxrl_suite.ppo.config import PPOConfig
 from jaxrl_suite.ppo.frozen import Frozen
 from jaxrl_suite.ppo.learner import Learner
@@ -36,6 +35,7 @@ from jaxrl_suite.ppo.rollout import Rollout, collect, first_return, start_episod
 from jaxrl_suite.ppo.simulator_loop import PPOSimulatorLoop
 from jaxrl_suite.ppo.simulator_rollout import Experience
 from jaxrl_suite.ppo.targets import LearnerState
+from jaxrl_suite.ppo.unread import idle_notes
 from jaxrl_suite.ppo.warmup import WARMUP_STREAM, Warmup, warm_up
 from jaxrl_suite.trainer import (
     CPU_BLOCK,

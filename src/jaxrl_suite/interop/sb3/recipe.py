@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 from jaxrl_suite.errors import InputError
 from jaxrl_suite.interop.sb3.archive import attributes_of, name_of, number_of
 from jaxrl_suite.interop.sb3.model import Model
-from jaxrl_suite.ppo.combinations import nearest_divisor
+from jaxrl_suite.ppo.config import nearest_divisor
 
 _RENAMED = {
     "num_envs": "n_envs",

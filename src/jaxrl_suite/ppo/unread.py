@@ -1,0 +1,39 @@
+"""Static keys of PPO that its other keys leave unread."""
+
+from jaxrl_suite.fields import about, kind_of
+from jaxrl_suite.ppo.config import PPOConfig
+from jaxrl_suite.ppo.rnd import is_large_image
+
+_PARTS, _ENDS = ("distil", "tvf", "rnd"), ("", "_opt")
+
+
+def idle_notes(config: PPOConfig, obs_shape: tuple[int, ...]) -> list[str]:
+    """Name the parts' static keys that are changed in vain. The runner finds idle numbers."""
+    why = {f"{part}{end}": f"without {part}.enabled=true" for part in _PARTS for end in _ENDS}
+    why["value_opt"] = "without architecture=dual"
+    if not config.is_hosted:
+        why["simulator"] = "in a JAX environment"
+    if config.reference_policy:
+        why |= dict.fromkeys(("policy_opt", "distil", "distil_opt"), "on a reference_policy")
+    used = {"tvf"} if config.tvf.enabled else set()
+    used |= {f"{phase}{end}" for phase in config.phase_names for end in _ENDS}
+    values, notes, tvf = config.flat(), dict[str, str](), config.tvf
+    is_fixed = tvf.return_distribution == "fixed"
+    is_read = {
+        "tvf.trimming_mode": tvf.trimming,
+        "tvf.trim_advantages": tvf.trimming,
+        "tvf.return_mode": not is_fixed,
+        "tvf.return_samples": not is_fixed and tvf.return_mode != "full",
+        "distil.max_heads": tvf.enabled and config.distil.target == "value",
+        "rnd.channel": is_large_image(obs_shape),
+        "rnd.widths": not is_large_image(obs_shape),
+    }
+    for key, field in config.declared().items():
+        section = key.partition(".")[0]
+        if section not in why or kind_of(field) != "static" or values[key] == field.default:
+            continue
+        if section not in used:
+            notes.setdefault(section, f"{key} has no effect {why[section]}.")
+        elif not is_read.get(key, True):
+            notes[key] = f"{key} has no effect on this training.{about(key, field)}"
+    return list(notes.values())
