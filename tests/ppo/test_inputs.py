@@ -5,9 +5,9 @@ import numpy as np
 import pytest
 
 from jaxrl_suite import InputError
-from jaxrl_suite.envs.batches import over_batches
 from jaxrl_suite.ppo.config import PPOConfig
 from jaxrl_suite.run.inference_keys import check_inference_keys
+from jaxrl_suite.trainer.spaces import as_batch
 
 
 def test_keys_that_leave_the_function_as_it_is_may_change():
@@ -19,7 +19,7 @@ def test_keys_that_leave_the_function_as_it_is_may_change():
 
 
 def test_pixels_that_were_scaled_are_not_cut_to_zero():
-    policy = over_batches(lambda obs, key: obs.sum(1), jax.ShapeDtypeStruct((2,), np.uint8))
-    assert policy([3.0, 4.0]) == 7
+    example = jax.ShapeDtypeStruct((2,), np.uint8)
+    assert as_batch([3.0, 4.0], example)[0].sum() == 7
     with pytest.raises(InputError, match=r"uint8, which cannot hold 0\.5"):
-        policy(np.float32([0.5, 1]))
+        as_batch(np.float32([0.5, 1]), example)

@@ -63,12 +63,13 @@ class SimulatorTask:
         return spaces.fit_action(action, self._action_space, clip)
 
     def own_actions(self, actions: Array) -> Any:
-        """Give what `env_action` gave as the simulator takes it: NumPy's, unless it is traced."""
+        """Give a policy's actions as the simulator takes them: NumPy's, unless it is traced."""
         from jaxrl_suite.envs.simulators.spaces import own_actions
 
         if isinstance(actions, jax.core.Tracer):
-            return actions + self.first_action
-        return np.asarray(own_actions(np.asarray(actions), self._own_actions))[()]
+            return actions
+        from_zero = np.asarray(actions) - self.first_action
+        return np.asarray(own_actions(np.asarray(from_zero), self._own_actions))[()]
 
     def bounds(self, params: None) -> spaces.Bounds | None:
         """Return the bounds of continuous actions, if they are finite."""

@@ -3,7 +3,7 @@
 import functools
 import math
 from collections.abc import Iterator, Mapping
-from typing import Any, NamedTuple
+from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -12,17 +12,10 @@ from jaxtyping import Array, Bool
 
 from jaxrl_suite.errors import InputError
 from jaxrl_suite.trainer import checks
+from jaxrl_suite.trainer.spaces import Actions as Actions
 
 Bounds = tuple[list[float], list[float]]
 """The lowest and the highest value of each number of a flat action."""
-
-
-class Actions(NamedTuple):
-    """An action space: `size` choices, or a box of `size` numbers with the given `shape`."""
-
-    discrete: bool
-    size: int
-    shape: tuple[int, ...]
 
 
 def read_actions(space: Any) -> Actions:

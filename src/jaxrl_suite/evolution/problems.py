@@ -12,22 +12,22 @@ from jaxtyping import Array, Float, PRNGKeyArray, UInt32
 
 from jaxrl_suite import references, trees
 from jaxrl_suite.envs import spaces
-from jaxrl_suite.envs.batches import over_batches
 from jaxrl_suite.envs.demonstrating import Explorer, blocks_of, compiled, demonstrate
+from jaxrl_suite.envs.entries import entries_of
 from jaxrl_suite.envs.robots.base import Decisions, Override, Robot, obey
 from jaxrl_suite.envs.task import DEFAULT_CAP, Task
+from jaxrl_suite.envs.task_spaces import TaskSpaces, action_bounds
 from jaxrl_suite.errors import InputError
 from jaxrl_suite.evolution.config import EvolutionConfig
 from jaxrl_suite.evolution.flat import FlatNetwork
+from jaxrl_suite.evolution.policy import EvolvedPolicy
 from jaxrl_suite.nets.action_scale import ActionScale, to_env
 from jaxrl_suite.nets.encoders import BUILT_IN, build_encoder
 from jaxrl_suite.nets.layers import Dense
-from jaxrl_suite.trainer import Demonstration, Demonstrations, Hyper, episode_keys
+from jaxrl_suite.trainer import Actions, Demonstration, Demonstrations, Hyper, Spaces, episode_keys
 
 Flat = Float[Array, " size"]
 Scale = ActionScale | None
-WeightsOf = Callable[[PRNGKeyArray | None], Flat]
-"""Gives the mean weights for None, and a draw for a key."""
 
 _RECORDED_AT_ONCE = 16
 
@@ -61,8 +61,8 @@ class Problem(abc.ABC):
     def play(self, hyper: Hyper, flat: Flat, scale: Scale, environment: Any) -> dict[str, Array]:
         """Return one rollout's metrics. Its cost is `score`."""
 
-    def policy(self, hyper: Hyper, weights_of: WeightsOf, scale: Scale) -> Callable[..., Array]:
-        """Return the function behind `Run.policy`."""
+    def policy(self, hyper: Hyper, flat: Flat, scale: Scale) -> EvolvedPolicy:
+        """Return the policy that has these weights."""
         raise InputError("A cost function defines no actions. Use run.weights(member)['mu'].")
 
     def demonstrate(
@@ -89,6 +89,9 @@ class RobotProblem(Problem):
         module = robot.network() if config.network is None else _module(config, robot.outputs)
         self.network = _checked(module, robot.observation(), robot.outputs)
         self.size = self.network.size
+        example, outputs = robot.observation(), Actions(False, robot.outputs, (robot.outputs,))
+        self._spaces = Spaces(example, outputs, entries_of(None, example))
+        self._precision = config.precision
         if robot.is_stand_in:
             self.notes = (
                 f"The {robot.name} runs on stand-in dynamics, so its costs cannot be compared "
@@ -108,12 +111,13 @@ class RobotProblem(Problem):
     def play(self, hyper: Hyper, flat: Flat, scale: Scale, environment: Any) -> dict[str, Array]:
         return {"score": self.rollout(flat, environment)[0]}
 
-    def policy(self, hyper: Hyper, weights_of: WeightsOf, scale: Scale) -> Callable[..., Array]:
-        def act(obs: Any, key: PRNGKeyArray | None) -> Array:
-            variables = self.network.variables(weights_of(key))
-            return jax.vmap(lambda obs: self.network.apply(variables, obs))(obs)
-
-        return over_batches(jax.jit(act), self.robot.observation())
+    def policy(self, hyper: Hyper, flat: Flat, scale: Scale) -> EvolvedPolicy:
+        return EvolvedPolicy(
+            params=self.network.variables(flat),
+            spaces=self._spaces,
+            precision=self._precision,
+            network=self.network,
+        )
 
     def demonstrate(
         self,
@@ -181,8 +185,7 @@ class EnvProblem(Problem):
         task, network = self._task, self._config.network
         if task.actions.discrete or not self._config.scale_actions:
             return None
-        params, ends = task.params(hyper), jnp.full(task.actions.size, jnp.inf)
-        low, high = (task.env_action(end, params, clip=True).ravel() for end in (-ends, ends))
+        low, high = map(jnp.ravel, action_bounds(task, hyper))
         fitted = ActionScale.fit(low, high)
         if network is None or network in BUILT_IN:
             return fitted
@@ -204,14 +207,17 @@ class EnvProblem(Problem):
         cost = (high - total) / (high - low)
         return {"score": cost, "return": total, "length": length, "cut": cut}
 
-    def policy(self, hyper: Hyper, weights_of: WeightsOf, scale: Scale) -> Callable[..., Array]:
+    def policy(self, hyper: Hyper, flat: Flat, scale: Scale) -> EvolvedPolicy:
         task = self._task
-
-        def act(obs: Any, key: PRNGKeyArray | None) -> Array:
-            player = self._player(weights_of(key), scale, task.params(hyper))
-            return jax.vmap(lambda obs: player(task.encode(obs), key)[0])(obs)
-
-        return over_batches(jax.jit(act), task.raw_obs)
+        return EvolvedPolicy(
+            params=self.network.variables(flat),
+            spaces=TaskSpaces(task),
+            bounds=None if task.actions.discrete else action_bounds(task, hyper),
+            precision=self._config.precision,
+            action_scale=scale,
+            network=self.network,
+            scales_bytes=task.obs.dtype == jnp.uint8,
+        )
 
     def demonstrate(
         self,

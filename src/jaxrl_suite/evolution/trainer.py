@@ -1,7 +1,7 @@
 """Evolution strategies on the trainer contract: an iteration is a generation."""
 
 import math
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from typing import Any, NamedTuple
 
 import jax
@@ -13,6 +13,7 @@ from jaxtyping import Array, Float, Int, PRNGKeyArray, UInt32
 from jaxrl_suite.evolution import KIND, gradients
 from jaxrl_suite.evolution.config import EvolutionConfig
 from jaxrl_suite.evolution.gradients import Gaussian
+from jaxrl_suite.evolution.policy import EvolvedPolicy
 from jaxrl_suite.evolution.population import Population
 from jaxrl_suite.evolution.problems import problem_of
 from jaxrl_suite.nets.action_scale import ActionScale
@@ -187,12 +188,6 @@ class Evolution(Trainer):
             return ()
         return (f"init_from was trained on {before}, and this run is on {self.problem.label}.",)
 
-    def policy(self, hyper: Hyper, weights: Weights) -> Callable[..., Array]:
-        def weights_of(key: PRNGKeyArray | None) -> Array:
-            if key is None:
-                return weights.mu
-            return weights.mu + jnp.exp(weights.logvar / 2) * jax.random.normal(
-                key, weights.mu.shape
-            )
-
-        return self.problem.policy(hyper, weights_of, weights.action_scale)
+    def policy(self, hyper: Hyper, weights: Weights) -> EvolvedPolicy:
+        mean = self.problem.policy(hyper, weights.mu, weights.action_scale)
+        return mean.replace(std=jnp.exp(weights.logvar / 2))

@@ -1,22 +1,17 @@
 """A cloned policy: its weights, and how it acts."""
 
-import functools
-from collections.abc import Callable, Mapping
 from typing import Any, NamedTuple
 
-import jax
 import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float, Int, PRNGKeyArray, Shaped
 
-from jaxrl_suite.demos.preprocessors import from_layout
-from jaxrl_suite.envs import entries
-from jaxrl_suite.envs.batches import over_batches
 from jaxrl_suite.envs.task import Act
 from jaxrl_suite.imitation.config import ImitationConfig
 from jaxrl_suite.imitation.layout import Layout
 from jaxrl_suite.imitation.network import Network
 from jaxrl_suite.imitation.pairs import Scales
+from jaxrl_suite.imitation.spaces import ClonedSpaces
 from jaxrl_suite.nets.action_scale import ActionScale, to_env
 from jaxrl_suite.nets.distributions import Distribution, Gaussian
 
@@ -39,7 +34,8 @@ class Agent:
     def __init__(self, config: ImitationConfig, layout: Layout) -> None:
         self.layout = layout
         self.network = Network.of(config, layout.obs_shape, len(layout.tasks), layout.actions)
-        self._act = jax.jit(self.act, static_argnums=1)
+        self.spaces = [ClonedSpaces(layout, task) for task in layout.tasks]
+        self.precision = config.precision
 
     def init(self, key: PRNGKeyArray, scales: Scales | None) -> Weights:
         """Draw the first weights."""
@@ -87,31 +83,6 @@ class Agent:
     def player(self, weights: Weights, task: int) -> Act:
         """Return what samples the actions of one episode."""
         return lambda obs, key: (self.act(weights, task, obs[None], key)[0], True)
-
-    def policy(self, weights: Weights, task: int) -> Callable[..., Array]:
-        """Return `policy(obs, key=None)`, for the environment's own observations or recorded ones.
-
-        MAGICAL's observations come as their preprocessor's.
-        """
-        act = functools.partial(self._act, weights, task)
-        policy, listed = over_batches(act, self.layout.obs), self.layout.tasks[task].entries
-        if (name := self.layout.preprocessor) is not None:
-            return lambda obs, key=None: policy(from_layout(obs, name), key)
-        if listed is None:
-            return policy
-        of_entries = over_batches(
-            lambda arrays, key: act(entries.join(listed, arrays, jnp), key),
-            entries.shapes_of(listed),
-        )
-
-        def of_either(obs: Any, key: PRNGKeyArray | None = None) -> Array:
-            is_own = isinstance(obs, Mapping | tuple)
-            if not listed[0].keys:  # One number, or a batch of them.
-                array = jnp.asarray(obs)
-                is_own = array.dtype.kind == "i" or array.shape[-1:] != self.layout.obs_shape
-            return of_entries(entries.read(listed, obs), key) if is_own else policy(obs, key)
-
-        return of_either
 
 
 def _in_env_units(weights: Weights, predicted: Any, task: Int[Array, " batch"] | int) -> Any:

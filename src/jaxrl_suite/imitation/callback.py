@@ -12,6 +12,7 @@ from jaxrl_suite.errors import InputError, as_input_error
 from jaxrl_suite.imitation.agent import Agent, Weights
 from jaxrl_suite.imitation.config import DEMO, ImitationConfig
 from jaxrl_suite.imitation.evaluators import Evaluator, Scores
+from jaxrl_suite.imitation.policy import ClonedPolicy
 from jaxrl_suite.imitation.rounds import Rounds
 from jaxrl_suite.trainer import Latest, Review, Window, matmul_precision
 
@@ -65,7 +66,7 @@ class CallbackEvaluator(Evaluator, Review):
         self, weights: Weights, task: int, variant: str, episodes: int, seed: int
     ) -> Float[np.ndarray, " episodes"]:
         name = self.agent.layout.tasks[task].name
-        policy = _sampling(self.agent.policy(jax.device_put(weights), task), seed)
+        policy = _sampling(ClonedPolicy.of(self.agent, jax.device_put(weights), name), seed)
         with as_input_error(self._name), matmul_precision(self.config.precision):
             given = self._evaluator(policy, name, variant, episodes, seed)
             scores = np.array(list(given) if np.iterable(given) else given, np.float32)

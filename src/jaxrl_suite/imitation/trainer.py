@@ -2,7 +2,7 @@
 
 import dataclasses
 import functools
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Iterator, Mapping
 from typing import Any, NamedTuple, Self
 
 import jax
@@ -25,6 +25,7 @@ from jaxrl_suite.imitation.evaluators import SCORE, EnvEvaluator, Scores
 from jaxrl_suite.imitation.layout import KIND, Layout
 from jaxrl_suite.imitation.learner import Batch, RoundLosses, Trained
 from jaxrl_suite.imitation.pairs import Data
+from jaxrl_suite.imitation.policy import ClonedPolicy
 from jaxrl_suite.imitation.rounds import Rounds
 from jaxrl_suite.trainer import (
     CPU_BLOCK,
@@ -261,13 +262,8 @@ class Imitation(Trainer):
             self._eval_env(task)
         return self.evaluator.episode(weights, key)
 
-    def policy(self, hyper: Hyper, weights: Weights) -> Callable[..., Array]:
-        def policy(obs: Any, key: PRNGKeyArray | None = None, task: str | None = None) -> Array:
-            return self.agent.policy(weights, self.layout.number_of(task or self.config.task))(
-                obs, key
-            )
-
-        return policy
+    def policy(self, hyper: Hyper, weights: Weights) -> ClonedPolicy:
+        return ClonedPolicy.of(self.agent, weights, self.config.task)
 
     def frames(self, hyper: Hyper, weights: Weights, seed: int) -> Iterator[np.ndarray]:
         task = self.layout.number_of(self.config.task)

@@ -1,56 +1,82 @@
-"""A trained policy as a plain function: for users, and for evaluations."""
+"""PPO's actor as a `Policy`."""
 
-import functools
-from collections.abc import Callable
+import dataclasses
 from typing import Any
 
-import jax
 import jax.numpy as jnp
-from jaxtyping import Array, PRNGKeyArray
+from jaxtyping import Array, Float, PRNGKeyArray, Shaped
 
-from jaxrl_suite.envs import entries
-from jaxrl_suite.envs.batches import over_batches
-from jaxrl_suite.envs.simulator_task import AnyTask, SimulatorTask, entries_of
+from jaxrl_suite.envs.simulator_task import AnyTask
 from jaxrl_suite.envs.task import Act, Task
-from jaxrl_suite.nets.action_scale import to_env
+from jaxrl_suite.envs.task_spaces import TaskSpaces
+from jaxrl_suite.envs.task_spaces import action_bounds as action_bounds
+from jaxrl_suite.nets.action_scale import ActionScale, to_env
+from jaxrl_suite.nets.distributions import Distribution, Gaussian
 from jaxrl_suite.ppo.agent import Agent, Weights
 from jaxrl_suite.ppo.config import PPOConfig
-from jaxrl_suite.trainer import Hyper
+from jaxrl_suite.ppo.normalizers import Moments
+from jaxrl_suite.trainer import Hyper, Policy
+from jaxrl_suite.trainer.policy import STATIC
+
+
+class PPOPolicy(Policy):
+    """The policy network, behind its observation normaliser.
+
+    Attributes:
+        params: Those of `policy_net`.
+        obs_moments: The observations' mean and variance, if they are normalised.
+        obs_epsilon: What is then added to their deviation.
+        action_scale: The map from the network's units to the environment's.
+    """
+
+    obs_moments: Moments | None
+    obs_epsilon: Float[Array, ""] | None
+    action_scale: ActionScale | None
+    agent: Agent = dataclasses.field(metadata=STATIC)
+
+    def forward(
+        self, carry: None, inputs: Shaped[Array, "batch *obs"]
+    ) -> tuple[None, Distribution]:
+        return carry, self._in_env_units(self._predict(inputs))
+
+    def sample(
+        self, carry: None, inputs: Shaped[Array, "batch *obs"], key: PRNGKeyArray | None
+    ) -> tuple[None, Array, Distribution]:
+        """Sample in the network's units and then scale, which rounds as training does."""
+        distribution = self._predict(inputs)
+        noise = jnp.zeros_like(distribution[0])
+        if key is not None:
+            noise = self.agent.noise(key, inputs.shape[:1])
+        actions = to_env(self.action_scale, distribution.sample(noise))
+        return carry, actions, self._in_env_units(distribution)
+
+    def _predict(self, inputs: Shaped[Array, "batch *obs"]) -> Distribution:
+        params, hyper = {"policy_net": self.params}, {"observation_epsilon": self.obs_epsilon}
+        heads = self.agent.heads(params, self.agent.inputs(hyper, self.obs_moments, inputs))
+        return self.agent.distribution(params, heads["policy"])
+
+    def _in_env_units(self, distribution: Any) -> Distribution:
+        if (scale := self.action_scale) is None:
+            return distribution
+        mean, log_std = distribution
+        return Gaussian(to_env(scale, mean), log_std + jnp.log(scale.unit)[None])
 
 
 def make_policy(
-    task: AnyTask, agent: Agent, hyper: Hyper, weights: Weights, clip_actions: bool
-) -> Callable[..., Array]:
-    """Return `policy(obs, key=None)`, with the normalisers frozen inside it.
-
-    `obs` is one raw observation, or a batch with any leading axes. Without a key the action is
-    the likeliest one; with one it is sampled. It is what the environment's `step` takes.
-    """
-
-    @jax.jit
-    def act(weights: Weights, obs: Any, key: PRNGKeyArray | None) -> Array:
-        encoded = jax.vmap(task.encode)(obs)
-        batch = encoded.shape[:1]
-        noise = jnp.zeros((*batch, task.actions.size)) if key is None else agent.noise(key, batch)
-        actions = to_env(weights.action_scale, agent.act(hyper, weights, encoded, noise)[0])
-        params = task.params(hyper)
-        return jax.vmap(lambda action: task.env_action(action, params, clip_actions))(actions)
-
-    batched, listed = over_batches(functools.partial(act, weights), task.raw_obs), entries_of(task)
-
-    def policy(obs: Any, key: PRNGKeyArray | None = None) -> Any:
-        arrays = entries.read(listed or (), obs)  # This also refuses what lies outside its space.
-        if isinstance(task, SimulatorTask):
-            return task.own_actions(batched(arrays, key))
-        return batched(obs, key)
-
-    return policy
-
-
-def action_bounds(task: AnyTask, hyper: Any, clip: bool = True) -> tuple[Array, Array]:
-    """Return the least and the greatest continuous action that reaches the environment."""
-    params, ends = task.params(hyper), jnp.full(task.actions.size, jnp.inf)
-    return task.env_action(-ends, params, clip), task.env_action(ends, params, clip)
+    config: PPOConfig, task: AnyTask, agent: Agent, hyper: Hyper, weights: Weights
+) -> PPOPolicy:
+    """Return the policy of one member's weights."""
+    is_clipped = config.clip_actions and not task.actions.discrete
+    return PPOPolicy(
+        params=weights.params["policy_net"],
+        spaces=TaskSpaces(task),
+        bounds=action_bounds(task, hyper) if is_clipped else None,
+        precision=config.precision,
+        obs_moments=weights.obs_moments,
+        obs_epsilon=None if weights.obs_moments is None else hyper["observation_epsilon"],
+        action_scale=weights.action_scale,
+        agent=agent,
+    )
 
 
 def player(config: PPOConfig, task: Task, agent: Agent, hyper: Hyper, weights: Weights) -> Act:

@@ -289,7 +289,7 @@ class PPO(Trainer):
         return ("init_from's TVF heads had other horizons, so their values start out wrong.",)
 
     def policy(self, hyper: Hyper, weights: Weights) -> Callable[..., Array]:
-        return make_policy(self.task, self.agent, hyper, weights, self.config.clip_actions)
+        return make_policy(self.config, self.task, self.agent, hyper, weights)
 
     def frames(self, hyper: Hyper, weights: Weights, seed: int) -> Iterator[np.ndarray]:
         self._check_playable()

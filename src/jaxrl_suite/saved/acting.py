@@ -10,7 +10,7 @@ import numpy as np
 
 from jaxrl_suite.run.devices import choose_devices
 from jaxrl_suite.saved.opened import OpenedRun
-from jaxrl_suite.trainer import Hyper, matmul_precision
+from jaxrl_suite.trainer import Hyper, Policy, matmul_precision
 
 
 def on_device(run: OpenedRun) -> AbstractContextManager[Any]:
@@ -31,6 +31,8 @@ def policy_of(
     """Return the trainer's policy for these weights, at the run's precision."""
     traced = run.trainer_of(member)
     act = traced.trainer.policy(*arguments_of(run, member, arrays))
+    if isinstance(act, Policy):
+        return act
 
     @functools.wraps(act)
     def policy(*args: Any, **kwargs: Any) -> jax.Array:

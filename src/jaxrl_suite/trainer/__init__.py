@@ -12,16 +12,21 @@ from jaxrl_suite.trainer.config import Hyper, TrainerConfig, as_hyper
 from jaxrl_suite.trainer.episodes import Demonstration, Demonstrations, episode_keys
 from jaxrl_suite.trainer.metrics import Count, Latest, Metrics, Rate, Score, Total, Window
 from jaxrl_suite.trainer.outside_jax import Collect, HostLoop, Review, Spread
+from jaxrl_suite.trainer.policy import Policy
 from jaxrl_suite.trainer.reading import read_shared, sharing_reads
+from jaxrl_suite.trainer.spaces import Actions, Spaces
 from jaxrl_suite.trainer.tracing import default_device, is_bfloat16, matmul_precision
 
 __all__ = [
+    "Actions",
     "Count",
     "Demonstration",
     "Demonstrations",
     "Latest",
+    "Policy",
     "Rate",
     "Score",
+    "Spaces",
     "Total",
     "Trainer",
     "TrainerConfig",

@@ -1,0 +1,71 @@
+"""A cloned policy: one network, with a head for each task."""
+
+import dataclasses
+from typing import Any, Self
+
+import jax.numpy as jnp
+from jaxtyping import Array, PRNGKeyArray, Shaped
+
+from jaxrl_suite.imitation.agent import Agent, Weights
+from jaxrl_suite.imitation.pairs import Scales
+from jaxrl_suite.nets.action_scale import ActionScale
+from jaxrl_suite.nets.distributions import Distribution
+from jaxrl_suite.trainer import Policy
+from jaxrl_suite.trainer.policy import STATIC
+
+
+class ClonedPolicy(Policy):
+    """Its methods take `task=`, a task's name, which a policy of several tasks needs.
+
+    Attributes:
+        statistics, scales, action_scale: As in `Weights`.
+        task: The name of the task whose head acts, if one is chosen.
+    """
+
+    statistics: Any
+    scales: Scales | None
+    action_scale: ActionScale | None
+    agent: Agent = dataclasses.field(metadata=STATIC)
+    task: str | None = dataclasses.field(metadata=STATIC)
+
+    @classmethod
+    def of(cls, agent: Agent, weights: Weights, task: str | None) -> Self:
+        """Return the policy of `weights` for the task of that name, or for any."""
+        layout = agent.layout
+        number = layout.number_of(task) if task else 0
+        bounds = layout.tasks[number].bounds
+        return cls(
+            **weights._asdict(),
+            spaces=agent.spaces[number],
+            bounds=bounds and tuple(jnp.float32(x).reshape(layout.actions.shape) for x in bounds),
+            precision=agent.precision,
+            agent=agent,
+            task=task,
+        )
+
+    @property
+    def weights(self) -> Weights:
+        """The arrays, as the agent takes them."""
+        return Weights(self.params, self.statistics, self.scales, self.action_scale)
+
+    def for_task(self, task: str | None) -> Self:
+        """Return the policy of one task. None keeps the task that is chosen, or the only one."""
+        self.agent.layout.number_of(task or self.task)
+        return self.of(self.agent, self.weights, task) if task else self
+
+    def __call__(self, obs: Any, key: PRNGKeyArray | None = None, task: str | None = None) -> Any:
+        return self.step(None, obs, key, task)[1]
+
+    def step(
+        self, carry: Any, obs: Any, key: PRNGKeyArray | None = None, task: str | None = None
+    ) -> tuple[Any, Any]:
+        return Policy.step(self.for_task(task), carry, obs, key)
+
+    def distribution(self, obs: Any, carry: Any = None, task: str | None = None) -> Distribution:
+        return Policy.distribution(self.for_task(task), obs, carry)
+
+    def forward(
+        self, carry: None, inputs: Shaped[Array, "batch *obs"]
+    ) -> tuple[None, Distribution]:
+        number = self.agent.layout.number_of(self.task)
+        return carry, self.agent.predict(self.weights, inputs, number)

@@ -1,0 +1,187 @@
+"""A trained policy, as a pytree that acts."""
+
+import dataclasses
+import math
+from typing import Any, NamedTuple, Self, dataclass_transform
+
+import jax
+import jax.numpy as jnp
+from jaxtyping import Array, Bool, Float, PRNGKeyArray, PyTree, Shaped
+
+from jaxrl_suite.errors import InputError
+from jaxrl_suite.trainer.spaces import Spaces
+from jaxrl_suite.trainer.tracing import matmul_precision
+
+STATIC = {"static": True}
+"""The `metadata` of a policy's field that holds no arrays."""
+
+
+class Decision(NamedTuple):
+    """A batch of actions. One is not `is_finite` if the network's outputs for it were not."""
+
+    carry: Any
+    actions: Shaped[Array, "batch *action"]
+    is_finite: Bool[Array, " batch"]
+
+
+@dataclass_transform(kw_only_default=True, frozen_default=True)
+class _PyTree:
+    """Makes each subclass a frozen dataclass that JAX can transform."""
+
+    def __init_subclass__(cls) -> None:
+        as_dataclass = dataclasses.dataclass(frozen=True, kw_only=True, eq=False, repr=False)
+        jax.tree_util.register_dataclass(as_dataclass(cls))
+
+
+class Policy(_PyTree):
+    """A network with its frozen normalisers, from an environment's observations to its actions.
+
+    It is a pytree of float arrays. So `jit`, `vmap`, `grad`, `jvp` and `jacfwd` take it as an
+    argument, and the members of a sweep stack into one batch of policies.
+
+    A subclass adds its own fields and defines `forward` and, if it has memory, `initial_carry`.
+
+    Attributes:
+        params: The trained weights.
+        spaces: Its observations and actions.
+        bounds: The least and the greatest continuous action, if actions are clipped.
+        precision: The config's `precision`, which holds wherever the policy is called.
+
+    Examples:
+        >>> import jax, jax.numpy as jnp
+        >>> from jaxrl_suite.nets.distributions import Categorical
+        >>> from jaxrl_suite.trainer import Actions, Policy, Spaces
+        >>> class Linear(Policy):
+        ...     def forward(self, carry, inputs):
+        ...         return carry, Categorical(inputs @ self.params)
+        >>> spaces = Spaces(jax.ShapeDtypeStruct((2,), jnp.float32), Actions(True, 2, ()))
+        >>> policy = Linear(params=jnp.eye(2), spaces=spaces)
+        >>> policy([[3.0, 1.0], [0.0, 2.0]]).tolist()
+        [0, 1]
+        >>> jax.grad(lambda p: p.distribution([3.0, 1.0]).logits[0])(policy).params.tolist()
+        [[3.0, 0.0], [1.0, 0.0]]
+    """
+
+    params: PyTree[Float[Array, "..."]]
+    spaces: Spaces = dataclasses.field(metadata=STATIC)
+    bounds: tuple[Float[Array, "*action"], Float[Array, "*action"]] | None = None
+    precision: str = dataclasses.field(default="medium", metadata=STATIC)
+
+    def __call__(self, obs: Any, key: PRNGKeyArray | None = None) -> Any:
+        """Act without memory.
+
+        Args:
+            obs: One of the environment's observations, or a batch with any leading axes.
+            key: Samples the action. Without one, the action is the likeliest.
+
+        Returns:
+            The action, as the environment's `step` takes it.
+
+        Raises:
+            InputError: If the policy has memory, and so needs `step`.
+        """
+        return self.step(self._no_carry(), obs, key)[1]
+
+    def initial_carry(self) -> Any:
+        """Return the memory at the start of one episode, or None if the policy has no memory."""
+        return None
+
+    def step(self, carry: Any, obs: Any, key: PRNGKeyArray | None = None) -> tuple[Any, Any]:
+        """Act, and remember.
+
+        Args:
+            carry: `initial_carry()` at an episode's start, and then what the last step returned.
+            obs: One of the environment's observations, or a batch with any leading axes.
+            key: Samples the action. Without one, the action is the likeliest.
+
+        Returns:
+            The next carry and the action, each with the leading axes of `obs`.
+        """
+        if key is not None and not hasattr(key, "dtype"):
+            raise InputError(f"key should be a JAX key, such as jax.random.key(0), not {key!r}.")
+        obs, batch = self.spaces.read(obs)
+        carry, actions = _with_axes(batch, _step(self, self._carries(carry, batch), obs, key))
+        return carry, self.spaces.deliver(actions)
+
+    def distribution(self, obs: Any, carry: Any = None) -> Any:
+        """Return the distribution of actions, before any clipping.
+
+        Args:
+            obs: One of the environment's observations, or a batch with any leading axes.
+            carry: As for `step`, if the policy has memory.
+
+        Returns:
+            A `Categorical` with `logits`, whose choices count from 0, or a `Gaussian` with a flat
+            `mean` and `log_std` in the environment's units. Both have `log_probs(action)`,
+            `entropy()` and `kl(other)`.
+        """
+        obs, batch = self.spaces.read(obs)
+        carry = self._carries(self._no_carry() if carry is None else carry, batch)
+        return _with_axes(batch, _distribution(self, carry, obs))
+
+    def replace(self, **changes: Any) -> Self:
+        """Return a copy with other fields, such as `params`."""
+        return dataclasses.replace(self, **changes)
+
+    def forward(self, carry: Any, inputs: Any) -> tuple[Any, Any]:
+        """Return the next carries and the distributions, for a batch of encoded observations."""
+        raise NotImplementedError(f"{type(self).__name__} should define forward(carry, inputs).")
+
+    def sample(self, carry: Any, inputs: Any, key: PRNGKeyArray | None) -> tuple[Any, Array, Any]:
+        """Return the next carries, flat actions before clipping, and their distributions."""
+        carry, distribution = self.forward(carry, inputs)
+        shape = distribution[0].shape
+        noise = jnp.zeros(shape) if key is None else distribution.noise(key, shape)
+        return carry, distribution.sample(noise), distribution
+
+    def act(self, carry: Any, inputs: Any, key: PRNGKeyArray | None) -> Decision:
+        """Choose the environment's own actions for a batch of encoded observations."""
+        with matmul_precision(self.precision):
+            carry, actions, distribution = self.sample(carry, inputs, key)
+        actions = actions.reshape(len(actions), *self.spaces.actions.shape)
+        if self.spaces.first_action:
+            actions += self.spaces.first_action
+        if self.bounds is not None:
+            actions = jnp.clip(actions, *(side[None] for side in self.bounds))
+        return Decision(carry, actions, jnp.isfinite(distribution[0]).all(-1))
+
+    def __repr__(self) -> str:
+        size = sum(math.prod(getattr(x, "shape", ())) for x in jax.tree.leaves(self.params))
+        return f"<{type(self).__name__} with {size:,} parameters>"
+
+    def _no_carry(self) -> None:
+        if jax.tree.leaves(self.initial_carry()):
+            raise InputError(
+                "This policy has memory. Start an episode with carry = policy.initial_carry(), and "
+                "act with carry, action = policy.step(carry, obs)."
+            )
+
+    def _carries(self, carry: Any, batch: tuple[int, ...]) -> Any:
+        """Give each observation its carry, along one axis. A single carry serves a whole batch."""
+
+        def spread(first: Array, x: Array) -> Array:
+            shape = jnp.shape(first)
+            return jnp.broadcast_to(x, (*batch, *shape)).reshape(math.prod(batch), *shape)
+
+        try:
+            return jax.tree.map(spread, self.initial_carry(), carry)
+        except (TypeError, ValueError):
+            raise InputError(
+                "step(carry, obs) takes policy.initial_carry(), or the carry that the last step "
+                "returned for as many observations."
+            ) from None
+
+
+@jax.jit
+def _step(policy: Policy, carry: Any, obs: Any, key: PRNGKeyArray | None) -> tuple[Any, Array]:
+    return policy.act(carry, jax.vmap(policy.spaces.encode)(obs), key)[:2]
+
+
+@jax.jit
+def _distribution(policy: Policy, carry: Any, obs: Any) -> Any:
+    with matmul_precision(policy.precision):
+        return policy.forward(carry, jax.vmap(policy.spaces.encode)(obs))[1]
+
+
+def _with_axes(batch: tuple[int, ...], tree: Any) -> Any:
+    return jax.tree.map(lambda x: x.reshape((*batch, *x.shape[1:])), tree)
