@@ -7,6 +7,7 @@ import importlib
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
+    from jaxrl_suite.api.fitting import make_train
     from jaxrl_suite.api.importing import import_run
     from jaxrl_suite.api.planning import plan
     from jaxrl_suite.api.reporting import make_report
@@ -33,6 +34,7 @@ __all__ = [
     "load_dataset",
     "load_run",
     "make_report",
+    "make_train",
     "plan",
     "setup",
     "train",
@@ -50,6 +52,7 @@ _HOMES = {
     "load_dataset": "datasets.pairs",
     "load_run": "api.runs",
     "make_report": "api.reporting",
+    "make_train": "api.fitting",
     "plan": "api.planning",
     "setup": "run.machine",
     "train": "api.training",

@@ -71,7 +71,7 @@ def prepare(job: Job, sweep: Sweep, saved: RunManifest | None) -> Prepared:
         plan = Plan(sweep, read_member, split)
         _check_compiled(plan)
         if saved is None:
-            _check_env_params(plan)
+            plan.check_env_params()
         estimates = {
             group: memory.Estimate(group.traced, settings, devices, available)
             for group in plan.groups
@@ -171,14 +171,6 @@ def _noting_moves(sweep: Sweep, saved: RunManifest | None) -> Iterator[None]:
                         hint = f"If it has moved, give its new place as {key}=PATH."
                         raise InputError(f"{error} {hint}") from error
         raise
-
-
-def _check_env_params(plan: Plan) -> None:
-    for key in (key for key in plan.unread_keys() if key.startswith("env_params.")):
-        raise InputError(
-            f"The environment never reads {key}, so the run would be the same without it. Drop "
-            "it, or make the environment read it from `params` at each reset or step."
-        )
 
 
 def _check_compiled(plan: Plan) -> None:

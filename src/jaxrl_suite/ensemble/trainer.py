@@ -154,6 +154,9 @@ class Ensemble(Trainer):
         found = self._errors(weights, self.source.unseen(hyper, data, key))
         return {"score": found["nll"], **found}
 
+    def model(self, weights: Weights) -> Model:
+        return Model.of(weights, self.description)
+
     def learned(self, state: EnsembleState) -> LearnerState:
         return state.learner
 

@@ -89,6 +89,16 @@ class EnvConfig(TrainerConfig):
             f"Set {PREFIX}{name} instead."
         )
 
+    def implied_value(self, key: str) -> Any:
+        """Return the value that the environment gives one of its parameters."""
+        if self.env is None or not key.startswith(PREFIX):
+            return None
+        name, (_, params) = key.removeprefix(PREFIX), load_env(self.env, self.env_kwargs)
+        _check_known(params, name, key, references.label(self.env))
+        return parameters.by_name(parameters.with_values(params, flatten(self.env_params))).get(
+            name
+        )
+
     def hypers(self) -> dict[str, np.ndarray]:
         """Add the environment parameters that are numbers and decide no shape."""
         if not self.env_params:

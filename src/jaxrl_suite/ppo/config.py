@@ -250,6 +250,9 @@ class PPOConfig(EncoderConfig, EnvConfig):
             found["architecture"] = "separate"
         return {key: value for key, value in found.items() if key not in unread}
 
+    def converted_hypers(self) -> set[str]:
+        return {"lambda_value"} if self.tvf.enabled else set()
+
     def pinned_hypers(self) -> set[str]:
         is_pinned = {
             PREFIX + TIME_LIMIT: self.spans_episode,

@@ -8,6 +8,11 @@ CHUNK_SECONDS = 2.0
 """How long a chunk should take. Signals wait for its end, and so do the faster devices."""
 
 
+def iterations_per_row(settings: Settings, trainer: Trainer) -> int:
+    """Return how many iterations one row of the log covers."""
+    return max((settings.log_interval or trainer.log_interval) // trainer.units_per_step, 1)
+
+
 class ChunkSchedule:
     """The chunks of one part, up to iteration `target`. It begins at `now` on the run's clock.
 
@@ -19,16 +24,11 @@ class ChunkSchedule:
     def __init__(
         self, settings: Settings, trainer: Trainer, capacity: int, target: int, now: float
     ) -> None:
-        def iterations(steps: int) -> int:
-            return steps and max(steps // trainer.units_per_step, 1)
-
-        self._row_every = iterations(settings.log_interval or trainer.log_interval) or 1
-        self._save_every = iterations(settings.checkpoint_every)
-        self._save_seconds, self._capacity, self._target = (
-            settings.checkpoint_seconds,
-            capacity,
-            target,
-        )
+        steps = settings.checkpoint_every
+        self._save_every = steps and max(steps // trainer.units_per_step, 1)
+        self._row_every = iterations_per_row(settings, trainer)
+        self._save_seconds = settings.checkpoint_seconds
+        self._capacity, self._target = capacity, target
         self._length, self._saved = 1, now
         self.is_row_due = self.is_save_due = False
 

@@ -76,6 +76,14 @@ class Plan:
             and any(value != field.default for value in self.sweep.request.every(key))
         ]
 
+    def check_env_params(self) -> None:
+        """Refuse a parameter that is never read: the result would pass for another task's."""
+        for key in (key for key in self.unread_keys() if key.startswith("env_params.")):
+            raise InputError(
+                f"The environment never reads {key}, so the run would be the same without it. Drop "
+                "it, or make the environment read it from `params` at each reset or step."
+            )
+
     def group_of(self, part: Part) -> Group:
         """Return the group that a part belongs to."""
         return self._group_of[part.members[0]]

@@ -8,12 +8,13 @@ from typing import Any, NamedTuple
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Array, Bool, Int
+from jaxtyping import Array, Bool, Int, PRNGKeyArray
 
 from jaxrl_suite import trees
 from jaxrl_suite.diagnostics.rows import is_snapshot, stacked_bytes
 from jaxrl_suite.run.placement import Placement
 from jaxrl_suite.run.traced import TracedTrainer, shapes_of
+from jaxrl_suite.trainer import Hyper
 
 _METRIC_BYTES, _CPU_METRIC_BYTES = 64 * 2**20, 4 * 2**20
 """The most that a chunk's metrics may take. This bounds its length.
@@ -36,6 +37,33 @@ class Members(NamedTuple):
     alive: Bool[Array, " members"]
     iterations: Int[Array, " members"]
     given: tuple[Any, ...] = ()
+
+
+def start_member(
+    traced: TracedTrainer, hyper: Hyper, data: Any, key: PRNGKeyArray, weights: Any
+) -> Members:
+    """Initialise one member. `weights` are those of `init_from`, or None."""
+    state = traced.init(hyper, data, key)
+    if weights is not None:
+        state = traced.trainer.adopt(state, weights)
+    return Members(hyper, state, _is_finite(traced, state), jnp.int32(0))
+
+
+def step_member(
+    traced: TracedTrainer, member: Members, data: Any, i: Int[Array, ""]
+) -> tuple[Members, dict[str, Any]]:
+    """Run iteration `i` of one member. If it has diverged, it keeps its last finite state."""
+    state, metrics = traced.step(member.hyper, data, member.state, i, *member.given)
+    alive = member.alive & _is_finite(traced, state)
+    state = jax.tree.map(lambda new, old: jnp.where(alive, new, old), state, member.state)
+    return member._replace(state=state, alive=alive, iterations=member.iterations + alive), metrics
+
+
+def _is_finite(traced: TracedTrainer, state: Any) -> Bool[Array, ""]:
+    leaves = jax.tree.leaves(traced.trainer.learned(state))
+    floats = [x for x in leaves if jax.dtypes.issubdtype(x.dtype, jnp.inexact)]
+    # x · 0 is 0 unless x is infinite or NaN, and sums are the reductions that XLA does best.
+    return jnp.asarray(sum((x * 0).sum() for x in floats) == 0)
 
 
 def chunk_capacity(metrics: Mapping[str, Any], placement: Placement, wanted: int) -> int:
@@ -132,11 +160,8 @@ class Program:
 
         def start(own: Any) -> tuple[Members, Any]:
             hyper, seed = own
-            state = self.traced.init(hyper, data, seed)
-            if weights is not None:
-                state = self.traced.trainer.adopt(state, weights)
-            emitted = self._emit_first(hyper, data, state) if self._emit_first else None
-            return Members(hyper, state, self._is_finite(state), jnp.int32(0)), emitted
+            member = start_member(self.traced, hyper, data, jax.random.key(seed), weights)
+            return member, self._emit_first(hyper, data, member.state) if self._emit_first else None
 
         # One at a time: on CPU, JAX 0.10 deadlocks in an orthogonal initialiser's batched QR.
         return jax.lax.map(start, own)
@@ -145,14 +170,10 @@ class Program:
         data, first, count = shared
 
         def step(member: Members, i: Array) -> tuple[Members, Any]:
-            state, metrics = self.traced.step(member.hyper, data, member.state, i, *member.given)
+            member, metrics = step_member(self.traced, member, data, i)
             if self._emit:
-                metrics[EMITTED] = self._emit(member.hyper, data, state)
-            alive = member.alive & self._is_finite(state)
-            state = jax.tree.map(lambda new, old: jnp.where(alive, new, old), state, member.state)
-            return member._replace(
-                state=state, alive=alive, iterations=member.iterations + alive
-            ), metrics
+                metrics[EMITTED] = self._emit(member.hyper, data, member.state)
+            return member, metrics
 
         def iterate(k: Array, carry: tuple[Members, Any]) -> tuple[Members, Any]:
             block, metrics = trees.vmap_unless_alone(lambda one: step(one, first + k), carry[0])
@@ -170,9 +191,3 @@ class Program:
         # A scan whose length is an argument, so that chunks of every length share one program.
         empty = {name: room(metric) for name, metric in self._reported.items()}
         return jax.lax.fori_loop(0, count, iterate, (block, empty))
-
-    def _is_finite(self, state: Any) -> Bool[Array, ""]:
-        leaves = jax.tree.leaves(self.traced.trainer.learned(state))
-        floats = [x for x in leaves if jax.dtypes.issubdtype(x.dtype, jnp.inexact)]
-        # x · 0 is 0 unless x is infinite or NaN, and sums are the reductions that XLA does best.
-        return jnp.asarray(sum((x * 0).sum() for x in floats) == 0)

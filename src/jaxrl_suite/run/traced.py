@@ -80,7 +80,7 @@ class TracedTrainer:
     """The trainer of one group.
 
     Attributes:
-        init: `(hyper, data, seed) -> state`.
+        init: `(hyper, data, key) -> state`.
         step: `(hyper, data, state, i, *experience) -> state, metrics`.
         experience: With a host loop, the shapes of what it collects; else empty.
         state: The shapes of one member's state.
@@ -135,11 +135,7 @@ class TracedTrainer:
             order.extend(metrics)  # JAX sorts a dictionary's keys.
             return state, dict(metrics)
 
-        self.init = Traced(
-            lambda hyper, data, seed: trainer.init(hyper, data, jax.random.key(seed)),
-            *self._given,
-            jax.ShapeDtypeStruct((), jnp.uint32),
-        )
+        self.init = Traced(trainer.init, *self._given, jax.eval_shape(jax.random.key, 0))
         self.state = self.init.outputs
         loop, i = trainer.host_loop, jax.ShapeDtypeStruct((), jnp.int32)
         self.experience = (jax.eval_shape(loop.experience, self.state),) if loop else ()

@@ -102,6 +102,10 @@ class Trainer(abc.ABC):
         """Return arrays for a sink, such as a dataset: of the first state, or after a step."""
         raise InputError(f"{type(self).__name__} has nothing to write to a dataset.")
 
+    def model(self, weights: Any) -> Any:
+        """Return the dynamics model of these weights, as a pytree."""
+        raise InputError(f"{type(self).__name__} trains no dynamics model.")
+
     def learned(self, state: Any) -> Any:
         """Return the arrays that must stay finite. A member has diverged once one does not."""
         return self.weights(state)["last"]

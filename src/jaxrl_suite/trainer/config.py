@@ -59,6 +59,14 @@ class TrainerConfig(Section):
         """
         return set()
 
+    def converted_hypers(self) -> set[str]:
+        """Name the hyper fields from which `hypers` computes others, outside JAX."""
+        return set()
+
+    def implied_value(self, key: str) -> Any:
+        """Return the value of an unset entry of an open mapping, such as `env_params`, or None."""
+        return None
+
     def saved_run_fields(self) -> dict[str, str]:
         """Return the `saved_run` fields that are set."""
         values = self.flat()
