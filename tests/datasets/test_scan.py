@@ -10,10 +10,11 @@ from pathlib import Path
 
 import pytest
 
-from jaxrl_suite.datasets import measure, scan, workers
+from jaxrl_suite.datasets import measure, scan
 from jaxrl_suite.datasets.curation import curate
-from jaxrl_suite.datasets.workers import Failure, Task, run_tasks
 from jaxrl_suite.errors import RunError
+from jaxrl_suite.io import workers
+from jaxrl_suite.io.workers import Failure, Task, run_tasks
 from tests.support.datasets import scan_here, vectors_of, write_dataset, write_folder
 
 DATA = Path("data")
@@ -116,7 +117,7 @@ def test_a_worker_that_cannot_start_blames_no_task():
 def test_a_busy_worker_ends_with_its_killed_parent():
     busy = "__import__('os').write(2, b'busy') and __import__('time').sleep(20)"
     code = (
-        "from jaxrl_suite.datasets.workers import Task, run_tasks\n"
+        "from jaxrl_suite.io.workers import Task, run_tasks\n"
         f"list(run_tasks('builtins:eval', [Task(({busy!r},), 60)], 1))"
     )
     with subprocess.Popen([sys.executable, "-c", code], stderr=subprocess.PIPE) as parent:

@@ -79,7 +79,8 @@ def edit_record(folder, change):
 
 def scan_here(monkeypatch):
     """Scan in this process, which saves starting a worker. Return the folders' names as read."""
-    from jaxrl_suite.datasets import measure, workers
+    from jaxrl_suite.datasets import measure
+    from jaxrl_suite.io import workers
 
     read = []
 

@@ -15,11 +15,11 @@ from typing import TYPE_CHECKING, NamedTuple
 import numpy as np
 
 from jaxrl_suite.cores import usable_cores
-from jaxrl_suite.datasets import workers
 from jaxrl_suite.datasets.measure import ROW, Facts, Measured
 from jaxrl_suite.datasets.reader import FILES, RunEntry
 from jaxrl_suite.diagnostics.messages import Messages
 from jaxrl_suite.errors import RunError
+from jaxrl_suite.io import workers
 from jaxrl_suite.io.files import cache_folder
 
 if TYPE_CHECKING:

@@ -14,13 +14,14 @@ from jaxrl_suite.cores import usable_cores
 from jaxrl_suite.envs.simulators.config import SimulatorConfig
 from jaxrl_suite.envs.simulators.extras import check_installed
 from jaxrl_suite.envs.simulators.names import GYMNASIUM
-from jaxrl_suite.envs.simulators.process import Worker
 from jaxrl_suite.envs.simulators.recipe import Description
 from jaxrl_suite.errors import InputError, RunError, as_input_error
 from jaxrl_suite.extras import need
+from jaxrl_suite.io.workers import Worker, WorkerHung, WorkerLost, end_workers
 
 __all__ = ["Description", "Pool", "Step", "describe", "open_pool"]
 
+_SERVICE = "jaxrl_suite.envs.simulators.worker:service"
 _START_SECONDS = 60.0
 """Added to the time-out while a worker imports its packages."""
 _BUILD_SECONDS = 1.0
@@ -76,7 +77,7 @@ class Pool:
         memory = buffers.new_memory()
         try:
             shared = buffers.map_buffers(memory, description, count, slice(None))
-            self._workers.extend(Worker(title, [memory]) for _ in self._rows)
+            self._workers.extend(Worker(_SERVICE, [memory]) for _ in self._rows)
         except OSError as error:
             self.close()
             raise RunError(
@@ -122,7 +123,7 @@ class Pool:
         """Step every copy. One whose episode ends starts the next at once."""
         self._check_seeded()
         self._actions[...] = _checked("actions", actions, self._actions.shape)
-        self._call([None] * len(self._rows), self._timeout)
+        self._call([("step",)] * len(self._rows), self._timeout)
         return self._step
 
     def render(self) -> UInt8[np.ndarray, "height width 3"]:
@@ -147,13 +148,11 @@ class Pool:
             raise InputError("The simulators have no episodes yet. Call reset(seeds) first.")
 
     def _call(self, requests: Sequence[Any], patience: float) -> list[Any]:
-        """Send a request to each of the first workers, then collect their answers."""
+        """Ask the first workers, one for each request."""
         if not self._end.alive:
             raise RunError(f"The simulators of {self._title} are closed. Open a new pool.")
         try:
-            for worker, request in zip(self._workers, requests, strict=False):
-                worker.ask(request, patience)
-            return [worker.answer() for worker in self._workers[: len(requests)]]
+            return _exchange(self._title, self._workers[: len(requests)], requests, patience)
         except BaseException:  # Answers may be outstanding, so no later call could be trusted.
             self.close()
             raise
@@ -164,12 +163,11 @@ def describe(env: Any, env_kwargs: Mapping[str, Any], config: SimulatorConfig) -
     title, recipe = references.label(env), _pickled_recipe(env, env_kwargs, config)
     key = recipe, references.source_hash(env) if isinstance(env, str) else None
     if key not in _described:
-        worker = Worker(title)
+        workers, patience = [Worker(_SERVICE)], config.timeout_seconds + _START_SECONDS
         try:
-            worker.ask(("describe", title, recipe), config.timeout_seconds + _START_SECONDS)
-            _described[key] = worker.answer()
+            [_described[key]] = _exchange(title, workers, [("describe", title, recipe)], patience)
         finally:
-            worker.end()
+            end_workers(workers)
     return _described[key]
 
 
@@ -187,6 +185,28 @@ def open_pool(
     description = describe(env, env_kwargs, config)
     recipe = _pickled_recipe(env, env_kwargs, config)
     return Pool(references.label(env), recipe, description, config, count, renders)
+
+
+def _exchange(
+    title: str, workers: Sequence[Worker], requests: Sequence[Any], patience: float
+) -> list[Any]:
+    """Send each worker its request, then collect the answers. One that is an error is raised."""
+    for worker, request in zip(workers, requests, strict=True):
+        worker.ask(request, patience)
+    answers = []
+    try:
+        for worker in workers:
+            answers.append(answer := worker.answer())
+            if isinstance(answer, Exception):
+                raise answer
+    except WorkerHung:
+        raise RunError(
+            f"The simulator {title} did not answer within {patience:g} s, so it was ended. If it "
+            "is only slow, raise simulator.timeout_seconds."
+        ) from None
+    except WorkerLost as loss:
+        raise RunError(f"The simulator {title} died: its process {loss}.") from None
+    return answers
 
 
 def _pickled_recipe(env: Any, env_kwargs: Mapping[str, Any], config: SimulatorConfig) -> bytes:
@@ -209,7 +229,4 @@ def _checked(name: str, values: Any, shape: tuple[int, ...]) -> np.ndarray:
 
 def _end(workers: Sequence[Worker], owner: int) -> None:
     if os.getpid() == owner:  # A forked child leaves them to its parent.
-        for worker in workers:
-            worker.dismiss()
-        for worker in workers:
-            worker.end()
+        end_workers(workers)

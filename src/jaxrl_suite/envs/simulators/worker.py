@@ -1,20 +1,13 @@
-"""The worker's process: it builds simulators and does what the parent asks, until that leaves."""
+"""What a simulators' worker does: it builds simulators, and steps them as the parent asks."""
 
-import contextlib
-import io
 import os
 import pickle
-import signal
-import socket
-import sys
-import threading
-import time
 from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
 
-from jaxrl_suite.envs.simulators import names, wire
+from jaxrl_suite.envs.simulators import names
 from jaxrl_suite.envs.simulators.atari import AtariCopies
 from jaxrl_suite.envs.simulators.buffers import map_buffers
 from jaxrl_suite.envs.simulators.envpools import MujocoCopies, ProcgenCopies
@@ -32,8 +25,6 @@ _FAMILIES: dict[str, Callable[[Recipe, int, bool], Simulator]] = {
     names.PROCGEN: ProcgenCopies,
     names.MUJOCO: MujocoCopies,
 }
-_FOLLOW_SECONDS = 0.25
-_CLOSE_SECONDS = 2.0
 
 
 class _Service:
@@ -43,6 +34,22 @@ class _Service:
         self.title = ""
         self.simulator: Simulator
         self._stepper: Stepper
+
+    def __call__(self, request: str, *args: Any) -> Any:
+        """Return the answer to a request, or the error that the parent is to raise."""
+        try:
+            return getattr(self, request)(*args)
+        except (InputError, RunError) as error:
+            return (InputError if isinstance(error, InputError) else RunError)(str(error))
+        except Exception as error:
+            try:
+                with as_input_error(f"The simulator {self.title}"):
+                    raise error
+            except InputError as worded:  # It points at the user's line.
+                return RunError(str(worded))
+
+    def close(self) -> None:
+        self.simulator.close()
 
     def describe(self, title: str, pickled: bytes) -> Description:
         self.title = title
@@ -91,54 +98,8 @@ class _Service:
         return np.ascontiguousarray(image[..., :3])
 
 
-class _Forgiving(io.FileIO):
-    """A simulator must not fail because nobody reads what it prints."""
-
-    def write(self, data: Any) -> int:
-        try:
-            return super().write(data)
-        except OSError:
-            return len(data)
-
-
-def serve(descriptor: int, parent: int) -> None:
-    """Answer the parent's requests for as long as it keeps the line open."""
-    raw = _Forgiving(sys.stderr.fileno(), "w", closefd=False)
-    sys.stdout = sys.stderr = io.TextIOWrapper(raw, errors="backslashreplace", write_through=True)
-    threading.Thread(target=_follow, args=(parent,), daemon=True).start()
-    line, service = socket.socket(fileno=descriptor), _Service()
-    line.setblocking(True)
-    line.set_inheritable(False)
-    with contextlib.suppress(EOFError, OSError):
-        while True:
-            request, *args = wire.receive(line) or ("step",)
-            line.sendall(wire.pack(_answer(service, request, args)))
-    with contextlib.suppress(Exception):  # There may be no simulator, or a broken one.
-        service.simulator.close()
-    if os.getppid() != parent:
-        os.killpg(0, signal.SIGKILL)
-
-
-def _answer(service: _Service, request: str, args: list[Any]) -> Any:
-    try:
-        return getattr(service, request)(*args)
-    except (InputError, RunError) as error:
-        return (InputError if isinstance(error, InputError) else RunError)(str(error))
-    except Exception as error:
-        try:
-            with as_input_error(f"The simulator {service.title}"):
-                raise error
-        except InputError as worded:  # It points at the user's line.
-            return RunError(str(worded))
+service = _Service()
 
 
 def _build(recipe: Recipe, count: int, renders: bool) -> Simulator:
     return _FAMILIES[recipe.family](recipe, count, renders)
-
-
-def _follow(parent: int) -> None:
-    """End this process and its children after the parent, even in the middle of a step."""
-    while os.getppid() == parent:
-        time.sleep(_FOLLOW_SECONDS)
-    time.sleep(_CLOSE_SECONDS)
-    os.killpg(0, signal.SIGKILL)
