@@ -19,6 +19,7 @@ if TYPE_CHECKING:
     from jaxrl_suite.pac_bayes.certificate_folder import certify_costs
     from jaxrl_suite.planning.mppi import MPPI
     from jaxrl_suite.run.machine import setup
+    from jaxrl_suite.trainer.policy import Policy
 
 __version__ = "0.1.0"
 
@@ -27,6 +28,7 @@ __all__ = [
     "InputError",
     "JaxrlWarning",
     "Logger",
+    "Policy",
     "Run",
     "RunError",
     "certify_costs",
@@ -45,6 +47,7 @@ _HOMES = {
     "JaxrlWarning": "errors",
     "Logger": "diagnostics.logger",
     "MPPI": "planning.mppi",
+    "Policy": "trainer.policy",
     "Run": "api.runs",
     "RunError": "errors",
     "certify_costs": "pac_bayes.certificate_folder",

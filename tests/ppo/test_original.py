@@ -144,7 +144,7 @@ def test_what_the_original_spells_out_or_leaves_idle_keeps_our_defaults():
     single = config_of(read(model_architecture="single", grad_clip_mode="off"))
     assert (single.phase_names, idle_notes(single, ()), single.max_grad_norm) == (
         ("policy",),
-        [],
+        {},
         None,
     )
 

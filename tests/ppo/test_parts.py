@@ -36,13 +36,13 @@ def test_a_part_that_is_off_adds_nothing_to_the_program():
     plain, other = traced({}), traced(idle)
     assert not [key for key in other.reads if key.startswith(("tvf", "rnd", "distil", "shaping"))]
     assert other.fingerprint() == plain.fingerprint()
-    assert [note.split()[0] for note in other.trainer.notes] == [
+    assert [note.split()[0] for note in other.trainer.idle_keys.values()] == [
         "distil.period",
         "tvf.value_heads",
         "rnd_opt.epochs",
     ]
     config = PPO.Config.parse(BASE | TVF | RND | {"tvf.trimming_mode": "random", "rnd.channel": 1})
-    assert [note.split()[0] for note in PPO(config).notes] == ["tvf.trimming_mode", "rnd.channel"]
+    assert list(PPO(config).idle_keys) == ["tvf.trimming_mode", "rnd.channel"]
 
 
 def test_distillation_trains_the_actor_alone_in_the_last_iteration_of_its_period():

@@ -4,7 +4,6 @@ from typing import Any
 
 from jaxrl_suite.api.job import Job
 from jaxrl_suite.api.preparing import Prepared, check_data, checked_sweep, prepare
-from jaxrl_suite.api.teachers import with_stand_ins
 from jaxrl_suite.interop.gpt.dataset_writer import dataset_sink
 from jaxrl_suite.run import distributed
 from jaxrl_suite.run.memory import Bytes
@@ -15,7 +14,7 @@ def dry_run(job: Job) -> dict[str, Any]:
     """Check a job as training would, and describe it. No run is written."""
     with distributed.leaving_on_failure():
         sweep, saved = checked_sweep(job)
-        with with_stand_ins(sweep, job.folder, saved) as (sweep, notes):
+        with sweep.trainer.making_inputs(sweep, job.folder, saved, None) as (sweep, notes):
             prepared = prepare(job, sweep, saved)
     plan, record = prepared.plan, prepared.record
     if saved and not notes:

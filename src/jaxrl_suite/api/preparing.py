@@ -63,12 +63,12 @@ def prepare(job: Job, sweep: Sweep, saved: RunManifest | None) -> Prepared:
     settings = sweep.settings
     devices = training_devices(settings)
     available, split = memory.installed(devices), split_of(settings, devices)
-    with (
-        distributed.together(),
-        jax.default_device(distributed.own(devices)[0]),
-        _noting_moves(sweep, saved),
-    ):
-        plan = Plan(sweep, read_member, split)
+    data_keys = [
+        k for k in sweep.trainer.Config.declared() if sweep.kind(k) in ("files", "saved_run")
+    ]
+    with distributed.together(), jax.default_device(distributed.own(devices)[0]):
+        with _noting_moves(sweep, data_keys if saved else []):
+            plan = Plan(sweep, read_member, split)
         _check_compiled(plan)
         if saved is None:
             plan.check_env_params()
@@ -84,7 +84,8 @@ def prepare(job: Job, sweep: Sweep, saved: RunManifest | None) -> Prepared:
         largest = {plan.group_of(part): len(part.members) for part in reversed(parts)}
         notes = [note for group, size in largest.items() for note in estimates[group].check(size)]
         unbegun = [part for at, part in enumerate(parts) if not job.folder.checkpoints(at).steps()]
-        plan.load_start_weights(unbegun, read_member)
+        with _noting_moves(sweep, ["init_from"] if saved else []):
+            plan.load_start_weights(unbegun, read_member)
         record.inputs += plan.start_inputs()
     _check_alike(job, sweep, record)
     if split < settings.devices_per_member:
@@ -154,23 +155,29 @@ def _is_same_start(start: Input, saved: RunManifest) -> bool:
 
 
 @contextlib.contextmanager
-def _noting_moves(sweep: Sweep, saved: RunManifest | None) -> Iterator[None]:
-    """If a restore fails for want of a file or a run that its config names, add the remedy."""
+def _noting_moves(sweep: Sweep, keys: Sequence[str]) -> Iterator[None]:
+    """If reading what `keys` name fails, and one of those paths is gone, add the remedy."""
     try:
         yield
     except InputError as error:
-        for key, field in sweep.trainer.Config.declared().items() if saved else ():
-            is_run = key == "init_from" or sweep.kind(key) == "saved_run"
-            for value in filter(None, sweep.request.every(key)):
-                for name in value if isinstance(value, list | tuple) else [value]:
-                    if not (is_run or names_files(field, name)):
-                        continue
-                    path = str(split_source(str(name))[0]) if is_run else name
-                    is_there = os.path.lexists(path) or glob.glob(path, recursive=True)  # noqa: PTH207
-                    if path in str(error) and not is_there:
-                        hint = f"If it has moved, give its new place as {key}=PATH."
-                        raise InputError(f"{error} {hint}") from error
+        for key in keys:
+            if not all(map(_exists, _paths(sweep, key))):
+                hint = f"If it has moved, give its new place as {key}=PATH."
+                raise InputError(f"{error} {hint}") from error
         raise
+
+
+def _paths(sweep: Sweep, key: str) -> Iterator[str]:
+    for value in filter(None, sweep.request.every(key)):
+        if sweep.kind(key) == "files":
+            names = value if isinstance(value, list | tuple) else [value]
+            yield from (x for x in names if names_files(sweep.trainer.Config.field_of(key), x))
+        else:
+            yield str(split_source(str(value))[0])
+
+
+def _exists(pattern: str) -> bool:
+    return os.path.lexists(pattern) or bool(glob.glob(pattern, recursive=True))  # noqa: PTH207
 
 
 def _check_compiled(plan: Plan) -> None:
@@ -186,8 +193,8 @@ def _check_alike(job: Job, sweep: Sweep, record: RunManifest) -> None:
     """Refuse processes that were given different work: each would wait for the others for ever."""
     if distributed.count() == 1:
         return
-    own = set(FORGOTTEN) - {"profile", "max_memory"}
-    facts = {key: value for key, value in sweep.saved_values().items() if key not in own}
+    local = set(FORGOTTEN) - {"profile", "max_memory"}
+    facts = {key: value for key, value in sweep.saved_values().items() if key not in local}
     facts |= {
         "--stop-after": job.stop_after,
         "their data": [x.sha256 for x in record.inputs if x.kind in ("data", "weights", "file")],

@@ -277,11 +277,22 @@ class Run:
         each weight's mean and deviation. Without `overwrite`, only the same picture's earlier file
         is replaced.
         """
-        from jaxrl_suite.api.drawing import draw
+        from jaxrl_suite.api.certifying import certified_policy
+        from jaxrl_suite.evolution.drawing import draw
 
         path = expanded(out)
         with on_device(self._opened):
-            draw(self._opened, path, show, member, weights, seed, certificate, overwrite)
+            draw(
+                self._opened,
+                path,
+                show,
+                member,
+                weights,
+                seed,
+                certificate,
+                overwrite,
+                certified_policy,
+            )
         return path
 
 

@@ -15,10 +15,8 @@ from jaxrl_suite.api.announcing import announce
 from jaxrl_suite.api.job import Job, resolve_job
 from jaxrl_suite.api.preparing import Prepared, check_data, checked_sweep, find_saved, prepare
 from jaxrl_suite.api.runs import Run
-from jaxrl_suite.api.teachers import with_teachers
 from jaxrl_suite.diagnostics.messages import Messages, MuteMessages
 from jaxrl_suite.errors import InputError, RunError, gist
-from jaxrl_suite.evolution.parameter_plot import draw_latest
 from jaxrl_suite.interop.gpt.dataset_writer import dataset_sink
 from jaxrl_suite.run import distributed
 from jaxrl_suite.run.request import Request
@@ -67,8 +65,8 @@ def train(
         InputError: For bad input, before anything is compiled or written.
         RunError: If training fails. Members that diverge are no failure; see their `status`.
     """
-    given = {"seeds": seeds, "seed": seed, "sweep": sweep}
-    overrides |= {key: value for key, value in given.items() if value is not None}
+    named = {"seeds": seeds, "seed": seed, "sweep": sweep}
+    overrides |= {key: value for key, value in named.items() if value is not None}
     with distributed.leaving_on_failure(), distributed.together():
         job = resolve_job(
             config,
@@ -95,16 +93,16 @@ def run_job(job: Job) -> tuple[Run, signal.Signals | None]:
                 else dataclasses.replace(job, folder=ReadOnlyRunFolder(path))
             )
         sweep, saved = checked_sweep(job)
-        sweep = with_teachers(sweep, job.folder, saved, train)
-        stopped_by = _train(job, prepare(job, sweep, saved), saved)
+        with sweep.trainer.making_inputs(sweep, job.folder, saved, train) as (sweep, _):
+            stopped_by = _train(job, prepare(job, sweep, saved), saved)
         distributed.wait()
     # The returned run keeps this command's objects and devices.
     values, swept = job.request.values, job.request.sweep
-    own = Request(
+    kept = Request(
         {k: v for k, v in values.items() if k == "trainer" or sweep.kind(k) in ("code", "setting")},
         {key: items for key, items in swept.items() if sweep.kind(key) == "code"},
     )
-    return Run(job.folder.path, own, trust_code=True), stopped_by
+    return Run(job.folder.path, kept, trust_code=True), stopped_by
 
 
 def _train(job: Job, prepared: Prepared, saved: RunManifest | None) -> signal.Signals | None:
@@ -145,7 +143,7 @@ def _train(job: Job, prepared: Prepared, saved: RunManifest | None) -> signal.Si
                     messages.warn(note)
                 runner.run()
                 if is_first:
-                    draw_latest(folder, record)
+                    plan.groups[0].traced.trainer.after_training(folder)
         if sink:
             sink.release(record)
     return runner.stopper.signal

@@ -68,9 +68,11 @@ class Ensemble(Trainer):
         each = sum(a * b for a, b in itertools.pairwise(config.widths))
         self.is_concurrent = each >= _APART_WEIGHTS and 1 < config.ensemble_size <= _APART_NETWORKS
         self.results = ("total_reward",) if config.control.episodes else ()
-        self.notes = source.notes + tuple(
-            f"{key} has no effect with {config.origin} as the data." for key in unread_keys(config)
-        )
+        self.notes = source.notes
+        self.idle_keys = {
+            key: f"{key} has no effect with {config.origin} as the data."
+            for key in unread_keys(config)
+        }
         self.description = {
             "kind": KIND,
             **dataclasses.asdict(config.network),

@@ -98,9 +98,15 @@ class Evolution(Trainer):
                 "With num_policy_eval=1 the log variance has no gradient, so σ stays as it starts.",
             )
         network = "mlp" if config.network is None and config.env is not None else config.network
-        self.notes += tuple(
-            f"{key} has no effect on this network." for key in unread_keys(config, network)
-        )
+        self.idle_keys = {
+            key: f"{key} has no effect on this network." for key in unread_keys(config, network)
+        }
+
+    def after_training(self, folder: Any) -> None:
+        if self.config.plot_parameters:
+            from jaxrl_suite.evolution.drawing import draw_latest  # Matplotlib is slow to import.
+
+            draw_latest(folder)
 
     def init(self, hyper: Hyper, data: Any, key: PRNGKeyArray) -> EvolutionState:
         network_key, key = jax.random.split(key)

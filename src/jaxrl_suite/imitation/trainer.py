@@ -27,6 +27,7 @@ from jaxrl_suite.imitation.learner import Batch, RoundLosses, Trained
 from jaxrl_suite.imitation.pairs import Data
 from jaxrl_suite.imitation.policy import ClonedPolicy
 from jaxrl_suite.imitation.rounds import Rounds
+from jaxrl_suite.imitation.teachers import with_teachers
 from jaxrl_suite.trainer import (
     CPU_BLOCK,
     Demonstrations,
@@ -114,6 +115,10 @@ class Imitation(Trainer):
             "subject": ", ".join(task.tag for task in layout.tasks),
             "architecture": dataclasses.asdict(architecture),
         }
+
+    @classmethod
+    def making_inputs(cls, sweep: Any, folder: Any, saved: Any, train: Any) -> Any:
+        return with_teachers(sweep, folder, saved, train)
 
     @classmethod
     def reopen(cls, config: ImitationConfig, description: Mapping[str, Any]) -> Self:

@@ -89,10 +89,11 @@ class PPO(Trainer):
         widest = max(config.widest, config.rnd.features * config.rnd.enabled, 1)
         self.cpu_block = min(max(_CACHED_FEATURES // (rows * widest), 1), CPU_BLOCK)
         self.is_concurrent = config.network in ("nature", "impala", "rtg")
-        unread = (
-            f"{key} has no effect on this network." for key in unread_keys(config, config.network)
-        )
-        self.notes = (*self.task.notes, *idle_notes(config, self.task.obs.shape), *unread)
+        self.notes = self.task.notes
+        self.idle_keys = idle_notes(config, self.task.obs.shape) | {
+            key: f"{key} has no effect on this network."
+            for key in unread_keys(config, config.network)
+        }
         self.description = {"subject": self.task.label}
         if self.learner.tvf:
             self.description |= {

@@ -7,7 +7,7 @@ from jaxrl_suite.ppo.rnd import is_large_image
 _PARTS, _ENDS = ("distil", "tvf", "rnd"), ("", "_opt")
 
 
-def idle_notes(config: PPOConfig, obs_shape: tuple[int, ...]) -> list[str]:
+def idle_notes(config: PPOConfig, obs_shape: tuple[int, ...]) -> dict[str, str]:
     """Name the parts' static keys that are changed in vain. The runner finds idle numbers."""
     why = {f"{part}{end}": f"without {part}.enabled=true" for part in _PARTS for end in _ENDS}
     why["value_opt"] = "without architecture=dual"
@@ -33,7 +33,8 @@ def idle_notes(config: PPOConfig, obs_shape: tuple[int, ...]) -> list[str]:
         if section not in why or kind_of(field) != "static" or values[key] == field.default:
             continue
         if section not in used:
-            notes.setdefault(section, f"{key} has no effect {why[section]}.")
+            if not any(noted.startswith(f"{section}.") for noted in notes):
+                notes[key] = f"{key} has no effect {why[section]}."
         elif not is_read.get(key, True):
             notes[key] = f"{key} has no effect on this training.{about(key, field)}"
-    return list(notes.values())
+    return notes

@@ -57,10 +57,11 @@ class Plan:
 
     def notes(self) -> list[str]:
         """List what to warn of: the trainers' notes, and numbers that are set but never read."""
-        each = [group.traced.trainer.notes for group in self.groups]
+        trainers = [group.traced.trainer for group in self.groups]
+        notes = [note for trainer in trainers for note in trainer.notes]
         # A key that one group ignores may be there for another.
-        ignored = set.intersection(*({_idle_key(note) for note in own} for own in each))
-        notes = [note for own in each for note in own if _idle_key(note) in {None, *ignored}]
+        idle = set.intersection(*(set(trainer.idle_keys) for trainer in trainers))
+        notes += [note for key, note in trainers[0].idle_keys.items() if key in idle]
         for key in self.unread_keys():
             field = self.sweep.trainer.Config.field_of(key)
             notes.append(f"{key} has no effect on this training.{about(key, field)}")
@@ -154,8 +155,3 @@ class Plan:
             parts=parts,
             members=members,
         )
-
-
-def _idle_key(note: str) -> str | None:
-    key, is_idle, _ = note.partition(" has no effect")
-    return key if is_idle else None

@@ -1,5 +1,6 @@
 """From a request to members, and from members to groups that share one compiled program."""
 
+import contextlib
 import dataclasses
 import math
 import os
@@ -17,6 +18,9 @@ from jaxrl_suite.run.request import Request, anchor_source
 from jaxrl_suite.run.settings import Settings
 from jaxrl_suite.store.manifest import Input, Member
 from jaxrl_suite.trainer import Trainer, TrainerConfig
+
+_BLAME_DRAWS = 64
+"""How many other values to try before a random key is cleared of a config's fault."""
 
 
 @dataclasses.dataclass(frozen=True)
@@ -226,14 +230,23 @@ class Sweep:
         try:
             return self._point(swept)
         except InputError as error:
-            named = [key for key in self.distributions if key in str(error)]
-            if not named or str(error).startswith("Unknown key"):
+            named = [key for key in self.distributions if self._is_to_blame(swept, key)]
+            if not named:
                 raise
             values = ", ".join(f"{key}={swept[key]}" for key in named)
             raise InputError(
                 f"{error} Draw {self.axes.place(named[0], number)} has {values}: narrow the range, "
                 "or list the values."
             ) from None
+
+    def _is_to_blame(self, swept: Mapping[str, Any], key: str) -> bool:
+        """Whether a point that is refused would be accepted with another value of a random key."""
+        distribution = self.distributions[key]
+        for index in range(_BLAME_DRAWS):
+            with contextlib.suppress(InputError):
+                self._point({**swept, key: distribution.draw(self.settings.draw_seed, index)})
+                return True
+        return False
 
     def _point(self, swept: Mapping[str, Any]) -> Point:
         given = {**self._given, **swept}

@@ -1,6 +1,7 @@
 """The class that a trainer subclasses."""
 
 import abc
+import contextlib
 from collections.abc import Callable, Iterator, Mapping
 from types import MappingProxyType
 from typing import Any, ClassVar, NamedTuple, Self
@@ -41,6 +42,8 @@ class Trainer(abc.ABC):
         data: Read-only arrays that all members share. They are hashed, never saved.
         is_data_derived: Whether the config alone decides `data`, but for the hardware's rounding.
         notes: Things to tell the user once, such as an assumption made about their environment.
+        idle_keys: A note for each static key that is set but unread. A sweep gives the note only
+            if none of its groups reads the key.
         description: What it takes to use the weights without the trainer, such as the names of
             the data's columns. run.json keeps it, so it holds only what JSON can.
         is_concurrent: Whether a step has large independent parts, for a CPU's spare cores.
@@ -60,6 +63,7 @@ class Trainer(abc.ABC):
     data: Any = ()
     is_data_derived: bool = False
     notes: tuple[str, ...] = ()
+    idle_keys: Mapping[str, str] = MappingProxyType({})
     description: Mapping[str, Any] = MappingProxyType({})
     is_concurrent: bool = False
     results: tuple[str, ...] = ()
@@ -70,6 +74,21 @@ class Trainer(abc.ABC):
 
     def __init__(self, config: Any) -> None:
         self.config = config
+
+    @classmethod
+    def making_inputs(
+        cls, sweep: Any, folder: Any, saved: Any, train: Callable[..., Any] | None
+    ) -> contextlib.AbstractContextManager[tuple[Any, list[str]]]:
+        """Make the files that a `Sweep` needs in its `RunFolder`. Give the sweep, and notes.
+
+        `saved` is the manifest of the run that is restored, if any. `train` is None in a dry run,
+        which must leave nothing behind.
+        """
+        return contextlib.nullcontext((sweep, []))
+
+    def after_training(self, folder: Any) -> None:
+        """Add files of the trainer's own, such as a plot, to a `RunFolder` that has been saved."""
+        return
 
     @classmethod
     def reopen(cls, config: Any, description: Mapping[str, Any]) -> Self:

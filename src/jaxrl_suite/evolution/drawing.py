@@ -2,6 +2,7 @@
 
 import collections
 import os
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
@@ -9,15 +10,17 @@ import jax
 import numpy as np
 from matplotlib.figure import Figure
 
-from jaxrl_suite.api.certifying import certified_policy
+from jaxrl_suite.diagnostics.messages import warn
 from jaxrl_suite.errors import InputError
-from jaxrl_suite.evolution import KIND as EVOLUTION
-from jaxrl_suite.evolution.parameter_plot import parameter_figure
+from jaxrl_suite.evolution import KIND
+from jaxrl_suite.evolution.plot import plot_parameters
 from jaxrl_suite.evolution.problems import RobotProblem
 from jaxrl_suite.io.figures import check_figure, save_figure
 from jaxrl_suite.pac_bayes.certificate_folder import SavedCertificate
+from jaxrl_suite.run.request import Request
 from jaxrl_suite.saved.evaluation import episode_seeds
 from jaxrl_suite.saved.opened import OpenedRun
+from jaxrl_suite.store.folder import RunFolder
 from jaxrl_suite.trainer import matmul_precision
 
 SHOWN = ("rollout", "parameters")
@@ -33,14 +36,15 @@ def draw(
     seed: int,
     certificate: str | os.PathLike[str] | None,
     overwrite: bool,
+    certified_policy: Callable[[OpenedRun, SavedCertificate, int], Any],
 ) -> None:
-    """Do what `Run.draw` describes."""
+    """Do what `Run.draw` describes. `certified_policy` gives a policy's member and weights."""
     if show not in SHOWN:
         raise InputError(f"show should be {' or '.join(SHOWN)}, not {show!r}.")
     chosen = [show, member or 0, weights, seed, certificate and Path(certificate).resolve()]
     inputs = ["draw", *run.identity(), *chosen]
     check_figure(path, "--out", overwrite, inputs)
-    if run.kind(member or 0) != EVOLUTION:
+    if run.kind(member or 0) != KIND:
         raise InputError(
             f"draw takes a run of evolution, and the trainer of {run.folder.path} is "
             f"{run.record.config['trainer']}."
@@ -50,7 +54,7 @@ def draw(
             "--certificate chooses the policies of a rollout. Drop --show and --member."
         )
     if show == "parameters":
-        save_figure(parameter_figure(run, member or 0, weights), path, overwrite, inputs)
+        save_figure(_parameter_figure(run, member or 0, weights), path, overwrite, inputs)
         return
     seeds = episode_seeds(seed, 1, "The number of environments")
     if certificate is None:
@@ -64,6 +68,23 @@ def draw(
             for at, count in sorted(collections.Counter(drawn).items())
         }
     save_figure(_rollout_figure(run, players, seeds), path, overwrite, inputs)
+
+
+def draw_latest(folder: RunFolder) -> None:
+    """Keep parameters.png up to date after training. Failing to is no reason to fail a run."""
+    if folder.checkpoints(0).steps():
+        run = OpenedRun(folder.path, Request({}, {}), trust_code=False)
+        try:
+            save_figure(_parameter_figure(run, 0, "last"), folder.path / "parameters.png", True)
+        except InputError as error:
+            warn(str(error))
+
+
+def _parameter_figure(run: OpenedRun, member: int, which: str) -> Figure:
+    weights, steps = run.weights.of(member, which), run.record.members[member].steps
+    title = f"{run.subject([member])}: member {member}, {which} weights"
+    title += f" after {steps:,} generations" if steps else ""
+    return plot_parameters(weights["mu"], weights["logvar"], title)
 
 
 def _rollout_figure(run: OpenedRun, players: dict[str, Any], seeds: np.ndarray) -> Figure:

@@ -7,10 +7,10 @@ import shlex
 import tempfile
 from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
-from jaxrl_suite.api.runs import Run
 from jaxrl_suite.diagnostics.messages import Messages
 from jaxrl_suite.envs.spaces import Actions
 from jaxrl_suite.errors import InputError, RunError
@@ -25,47 +25,39 @@ _SHARED = {"quiet", "device", "ignore_devices", "cpu_cores", "deterministic", "c
 """The run's settings that its teachers follow."""
 
 
+@contextlib.contextmanager
 def with_teachers(
-    sweep: Sweep, folder: RunFolder, saved: RunManifest | None, train: Callable[..., Run]
-) -> Sweep:
-    """Return a sweep whose `demos` are those of its teachers, if it asks for that.
+    sweep: Sweep, folder: RunFolder, saved: RunManifest | None, train: Callable[..., Any] | None
+) -> Iterator[tuple[Sweep, list[str]]]:
+    """Give a sweep whose `demos` are those of its teachers, if it asks for that, and notes.
 
-    Each teacher is a run of its own under `teachers/`, so an interrupted one goes on.
+    Each teacher is a run of its own under `teachers/`, so an interrupted one goes on. Without
+    `train`, blank demonstrations stand in for those that are still to be made.
     """
     files, missing = _recordings(sweep, folder, saved)
+    if train is None and missing:
+        with _with_blanks(sweep, list(files)) as blank:
+            yield blank, ["Teachers would train first. The memory leaves out their demonstrations."]
+        return
     with distributed.together():
         if missing and distributed.count() > 1:
             raise InputError(
                 "Teachers train in one process. Run the command once without --coordinator and "
                 "with --stop-after 0, and then go on with that run."
             )
-    if missing and saved is None:
-        _rehearse(sweep, list(files))
-    with folder.locked() if missing else contextlib.nullcontext():
-        for game in missing:
-            _teach(sweep, game, files[game], train)
-    return _with_demos(sweep, list(files.values())) if files else sweep
-
-
-@contextlib.contextmanager
-def with_stand_ins(
-    sweep: Sweep, folder: RunFolder, saved: RunManifest | None
-) -> Iterator[tuple[Sweep, list[str]]]:
-    """As `with_teachers`, with a note, but blank demonstrations replace any still to be made."""
-    files, missing = _recordings(sweep, folder, saved)
-    if not missing:
-        yield _with_demos(sweep, list(files.values())) if files else sweep, []
-        return
-    with _with_blanks(sweep, list(files)) as blank:
-        yield blank, ["Teachers would train first. The memory leaves out their demonstrations."]
+    if train and missing:
+        if saved is None:
+            _check_on_blanks(sweep, list(files))
+        with folder.locked():
+            for game in missing:
+                _teach(sweep, game, files[game], train)
+    yield _with_demos(sweep, list(files.values())) if files else sweep, []
 
 
 def _recordings(
     sweep: Sweep, folder: RunFolder, saved: RunManifest | None
 ) -> tuple[dict[str, Path], list[str]]:
     """Return the file of each game that has a teacher, and the games that are still to record."""
-    if "teachers.games" not in sweep.trainer.Config.declared():
-        return {}, []
     if swept := [key for key in sweep.keys if key.startswith("teachers.")]:
         raise InputError(
             f"All members learn from the same teachers, so {swept[0]} cannot be swept. Record "
@@ -74,8 +66,8 @@ def _recordings(
     values = sweep.saved_values()
     games, demos = values["teachers.games"], values.get("demos")
     # A saved run names its own teachers' files, even after its folder has moved.
-    is_own = saved and demos == saved.config.get("demos") and folder.teachers.is_dir()
-    if not games or "demos" in sweep.keys or (demos and not is_own):
+    is_recorded = saved and demos == saved.config.get("demos") and folder.teachers.is_dir()
+    if not games or "demos" in sweep.keys or (demos and not is_recorded):
         return {}, []
     files = {game: folder.teachers / f"{game}.npz" for game in games}
     return files, [game for game, file in files.items() if saved is None or not file.exists()]
@@ -86,7 +78,7 @@ def _with_demos(sweep: Sweep, files: Sequence[Path]) -> Sweep:
     return Sweep(dataclasses.replace(sweep.request, values=values), sweep.trainer)
 
 
-def _teach(sweep: Sweep, game: str, file: Path, train: Callable[..., Run]) -> None:
+def _teach(sweep: Sweep, game: str, file: Path, train: Callable[..., Any]) -> None:
     from jaxrl_suite.envs.suite import STEPS
 
     values, messages = sweep.saved_values(), Messages(quiet=sweep.settings.quiet)
@@ -106,11 +98,12 @@ def _teach(sweep: Sweep, game: str, file: Path, train: Callable[..., Run]) -> No
             f"The teacher in {run.path} {status} before its end. Repeat the command with --out "
             f"{out} to go on, or give another teachers.seed and --out."
         )
-    found = run.record(file, values["teachers.episodes"], overwrite=True)
-    messages.info(f"Recorded {found['steps']:,} steps, at a return of {found['mean_return']:.4g}.")
+    summary = run.record(file, values["teachers.episodes"], overwrite=True)
+    steps, mean_return = summary["steps"], summary["mean_return"]
+    messages.info(f"Recorded {steps:,} steps, at a return of {mean_return:.4g}.")
 
 
-def _rehearse(sweep: Sweep, games: Sequence[str]) -> None:
+def _check_on_blanks(sweep: Sweep, games: Sequence[str]) -> None:
     """Plan the cloning on blank demonstrations, so that bad input shows before teachers train."""
     with _with_blanks(sweep, games) as blank:
         plan = Plan(blank, read_member, sweep.settings.devices_per_member)
