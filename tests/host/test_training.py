@@ -33,10 +33,16 @@ def collected(seeds=(5, 6, 7), first=0, **values):
         return ppo, config.hypers(), states, *(collect(hyper, placed, lambda: None) for _ in "12")
 
 
+def with_arrays(rollout):
+    """Take each observation's only entry."""
+    names = ("obs", "final_obs", "next_obs")
+    return rollout._replace(**{name: getattr(rollout, name)[0] for name in names})
+
+
 @pytest.mark.parametrize("env", ["NextStep", "SameStep"])
 def test_a_rollout_has_both_kinds_of_end_and_their_final_observations(env):
     *_, first, second = collected(env=f"{FILE}:{env}")
-    rollout, steps = first.rollout, np.tile([0, 1, 2, 0, 1, 2, 3, 4], 2)
+    rollout, steps = with_arrays(first.rollout), np.tile([0, 1, 2, 0, 1, 2, 3, 4], 2)
     origins = (np.array([5, 6, 7])[:, None] + 997 * np.arange(4)) % 1000
     np.testing.assert_array_equal(rollout.obs[:, 0, :, 0], origins)
     for member, copy in np.ndindex(3, 4):
@@ -48,7 +54,7 @@ def test_a_rollout_has_both_kinds_of_end_and_their_final_observations(env):
         assert own.final_obs[own.dones, 2].tolist() == [3, 5, 3, 5]
         taken = np.where(own.dones, own.final_obs[:, 3], np.roll(own.obs[:, 3], -1))
         np.testing.assert_array_equal(taken, own.actions)
-    np.testing.assert_array_equal(rollout.next_obs, second.rollout.obs[:, 0])
+    np.testing.assert_array_equal(rollout.next_obs, with_arrays(second.rollout).obs[:, 0])
     assert (first.is_first.all(), second.is_first.any()) == (True, False)
 
 
@@ -57,7 +63,7 @@ def test_a_warm_up_spreads_the_copies_and_is_not_reported():
     values |= {"warmup_steps": 4, "normalize_observations": True, "normalize_rewards": True}
     ppo, hyper, [state], first, _ = collected(seeds=(1,), **values)
     first = jax.tree.map(lambda x: x[0], first)
-    times = first.rollout.obs[0, :, 2]
+    times = with_arrays(first.rollout).obs[0, :, 2]
     assert set(times) == {1, 2, 3, 4}
     after, metrics = jax.jit(ppo.step)(hyper, {}, state, 0, first)
     np.testing.assert_array_equal(after.episodes.running[:, 0], times + 16)

@@ -135,7 +135,7 @@ def test_a_warm_start_keeps_heads_by_name_and_says_which_are_new(cloned, capfd):
         "LossAverage",
         False,
     )
-    with pytest.raises(InputError, match="Set net_width_mul=1"):
+    with pytest.raises(InputError, match="trained with net_width_mul=1"):
         train(config, net_width_mul=2)
     with pytest.raises(InputError, match=r"No built-in environment plays b.* evaluator="):
         run.evaluate(2)

@@ -245,8 +245,7 @@ class Imitation(Trainer):
     def select_start(
         self, arrays: Mapping[str, np.ndarray], description: Mapping[str, Any]
     ) -> Mapping[str, np.ndarray]:
-        architecture = self.agent.network.architecture
-        return warm_start.pick_heads(arrays, description, self.layout, architecture, self._start)
+        return warm_start.pick_heads(arrays, description, self.layout, self._start)
 
     def check_start(self, weights: Weights, description: Mapping[str, Any]) -> tuple[str, ...]:
         return warm_start.changes(Layout.of(description, self._start), self.layout, self._start)

@@ -1,6 +1,5 @@
 """Starting from a cloned policy whose tasks may be others."""
 
-import dataclasses
 from collections.abc import Mapping
 from typing import Any
 
@@ -8,27 +7,17 @@ import numpy as np
 
 from jaxrl_suite.errors import InputError
 from jaxrl_suite.imitation.layout import Layout, describe_spaces
-from jaxrl_suite.imitation.network import HEADS, Architecture
+from jaxrl_suite.imitation.network import HEADS
 
 
 def pick_heads(
-    arrays: Mapping[str, np.ndarray],
-    description: Mapping[str, Any],
-    layout: Layout,
-    architecture: Architecture,
-    source: str,
+    arrays: Mapping[str, np.ndarray], description: Mapping[str, Any], layout: Layout, source: str
 ) -> dict[str, np.ndarray]:
     """Put each task's head in its place, by name. A new task's head is NaN: it is to be drawn."""
     theirs = Layout.of(description, source)
     before, now = (describe_spaces(each.obs, each.actions) for each in (theirs, layout))
     if before != now:
         raise InputError(f"{source} has {before}, but these demonstrations have {now}.")
-    saved = description["architecture"]
-    if keys := [
-        key for key, value in dataclasses.asdict(architecture).items() if saved[key] != value
-    ]:
-        needed = " ".join(f"net_{key}={str(saved[key]).lower()}" for key in keys)
-        raise InputError(f"{source} has another network. Set {needed}.")
 
     names = [task.name for task in theirs.tasks]
     rows = [names.index(task.name) if task.name in names else len(names) for task in layout.tasks]
