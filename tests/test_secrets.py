@@ -39,6 +39,11 @@ def holders(folder="."):
     ("key", "value", "shown"),
     [
         *((key, SECRET, "***") for key in ("api_key", "apiKey", "DB_PASSWORD", "hf_token", "key")),
+        *((key, "abc", "***") for key in ("db_pass", "pw", "password_prod", "openai_key")),
+        *((key, "Dense_v2", "Dense_v2") for key in ("reward_key", "obsKey", "bypass", "monkey")),
+        ("token", 987654321, "***"),
+        ("dsn", "postgres://me:ab/cd@host/db", "postgres://***@host/db"),
+        ("headers", ["Authorization: Bearer sk-1"], ["Authorization: Bearer ***"]),
         ("credentials.user", "me", "***"),
         ("headers.Authorization", "Bearer x", "***"),
         ("password", 1234, "***"),

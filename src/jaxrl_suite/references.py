@@ -2,11 +2,14 @@
 
 import contextlib
 import dataclasses
+import functools
 import hashlib
 import importlib
 import inspect
 import re
+import symtable
 import sys
+import textwrap
 from collections.abc import Iterable, Iterator
 from pathlib import Path
 from types import ModuleType
@@ -97,7 +100,8 @@ def source_hash(value: Any) -> str | None:
 def import_hashes(value: Any) -> dict[str, str]:
     """Hash, by name, the user's own modules that a reference or an object relies on.
 
-    Of a script or a notebook, only the functions, classes and constants that it names count.
+    Of a script or a notebook, only the functions, classes and values that it reads count. So
+    do the values that a closure or a `partial` holds.
     """
     names: list[str] = []
     scripted: dict[str, str] = {}
@@ -108,6 +112,7 @@ def import_hashes(value: Any) -> dict[str, str]:
     elif not isinstance(value, str):
         for definition in dict.fromkeys(_definitions(value)):
             _follow(definition, names, scripted)
+        scripted["A wrapped function or a captured value"] = _bound_source(value)
     files = user_modules.reached_from(names)
     texts = {name: file.read_bytes() for name, file in files.items()}
     texts |= {name: text.encode() for name, text in scripted.items()}
@@ -125,18 +130,53 @@ def _follow(definition: Any, modules: list[str], scripted: dict[str, str]) -> No
     with contextlib.suppress(OSError, TypeError):  # Prompts keep no source.
         scripted[name] = inspect.getsource(definition)
     script = vars(sys.modules["__main__"])
-    for word in sorted(set(re.findall(r"\w+", scripted[name])) & script.keys()):
+    for word in sorted(_globals_read(scripted[name]) & script.keys()):
         if inspect.ismodule(used := script[word]):
             modules.append(used.__name__)
-        elif inspect.isclass(used) or inspect.isfunction(used):
-            _follow(used, modules, scripted)
-        elif word.isupper():  # Other variables, such as a loop's, change as the script runs.
+        elif callable(used):
+            for inner in dict.fromkeys(_definitions(used)):
+                _follow(inner, modules, scripted)
+        elif word.isupper() or _is_constant(used):  # A list may be a log that the code adds to.
             scripted[f"__main__.{word}"] = _object_source(used, depth=1)
+
+
+def _globals_read(source: str) -> set[str]:
+    names: set[str] = set()
+    with contextlib.suppress(SyntaxError):  # The source of a lambda is the line that holds it.
+        tables = [symtable.symtable(textwrap.dedent(source), "<script>", "exec")]
+        for table in tables:
+            tables += table.get_children()
+            names |= {
+                x.get_name() for x in table.get_symbols() if x.is_global() and x.is_referenced()
+            }
+    return names
+
+
+def _is_constant(value: Any) -> bool:
+    if isinstance(value, tuple):
+        return all(map(_is_constant, value))
+    return isinstance(value, bool | int | float | str | bytes) or hasattr(type(value), "__array__")
+
+
+def _bound(value: Any) -> list[Any]:
+    """List what a `partial`, a decorator such as `jax.jit` or a closure holds."""
+    if isinstance(value, functools.partial):
+        return [value.func, *value.args, *value.keywords.values()]
+    held = [getattr(value, "__wrapped__", None)] if callable(value) else []
+    for cell in value.__closure__ or () if inspect.isfunction(value) else ():
+        with contextlib.suppress(ValueError):  # The variable has no value yet.
+            held.append(cell.cell_contents)
+    return [each for each in held if callable(each) or _is_constant(each)]
+
+
+def _bound_source(value: Any, depth: int = 0) -> str:
+    bound = _bound(value) if depth < _MAX_DEPTH else ()
+    return repr([(_object_source(each), _bound_source(each, depth + 1)) for each in bound])
 
 
 def _definitions(value: Any, depth: int = 0) -> Iterator[Any]:
     yield _definition(value)
-    for part in _parts(value) if depth < _MAX_DEPTH else ():
+    for part in (*_parts(value), *_bound(value)) if depth < _MAX_DEPTH else ():
         yield from _definitions(part, depth + 1)
 
 

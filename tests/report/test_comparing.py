@@ -16,6 +16,7 @@ from jaxrl_suite.report.curves import MOST_POINTS, mean_curve
 from jaxrl_suite.report.entries import NamedGroup, assemble, one_for_each_task
 from jaxrl_suite.report.results import Curve, Group, Trial
 from jaxrl_suite.report.spreadsheet import curves_csv
+from jaxrl_suite.report.tasks import is_task_key
 
 
 def trial(seed, score, steps=(10, 20), values=None):
@@ -296,3 +297,17 @@ def test_a_run_that_exploded_does_not_flatten_the_curves():
     low, high = plots.figures(found)["steps"].axes[0].get_ylim()
     assert -2 < low < 0
     assert 5 < high < 7
+
+
+@pytest.mark.parametrize(
+    ("key", "is_task"),
+    [
+        ("env_params.wind_dir", True),
+        ("env_kwargs.map_seed", True),
+        ("env_kwargs.data_dir", True),
+        ("env_kwargs.video_dir", False),
+        ("env_kwargs.seed", False),
+    ],
+)
+def test_only_a_key_that_cannot_change_the_task_is_passed_over(key, is_task):
+    assert is_task_key(key) == is_task

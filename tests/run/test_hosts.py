@@ -45,7 +45,7 @@ def trained(tmp_path_factory):
         subprocess.Popen(
             [sys.executable, "-m", "tests.support.two_hosts", str(port), str(own)],
             cwd=folder,
-            env=os.environ | {"PYTHONPATH": str(ROOT)},
+            env=os.environ | {"PYTHONPATH": f"{ROOT}{os.pathsep}{ROOT / 'src'}"},
             stdout=subprocess.PIPE,
             text=True,
         )

@@ -1,5 +1,6 @@
 """A run goes on, and is evaluated, only with what it read before."""
 
+import functools
 import json
 import os
 import shutil
@@ -8,10 +9,14 @@ import sys
 import time
 from pathlib import Path
 
+import gymnax
+import jax
 import pytest
 
 from jaxrl_suite import InputError, load_run, references, train
 from jaxrl_suite.diagnostics.csv_file import CsvFile
+from jaxrl_suite.envs.loading import load_env
+from jaxrl_suite.io.named_files import named_by
 from jaxrl_suite.store.folder import RunFolder
 from tests.support.helpers import TOY, before_each_chunk, call, outcome, rows
 
@@ -78,16 +83,81 @@ def test_a_file_is_imported_with_its_own_modules_as_they_are_now():
 
 def test_of_a_script_only_what_an_object_uses_counts():
     script = (
-        "import json, scales, plots\n"
+        "import functools, json, scales, plots\n"
         "from jaxrl_suite.references import import_hashes\n"
-        "GAIN, OTHER = 2, 3\n"
-        "def reward(): return GAIN * scales.SCALE\n"
+        "gain, N = 2, 3\n"
+        "@functools.cache\ndef reward():\n    'Not N.'\n    return gain * scales.SCALE\n"
         "class Env:\n    def step(self): return reward()\n"
         "print(json.dumps(list(import_hashes(Env()))))"
     )
     write({"script.py": script, "scales.py": "SCALE = 1", "plots.py": ""})
     found = json.loads(subprocess.check_output([sys.executable, "script.py"]))
-    assert set(found) == {"scales", "__main__.Env", "__main__.reward", "__main__.GAIN"}
+    assert {name for name in found if " " not in name} == {
+        "scales",
+        "__main__.Env",
+        "__main__.reward",
+        "__main__.gain",
+    }
+
+
+def away_from(weights, key, target):
+    return ((weights - target) ** 2).sum()
+
+
+def closing_over(target):
+    return lambda weights, key: away_from(weights, key, target)
+
+
+@pytest.mark.parametrize(
+    "make",
+    [
+        lambda x: functools.partial(away_from, target=x),
+        closing_over,
+        lambda x: jax.jit(closing_over(x)),
+    ],
+)
+def test_a_value_that_a_function_captures_counts(make):
+    config = {"trainer": "evolution", "num_params": 2, "total_steps": 2, "plot_parameters": False}
+    train(config, cost=make(0.0), out="run", stop_after=0)
+    train(config, cost=make(0.0), out="run", stop_after=0)
+    with pytest.raises(
+        InputError, match="captured value, which the code of cost uses, has changed"
+    ):
+        train(config, cost=make(50.0), out="run")
+
+
+def test_weights_are_not_started_in_an_edited_network():
+    source = "import flax.linen as nn\ndef net(): return nn.Sequential([nn.Dense(2), nn.{}])"
+    write({"net.py": source.format("tanh")})
+    config = {"trainer": "ppo", "env": "CartPole-v1", "network": "net.py:net"}
+    train(config, out="first", stop_after=0)
+    write({"net.py": source.format("sigmoid")})
+    with pytest.raises(InputError, match=r"The source of network=.* has changed"):
+        train(config, init_from="first")
+
+
+def test_an_environment_is_built_again_when_its_file_changes():
+    def make(table, log_file):
+        Path(log_file).write_text("built")
+        env, params = gymnax.make("CartPole-v1")
+        return env, params.replace(gravity=float(Path(table, "g.txt").read_text()))
+
+    kwargs = {"table": "tables", "log_file": "sim.log"}
+    for gravity in (1, 100):
+        write({"tables/g.txt": str(gravity)})
+        assert load_env(make, kwargs)[1].gravity == gravity
+    assert named_by("", kwargs) == named_by("table", "tables/*.txt") == [Path("tables/g.txt")]
+
+
+def test_a_run_of_format_1_never_changes_its_physics_half_way():
+    config = {"trainer": "ppo", "env": "CartPole-v1", "widths": [2], "env_params.masspole": 2}
+    train(config, out="run", stop_after=0)
+    as_version_1(Path("run/run.json"))
+    with pytest.raises(InputError, match=r"add env_params\.total_mass=1\.1 env_params\.polemass"):
+        train("run", stop_after=0)
+    with pytest.raises(InputError, match="gravity was not set"):
+        train("run", env_params={"total_mass": 1.1, "polemass_length": 0.05, "gravity": 1})
+    train("run", env_params={"total_mass": 1.1, "polemass_length": 0.05}, stop_after=0)
 
 
 def test_a_file_that_the_environment_is_given_counts_too():

@@ -186,7 +186,7 @@ def test_swept_code_may_not_change_places():
         for order in ("ab", "ba")
     ]
     first, swapped = map(build_sweep, sweeps)
-    record = SimpleNamespace(config=first.saved_config(), inputs=first.inputs)
+    record = SimpleNamespace(config=first.saved_config(), inputs=first.inputs, format_version=2)
     assert check_restorable(record, first) == []
     with pytest.raises(InputError, match="has changed"):
         check_restorable(record, swapped)

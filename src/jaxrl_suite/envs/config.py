@@ -1,5 +1,6 @@
 """The config fields that choose an environment and set its parameters."""
 
+from collections.abc import Mapping
 from typing import Any, ClassVar
 
 import numpy as np
@@ -98,6 +99,24 @@ class EnvConfig(TrainerConfig):
         return parameters.by_name(parameters.with_values(params, flatten(self.env_params))).get(
             name
         )
+
+    def check_format_1(self, saved: Mapping[str, Any]) -> dict[str, Any]:
+        """In such a run, no parameter followed the ones that it is computed from."""
+        if not self.env_params:
+            return {}
+        params, values = load_env(self.env, self.env_kwargs)[1], flatten(self.env_params)
+        before = parameters.by_name(params)
+        now = parameters.by_name(parameters.with_values(params, values))
+        same = {name for name in before if np.array_equal(before[name], now.get(name))}
+        if stale := [name for name in before if name not in same and name not in values]:
+            keep = " ".join(f"{PREFIX}{name}={before[name]}" for name in stale)
+            raise InputError(
+                f"Cannot restore: in the release that began this run, {', '.join(stale)} did not "
+                "follow the parameters that you set. Give another --out to train with the right "
+                f"values, or add {keep} to go on with the old ones."
+            )
+        unsaved = [x for x in values if not {PREFIX + x, f"sweep.{PREFIX}{x}"} & saved.keys()]
+        return {PREFIX + name: values[name] for name in unsaved if name in same}
 
     def hypers(self) -> dict[str, np.ndarray]:
         """Add the environment parameters that are numbers and decide no shape."""

@@ -7,26 +7,32 @@ from typing import Any
 from jaxrl_suite import references
 from jaxrl_suite.envs.control import TASKS
 from jaxrl_suite.errors import InputError, as_input_error, nearest
+from jaxrl_suite.io import named_files
 
 GPT_CARTPOLE = "gpt-cartpole"
 SPACES = "spaces"
 
 _BRAX = "brax:"
 _NEEDED = ("reset", "step", "default_params", "action_space")
-_built: dict[tuple[Any, str], tuple[Any, Any]] = {}
+_built: dict[tuple[Any, ...], tuple[Any, Any]] = {}
 
 
 def load_env(value: Any, kwargs: Mapping[str, Any]) -> tuple[Any, Any]:
     """Return an environment and its parameters.
 
     A name, class or function is built once: gymnax compiles `step` for each environment object.
+    It is built again if a file that its arguments name has changed.
     """
     found, name = references.resolve(value), references.label(value)
     if not (isinstance(found, str) or inspect.isclass(found) or _is_factory(found)):
         if kwargs:
             raise InputError(f"env_kwargs needs a name, class or function, but {name} is built.")
         return _checked(found, name)
-    key = (found, repr(sorted(kwargs.items())))
+    files = named_files.named_by("", dict(kwargs))
+    stamps = tuple(
+        (file.stat().st_mtime_ns, file.stat().st_size, file.absolute()) for file in files
+    )
+    key = (found, repr(sorted(kwargs.items())), stamps)
     if key not in _built:
         with as_input_error(f"Building env={name}"):
             built = _make(found, kwargs) if isinstance(found, str) else found(**kwargs)

@@ -10,16 +10,24 @@ from typing import Any
 HIDDEN = "***"
 """What stands in the place of a secret."""
 
-_ALWAYS = re.compile(
-    r"(password|passwd|passphrase|passcode|pwd|secrets?|credentials?|auth|authorization|cookies?"
+_ENDING = re.compile(
+    r"(password|passwd|passphrase|passcode|secrets?|credentials?|authorization"
     r"|(api|access|private|secret|licen[cs]e)(key|token)s?(id)?)\d*$"
 )
+"""Whatever its value, a key that ends so is secret, and so are the keys inside it."""
+_WORDS = {"password", "passwd", "passphrase", "secret", "apikey", "credential", "credentials"}
+_LAST_WORDS = {"pass", "pw", "pwd", "auth", "oauth", "cookie", "cookies", "token", "key"}
+_LOOKUP = re.compile(
+    r"(obs|observation|reward|action|state|image|info|goal|data|label|input|output|target|metric"
+    r"|camera|mask|feature|sort|group|index|eos|bos|pad|start|end)s? (key|token)$"
+)
+"""Such a key names an entry or a symbol."""
 _IN_TEXT = re.compile(
-    r"(?<=://)[^/\s]+(?=@)"
+    r"(?<=://)(?:[^\s/:@]*:\S+|[^\s/]+)(?=@)|(?:(?<=bearer )|(?<=authorization: basic ))\S+"
     r"|(?:(?<=key=)|(?<=token=)|(?<=secret=)|(?<=password=)|(?<=pwd=)|(?<=sig=))[^&;\s]+",
     re.IGNORECASE,
 )
-"""The user and password in a URL, and the values in its query or in a connection string."""
+"""A URL's user and password, a header's token, and values in a query or a connection string."""
 
 
 def redacted(value: Any, key: str = "") -> Any:
@@ -61,10 +69,11 @@ def scrubbed(text: str, config: Mapping[str, Any]) -> str:
 def _is_secret(key: str, value: Any) -> bool:
     if isinstance(value, bool | None) or value == "":
         return False
-    names = [re.sub(r"[\W_]", "", name).lower() for name in key.split(".")]
-    if any(_ALWAYS.search(name) for name in names):
+    if any(_ENDING.search(re.sub(r"[\W_]", "", name).lower()) for name in key.split(".")):
         return True
-    if not isinstance(value, str):  # As in eos_token=2.
+    spaced = re.sub(r"(?<=[a-z])(?=[A-Z])", " ", key.rpartition(".")[2])
+    words = re.findall(r"[a-z]+", spaced.lower())
+    is_small = not isinstance(value, str) and len(str(value)) < 6  # As in secret_size=4.
+    if not words or is_small or isinstance(value, float) or _LOOKUP.search(" ".join(words)):
         return False
-    is_word = re.fullmatch(r"[a-z_]+", value)  # As in obs_key=image.
-    return names[-1].endswith("token") or (names[-1].endswith("key") and not is_word)
+    return words[-1] in _LAST_WORDS or not _WORDS.isdisjoint(words)

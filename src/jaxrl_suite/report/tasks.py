@@ -35,7 +35,10 @@ _DEFINING = re.compile(
     r"|env\.(?!(episodic_lives|clip_reward|num_img_obs|frame_skip|frame_stack)$).+"
 )
 """Keys that define a task where a log gives them. One that lacks them says nothing."""
-_INCIDENTAL = re.compile(r".+[._](seed|render_mode|dir|port|device|verbose)")
+_INCIDENTAL = re.compile(
+    r"(?!env_params\.).+\.(seed|render_mode|port|device|verbose"
+    r"|(log|out|output|save|video|render|monitor|cache|tmp)_?dir)"
+)
 """Arguments of an environment that leave its task as it is."""
 
 

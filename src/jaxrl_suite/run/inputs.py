@@ -1,14 +1,12 @@
 """What a run reads besides its config, and whether that is still what it was."""
 
-import hashlib
-import os
 from collections.abc import Iterator, Sequence
-from pathlib import Path
 from typing import Any
 
 from jaxrl_suite import references
 from jaxrl_suite.errors import InputError
 from jaxrl_suite.fields import kind_of
+from jaxrl_suite.io import named_files
 from jaxrl_suite.run.request import Request
 from jaxrl_suite.run.settings import Settings
 from jaxrl_suite.store.manifest import Input
@@ -59,6 +57,16 @@ def check_code(saved: Sequence[Input], now: Sequence[Input], settings: Settings)
     return notes
 
 
+def check_network(source: Sequence[Input], now: Sequence[Input], settings: Settings) -> list[str]:
+    """As `check_code`, for the network that is to run the weights of another run, the `source`."""
+    both = [[each for each in inputs if each.key == "network"] for inputs in (source, now)]
+    # An object and a file are hashed in different ways, so they cannot be compared.
+    forms = {
+        references.is_placeholder(x.reference) for x in (*both[0], *both[1]) if x.kind == "code"
+    }
+    return check_code(both[0], both[1], settings) if len(forms) == 1 else []
+
+
 def _by_identity(inputs: Sequence[Input]) -> dict[tuple[str, ...], list[Input]]:
     found: dict[tuple[str, ...], list[Input]] = {}
     for each in inputs:
@@ -74,11 +82,9 @@ def _code(key: str, value: Any) -> Iterator[Input]:
             yield Input(kind="module", key=key, reference=name, sha256=sha256)
 
 
-def _files(key: str, value: Any) -> Iterator[Input]:
-    if isinstance(value, list | tuple):
-        for item in value:
-            yield from _files(key, item)
-    elif isinstance(value, str) and os.path.isfile(value) and os.access(value, os.R_OK):  # noqa: PTH113
-        with Path(value).open("rb") as file:
-            sha256 = hashlib.file_digest(file, "sha256").hexdigest()
-        yield Input(kind="file", key=key, reference=value, sha256=sha256)
+def _files(key: str, values: Sequence[Any]) -> Iterator[Input]:
+    for value in values:
+        if files := named_files.named_by(key, value):
+            yield Input(
+                kind="file", key=key, reference=str(value), sha256=named_files.sha256(files)
+            )

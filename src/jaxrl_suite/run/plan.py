@@ -1,6 +1,7 @@
 """Everything that can be known about a run before it compiles or writes anything."""
 
 import dataclasses
+import functools
 import time
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -11,6 +12,7 @@ import numpy as np
 from jaxrl_suite import trees
 from jaxrl_suite.errors import InputError, as_input_error
 from jaxrl_suite.fields import about
+from jaxrl_suite.run import inputs
 from jaxrl_suite.run.inference_keys import check_inference_keys
 from jaxrl_suite.run.sweep import Sweep
 from jaxrl_suite.run.traced import TracedTrainer
@@ -37,6 +39,8 @@ class Plan:
         start = time.perf_counter()
         self.sweep = sweep
         self.groups = []
+        self._start_notes: list[str] = []
+        read_member = read_member and functools.partial(self._read, read_member)
         with sharing_reads():
             for members in sweep.groups():
                 point = sweep.point_of(members[0])
@@ -52,7 +56,6 @@ class Plan:
                 f"{others[0].column}. Train them in separate runs."
             )
         self._group_of = {member: group for group in self.groups for member in group.members}
-        self._start_notes: list[str] = []
         self.trace_seconds = time.perf_counter() - start
 
     def notes(self) -> list[str]:
@@ -99,7 +102,7 @@ class Plan:
         for group in map(self.group_of, parts):
             traced, source = group.traced, group.traced.config.init_from
             if source is not None and group.start_weights is None:
-                values, arrays, description = read(source)
+                values, arrays, description, _ = self._read(read, source)
                 for member in group.members[:: self.sweep.settings.seeds]:
                     config = self.sweep.point_of(member).config
                     check_inference_keys(config, values, f"init_from={source}")
@@ -109,6 +112,11 @@ class Plan:
                     self._start_notes += traced.trainer.check_start(weights, description)
                     jax.eval_shape(traced.trainer.adopt, traced.state, weights)
                 group.start_weights = weights
+
+    def _read(self, read: Callable[[str], SavedMember], source: str) -> SavedMember:
+        member, sweep = read(source), self.sweep
+        self._start_notes += inputs.check_network(member.inputs, sweep.inputs, sweep.settings)
+        return member
 
     def start_inputs(self) -> list[Input]:
         """Hash the start weights that have been loaded."""

@@ -6,6 +6,7 @@ from typing import Any
 from jaxrl_suite import references
 from jaxrl_suite.errors import InputError
 from jaxrl_suite.fields import flatten
+from jaxrl_suite.io.redaction import redacted
 from jaxrl_suite.run import inputs
 from jaxrl_suite.run.request import split_source
 from jaxrl_suite.run.settings import Settings
@@ -22,6 +23,10 @@ def check_restorable(record: RunManifest, sweep: Sweep) -> list[str]:
     for key, value in sweep.trainer.Config.completed(Settings.completed(old)).items():
         if key in new and f"sweep.{key}" not in old:
             old[key] = list(value) if isinstance(value, tuple) else value
+
+    if record.format_version == 1:
+        for point in sweep.points:
+            old |= point.config.check_format_1(old)
 
     before, after = old.get("total_steps"), new.get("total_steps")
     if before and after and after > before:
@@ -80,4 +85,4 @@ def _essence(value: Any) -> Any:
 
 
 def _show(values: Mapping[str, Any], key: str) -> str:
-    return str(values[key]) if key in values else "not set"
+    return str(redacted(values[key], key)) if key in values else "not set"

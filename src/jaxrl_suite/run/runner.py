@@ -205,7 +205,8 @@ class Runner:
         self._write_record()
         if failure:
             again = shlex.join(["jaxrl", "train", str(self._folder.path)])
-            raise RunError(f"{failure}\nThe run is saved. To go on: {again}") from failure
+            kind = InputError if isinstance(failure, InputError) else RunError
+            raise kind(f"{failure}\nThe run is saved. To go on: {again}") from failure
 
     def _goes_on(self, part: Part, active: ActivePart) -> bool:
         is_short = active.pending.iteration < self._target(part)

@@ -86,4 +86,4 @@ def read_member(source: str) -> SavedMember:
     if record.members[member].status == "diverged":
         warn(f"{source} diverged. Its weights are from before that.")
     values = Request.of(record.config).values | record.members[member].swept
-    return SavedMember(values, arrays, saved.description_of(member))
+    return SavedMember(values, arrays, saved.description_of(member), record.inputs)

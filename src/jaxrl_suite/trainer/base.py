@@ -2,7 +2,7 @@
 
 import abc
 import contextlib
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from types import MappingProxyType
 from typing import Any, ClassVar, NamedTuple, Self
 
@@ -19,11 +19,15 @@ CPU_BLOCK = 8
 
 
 class SavedMember(NamedTuple):
-    """A member of another run: its config by dotted key, its weights by leaf, their description."""
+    """A member of another run: its config by dotted key, its weights by leaf, their description.
+
+    `inputs` are the hashes of what that run read.
+    """
 
     values: Mapping[str, Any]
     arrays: Mapping[str, np.ndarray]
     description: Mapping[str, Any]
+    inputs: Sequence[Any] = ()
 
 
 class Trainer(abc.ABC):

@@ -52,6 +52,14 @@ class TrainerConfig(Section):
         keys = (key for key, field in cls.declared().items() if traits_of(field).get("inference"))
         return {key: values[key] for key in keys}
 
+    def check_format_1(self, saved: Mapping[str, Any]) -> dict[str, Any]:
+        """Refuse to restore a run of format 1 that would go on otherwise than it began.
+
+        Returns:
+            The keys that `saved` lacks, and that this config sets to the values that run had.
+        """
+        return {}
+
     def pinned_hypers(self) -> set[str]:
         """Name the hyper fields that this config also reads when it is built or checked.
 
