@@ -104,7 +104,7 @@ def test_only_an_ensemble_exports_or_plans(capfd):
     call(capfd, "train", TOY, "--out", "run")
     for command, cause in {
         "export run --to original --out x.pt": "is for runs of ppo, ensemble, evolution",
-        "export run --to onnx --out x.onnx": "is for runs of ppo, and",
+        "export run --to onnx --out x.onnx --trust-code": "trains no policy",
         "plan run --policy random": "holds no dynamics model",
         "eval run --data x.csv --trust-code": "holds no dynamics model",
     }.items():

@@ -11,8 +11,6 @@ from onnx.reference import ReferenceEvaluator
 
 from jaxrl_suite import import_run, train
 from jaxrl_suite.errors import InputError
-from jaxrl_suite.nets.encoders import MLP
-from jaxrl_suite.nets.layers import tanh
 from tests.support import sb3
 from tests.support.helpers import SMALL_PPO, call
 
@@ -60,12 +58,22 @@ def test_exports_replace_only_their_own_files_and_only_when_told(imported):
         imported.export("train.pt", to="torch", overwrite=True)
 
 
+SORTING = """
+from flax import linen as nn
+
+class Sorting(nn.Module):
+    def __call__(self, x):
+        return x.sort()
+"""
+
+
 def test_what_cannot_be_exported_is_named(imported, capfd, monkeypatch):
     with pytest.raises(InputError, match="torch, safetensors, onnx, original or viskit"):
         imported.export("out/", to="keras")
-    own = train("ppo/cartpole", network=MLP((7,), tanh), stop_after=0, **SMALL_PPO)
-    with pytest.raises(InputError, match="your own Flax module"):
-        own.export("out/", to="torch")
+    Path("mine.py").write_text(SORTING)
+    train("ppo/cartpole", network="mine.py:Sorting", stop_after=0, out="own", **SMALL_PPO)
+    code, _, err = call(capfd, "export", "own", "--to", "torch", "--out", "out/", "--trust-code")
+    assert (code, "its use of sort" in " ".join(err.split())) == (2, True), err
     monkeypatch.setitem(sys.modules, "onnx", None)
     code, _, err = call(capfd, "export", imported.path, "--to", "onnx", "--out", "out/")
     assert (code, "pip install '.[onnx]'" in err, Path("out").exists()) == (2, True, False)

@@ -134,12 +134,11 @@ def export_member(
     index = opened.weights.check(0 if index is None else index)
     trainer = member_values(opened.record, index)["trainer"]
     kind = trainer if trainer == "ppo" else opened.kind(index)
-    if kind not in _ORIGINALS or (to != "original" and kind != "ppo"):
-        remedy = "Use --to original, or take" if kind in _ORIGINALS else "Take"
+    if to == "original" and kind not in _ORIGINALS:
         raise InputError(
-            f"--to {to} is for runs of {', '.join(_ORIGINALS) if to == 'original' else 'ppo'}, and "
-            f"the trainer of {opened.folder.path} is {trainer}. {remedy} its arrays from Python, "
-            "with run.weights(member)."
+            f"--to original is for runs of {', '.join(_ORIGINALS)}, and the trainer of "
+            f"{opened.folder.path} is {trainer}. Take its arrays from Python, with "
+            "run.weights(member)."
         )
     write = _ORIGINALS[kind] if to == "original" else functools.partial(export_policy, to)
     files = write(opened, index, which, out, overwrite)

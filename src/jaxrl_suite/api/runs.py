@@ -124,7 +124,7 @@ class Run:
     ) -> Path:
         """Write a member, by default the first, for another program, and return the file.
 
-        `torch`, `safetensors` and `onnx` give a PPO policy that needs no JAX, with its normaliser
+        `torch`, `safetensors` and `onnx` give a policy that needs no JAX, with its normaliser
         inside. `torch` also writes the module's source, beside the weights. `original` gives the
         source system's files. docs/exporting.md describes them. `out` may be a folder.
         `viskit` writes logs in place of weights, and by default those of all members.

@@ -85,6 +85,7 @@ def export(
     out: Annotated[
         str, typer.Option(metavar="PATH", help="A file; or a folder, to get the usual name.")
     ],
+    overrides: Overrides = None,
     member: Annotated[
         int | None, number_option("The member to export.  [default: 0; for viskit, all]", "I")
     ] = None,
@@ -95,9 +96,10 @@ def export(
 ) -> None:
     """Write a member for another program.
 
-    torch, safetensors and onnx give a PPO policy that needs no JAX, with its normaliser inside. It
-    maps a batch of observations to the likeliest actions and their distribution. torch writes the
-    weights, and beside them the source of an nn.Module that loads them.
+    torch, safetensors and onnx give a policy that needs no JAX, with its normaliser inside. It maps
+    a batch of observations to the likeliest actions and their distribution. torch writes the
+    weights, and beside them the source of an nn.Module that loads them. task=NAME chooses the head
+    of a policy that was cloned for several tasks.
 
     original gives the source system's files. An ensemble becomes one file for the Active Observing
     code. An evolved robot becomes mu_X.pt and logvar_X.pt for the PAC-Vision-Planning code. A PPO
@@ -111,7 +113,8 @@ def export(
       jaxrl export runs/cartpole --to viskit --out logs/cartpole
     """
     with working(as_json):
-        given = start_jax({"device": "cpu"})  # An accelerator may be busy, and would not help.
+        # An accelerator may be busy, and would not help.
+        given = start_jax({"device": "cpu"} | parse_assignments(overrides or []))
 
         from jaxrl_suite.api.exporting import export_member
         from jaxrl_suite.saved.opened import OpenedRun

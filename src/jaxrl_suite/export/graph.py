@@ -1,8 +1,12 @@
 """A policy as a list of steps over named tensors. Each format is a spelling of this."""
 
+import re
+from collections.abc import Iterable
 from typing import Any, NamedTuple
 
 import numpy as np
+
+from jaxrl_suite.envs.entries import Entry
 
 INPUT = "obs"
 
@@ -30,28 +34,53 @@ class Port(NamedTuple):
 
 
 class Input(NamedTuple):
-    """An array of the observation, and the keys that reach it through dictionaries and tuples."""
+    """An array of the observation.
+
+    Attributes:
+        keys: Those that reach it through dictionaries and tuples.
+        choices: Its values, if its space is `Discrete`.
+    """
 
     port: Port
     keys: tuple[str | int, ...] = ()
+    choices: range = range(0)
+
+
+def inputs_of(entries: Iterable[Entry]) -> dict[str, Input]:
+    """Give each entry of an observation a name that is valid in every format."""
+    inputs: dict[str, Input] = {}
+    for entry in entries:
+        name = re.sub(r"\W", "_", "_".join(map(str, (INPUT, *entry.keys))), flags=re.ASCII)
+        while name in (*inputs, "obs_mean", "obs_scale"):
+            name += "_"
+        port = Port("int64" if entry.dtype == "int32" else entry.dtype, entry.shape)
+        inputs[name] = Input(port, entry.keys, range(entry.start, entry.start + entry.choices))
+    return inputs
 
 
 class Graph(NamedTuple):
     """A whole policy, from a batch of observations to actions and their distribution.
 
     Attributes:
-        task: What it acts in, for people.
         inputs: `obs`, or each entry of a dictionary or tuple.
         outputs: `action` and `logits`, or `action`, `mean` and `std`.
         steps: In order.
-        tensors: Contiguous float32 arrays, in torch's layout.
+        tensors: Contiguous arrays, in torch's layout.
+        task: What it acts in, for people.
     """
 
-    task: str
     inputs: dict[str, Input]
     outputs: dict[str, Port]
     steps: list[Step]
     tensors: dict[str, np.ndarray]
+    task: str = ""
+
+    def describe_inputs(self) -> dict[str, dict[str, Any]]:
+        """Return each input's `dtype`, `shape` and any `keys`, as every format states them."""
+        return {
+            name: {"dtype": dtype, "shape": list(shape)} | ({"keys": list(keys)} if keys else {})
+            for name, ((dtype, shape), keys, _) in self.inputs.items()
+        }
 
 
 class Builder:
@@ -62,9 +91,9 @@ class Builder:
         self.tensors: dict[str, np.ndarray] = {}
         self.latest = INPUT
 
-    def tensor(self, name: str, array: Any) -> str:
+    def tensor(self, name: str, array: Any, dtype: str = "float32") -> str:
         """Keep an array, and return its name."""
-        self.tensors[name] = np.array(array, np.float32, order="C")
+        self.tensors[name] = np.array(array, dtype, order="C")
         return name
 
     def step(self, op: str, *inputs: str, to: str = "x", **options: Any) -> None:

@@ -1,5 +1,6 @@
 """A graph as an ONNX model. Importing this needs the `onnx` extra."""
 
+import json
 import math
 from typing import Any
 
@@ -13,19 +14,13 @@ OPSET, IR_VERSION = 17, 8
 """Old enough for most runtimes. The package would stamp its newest, which they refuse."""
 
 _ALIKE = {
-    "add": "Add",
-    "sub": "Sub",
-    "mul": "Mul",
-    "div": "Div",
-    "flatten": "Flatten",
-    "tanh": "Tanh",
-    "relu": "Relu",
-    "leaky_relu": "LeakyRelu",
-    "elu": "Elu",
-    "selu": "Selu",
-    "celu": "Celu",
-    "softplus": "Softplus",
-    "sigmoid": "Sigmoid",
+    **{op: op.title() for op in ("add", "sub", "mul", "div", "pow", "neg", "abs", "sign", "floor")},
+    **{op: op.title() for op in ("exp", "log", "sqrt", "erf", "sin", "cos", "flatten", "where")},
+    **{op: op.title() for op in ("tanh", "relu", "elu", "selu", "celu", "softplus", "sigmoid")},
+    **{f"logical_{op}": op.title() for op in ("and", "or", "not")},
+    **{"eq": "Equal", "lt": "Less", "le": "LessOrEqual", "gt": "Greater", "ge": "GreaterOrEqual"},
+    **{"maximum": "Max", "minimum": "Min", "leaky_relu": "LeakyRelu"},
+    **{"matmul": "MatMul", "embedding": "Gather"},
 }
 """Operators whose defaults are torch's."""
 
@@ -43,7 +38,7 @@ class _Nodes:
         return name
 
     def constant(self, value: Any, dtype: type = np.float32) -> str:
-        name = f"constant_{len(self.tensors)}"
+        name = f"Constant_{len(self.tensors)}"
         self.tensors[name] = np.asarray(value, dtype)
         return name
 
@@ -51,19 +46,24 @@ class _Nodes:
 def dumps(graph: Graph) -> bytes:
     """Return the model's file. Its batch axis has any size."""
     node, latest = _Nodes(graph.tensors), {}
-    for name, (port, _) in graph.inputs.items():
-        if port.dtype == "uint8":
+    for name, each in graph.inputs.items():
+        if each.port.dtype == "uint8":
             latest[name] = node("Cast", name, to=onnx.TensorProto.FLOAT)
     for step in graph.steps:
         latest[step.output] = _add(node, step, *(latest.get(name, name) for name in step.inputs))
     for name in graph.outputs:
         node.nodes.append(helper.make_node("Identity", [latest[name]], [name], name))
+    used = {name for each in node.nodes for name in each.input}
     body = helper.make_graph(
         node.nodes,
         "policy",
-        [_declared(name, port) for name, (port, _) in graph.inputs.items()],
+        [_declared(name, each.port) for name, each in graph.inputs.items()],
         [_declared(name, port) for name, port in graph.outputs.items()],
-        [numpy_helper.from_array(array, name) for name, array in node.tensors.items()],
+        [
+            numpy_helper.from_array(array, name)
+            for name, array in node.tensors.items()
+            if name in used
+        ],
     )
     model = helper.make_model(
         body,
@@ -71,7 +71,9 @@ def dumps(graph: Graph) -> bytes:
         ir_version=IR_VERSION,
         producer_name="jaxrl-suite",
     )
-    helper.set_model_props(model, {"task": graph.task})
+    helper.set_model_props(
+        model, {"task": graph.task, "inputs": json.dumps(graph.describe_inputs())}
+    )
     return model.SerializeToString()
 
 
@@ -87,10 +89,19 @@ def _add(node: _Nodes, step: Step, x: str, *rest: str) -> str:
         case "linear":
             return node("Gemm", x, *rest, transB=1)
         case "conv2d":
-            return node("Conv", x, *rest, strides=options["stride"], pads=options["padding"] * 2)
-        case "max_pool2d":
+            window = {"strides": options["stride"], "dilations": options.get("dilation")}
+            sides = options["padding"] * 2
+            return node("Conv", x, *rest, pads=sides, group=options.get("groups"), **window)
+        case "max_pool2d" | "avg_pool2d":
             window = {"kernel_shape": options["kernel_size"], "strides": options["stride"]}
-            return node("MaxPool", x, pads=options["padding"] * 2, **window)
+            pool = "MaxPool" if step.op == "max_pool2d" else "AveragePool"
+            return node(pool, x, pads=options["padding"] * 2, **window)
+        case "sum":
+            return node("ReduceSum", x, node.constant(options["dim"], np.int64), keepdims=0)
+        case "amax" | "amin":
+            return node(f"Reduce{step.op[1:].title()}", x, axes=options["dim"], keepdims=0)
+        case "take_along_dim":  # Its one row of indices serves the whole batch.
+            return node("Gather", x, node("Squeeze", *rest, node.constant([0], np.int64)), axis=1)
         case "permute":
             return node("Transpose", x, perm=options["dims"])
         case "unsqueeze":
@@ -103,10 +114,11 @@ def _add(node: _Nodes, step: Step, x: str, *rest: str) -> str:
             column = node("Unsqueeze", x, node.constant([1], np.int64))
             return node("Equal", column, node.constant(range(options["num_classes"]), np.int64))
         case "type_as":
-            return node("Cast", x, to=onnx.TensorProto.FLOAT)
-        case "pad":
-            before, after = options["pad"]
-            return node("Pad", x, node.constant([0, before, 0, after], np.int64))
+            return node("Cast", x, to=helper.np_dtype_to_tensor_dtype(node.tensors[rest[0]].dtype))
+        case "pad":  # Torch lists the last axis first. All but the batch axis are listed.
+            sides = [0, *options["pad"][-2::-2], 0, *options["pad"][::-2]]
+            value = [node.constant(options["value"])] if options.get("value") else []
+            return node("Pad", x, node.constant(sides, np.int64), *value)
         case "argmax":
             return node("ArgMax", x, axis=options["dim"], keepdims=0)
         case "clamp":  # Clip takes only scalars.

@@ -1,21 +1,19 @@
-"""Writing a PPO member's policy for programs that have neither JAX nor this package."""
+"""Writing a member's policy for programs that have neither JAX nor this package."""
 
 import os
 from collections.abc import Callable
 from pathlib import Path
-from typing import Any
 
-from jaxrl_suite.diagnostics.messages import warn
-from jaxrl_suite.envs.entries import to_store
-from jaxrl_suite.envs.simulator_task import entries_of
 from jaxrl_suite.errors import InputError
 from jaxrl_suite.export import safetensors_file, torch_module
-from jaxrl_suite.export.graph import INPUT, Graph
+from jaxrl_suite.export.graph import Graph
+from jaxrl_suite.export.policy_graph import graph_of
 from jaxrl_suite.extras import need
 from jaxrl_suite.io.files import expanded
 from jaxrl_suite.io.outputs import is_folder, write_outputs
-from jaxrl_suite.ppo import graph as describing
+from jaxrl_suite.saved.acting import policy_of
 from jaxrl_suite.saved.opened import OpenedRun
+from jaxrl_suite.trainer import Policy
 
 
 def _torch_files(graph: Graph, path: Path) -> dict[Path, bytes]:
@@ -64,20 +62,16 @@ def export_policy(
     to: str, opened: OpenedRun, index: int, which: str, out: str | os.PathLike[str], overwrite: bool
 ) -> list[Path]:
     """Write a member's policy in one of `FORMATS`, and return the files, the weights first."""
-    weights = opened.tree_of(index, opened.weights.of(index, which))
-    trainer: Any = opened.trainer_of(index).trainer
-    hyper: Any = opened.point_of(index).hyper
-    graph = describing.describe(trainer.config, trainer.task, hyper, weights)
+    policy = policy_of(opened, index, opened.weights.of(index, which))
+    if not isinstance(policy, Policy):
+        raise InputError(
+            "This trainer's policy is a plain function, whose observations are unknown. To export "
+            "it, return a jaxrl_suite.Policy from the trainer's `policy`."
+        )
     name, make = FORMATS[to]
     path = expanded(out)
     if is_folder(out) or not path.suffix:
         path /= name
-    files = make(graph._replace(task=opened.subject([index]) or graph.task), path)
+    files = make(graph_of(policy, opened.subject([index]) or "the task"), path)
     write_outputs(files, overwrite)
-    entries = entries_of(trainer.task)
-    if not entries or (any(entry.keys for entry in entries) and not to_store(entries)):
-        warn(
-            f"The observations of {graph.task} hold objects or keys that the file cannot name. It "
-            f"takes their arrays flattened and joined, as {graph.inputs[INPUT].port}."
-        )
     return list(files)

@@ -14,10 +14,7 @@ def dumps(graph: Graph) -> bytes:
     policy = {
         "version": VERSION,
         "task": graph.task,
-        "inputs": {
-            name: port._asdict() | ({"keys": keys} if keys else {})
-            for name, (port, keys) in graph.inputs.items()
-        },
+        "inputs": graph.describe_inputs(),
         "outputs": {name: port._asdict() for name, port in graph.outputs.items()},
         "steps": [step._asdict() for step in graph.steps],
     }

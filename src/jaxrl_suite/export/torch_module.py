@@ -26,6 +26,7 @@ from torch.nn import functional as F
 
 TASK = $task
 WEIGHTS = $weights
+INPUTS = $layout
 
 
 class Policy(nn.Module):
@@ -48,10 +49,12 @@ def load(path=None):
 '''
 )
 _OPERATORS = {"add": "+", "sub": "-", "mul": "*", "div": "/"}
-_METHODS = {
-    *("argmax", "clamp", "expand_as", "flatten", "permute", "reshape", "unsqueeze"),
-    *("sigmoid", "tanh", "type_as"),
+_FUNCTIONS = {
+    **dict.fromkeys(("relu", "leaky_relu", "elu", "selu", "celu", "gelu", "silu", "mish"), "F"),
+    **dict.fromkeys(("softplus", "max_pool2d", "avg_pool2d", "one_hot", "pad"), "F"),
+    **dict.fromkeys(("embedding", "where"), "torch"),
 }
+"""The module of each operator that is not written as a tensor's method."""
 _LAYERS = ("linear", "conv2d")
 _NEXT_LINE = "\n" + 8 * " "
 
@@ -64,36 +67,41 @@ def dumps_weights(graph: Graph) -> bytes:
 def dumps_source(graph: Graph, weights: str) -> bytes:
     """Return the module's source. It looks beside itself for the file named `weights`."""
     buffers = [
-        f'self.register_buffer("{name}", torch.zeros({list(array.shape)}))'
+        f'self.register_buffer("{name}", torch.zeros({list(array.shape)}'
+        + ("))" if array.dtype == "float32" else f", dtype=torch.{array.dtype}))")
         for name, array in graph.tensors.items()
         if "." not in name
     ]
     layers = [_layer(graph, step) for step in graph.steps if step.op in _LAYERS]
-    ports = {_path(own): own.port for own in graph.inputs.values()} | graph.outputs
+    ports = {_path(each): each.port for each in graph.inputs.values()} | graph.outputs
+    floats = (f"self.{n}.dtype" for n, array in graph.tensors.items() if array.dtype == "float32")
+    dtype = next(floats, "torch.float32")
+    reading = [line for name, each in graph.inputs.items() for line in _reading(name, each, dtype)]
     listed = "\n".join(f"{name}: {port}" for name, port in ports.items())
     return _SOURCE.substitute(
         task=ascii(graph.task),
         weights=ascii(weights),
+        layout=ascii(graph.describe_inputs()),
         ports=listed.replace("\\", "\\\\").replace('"', '\\"'),
-        inputs=_NEXT_LINE.join(line for pair in graph.inputs.items() for line in _reading(*pair)),
+        inputs=_NEXT_LINE.join(reading),
         members=_NEXT_LINE.join(buffers + layers),
         steps=_NEXT_LINE.join(f"{step.output} = {_call(graph, step)}" for step in graph.steps),
         outputs=", ".join(graph.outputs),
     ).encode()
 
 
-def _path(own: Input) -> str:
-    return INPUT + "".join(f"[{key!a}]" for key in own.keys)
+def _path(entry: Input) -> str:
+    return INPUT + "".join(f"[{key!a}]" for key in entry.keys)
 
 
-def _reading(name: str, own: Input) -> list[str]:
+def _reading(name: str, entry: Input, dtype: str) -> list[str]:
     """Write the lines that take an input from the observation, and check it."""
-    what, kind = name if own.keys else "Observations", "self.policy_head.weight.dtype"
+    what = name if entry.keys else "Observations"
     return [
-        *([f"{name} = {_path(own)}"] if own.keys else []),
-        f"if {name}.ndim == 0 or list({name}.shape[1:]) != {list(own.port.shape)}:",
-        f'    raise ValueError(f"{what} should be {own.port}, not {{list({name}.shape)}}.")',
-        f"{name} = {name}.to({'torch.int64' if own.port.dtype == 'int64' else kind})",
+        *([f"{name} = {_path(entry)}"] if entry.keys else []),
+        f"if {name}.ndim == 0 or list({name}.shape[1:]) != {list(entry.port.shape)}:",
+        f'    raise ValueError(f"{what} should be {entry.port}, not {{list({name}.shape)}}.")',
+        f"{name} = {name}.to({'torch.int64' if entry.port.dtype == 'int64' else dtype})",
     ]
 
 
@@ -107,7 +115,8 @@ def _keywords(step: Step) -> list[str]:
 
 def _layer(graph: Graph, step: Step) -> str:
     outputs, inputs, *window = graph.tensors[step.inputs[1]].shape
-    args = [*map(str, (inputs, outputs, *window[:1])), *_keywords(step)]
+    size = [window[0] if window[0] == window[1] else tuple(window)] if window else []
+    args = [*map(str, (inputs * step.options.get("groups", 1), outputs, *size)), *_keywords(step)]
     args += ["bias=False"] if len(step.inputs) < 3 else []
     return f"{_layer_name(step)} = nn.{'Conv2d' if window else 'Linear'}({', '.join(args)})"
 
@@ -118,6 +127,6 @@ def _call(graph: Graph, step: Step) -> str:
         return f"{_layer_name(step)}({first})"
     if step.op in _OPERATORS:
         return f"{first} {_OPERATORS[step.op]} {rest[0] if rest else step.options['other']}"
-    if step.op in _METHODS:
-        return f"{first}.{step.op}({', '.join(rest + _keywords(step))})"
-    return f"F.{step.op}({', '.join([first, *rest, *_keywords(step)])})"
+    if module := _FUNCTIONS.get(step.op):
+        return f"{module}.{step.op}({', '.join([first, *rest, *_keywords(step)])})"
+    return f"{first}.{step.op}({', '.join(rest + _keywords(step))})"

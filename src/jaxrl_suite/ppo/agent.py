@@ -99,6 +99,11 @@ class Agent:
             for net, _ in heads.values()
         }
 
+    @property
+    def config(self) -> PPOConfig:
+        """The config that the networks were built from."""
+        return self._config
+
     def init(self, hyper: Hyper, key: PRNGKeyArray) -> Weights:
         """Draw the first weights. Their `action_scale`, if they have one, changes nothing yet."""
         example = jnp.zeros((1, *self._obs.shape))

@@ -8,12 +8,14 @@ from jaxtyping import Array, Float, PRNGKeyArray, Shaped
 
 from jaxrl_suite.envs.simulator_task import AnyTask
 from jaxrl_suite.envs.task import Act, Task
-from jaxrl_suite.envs.task_spaces import TaskSpaces
-from jaxrl_suite.envs.task_spaces import action_bounds as action_bounds
+from jaxrl_suite.envs.task_spaces import TaskSpaces, action_bounds
+from jaxrl_suite.export.graph import Graph
 from jaxrl_suite.nets.action_scale import ActionScale, to_env
 from jaxrl_suite.nets.distributions import Distribution, Gaussian
+from jaxrl_suite.nets.encoders import BUILT_IN
 from jaxrl_suite.ppo.agent import Agent, Weights
 from jaxrl_suite.ppo.config import PPOConfig
+from jaxrl_suite.ppo.graph import describe
 from jaxrl_suite.ppo.normalizers import Moments
 from jaxrl_suite.trainer import Hyper, Policy
 from jaxrl_suite.trainer.policy import STATIC
@@ -49,6 +51,18 @@ class PPOPolicy(Policy):
             noise = self.agent.noise(key, inputs.shape[:1])
         actions = to_env(self.action_scale, distribution.sample(noise))
         return carry, actions, self._in_env_units(distribution)
+
+    def to_graph(self) -> Graph | None:
+        config = self.agent.config
+        parts = (
+            self.spaces,
+            self.params,
+            self.obs_moments,
+            self.obs_epsilon,
+            self.action_scale,
+            self.bounds,
+        )
+        return describe(config, *parts) if config.network in BUILT_IN else None
 
     def _predict(self, inputs: Shaped[Array, "batch *obs"]) -> Distribution:
         params, hyper = {"policy_net": self.params}, {"observation_epsilon": self.obs_epsilon}

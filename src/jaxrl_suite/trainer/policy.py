@@ -22,6 +22,7 @@ class Decision(NamedTuple):
     carry: Any
     actions: Shaped[Array, "batch *action"]
     is_finite: Bool[Array, " batch"]
+    distribution: Any
 
 
 @dataclass_transform(kw_only_default=True, frozen_default=True)
@@ -143,7 +144,11 @@ class Policy(_PyTree):
             actions += self.spaces.first_action
         if self.bounds is not None:
             actions = jnp.clip(actions, *(side[None] for side in self.bounds))
-        return Decision(carry, actions, jnp.isfinite(distribution[0]).all(-1))
+        return Decision(carry, actions, jnp.isfinite(distribution[0]).all(-1), distribution)
+
+    def to_graph(self) -> Any:
+        """Return an `export.graph.Graph` with named layers, or None to have an export trace it."""
+        return None
 
     def __repr__(self) -> str:
         size = sum(math.prod(getattr(x, "shape", ())) for x in jax.tree.leaves(self.params))

@@ -11,6 +11,7 @@ import numpy as np
 from jaxrl_suite import trees
 from jaxrl_suite.diagnostics.messages import Messages, warn
 from jaxrl_suite.envs.loading import SPACES
+from jaxrl_suite.envs.task_spaces import action_bounds
 from jaxrl_suite.errors import InputError
 from jaxrl_suite.interop.sb3 import clock, frames, networks, normalizer, spaces
 from jaxrl_suite.interop.sb3.archive import Archive, number_of
@@ -22,7 +23,6 @@ from jaxrl_suite.interop.sb3.recipe import read_recipe
 from jaxrl_suite.interop.sb3.zoo import Sidecars, read_sidecars
 from jaxrl_suite.io.redaction import redacted
 from jaxrl_suite.ppo.agent import Weights
-from jaxrl_suite.ppo.graph import bounds_of
 from jaxrl_suite.ppo.normalizers import REWARD_EPSILON
 from jaxrl_suite.run.plan import Plan
 from jaxrl_suite.run.request import Request
@@ -56,7 +56,9 @@ def read_sb3(
     spaces.check_fit(task, model.obs, model.actions, model.is_transposed, any_dtype, str(file))
     spaces.check_flattening(task, config, model.obs, str(file))
     if model.actions.kind == "Box":
-        spaces.check_bounds(bounds_of(config, task, hyper), model.actions, str(file))
+        spaces.check_bounds(
+            action_bounds(task, hyper, config.clip_actions), model.actions, str(file)
+        )
     if (count := frames.stacked_frames(config, model)) > 1:
         nets, norm = frames.newest_first(nets, norm, model.obs.shape[0], count)
 

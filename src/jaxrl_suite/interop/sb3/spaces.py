@@ -4,6 +4,7 @@ import math
 from typing import Any, NamedTuple
 
 import numpy as np
+from jaxtyping import ArrayLike
 
 from jaxrl_suite.envs.simulator_task import AnyTask, SimulatorTask
 from jaxrl_suite.envs.simulators.pool import describe
@@ -123,7 +124,7 @@ def check_starts(obs: Space, actions: Space, source: str) -> None:
             )
 
 
-def check_bounds(ours: tuple[np.ndarray, np.ndarray], actions: Space, source: str) -> None:
+def check_bounds(ours: tuple[ArrayLike, ArrayLike], actions: Space, source: str) -> None:
     """Refuse an environment that clips continuous actions to other bounds than the model's."""
     found, wanted = _finite_bounds(*ours), _finite_bounds(actions.low, actions.high)
     if not np.allclose(found, wanted):
@@ -134,7 +135,7 @@ def check_bounds(ours: tuple[np.ndarray, np.ndarray], actions: Space, source: st
         )
 
 
-def _finite_bounds(low: np.ndarray, high: np.ndarray) -> np.ndarray:
+def _finite_bounds(low: ArrayLike, high: ArrayLike) -> np.ndarray:
     largest = np.finfo(np.float32).max
     return np.clip(np.array([low, high], float), -largest, largest).reshape(2, -1)
 
