@@ -13,7 +13,7 @@ import pytest
 from jaxrl_suite import InputError, load_run, plan, torch_io, train
 from jaxrl_suite.ensemble.assessment import assess
 from jaxrl_suite.ensemble.files import Columns, read_log
-from jaxrl_suite.interop import active_observing
+from jaxrl_suite.interop.active_observing import model_files
 from jaxrl_suite.run.program import Program
 from tests.support.helpers import ROOT, call, contents, outcome
 
@@ -227,9 +227,7 @@ def test_constant_columns_train_and_export(capfd):
         train("ensemble/logs", data="unstuck.npz", widths=[8] * 3, init_from=run)
 
     state = torch_io.load(run.export("model.pt", to="original"))
-    folded = model.replace(
-        weights=active_observing.from_state_dict(state, model.weights, "model.pt")
-    )
+    folded = model.replace(weights=model_files.from_state_dict(state, model.weights, "model.pt"))
     for ours, theirs in zip(model.members(obs, action), folded.members(obs, action), strict=True):
         np.testing.assert_allclose(theirs, ours, atol=1e-4)
 

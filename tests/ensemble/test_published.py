@@ -13,7 +13,7 @@ from jaxrl_suite.api.plan_models import open_subject
 from jaxrl_suite.ensemble.network import Network
 from jaxrl_suite.ensemble.synthetic import task_scales
 from jaxrl_suite.envs.control import TASKS
-from jaxrl_suite.interop import active_observing
+from jaxrl_suite.interop.active_observing import model_files
 from tests.support.helpers import TOY, call, contents, reference_cases
 from tests.support.samples import sample
 
@@ -27,7 +27,7 @@ NAME = (
 def state():
     network, scales = Network(True, "tanh", True, True), task_scales(TASKS["oderl-acrobot"])
     weights = network.init(jax.random.key(0), scales, 2, [4] * 3, "xavier")
-    return active_observing.to_state_dict(weights, network)
+    return model_files.to_state_dict(weights, network)
 
 
 def write(state, name=NAME):
@@ -103,8 +103,8 @@ def test_nothing_is_overwritten_and_an_import_is_not_restored(state, capfd):
 def test_only_an_ensemble_exports_or_plans(capfd):
     call(capfd, "train", TOY, "--out", "run")
     for command, cause in {
-        "export run --to original --out x.pt": "is for runs of ppo, ensemble, evolution",
         "export run --to onnx --out x.onnx --trust-code": "trains no policy",
+        "export run --to original --out x.pt --trust-code": "runs of ensemble, evolution, ppo",
         "plan run --policy random": "holds no dynamics model",
         "eval run --data x.csv --trust-code": "holds no dynamics model",
     }.items():

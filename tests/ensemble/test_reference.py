@@ -15,7 +15,7 @@ from jaxrl_suite.ensemble.data_source import Batch
 from jaxrl_suite.ensemble.network import Gaussians
 from jaxrl_suite.ensemble.trainer import Ensemble
 from jaxrl_suite.envs.control import TASKS, TICK
-from jaxrl_suite.interop import active_observing
+from jaxrl_suite.interop.active_observing import model_files
 from jaxrl_suite.planning.config import PlannerConfig
 from jaxrl_suite.planning.mppi import shifted
 from jaxrl_suite.planning.task_model import TaskModel
@@ -107,7 +107,7 @@ def test_training(run):
     rows, batch_size = Batch(obs, action, delta.ravel(), after - obs), 4
     per_epoch = len(obs) // batch_size
     config = EnsembleConfig.parse(
-        active_observing.config_of("renamed.pt", initial, "initial")
+        model_files.config_of("renamed.pt", initial, "initial")
         | {
             "total_steps": len(run["member_losses"]),
             "batch_size": batch_size,
@@ -131,13 +131,13 @@ def test_training(run):
         return Batch(*(jnp.asarray(x)[ids] for x in rows))
 
     def assert_tensors(weights, wanted):
-        ours = active_observing.to_state_dict(weights, config.network)
+        ours = model_files.to_state_dict(weights, config.network)
         for key, value in wanted.items():
             assert_close(ours[key], value)
 
     trainer.batches.draw = unshuffled
     state = trainer.init(hyper, trainer.data, jax.random.key(0))
-    state = trainer.adopt(state, active_observing.from_state_dict(initial, state.best, "initial"))
+    state = trainer.adopt(state, model_files.from_state_dict(initial, state.best, "initial"))
     grads, _ = trainer.learner.gradient(hyper, state.best, unshuffled(hyper, (), None, 0))
     assert_tensors(state.best._replace(params=grads), run["first_gradient"])
 
@@ -157,7 +157,7 @@ def test_training(run):
 def test_thresholds():
     for dt, tasks in THRESHOLDS.items():
         for name, pair in tasks.items():
-            assert active_observing.THRESHOLDS[name][float(dt)] == (
+            assert model_files.THRESHOLDS[name][float(dt)] == (
                 pair["continuous"],
                 pair["discrete"],
             )

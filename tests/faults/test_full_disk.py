@@ -6,9 +6,9 @@ import os
 from pathlib import Path
 
 import pytest
+from orbax.checkpoint import v1 as orbax
 
 from jaxrl_suite import Logger, load_run, train
-from jaxrl_suite.store import checkpoints
 from tests.support.helpers import TOY, before_each_chunk, call, contents, outcome
 
 OPTIONS = {"seeds": 2, "total_steps": 150, "checkpoint_every": 50, "keep_checkpoints": 1}
@@ -38,10 +38,10 @@ def fill(patch, names):
         path.rename(f"{path}.orbax-checkpoint-tmp")
         raise ValueError(f"RESOURCE_EXHAUSTED: Error writing local file [OS error 28: {FULL[1]}]")
 
-    usual_open, usual_save = Path.open, checkpoints.orbax.save_checkpointables
+    usual_open, usual_save = Path.open, orbax.save_checkpointables
     patch.setattr(Path, "open", open_file)
     if "checkpoints" in names:
-        patch.setattr(checkpoints.orbax, "save_checkpointables", save)
+        patch.setattr(orbax, "save_checkpointables", save)
 
 
 def train_until_full(command, iteration, names, capfd, monkeypatch):

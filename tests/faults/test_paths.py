@@ -7,9 +7,10 @@ import shutil
 from pathlib import Path
 
 import pytest
+from orbax.checkpoint import v1 as orbax
 
 from jaxrl_suite import RunError, train
-from jaxrl_suite.store import checkpoints, checksums
+from jaxrl_suite.store import checksums
 from tests.support.helpers import TOY, before_each_chunk, call, contents, outcome
 
 GO_ON = ("train", "run", "--trust-code")
@@ -34,7 +35,7 @@ def test_every_trainer_goes_on_after_a_move_in_mid_run(subject, capfd, monkeypat
 
 @pytest.mark.parametrize(
     ("owner", "name"),
-    [(checkpoints.orbax, "save_checkpointables"), (checksums, "seal")],
+    [(orbax, "save_checkpointables"), (checksums, "seal")],
     ids=["a", "b"],
 )
 def test_a_move_during_a_save_is_named_and_leaves_nothing_behind(owner, name, toy, monkeypatch):

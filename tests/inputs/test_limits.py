@@ -24,7 +24,7 @@ from jaxrl_suite.demos.reading import read_sources
 from jaxrl_suite.ensemble.files import Columns, arrays, read_log
 from jaxrl_suite.errors import InputError
 from jaxrl_suite.fields import flatten
-from jaxrl_suite.interop import active_observing as modelled
+from jaxrl_suite.interop.active_observing import model_files as modelled
 from jaxrl_suite.interop.dna import flags, games
 from jaxrl_suite.interop.pac_vision import weights as evolved
 from jaxrl_suite.interop.sb3 import archive as sb3

@@ -10,13 +10,13 @@ from jaxrl_suite import InputError, import_run, torch_io
 from jaxrl_suite.ensemble.network import Network
 from jaxrl_suite.ensemble.synthetic import task_scales
 from jaxrl_suite.envs.control import TASKS
-from jaxrl_suite.interop import active_observing
+from jaxrl_suite.interop.active_observing import model_files
 
 
 def write(timed=True):
     network, scales = Network(timed, "tanh", True, True), task_scales(TASKS["oderl-cancer"])
     weights = network.init(jax.random.key(0), scales, 2, [4] * 3, "xavier")
-    Path("model.pt").write_bytes(torch_io.dumps(active_observing.to_state_dict(weights, network)))
+    Path("model.pt").write_bytes(torch_io.dumps(model_files.to_state_dict(weights, network)))
     return "model.pt"
 
 

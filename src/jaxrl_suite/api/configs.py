@@ -1,4 +1,4 @@
-"""Reading a config: our file, another program's, or a saved member's."""
+"""Reading a config: a preset, our file or another program's, a mapping, or a saved run's."""
 
 import os
 from collections.abc import Collection, Mapping
@@ -8,14 +8,13 @@ from typing import Any, NamedTuple
 from jaxrl_suite import formats, references
 from jaxrl_suite.errors import InputError
 from jaxrl_suite.fields import flatten
-from jaxrl_suite.interop.pac_vision import config as original_config
+from jaxrl_suite.interop import FORMATS
 from jaxrl_suite.io.files import expanded
 from jaxrl_suite.run.presets import find_config, presets
 from jaxrl_suite.run.request import Request, anchor_source
 from jaxrl_suite.run.settings import FORGOTTEN
 from jaxrl_suite.run.values import read_yaml
 from jaxrl_suite.store.folder import RunFolder
-from jaxrl_suite.store.manifest import RunManifest
 
 
 class ConfigSource(NamedTuple):
@@ -96,35 +95,17 @@ def _anchor_paths(request: Request) -> Request:
     )
 
 
-def read_config(file: Path, given: Request) -> tuple[Request, list[str]]:
-    """Return a file's config, changed by `given`, and what to tell the user about them."""
-    values = read_yaml(file)
-    notes: list[str] = []
-    if original_config.is_original(values):
-        values, notes = original_config.translate(values, file.name)
-        task = given.values.get("example", given.values.get("task"))
-        task = task if task in list(original_config.SETTINGS) else values["task"]
-        ignored = [key for key in given.values if original_config.is_ignored(key, task)]
-        notes += [f"{key} has no effect here." for key in ignored]
-        kept = {key: value for key, value in given.values.items() if key not in ignored}
-        given = Request(kept, given.sweep, given.folders)
-    return changed(Request.of(values, file.parent), given), notes
+def read_config(file: Path, changes: Request) -> tuple[Request, list[str]]:
+    """Return a file's config with the user's changes, and what to tell the user about them."""
+    values, notes = read_yaml(file), []
+    for each in FORMATS:
+        values, changes, more = each.translate_config(values, file.name, changes)
+        notes += more
+    return changed(Request.of(values, file.parent), changes), notes
 
 
-def changed(config: Request, given: Request) -> Request:
-    """Apply a user's changes. For evolution they may use the original's names."""
-    if config.values.get("trainer") != "evolution":
-        return config.changed_by(given)
-
-    def renamed(by_key: dict[str, Any]) -> dict[str, Any]:
-        return {original_config.our_key(key): value for key, value in by_key.items()}
-
-    keys = [*given.values, *given.sweep]
-    if twice := [key for key in keys if key != original_config.our_key(key) in keys]:
-        raise InputError(f"{twice[0]} is {original_config.our_key(twice[0])}. Give only one.")
-    return config.changed_by(Request(renamed(given.values), renamed(given.sweep), given.folders))
-
-
-def member_values(record: RunManifest, index: int) -> dict[str, Any]:
-    """Return a member's saved config by dotted key, with its own value of each swept key."""
-    return Request.of(record.config).values | record.members[index].swept
+def changed(config: Request, changes: Request) -> Request:
+    """Apply a user's changes, which may use another program's names for keys."""
+    for each in FORMATS:
+        changes = each.rename_keys(config, changes)
+    return config.changed_by(changes)

@@ -3,8 +3,7 @@
 from typing import Any
 
 from jaxrl_suite.api.job import Job
-from jaxrl_suite.api.preparing import Prepared, check_data, checked_sweep, prepare
-from jaxrl_suite.interop.gpt.dataset_writer import dataset_sink
+from jaxrl_suite.api.preparing import Prepared, check_data, checked_sweep, open_sink, prepare
 from jaxrl_suite.run import distributed
 from jaxrl_suite.run.memory import Bytes
 from jaxrl_suite.run.plan import Group
@@ -19,7 +18,7 @@ def dry_run(job: Job) -> dict[str, Any]:
     plan, record = prepared.plan, prepared.record
     if saved and not notes:
         notes = check_data(plan, saved, record)
-    dataset_sink(plan, job.folder, saved, record.id)
+    open_sink(job, prepared, saved)
     groups = [_describe(prepared, group) for group in plan.groups]
     devices = plan.devices_in_use(prepared.parts, prepared.devices)
     return {

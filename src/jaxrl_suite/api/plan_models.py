@@ -5,7 +5,6 @@ import os
 from collections.abc import Mapping
 from typing import Any
 
-from jaxrl_suite.api.importing import read_ensemble
 from jaxrl_suite.api.runs import Run, load_run
 from jaxrl_suite.diagnostics.messages import warn
 from jaxrl_suite.ensemble.config import FILES, EnsembleConfig
@@ -15,7 +14,9 @@ from jaxrl_suite.ensemble.synthetic import task_params
 from jaxrl_suite.ensemble.units import Clock
 from jaxrl_suite.envs.control import TASKS, ControlTask
 from jaxrl_suite.errors import InputError, nearest
-from jaxrl_suite.interop import active_observing
+from jaxrl_suite.interop import ActiveObserving
+from jaxrl_suite.interop.active_observing import model_files
+from jaxrl_suite.interop.format import ForeignFile
 from jaxrl_suite.io.files import expanded
 from jaxrl_suite.run.request import Request
 
@@ -54,7 +55,7 @@ class Subject:
     @property
     def published_threshold(self) -> float | None:
         """The threshold that the original has for a file of this task, dt and kind."""
-        pair = active_observing.THRESHOLDS[self.task.name].get(self.dt)
+        pair = model_files.THRESHOLDS[self.task.name].get(self.dt)
         if not (self.is_original and self.model and pair):
             return None
         return pair[0] if self.model.network.timed else pair[1]
@@ -74,9 +75,9 @@ def open_subject(source: Source, member: int, weights: str, given: Mapping[str, 
     if not is_file:
         return _subject(None, given, ORACLE)
     file = expanded(str(source))
-    plan, found, facts = read_ensemble(file, Request.of(given))
+    plan, arrays, facts, _ = ActiveObserving().read(ForeignFile(file), Request.of(given))
     description = {**plan.groups[0].traced.trainer.description, **facts}
-    return _subject(Model.of(found, description), plan.sweep.saved_values(), file.resolve())
+    return _subject(Model.of(arrays, description), plan.sweep.saved_values(), file.resolve())
 
 
 def as_run(source: Source) -> Run | None:

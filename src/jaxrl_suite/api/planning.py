@@ -22,7 +22,7 @@ from jaxrl_suite.api.plan_models import (
 from jaxrl_suite.diagnostics.messages import Messages
 from jaxrl_suite.errors import InputError, RunError, nearest
 from jaxrl_suite.fields import flatten, static
-from jaxrl_suite.interop import active_observing
+from jaxrl_suite.interop.active_observing import model_files
 from jaxrl_suite.io.figures import check_figure, save_figure
 from jaxrl_suite.io.files import expanded
 from jaxrl_suite.planning import episodes as policies
@@ -96,7 +96,7 @@ def plan(
                 f"The pe-discrete model predicts steps of {subject.dt:g}, so it cannot plan with "
                 f"dt={dt:g}. Train one with that dt."
             )
-        switches = active_observing.SWITCHES if subject.is_original else {}
+        switches = model_files.SWITCHES if subject.is_original else {}
         model = TaskModel(timed.task, dt, subject.model, timed.params.friction)
         noise = timed.params.observation_noise
         return Controller(name, model, PlanConfig.parse(switches | own), noise)

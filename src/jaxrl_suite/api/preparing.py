@@ -14,6 +14,7 @@ import jax
 from jaxrl_suite.api.job import Job
 from jaxrl_suite.errors import InputError
 from jaxrl_suite.fields import names_files
+from jaxrl_suite.interop import FORMATS
 from jaxrl_suite.run import distributed, inputs, memory, provenance
 from jaxrl_suite.run.devices import split_of, start_backend, training_devices
 from jaxrl_suite.run.member_writers import choice_of
@@ -21,6 +22,7 @@ from jaxrl_suite.run.plan import Group, Plan
 from jaxrl_suite.run.request import split_source
 from jaxrl_suite.run.restoring import check_restorable
 from jaxrl_suite.run.settings import FORGOTTEN
+from jaxrl_suite.run.sink import RunSink
 from jaxrl_suite.run.sweep import Sweep
 from jaxrl_suite.run.trust import build_sweep
 from jaxrl_suite.saved.weights import read_member
@@ -94,6 +96,12 @@ def prepare(job: Job, sweep: Sweep, saved: RunManifest | None) -> Prepared:
             f"each member gets {split}."
         )
     return Prepared(plan, devices, record, parts, estimates, list(dict.fromkeys(notes)))
+
+
+def open_sink(job: Job, prepared: Prepared, saved: RunManifest | None) -> RunSink | None:
+    """Check and return what writes a foreign format during training, if the config asks for one."""
+    sinks = (x.open_sink(prepared.plan, job.folder, saved, prepared.record.id) for x in FORMATS)
+    return next(filter(None, sinks), None)
 
 
 def find_saved(job: Job, sweep: Sweep) -> tuple[RunManifest | None, list[str]]:

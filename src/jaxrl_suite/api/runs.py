@@ -8,7 +8,6 @@ from typing import TYPE_CHECKING, Any
 import jax
 import numpy as np
 
-from jaxrl_suite.api.configs import member_values
 from jaxrl_suite.fields import nest
 from jaxrl_suite.io.files import expanded
 from jaxrl_suite.io.redaction import redacted
@@ -110,7 +109,7 @@ class Run:
 
     def member_config(self, member: int = 0) -> dict[str, Any]:
         """Return a member's saved config by dotted key, with its own value of each swept key."""
-        values = member_values(self._record, self._weights.check(member))
+        values = self._weights.values_of(member)
         return {key: value for key, value in values.items() if key not in DRAW_SETTINGS}
 
     def export(

@@ -13,11 +13,17 @@ from typing import Any
 
 from jaxrl_suite.api.announcing import announce
 from jaxrl_suite.api.job import Job, resolve_job
-from jaxrl_suite.api.preparing import Prepared, check_data, checked_sweep, find_saved, prepare
+from jaxrl_suite.api.preparing import (
+    Prepared,
+    check_data,
+    checked_sweep,
+    find_saved,
+    open_sink,
+    prepare,
+)
 from jaxrl_suite.api.runs import Run
 from jaxrl_suite.diagnostics.messages import Messages, MuteMessages
 from jaxrl_suite.errors import InputError, RunError, gist
-from jaxrl_suite.interop.gpt.dataset_writer import dataset_sink
 from jaxrl_suite.run import distributed
 from jaxrl_suite.run.request import Request
 from jaxrl_suite.run.runner import Runner
@@ -112,7 +118,7 @@ def _train(job: Job, prepared: Prepared, saved: RunManifest | None) -> signal.Si
         Messages(folder.log_file, quiet=quiet, config=record.config) if is_first else MuteMessages()
     )
     with distributed.together():
-        sink = dataset_sink(plan, folder, saved, record.id)
+        sink = open_sink(job, prepared, saved)
     fed, sink = (sink, sink) if is_first else (sink and NoSink(), None)
     with _taking(folder, token=record.id):  # It is new in every command.
         with distributed.together():

@@ -51,24 +51,18 @@ def import_(
         values = parse_assignments(overrides or [])
         start_jax(values)
 
-        from jaxrl_suite.api.importing import import_run
+        from jaxrl_suite.api.importing import import_file
+        from jaxrl_suite.run.request import Request
 
-        run = import_run(file, out, **{"vec_normalize": vec_normalize, **values})
+        normalizer = values.pop("vec_normalize", vec_normalize)
+        run, reader = import_file(file, out, normalizer, Request.of(values))
 
     if as_json:
         print_json(run.summary())
     else:
-        config, count = run.config, run.members[0].parameter_count
-        subject = run.summary()["subject"]
-        if config["trainer"] == "ppo":
-            print(f"Imported an agent for {subject} with {count:,} parameters.")
-        elif subject:
-            print(f"Imported a distribution over {count:,} weights for the {subject}.")
-        else:
-            print(
-                f"Imported a {config['model']} model of {config['env']} with {count:,} parameters."
-            )
-        if config["env"] == "spaces":
+        facts = {"count": run.members[0].parameter_count, "subject": run.summary()["subject"]}
+        print(f"Imported {reader.summary.format_map(run.config | facts)}.")
+        if run.config["env"] == "spaces":
             print(
                 f"Without env=NAME it cannot be played. Next: load_run({str(out)!r}).policy()(obs)"
             )

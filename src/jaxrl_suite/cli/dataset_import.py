@@ -98,14 +98,17 @@ def _import_run(
             "manifest, give --out FILE.npy."
         )
 
-    from jaxrl_suite.interop.gpt.importing import import_checkpoint
+    from jaxrl_suite.api.importing import free_folder, save_imported
+    from jaxrl_suite.interop.gpt.importing import read_checkpoint
     from jaxrl_suite.run import machine
     from jaxrl_suite.run.request import Request
 
     given = Request.of(values)
     machine.start(given.settings())
     index_or_key = int(chosen) if re.fullmatch(r"-?\d+", chosen) else chosen
-    made, checkpoint = import_checkpoint(source, out, run, index_or_key, given, trust_code)
+    folder = free_folder(out)
+    imported, checkpoint = read_checkpoint(source, run, index_or_key, given, trust_code)
+    made = save_imported(folder, imported)
     return made.summary() | {"checkpoint": checkpoint.key, "metrics": checkpoint.metrics}
 
 

@@ -3,13 +3,13 @@
 import contextlib
 import csv
 import io
-import os
 from collections.abc import Iterator, Mapping
 from pathlib import Path
 
 from jaxrl_suite.diagnostics import rlpyt_files
 from jaxrl_suite.diagnostics.rows import MEMBER
 from jaxrl_suite.errors import InputError
+from jaxrl_suite.interop.format import Format, Out
 from jaxrl_suite.io.files import draft_of, expanded
 from jaxrl_suite.io.outputs import check_absent, check_writable
 from jaxrl_suite.io.redaction import redacted
@@ -20,41 +20,50 @@ _HELD_CHARACTERS = 32_000_000
 """How much of the table waits in memory. Only one member's file is open at a time."""
 
 
-def export_viskit(
-    opened: OpenedRun, member: int | None, out: str | os.PathLike[str], overwrite: bool
-) -> Path:
-    """Write `out/SETTING/run_<member>/` for one member or for all, and return `out`."""
-    record, run, root = opened.record, opened.folder.path, expanded(out)
-    chosen = range(len(record.members)) if member is None else [opened.weights.check(member)]
-    tables = {
-        index: root / setting_name(record, index) / f"run_{index}" / rlpyt_files.PROGRESS
-        for index in chosen
-    }
-    lines = opened.folder.table.file.lines()
-    if (header := next(lines, None)) is None:
-        raise InputError(f"{run} has no log rows: it was imported, or has not trained yet.")
-    for path in tables.values():
-        check_writable(path)
-        for name in (rlpyt_files.PROGRESS, rlpyt_files.PARAMS):
-            check_absent(path.with_name(name), overwrite)
+class Viskit(Format):
+    """The log of any trainer."""
 
-    drafts = {index: draft_of(path) for index, path in tables.items()}
-    try:
-        _split(header, lines, drafts)
-        for index, path in tables.items():
-            status, swept = record.members[index].status, record.members[index].swept
-            params = {"status": status, "swept": redacted(swept)} | member_params(record, index)
-            rlpyt_files.write_params(path.parent, params, run.name, index)
-            note = f"Member {index} of {run}, {status}."
-            rlpyt_files.append_debug(path.parent, rlpyt_files.stamped(f"{run.name}_{index} {note}"))
-            drafts[index].replace(path)
-    except OSError as error:
-        raise InputError(f"Cannot write to {root}: {error.strerror}. Give another path.") from error
-    finally:
-        for draft in drafts.values():
-            with contextlib.suppress(OSError):
-                draft.unlink(missing_ok=True)
-    return root
+    to, is_log = "viskit", True
+
+    def write(
+        self, run: OpenedRun, member: int | None, which: str, out: Out, overwrite: bool
+    ) -> list[Path]:
+        """Write `out/SETTING/run_<member>/` for one member or for all, and return `out`."""
+        record, folder, root = run.record, run.folder.path, expanded(out)
+        chosen = range(len(record.members)) if member is None else [run.weights.check(member)]
+        tables = {
+            index: root / setting_name(record, index) / f"run_{index}" / rlpyt_files.PROGRESS
+            for index in chosen
+        }
+        lines = run.folder.table.file.lines()
+        if (header := next(lines, None)) is None:
+            raise InputError(f"{folder} has no log rows: it was imported, or has not trained yet.")
+        for path in tables.values():
+            check_writable(path)
+            for name in (rlpyt_files.PROGRESS, rlpyt_files.PARAMS):
+                check_absent(path.with_name(name), overwrite)
+
+        drafts = {index: draft_of(path) for index, path in tables.items()}
+        try:
+            _split(header, lines, drafts)
+            for index, path in tables.items():
+                status, swept = record.members[index].status, record.members[index].swept
+                params = {"status": status, "swept": redacted(swept)} | member_params(record, index)
+                rlpyt_files.write_params(path.parent, params, folder.name, index)
+                note = f"Member {index} of {folder}, {status}."
+                rlpyt_files.append_debug(
+                    path.parent, rlpyt_files.stamped(f"{folder.name}_{index} {note}")
+                )
+                drafts[index].replace(path)
+        except OSError as error:
+            raise InputError(
+                f"Cannot write to {root}: {error.strerror}. Give another path."
+            ) from error
+        finally:
+            for draft in drafts.values():
+                with contextlib.suppress(OSError):
+                    draft.unlink(missing_ok=True)
+        return [root]
 
 
 def _split(header: list[str], lines: Iterator[list[str]], files: Mapping[int, Path]) -> None:

@@ -6,6 +6,8 @@ from typing import Any, Protocol
 import numpy as np
 from jaxtyping import Int
 
+from jaxrl_suite.store.manifest import RunManifest
+
 
 class Sink(Protocol):
     """Takes one part's emissions at a time. Emission n is that of the state after n iterations.
@@ -22,6 +24,18 @@ class Sink(Protocol):
 
     def flush(self) -> None:
         """Put all that was added on disk."""
+
+
+class RunSink(Sink, Protocol):
+    """A sink that holds a place outside the run for as long as the run is unfinished."""
+
+    notes: list[str]
+
+    def reserve(self, record: RunManifest) -> None:
+        """Take that place, before training."""
+
+    def release(self, record: RunManifest) -> None:
+        """Give it up, if the run is over."""
 
 
 class NoSink:

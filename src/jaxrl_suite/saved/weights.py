@@ -20,6 +20,7 @@ class SavedWeights:
 
     def __init__(self, folder: RunFolder, record: RunManifest) -> None:
         self._folder, self._parts, self._members = folder, record.parts, record.members
+        self._config = record.config
         self._places = {
             member: (number, at)
             for number, part in enumerate(record.parts)
@@ -43,6 +44,10 @@ class SavedWeights:
     def description_of(self, member: int) -> dict[str, Any]:
         """Return what a member's trainer recorded about its weights."""
         return self._parts[self.part_of(member)].description
+
+    def values_of(self, member: int) -> dict[str, Any]:
+        """Return a member's saved config by dotted key, with its own value of each swept key."""
+        return Request.of(self._config).values | self._members[self.check(member)].swept
 
     def readable(self, members: Collection[int]) -> list[list[int]]:
         """Gather, part by part, those of `members` that have a checkpoint."""
@@ -85,5 +90,4 @@ def read_member(source: str) -> SavedMember:
     arrays = saved.of(member)
     if record.members[member].status == "diverged":
         warn(f"{source} diverged. Its weights are from before that.")
-    values = Request.of(record.config).values | record.members[member].swept
-    return SavedMember(values, arrays, saved.description_of(member), record.inputs)
+    return SavedMember(saved.values_of(member), arrays, saved.description_of(member), record.inputs)

@@ -27,12 +27,6 @@ _LARGEST_STEP = 0.1 / 0.001**0.5
 """Adam moves a weight by at most this many times its rate: (1 − β₁)/√(1 − β₂)."""
 
 
-def is_checkpoint(loaded: Any) -> bool:
-    """Whether a torch file's contents are one of these checkpoints."""
-    state = loaded.get("model_state_dict") if isinstance(loaded, Mapping) else None
-    return isinstance(state, Mapping) and any(str(key).startswith("policy_net.") for key in state)
-
-
 def name_of(step: int) -> str:
     """Return the original's name for the checkpoint of a step."""
     return f"checkpoint-{round(step / 1e6):03d}M-params.pt.gz"

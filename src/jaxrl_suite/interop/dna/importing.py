@@ -10,17 +10,15 @@ from jaxrl_suite.envs.loading import SPACES
 from jaxrl_suite.envs.simulator_task import AnyTask
 from jaxrl_suite.errors import InputError
 from jaxrl_suite.interop.dna import checkpoints, flags, games
-from jaxrl_suite.ppo.agent import Weights
+from jaxrl_suite.interop.format import Imported
 from jaxrl_suite.ppo.config import PPOConfig
 from jaxrl_suite.run.plan import Plan
 from jaxrl_suite.run.request import Request
 from jaxrl_suite.run.trust import build_sweep
 
 
-def read_agent(
-    file: Path, given: Request, checkpoint: Mapping[str, Any]
-) -> tuple[Plan, Weights, dict[str, Any]]:
-    """Return a plan, the weights, and facts for the description. `given` overrides params.txt."""
+def read_agent(file: Path, given: Request, checkpoint: Mapping[str, Any]) -> Imported:
+    """Read a checkpoint. `given` overrides params.txt."""
     params, source = file.with_name(flags.FILE), str(file)
     theirs = flags.read_flags(params)
     spaces, env, noted = games.read_note(checkpoint, source)
@@ -53,7 +51,7 @@ def read_agent(
         "original_step": step if type(step) is int and step > 0 else 0,
         "original_game": {name: x for name, x in theirs.items() if name.startswith("env_")},
     }
-    return plan, weights, facts
+    return Imported(plan, weights, facts, file)
 
 
 def _environment(

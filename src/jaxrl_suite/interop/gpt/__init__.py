@@ -1,1 +1,18 @@
 """Checkpoint datasets in G.pt's layout, from and to runs of PPO."""
+
+from jaxrl_suite.interop.format import Format
+from jaxrl_suite.run.plan import Plan
+from jaxrl_suite.run.sink import RunSink
+from jaxrl_suite.store.folder import RunFolder
+from jaxrl_suite.store.manifest import RunManifest
+
+
+class GPT(Format):
+    """A dataset is written during training. `importing` reads one of its checkpoints."""
+
+    def open_sink(
+        self, plan: Plan, folder: RunFolder, saved: RunManifest | None, new_id: str
+    ) -> RunSink | None:
+        from jaxrl_suite.interop.gpt.dataset_writer import dataset_sink
+
+        return dataset_sink(plan, folder, saved, new_id)

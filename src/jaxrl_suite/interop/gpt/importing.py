@@ -1,17 +1,15 @@
-"""A run made of one checkpoint of a dataset, so that its policy can be played and trained on."""
+"""Reading one checkpoint of a dataset as a run's plan and weights."""
 
-import os
 from pathlib import Path
 from typing import Any
 
 import jax
 import numpy as np
 
-from jaxrl_suite.api.importing import Imported, check_single, free_folder, save_imported
-from jaxrl_suite.api.runs import Run
 from jaxrl_suite.datasets import layouts, reader
 from jaxrl_suite.errors import InputError
 from jaxrl_suite.fields import flatten
+from jaxrl_suite.interop.format import Imported, check_single
 from jaxrl_suite.io.redaction import HIDDEN
 from jaxrl_suite.ppo import flat
 from jaxrl_suite.ppo.trainer import PPO
@@ -22,20 +20,18 @@ from jaxrl_suite.run.trust import build_sweep
 from jaxrl_suite.run.values import read_yaml
 
 
-def import_checkpoint(
+def read_checkpoint(
     directory: Path,
-    out: str | os.PathLike[str],
     run_id: str | None,
     index_or_key: int | str,
     given: Request,
     trust_code: bool,
-) -> tuple[Run, reader.Checkpoint]:
-    """Import a checkpoint of the run `run_id`, or of the first one.
+) -> tuple[Imported, reader.Checkpoint]:
+    """Read a checkpoint of the run `run_id`, or of the first one.
 
     Its config is the one in its metadata, where we wrote it, or else G.pt's recipe. A dataset has
     no critic, so the run gets a new one.
     """
-    folder = free_folder(out)
     check_single(given, "policy")
     runs = reader.list_runs(directory)
     entry = runs[0] if run_id is None else reader.find_run(runs, run_id)
@@ -62,8 +58,8 @@ def import_checkpoint(
             "its env= and widths=. For any other network, give --out FILE.npy."
         )
     flat.fill(weights.params["policy_net"], checkpoint.vector, trainer.config.log_std_scale)
-    imported = Imported(plan, weights, {"checkpoint": checkpoint.key, "has_critic": False})
-    return save_imported(folder, imported, entry.folder / Path(checkpoint.key).name), checkpoint
+    facts = {"checkpoint": checkpoint.key, "has_critic": False}
+    return Imported(plan, weights, facts, entry.folder / Path(checkpoint.key).name), checkpoint
 
 
 def _config_of(entry: reader.RunEntry, checkpoint: reader.Checkpoint) -> dict[str, Any]:

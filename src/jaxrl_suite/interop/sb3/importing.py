@@ -13,6 +13,7 @@ from jaxrl_suite.diagnostics.messages import Messages, warn
 from jaxrl_suite.envs.loading import SPACES
 from jaxrl_suite.envs.task_spaces import action_bounds
 from jaxrl_suite.errors import InputError
+from jaxrl_suite.interop.format import Imported
 from jaxrl_suite.interop.sb3 import clock, frames, networks, normalizer, spaces
 from jaxrl_suite.interop.sb3.archive import Archive, number_of
 from jaxrl_suite.interop.sb3.env import env_keys
@@ -29,14 +30,12 @@ from jaxrl_suite.run.request import Request
 from jaxrl_suite.run.trust import build_sweep
 
 
-def read_sb3(
-    file: Path, given: Request, archive: Archive, statistics: Path | None = None
-) -> tuple[Plan, Weights, dict[str, Any]]:
-    """Return a plan, the weights, and facts for the description.
+def read_sb3(file: Path, given: Request, statistics: Path | None) -> Imported:
+    """Read a model's zip.
 
     `statistics` is the file of the model's `VecNormalize`, in place of one that lies beside it.
     """
-    model, sidecars = read_model(archive), read_sidecars(file)
+    model, sidecars = read_model(Archive(file)), read_sidecars(file)
     nets, recipe = networks.read_networks(model), read_recipe(model, sidecars.config)
     statistics = statistics or _statistics(model, sidecars, given)
     norm = normalizer.read_normalizer(statistics, model) if statistics else Normalizer()
@@ -85,7 +84,7 @@ def read_sb3(
         Messages().info(f"To give the model the inputs that it was trained on: {' '.join(inputs)}")
     step = number_of(model.archive.get("num_timesteps"))
     facts = {"original_step": step if type(step) is int and step > 0 else 0}
-    return plan, weights, facts | {"has_critic": nets.critic is not None}
+    return Imported(plan, weights, facts | {"has_critic": nets.critic is not None}, file)
 
 
 def _statistics(model: Model, sidecars: Sidecars, given: Request) -> Path | None:
