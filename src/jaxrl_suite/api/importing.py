@@ -44,8 +44,9 @@ def import_run(
 
     Examples:
         >>> import jaxrl_suite
-        >>> run = jaxrl_suite.import_run("model.zip", "runs/theirs")  # doctest: +SKIP
-        >>> action = run.policy()(obs)  # doctest: +SKIP
+        >>> file = jaxrl_suite.load_run("runs/ppo").export("dna/", to="original")
+        >>> jaxrl_suite.import_run(file, "runs/back").members[0].status
+        'imported'
     """
     return import_file(file, out, vec_normalize, Request.of(overrides))[0]
 

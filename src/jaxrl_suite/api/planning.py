@@ -59,7 +59,7 @@ def plan(
     overwrite: bool = False,
     **overrides: Any,
 ) -> dict[str, Any]:
-    """Control one of the four continuous-time tasks, and return what `jaxrl plan --json` prints.
+    """Control one of the four continuous-time tasks, and compare planners on it.
 
     Args:
         source: A run or its folder, a `.pt` file of the original, or "oracle".
@@ -75,6 +75,15 @@ def plan(
         plot: An image file to draw the first episode in.
         overwrite: Replace that file, even if it is not this same plan's earlier plot.
         **overrides: The planner's keys, such as `horizon`; `env`; and `env_params`.
+
+    Returns:
+        What `jaxrl plan --json` prints.
+
+    Examples:
+        >>> import jaxrl_suite
+        >>> result = jaxrl_suite.plan("oracle", "random", env="oderl-pendulum", episodes=1)
+        >>> result["policy"], result["episodes"]
+        ('random', 1)
     """
     values, seeds = flatten(overrides), episode_seeds(seed, episodes)
     own, of_model, settings = _split(values)

@@ -68,6 +68,12 @@ def make_report(
 
     Raises:
         InputError: For bad input, before anything is written.
+
+    Examples:
+        >>> import jaxrl_suite
+        >>> report = jaxrl_suite.make_report("runs/ppo", out="ppo.html")
+        >>> report.summary()["report"].endswith("ppo.html")
+        True
     """
     if not paths:
         raise InputError("Give at least one run folder, or a folder of logs.")

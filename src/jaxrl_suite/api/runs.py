@@ -1,4 +1,4 @@
-"""A saved run, from Python. Methods import their workflows, so a run loads only its own trainer."""
+"""A saved run, from Python. Methods import what they need, so a run loads only its own trainer."""
 
 import os
 from collections.abc import Callable, Sequence
@@ -31,6 +31,12 @@ class Run:
         config: The resolved config, as in config.yaml.
         members: Each member's `index`, `seed`, `swept`, `status`, `steps`, `score`,
             `params_sha256`, `parameter_count` and `results`.
+
+    Examples:
+        >>> import jaxrl_suite
+        >>> run = jaxrl_suite.load_run("runs/ppo")
+        >>> [(member.index, member.status) for member in run.members]
+        [(0, 'finished'), (1, 'finished')]
     """
 
     def __init__(self, path: Path, overrides: Request, trust_code: bool) -> None:
@@ -44,7 +50,17 @@ class Run:
         return f"<Run {self.path} with {len(self.members)} members>"
 
     def summary(self) -> dict[str, Any]:
-        """Return what `jaxrl train --json` prints. Times add up over all the run's commands."""
+        """Describe the run and its members.
+
+        Returns:
+            What `jaxrl train --json` prints. Times add up over all the run's commands.
+
+        Examples:
+            >>> import jaxrl_suite
+            >>> run = jaxrl_suite.load_run("runs/ppo")
+            >>> run.summary()["score_name"]
+            'ReturnAverage'
+        """
         record, steps = self._record, [member.steps for member in self.members]
         return {
             "run_dir": str(self.path),
@@ -66,13 +82,40 @@ class Run:
         return {"swept": redacted(member.swept)} | ({} if draw is None else {"draw_index": draw})
 
     def progress(self, member: int | None = None) -> dict[str, np.ndarray]:
-        """Return the columns of progress.csv, for one member or for all."""
+        """Read the log.
+
+        Args:
+            member: The member whose rows to read. By default, all members' rows.
+
+        Returns:
+            The columns of progress.csv, by name.
+
+        Examples:
+            >>> import jaxrl_suite
+            >>> run = jaxrl_suite.load_run("runs/ppo")
+            >>> int(run.progress(0)["Diagnostics/CumSteps"][-1])
+            32
+        """
         return self._opened.folder.table.read(
             member if member is None else self._weights.check(member)
         )
 
     def weights(self, member: int = 0, weights: str = "best") -> Any:
-        """Return a member's `best` (where kept) or `last` weights, as nested NumPy arrays."""
+        """Read a member's weights and normalisers. This runs none of the run's code.
+
+        Args:
+            member: The member's index.
+            weights: `best`, where the trainer keeps them, or `last`.
+
+        Returns:
+            Nested dictionaries of NumPy arrays.
+
+        Examples:
+            >>> import jaxrl_suite
+            >>> run = jaxrl_suite.load_run("runs/evolution")
+            >>> run.weights()["mu"].ndim
+            1
+        """
         arrays = self._weights.of(member, weights)
         return arrays[""] if "" in arrays else nest(arrays, "/")
 
@@ -83,12 +126,22 @@ class Run:
         *,
         certificate: str | os.PathLike[str] | None = None,
     ) -> Callable[..., jax.Array]:
-        """Return `policy(obs, key=None) -> action`, with its normalisers frozen inside.
+        """Return a member's policy, with its normalisers frozen inside.
 
-        It takes one raw observation or a batch, and works under `jit` and `vmap`. Without a key
-        it gives the likeliest action. With one it samples: PPO an action, evolution the weights.
+        Args:
+            member: The member's index or, with `certificate`, the number of a policy saved there.
+            weights: `best`, where the trainer keeps them, or `last`.
+            certificate: A folder that `certify` has written.
 
-        With a `certificate`'s folder, `member` is the number of one of the policies saved there.
+        Returns:
+            A `Policy`. `policy(obs, key=None)` takes one raw observation or a batch, and gives the
+            likeliest action. With a key it samples: PPO an action, and evolution the weights.
+
+        Examples:
+            >>> import jaxrl_suite
+            >>> run = jaxrl_suite.load_run("runs/ppo")
+            >>> run.policy(1)([1.0, 0.0, 0.5]).shape
+            (1,)
         """
         if certificate is None:
             return policy_of(self._opened, member, self._weights.of(member, weights))
@@ -99,16 +152,40 @@ class Run:
         return policy_of(self._opened, *certified_policy(self._opened, saved, member))
 
     def model(self, member: int = 0, weights: str = "best") -> "Model":
-        """Return an ensemble's dynamics model: `model(obs, action) -> next_obs`.
+        """Return an ensemble's dynamics model. It needs neither the run's data nor its environment.
 
-        It needs neither the run's data nor its environment. `jaxrl_suite.MPPI` plans with it.
+        Args:
+            member: The member's index.
+            weights: `best` or `last`.
+
+        Returns:
+            A pytree, with `model(obs, action) -> next_obs`. `jaxrl_suite.MPPI` plans with it.
+
+        Examples:
+            >>> import jaxrl_suite
+            >>> run = jaxrl_suite.load_run("runs/ensemble")
+            >>> run.model()([1.0, 0.0, 0.5], [0.3]).shape
+            (3,)
         """
         from jaxrl_suite.ensemble.saved_model import model_of
 
         return model_of(self._opened, member, weights)
 
     def member_config(self, member: int = 0) -> dict[str, Any]:
-        """Return a member's saved config by dotted key, with its own value of each swept key."""
+        """Read the config that one member was trained with.
+
+        Args:
+            member: The member's index.
+
+        Returns:
+            Its values by dotted key, with the member's own value of each swept key.
+
+        Examples:
+            >>> import jaxrl_suite
+            >>> run = jaxrl_suite.load_run("runs/ppo")
+            >>> run.member_config(1)["env"]
+            'Pendulum-v1'
+        """
         values = self._weights.values_of(member)
         return {key: value for key, value in values.items() if key not in DRAW_SETTINGS}
 
@@ -121,12 +198,25 @@ class Run:
         weights: str = "best",
         overwrite: bool = False,
     ) -> Path:
-        """Write a member, by default the first, for another program, and return the file.
+        """Write a member for another program. docs/exporting.md describes the files.
 
-        `torch`, `safetensors` and `onnx` give a policy that needs no JAX, with its normaliser
-        inside. `torch` also writes the module's source, beside the weights. `original` gives the
-        source system's files. docs/exporting.md describes them. `out` may be a folder.
-        `viskit` writes logs in place of weights, and by default those of all members.
+        Args:
+            out: A file, or a folder in which it gets its usual name.
+            to: `torch`, `safetensors` or `onnx` for a policy that needs no JAX, with its normaliser
+                inside; `torch` also writes the module's source. `original` for the source
+                system's files. `viskit` for the log.
+            member: The member's index. By default 0 or, for `viskit`, all members.
+            weights: `best`, where the trainer keeps them, or `last`.
+            overwrite: Replace files that exist.
+
+        Returns:
+            The file or, if there are two, the one with the weights.
+
+        Examples:
+            >>> import jaxrl_suite
+            >>> run = jaxrl_suite.load_run("runs/ppo")
+            >>> run.export("policy.safetensors", to="safetensors").name
+            'policy.safetensors'
         """
         from jaxrl_suite.api.exporting import export_member
 
@@ -143,22 +233,33 @@ class Run:
         video: str | os.PathLike[str] | None = None,
         overwrite: bool = False,
     ) -> list[dict[str, Any]]:
-        """Play new episodes with one member or with all.
+        """Play new episodes with one member or with all. Every member meets the same episodes.
 
-        Every member meets the same episodes, drawn from seeds `seed` to `seed + episodes - 1`. By
-        default they start at 0, and pass over the seeds that evolution trained on. For
-        an ensemble of synthetic data an episode is 400 new rows. Other ensembles are tried on the
-        rows that they held out, and any ensemble on the files that `data` names.
+        For an ensemble of synthetic data, an episode is 400 new rows. Other ensembles are tried on
+        the rows that they held out.
 
-        `video` is a .mp4 or .gif file for the first episode of `member`, by default 0. Without
-        `overwrite`, only the same episode's earlier video is replaced.
+        Args:
+            episodes: How many to play.
+            member: The member's index. By default, all members play.
+            seed: The first episode's seed. By default the seeds start at 0, and pass over those
+                that evolution trained on.
+            weights: `best`, where the trainer keeps them, or `last`.
+            data: Files of transitions on which to try an ensemble.
+            video: A .mp4 or .gif file for the first episode of `member`, or of member 0.
+            overwrite: Replace `video`, even if it is not this same episode's earlier video.
 
         Returns:
             For each member its `index`, `seed`, `swept` and `status`, and the mean of each of the
             trainer's metrics. `score_std` is the deviation of `score` over the episodes, and `cut`
-            counts those that were stopped before their end. Recorded
-            rows give `columns` in its place: each one's `name`, `rmse` by steps, and `coverage`. A
-            member that diverged, or has no checkpoint yet, has a `score` of None.
+            counts the episodes that were stopped before their end. Recorded rows give `columns`
+            instead: each column's `name`, `rmse` by steps, and `coverage`. A member that diverged,
+            or has no checkpoint yet, has a `score` of None.
+
+        Examples:
+            >>> import jaxrl_suite
+            >>> run = jaxrl_suite.load_run("runs/ppo")
+            >>> [member["score"] < 0 for member in run.evaluate(2)]
+            [True, True]
         """
         seeds = (
             unseen_seeds(self._opened, episodes) if seed is None else episode_seeds(seed, episodes)
@@ -202,6 +303,12 @@ class Run:
 
         Returns:
             What `jaxrl record --json` prints.
+
+        Examples:
+            >>> import jaxrl_suite
+            >>> run = jaxrl_suite.load_run("runs/ppo")
+            >>> run.record("demos.npz", episodes=2)["episodes"]
+            2
         """
         from jaxrl_suite.saved.record import record_member
 
@@ -241,6 +348,13 @@ class Run:
 
         Returns:
             What `jaxrl certify --json` prints.
+
+        Examples:
+            >>> import jaxrl_suite
+            >>> run = jaxrl_suite.load_run("runs/evolution")
+            >>> certificate = run.certify(8, policies=2)
+            >>> 0 < certificate["bound"] <= 1
+            True
         """
         from jaxrl_suite.api.certifying import certify_run
 
@@ -269,12 +383,26 @@ class Run:
         certificate: str | os.PathLike[str] | None = None,
         overwrite: bool = False,
     ) -> Path:
-        """Draw an evolved member, by default 0, in a .png, .pdf or .svg file, and return the file.
+        """Draw an evolved member.
 
-        `show="rollout"` plays a robot in the environment of `seed`: with the mean weights, or
-        with five draws from the posterior in a `certificate`'s folder. `show="parameters"` plots
-        each weight's mean and deviation. Without `overwrite`, only the same picture's earlier file
-        is replaced.
+        Args:
+            out: A .png, .pdf or .svg file.
+            show: `rollout` plays a robot. `parameters` plots each weight's mean and deviation.
+            member: The member's index, by default 0.
+            weights: `best` or `last`.
+            seed: The seed of the rollout's environment.
+            certificate: A folder that `certify` has written. The rollout then shows five draws from
+                its posterior, and not the mean weights.
+            overwrite: Replace `out`, even if it is not this same picture's earlier file.
+
+        Returns:
+            The file.
+
+        Examples:
+            >>> import jaxrl_suite
+            >>> run = jaxrl_suite.load_run("runs/evolution")
+            >>> run.draw("weights.png", show="parameters").exists()
+            True
         """
         from jaxrl_suite.api.certifying import certified_policy
         from jaxrl_suite.evolution.drawing import draw
@@ -303,5 +431,14 @@ def load_run(path: str | os.PathLike[str], *, trust_code: bool = False, **overri
         trust_code: Allow importing the `module:name` and `file.py:name` that its config names.
         **overrides: Config values for `policy` and `evaluate`, such as `env_params={"g": 12}`.
             An object that was passed to `train`, such as `env=obj`, is passed again here.
+
+    Returns:
+        The run. Only its methods that act import its code.
+
+    Examples:
+        >>> import jaxrl_suite
+        >>> run = jaxrl_suite.load_run("runs/ppo", env_params={"g": 12})
+        >>> len(run.members)
+        2
     """
     return Run(Path(path), Request.of(overrides), trust_code)

@@ -67,9 +67,20 @@ def train(
             module. Nested keys are dictionaries: `env_params={"g": 12}`. `dataset` names a folder
             in which to keep PPO's policies as a checkpoint dataset.
 
+    Returns:
+        The run, as far as it has come.
+
     Raises:
         InputError: For bad input, before anything is compiled or written.
         RunError: If training fails. Members that diverge are no failure; see their `status`.
+
+    Examples:
+        >>> import jaxrl_suite
+        >>> config = {"trainer": "evolution", "env": "Pendulum-v1", "return_range": [-1600, 0]}
+        >>> small = {"widths": [4], "num_trials": 2, "num_policy_eval": 2, "plot_parameters": False}
+        >>> run = jaxrl_suite.train(config, seeds=2, total_steps=2, **small)
+        >>> [member.status for member in run.members]
+        ['finished', 'finished']
     """
     named = {"seeds": seeds, "seed": seed, "sweep": sweep}
     overrides |= {key: value for key, value in named.items() if value is not None}

@@ -63,6 +63,16 @@ def load_dataset(
         shard: `(index, count)`. Read and yield only this host's part of every batch.
         prefetch: How many batches to prepare ahead, each in a thread. More can help on a slow disk.
         dataset: The dataset's folder, if it is not where the manifest says.
+
+    Returns:
+        The dataset. `batch(n)` gives any batch, and `batches()` all of them in turn.
+
+    Examples:
+        >>> import jaxrl_suite
+        >>> data = jaxrl_suite.load_dataset("runs/manifest.json", batch_size=4, permute=False)
+        >>> earlier, later, earlier_metric, later_metric = data.batch(0)
+        >>> later.shape, later_metric.shape
+        ((4, 12), (4,))
     """
     _check_among("split", split, ("train", "test"))
     _check_among("normalizer", normalizer, ("openai", "none"))

@@ -52,6 +52,15 @@ class Logger:
 
     Attributes:
         path: The folder.
+
+    Examples:
+        >>> import jaxrl_suite
+        >>> with jaxrl_suite.Logger("logs", log_to=(), best={"Loss": "min"}) as log:
+        ...     for loss in (0.9, 0.4, 0.5):
+        ...         log.record("Loss", loss)
+        ...         _ = log.dump()
+        >>> log.summary["LossBest"]
+        0.4
     """
 
     def __init__(

@@ -52,6 +52,12 @@ def certify_costs(
 
     Returns:
         What `jaxrl certify --json` prints.
+
+    Examples:
+        >>> import jaxrl_suite
+        >>> costs = [[0.1, 0.6], [0.3, 0.8]] * 500
+        >>> 0.2 < jaxrl_suite.certify_costs(costs)["bound"] < 0.3
+        True
     """
 
     def block(given: Any, name: str, option: str, rows: int | None) -> Matrix:

@@ -62,6 +62,14 @@ class MPPI:
         disagreement_penalty: Each step's reward falls by this times the members' disagreement:
             the root mean square, over the columns, of the deviation of their predictions. A run's
             model measures it in each column's output scale, a function in its own units.
+
+    Examples:
+        >>> import jax, jax.numpy as jnp, jaxrl_suite
+        >>> move, reward = lambda x, a: x + a, lambda x, a: -jnp.abs(x).sum()
+        >>> planner = jaxrl_suite.MPPI(move, reward, low=-1, high=1, horizon=3, rollouts=256)
+        >>> action, plan = planner.act(jax.random.key(0), jnp.array([5.0]))
+        >>> bool(action[0] < 0)
+        True
     """
 
     def __init__(

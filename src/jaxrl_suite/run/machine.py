@@ -45,6 +45,10 @@ def setup(
 
     Raises:
         InputError: If JAX has started without a device count.
+
+    Examples:
+        >>> import jaxrl_suite
+        >>> jaxrl_suite.setup()  # doctest: +SKIP
     """
     if cpu_cores is not None and cpu_cores < 1:
         raise InputError(f"cpu_cores should be at least 1, not {cpu_cores}.")
