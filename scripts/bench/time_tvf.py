@@ -13,12 +13,7 @@ from processes import own_arguments, own_peak_mb, processor
 from results import exit_if_over, limit, save
 
 from jaxrl_suite.cli.tables import print_table
-from jaxrl_suite.envs.spaces import Actions
-from jaxrl_suite.ppo.agent import Agent
-from jaxrl_suite.ppo.config import PPOConfig
-from jaxrl_suite.ppo.learner import Learner
-from jaxrl_suite.ppo.objectives import Objectives
-from jaxrl_suite.ppo.targets import Samples
+from jaxrl_suite.ppo import PPO, Batch, PPOConfig
 from jaxrl_suite.ppo.tvf import TVF
 
 STEPS = ENVS = 256
@@ -72,28 +67,25 @@ def time_targets(values: dict, rounds: int) -> tuple[float, float]:
 
 def time_gradients(envs: int) -> float:
     """Return the seconds of the policy and value phases on a rollout of `envs` environments."""
-    config, key = PPOConfig.parse(RECIPE | {"num_envs": envs}), jax.random.key(0)
-    agent = Agent(config, jax.ShapeDtypeStruct(SCREEN, jnp.uint8), Actions(True, ACTIONS, ()))
-    learner, hyper, count = Learner(config, agent, TIME_LIMIT), config.hypers(), STEPS * envs
+    spaces = {"shape": SCREEN, "dtype": "uint8", "actions": ACTIONS, "time_limit": TIME_LIMIT}
+    config = PPOConfig.parse(RECIPE | {"num_envs": envs, "env": "spaces", "env_kwargs": spaces})
+    ppo, hyper, count, key = PPO(config), config.hypers(), STEPS * envs, jax.random.key(0)
+    learner, agent = ppo.learner, ppo.agent
     state = jax.jit(lambda key: learner.init(hyper, agent.init(hyper, key)))(key)
     noise = jax.random.normal(key, (count, HEADS))
-    samples = Samples(
+    samples = Batch(
         jax.random.bits(key, (count, *SCREEN), jnp.uint8),
         jnp.zeros(count, jnp.int32),
         agent.distribution(state.weights.params, jnp.zeros((count, ACTIONS))),
-        *(noise[:, 0], noise[:, 1], noise, None, None),
+        *noise.T[:3],
+        tvf_targets=noise,
     )
-    objectives, one = Objectives(config, agent, learner.tvf), jnp.ones(())
 
     def phases(state, samples):
-        def loss(*args):
-            return objectives.actor_critic(hyper, one, state.weights, *args)
-
-        params = state.weights.params
         for phase in learner.phases:
-            rates, optimizer = phase.learning_rates(hyper, one), state.optimizers[phase.name]
-            params, _, _ = phase.run(hyper, rates, loss, params, optimizer, samples, key)
-        return params
+            rates = phase.learning_rates(hyper, jnp.ones(()))
+            state, _ = learner.train(phase, hyper, rates, key, state, samples)
+        return state.weights.params
 
     return seconds_of(jax.jit(phases).lower(state, samples).compile(), state, samples, rounds=1)
 

@@ -15,6 +15,7 @@ A field may also say:
   used only under the value that they were trained with.
 - `formerly=VALUE`: its default has changed, or it is new and its default is not what earlier
   releases did. The runs that those stored go on with VALUE.
+- `training_only=True`: saved weights are used without it, and so without any code that it names.
 """
 
 import functools
@@ -28,11 +29,12 @@ from jaxrl_suite.errors import InputError, nearest
 from jaxrl_suite.io.limits import MAX_KEY
 
 REQUIRED: Any = ...
+_TRAITS = ("inference", "formerly", "training_only")
 
 
 def _field(kind: str, default: Any, help: str, limits: dict[str, Any]) -> Any:
     extra: dict[str, Any] = {"kind": kind}
-    extra |= {name: limits.pop(name) for name in ("inference", "formerly") if name in limits}
+    extra |= {name: limits.pop(name) for name in _TRAITS if name in limits}
     return pydantic.Field(default, description=help, json_schema_extra=extra, **limits)
 
 
@@ -77,7 +79,7 @@ def kind_of(field: FieldInfo) -> str:
 
 
 def traits_of(field: FieldInfo) -> Mapping[str, Any]:
-    """Return what a field declares of its `kind`, `inference` and `formerly`."""
+    """Return what a field declares of its `kind` and of the traits above."""
     return field.json_schema_extra if isinstance(field.json_schema_extra, dict) else {}
 
 
@@ -137,6 +139,12 @@ class Section(pydantic.BaseModel):
             if key == name or (is_open and key.startswith(f"{name}.")):
                 return field
         return None
+
+    @classmethod
+    def is_training_only(cls, key: str) -> bool:
+        """Whether saved weights are used without this key."""
+        field = cls.field_of(key)
+        return bool(field and traits_of(field).get("training_only"))
 
     @classmethod
     def parse(cls, values: Mapping[str, Any]) -> Self:

@@ -24,6 +24,9 @@ from jaxrl_suite.io.files import expanded
 SIMULATORS = ("gymnasium", "atari", "procgen", "mujoco", "brax")
 """Before a colon, these name a family of built-in environments, not a module."""
 
+OPTAX = ("optax", "optax.contrib")
+"""Before a colon, these name an optimiser of ours to look up. No user's code is imported."""
+
 _REGISTERED = re.compile(r"gymnasium:(?P<source>.*):(?P<name>[^:]*)", re.DOTALL)
 _REFERENCE = re.compile(r"(?P<source>.+\.py|[^\W\d][\w.]*):(?P<name>[^\W\d]\w*)")
 _MAX_DEPTH = 6
@@ -181,7 +184,7 @@ def _definitions(value: Any, depth: int = 0) -> Iterator[Any]:
 
 
 def _match(value: Any) -> re.Match[str] | None:
-    if not isinstance(value, str):
+    if not isinstance(value, str) or value.partition(":")[0] in OPTAX:
         return None
     return (_REGISTERED if value.partition(":")[0] in SIMULATORS else _REFERENCE).fullmatch(value)
 

@@ -6,6 +6,7 @@ import numpy as np
 import optax
 import pytest
 
+from jaxrl_suite.ppo.part import Iteration
 from jaxrl_suite.ppo.rollout import collect
 from jaxrl_suite.ppo.trainer import PPO
 from tests.support.envs import Echo, Probe
@@ -39,6 +40,11 @@ def rollout_of(**values):
     args = (hyper, state.learner.weights, state.positions, jax.random.key(1))
     weights, _, rollout = jax.jit(lambda *a: collect(ppo.config, ppo.task, ppo.agent, *a))(*args)
     return ppo, hyper, weights, rollout
+
+
+def samples_of(ppo, hyper, weights, rollout):
+    state = ppo.learner.init(hyper, weights)
+    return ppo.learner.prepare(Iteration(hyper, {}, state, rollout, 0, jax.random.key(0)))
 
 
 def test_micro_batches_only_accumulate_the_gradient():
@@ -101,8 +107,7 @@ def test_frozen_moments_stay():
 def test_a_time_limit_is_valued_at_the_observation_before_the_reset():
     params = {"length": 9, "max_steps_in_episode": 3}
     ppo, hyper, weights, rollout = rollout_of(env_params=params, gamma=1, lambda_value=0)
-    state = ppo.learner.init(hyper, weights)
-    _, samples, _ = ppo.learner.targets.prepare(hyper, state, rollout, jax.random.key(0))
+    samples = samples_of(ppo, hyper, weights, rollout)
     assert (rollout.final_obs[2::3, :, 1] == 3).all()
     assert (rollout.obs[3::3, :, 1] == 0).all()
     successors = ppo.agent.estimates(hyper, weights, rollout.final_obs.reshape(-1, 2)).value

@@ -9,12 +9,12 @@ import optax
 import pytest
 
 from jaxrl_suite.ppo import curriculum, distillation, returns
+from jaxrl_suite.ppo.novelty import Novelty
 from jaxrl_suite.ppo.part_configs import RNDConfig
 from jaxrl_suite.ppo.phases import Phase
-from jaxrl_suite.ppo.rnd import Novelty
 from jaxrl_suite.ppo.trainer import PPO
 from jaxrl_suite.run.traced import TracedTrainer
-from tests.ppo.test_iteration import BASE, build, rollout_of, stepper
+from tests.ppo.test_iteration import BASE, build, rollout_of, samples_of, stepper
 from tests.support.envs import ContinuousProbe
 
 DNA = {"architecture": "dual", "distil.enabled": True}
@@ -70,18 +70,14 @@ def test_a_subset_is_taught_the_updated_critic():
     ppo, hyper, weights, rollout = rollout_of(**DNA, **{"distil.batch_size": 32})
 
     @jax.jit
-    def lessons(later):
-        _, samples, _ = ppo.learner.targets.prepare(
-            hyper, ppo.learner.init(hyper, weights), rollout, KEY
-        )
-        return [
-            ppo.learner._distil_batch(hyper, later, samples, is_subset=x).targets
-            for x in (False, True)
-        ]
+    def taught(later):
+        samples, state = samples_of(ppo, hyper, weights, rollout), ppo.learner.init(hyper, later)
+        _, refreshed = ppo.learner.phases[2].run(hyper, state, samples, 0, lambda *args: args)
+        return samples.distil_targets, refreshed.distil_targets
 
     later = jax.tree.map(lambda x: x, weights)
     later.params["value_net"]["value_head"]["bias"] += 1
-    stored, fresh = lessons(later)
+    stored, fresh = taught(later)
     np.testing.assert_allclose(fresh, stored + 1, atol=1e-5)
     assert ppo.learner.phases[2].is_partial
 
@@ -89,15 +85,14 @@ def test_a_subset_is_taught_the_updated_critic():
 @pytest.mark.parametrize("target", ["return", "advantage"])
 def test_the_other_targets_fit_the_head_of_the_action_taken(target):
     ppo, hyper, weights, rollout = rollout_of(**DNA, **{"distil.target": target})
-    prepare = jax.jit(ppo.learner.targets.prepare)
-    state = ppo.learner.init(hyper, weights)
-    _, samples, _ = prepare(hyper | {"lambda_value": 0.6}, state, rollout, KEY)
+    prepare = jax.jit(functools.partial(samples_of, ppo))
+    samples = prepare(hyper | {"lambda_value": 0.6}, weights, rollout)
     values = ppo.agent.estimates(hyper, weights, samples.obs).value
     wanted = samples.targets - values * (target == "advantage")
     np.testing.assert_allclose(samples.distil_targets[:, 0], wanted, atol=1e-5)
 
-    policy = samples.acting_policy
-    batch = distillation.DistilBatch(None, samples.actions, policy, samples.distil_targets)
+    policy = samples.old_policy
+    batch = samples._replace(distil_policy=policy)
     guess = jnp.where(jax.nn.one_hot(samples.actions, 2), samples.distil_targets + 2, 99)
     assert float(distillation.loss(ppo.config.distil, 1, policy, guess, batch, None)[0]) == (
         pytest.approx(2)
@@ -135,9 +130,9 @@ def test_masked_weights_stay_zero_in_both_networks(mask):
 
 def test_the_intrinsic_advantage_is_added_before_standardising():
     ppo, hyper, weights, rollout = rollout_of(**RND)
-    state = ppo.learner.init(hyper, weights)
-    prepare = jax.jit(lambda own: ppo.learner.targets.prepare(hyper | own, state, rollout, KEY)[1])
-    samples = prepare({"rnd.scale": 0.3})
+    samples = jax.jit(functools.partial(samples_of, ppo))(
+        hyper | {"rnd.scale": 0.3}, weights, rollout
+    )
     found = ppo.agent.estimates(hyper, weights, samples.obs)
     both = samples.targets - found.value + 0.3 * (samples.intrinsic_targets - found.intrinsic)
     np.testing.assert_allclose(samples.advantages, (both - both.mean()) / both.std(), atol=1e-4)
@@ -145,7 +140,7 @@ def test_the_intrinsic_advantage_is_added_before_standardising():
 
 def test_the_predictor_s_subset_is_drawn_from_the_whole_rollout():
     config = PPO.Config.parse(BASE | RND | {"rnd_opt.minibatch_size": 8})
-    choose = functools.partial(Phase(config, "rnd", ()).choose, jnp.arange(64))
+    choose = functools.partial(Phase(config, "rnd", (), None).choose, jnp.arange(64))
     subsets = np.asarray(jax.jit(jax.vmap(choose))(jax.random.split(KEY, 400)))
     assert {len(set(subset)) for subset in subsets} == {16}
     np.testing.assert_allclose(np.bincount(subsets.ravel()) / 400, np.full(64, 0.25), atol=0.09)

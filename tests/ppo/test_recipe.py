@@ -8,6 +8,7 @@ import pytest
 from jaxrl_suite.diagnostics.episodes import init_episodes, recent_return, record_episodes
 from jaxrl_suite.ppo import returns
 from jaxrl_suite.ppo.config import PPOConfig
+from jaxrl_suite.ppo.learner import run_epochs
 from jaxrl_suite.ppo.phases import Phase
 from jaxrl_suite.ppo.trainer import PPO
 from jaxrl_suite.run.placement import Placement
@@ -26,20 +27,26 @@ def recipe(**changes):
 @pytest.mark.parametrize("iteration", [0, 123, 499])
 def test_the_rate_follows_a_cosine_by_epoch(iteration):
     config = recipe()
-    rates = Phase(config, "policy", ()).learning_rates(config.hypers(), 1 - iteration / 500)
+    rates = Phase(config, "policy", (), None).learning_rates(config.hypers(), 1 - iteration / 500)
     wanted = 3e-4 * (1 + np.cos(np.pi * (iteration + np.arange(8) / 8) / 500)) / 2
     np.testing.assert_allclose(rates, wanted, rtol=1e-5)
 
 
 def test_unshuffled_minibatches_come_in_order_each_at_its_epoch_s_rate():
     config = recipe(num_envs=1, minibatch_size=8, epochs=2, optimizer="sgd", max_grad_norm=None)
-    phase, params = Phase(config, "policy", ("net",)), {"net": jnp.zeros(16)}
+    phase, params = Phase(config, "policy", ("net",), None), {"net": jnp.zeros(16)}
 
     def loss(own, batch, key):
         return (own["net"][batch] * (batch + 1)).sum(), {"batch": batch}
 
-    args = (jnp.array([1.0, 0.5]), loss, params, phase.init({}, params), jnp.arange(16))
-    after, _, stats = phase.run({}, *args, jax.random.key(0))
+    args = (
+        jnp.array([1.0, 0.5]),
+        loss,
+        params,
+        phase.init(config.hypers(), params),
+        jnp.arange(16),
+    )
+    after, _, stats = run_epochs(phase, {}, *args, jax.random.key(0))
     np.testing.assert_array_equal(stats["batch"].reshape(2, 16), [range(16)] * 2)
     np.testing.assert_allclose(after["net"], -1.5 * np.arange(1, 17))
 

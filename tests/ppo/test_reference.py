@@ -19,6 +19,7 @@ from jaxrl_suite.ppo import (
     tvf_returns,
 )
 from jaxrl_suite.ppo.agent import Agent
+from jaxrl_suite.ppo.batch import Batch
 from jaxrl_suite.ppo.config import PPOConfig
 from jaxrl_suite.ppo.part_configs import DistilConfig, RNDConfig, TVFConfig
 from jaxrl_suite.ppo.tvf import TVF
@@ -254,7 +255,8 @@ def test_distillation_loss(given, expected):
         return gaussian(head, floats(given["log_std"])) if is_gaussian else Categorical(head)
 
     def loss(head):
-        lesson = distillation.DistilBatch(None, None, policy(floats(given["old_logits"])), wanted)
+        old = policy(floats(given["old_logits"]))
+        lesson = Batch(*[None] * 6, distil_targets=wanted, distil_policy=old)
         beta = floats(given["beta"])
         return distillation.loss(config, beta, policy(head), found, lesson, weights)[0]
 

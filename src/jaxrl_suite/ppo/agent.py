@@ -16,9 +16,10 @@ from jaxrl_suite.nets.distributions import Categorical, Distribution, Gaussian
 from jaxrl_suite.nets.encoders import build_encoder, check_only_params, conv_precision
 from jaxrl_suite.nets.layers import Dense
 from jaxrl_suite.ppo import masks, normalizers
+from jaxrl_suite.ppo.batch import Outputs
 from jaxrl_suite.ppo.config import PPOConfig
 from jaxrl_suite.ppo.normalizers import Moments
-from jaxrl_suite.ppo.rnd import Novelty
+from jaxrl_suite.ppo.novelty import Novelty
 from jaxrl_suite.trainer import Hyper
 
 Params = dict[str, Any]
@@ -73,7 +74,7 @@ class Agent:
     """The networks of one config. Every method takes a batch of observations."""
 
     def __init__(self, config: PPOConfig, obs: jax.ShapeDtypeStruct, actions: Actions) -> None:
-        self._config, self._obs, self._actions = config, obs, actions
+        self._config, self.obs, self._actions = config, obs, actions
         self.value_net = "policy_net" if config.architecture == "single" else "value_net"
         heads = {
             "policy": ("policy_net", actions.size),
@@ -106,7 +107,7 @@ class Agent:
 
     def init(self, hyper: Hyper, key: PRNGKeyArray) -> Weights:
         """Draw the first weights. Their `action_scale`, if they have one, changes nothing yet."""
-        example = jnp.zeros((1, *self._obs.shape))
+        example = jnp.zeros((1, *self.obs.shape))
         params = {}
         for index, (name, network) in enumerate(self._networks.items()):
             variables = network.init(jax.random.fold_in(key, index), example)
@@ -121,7 +122,7 @@ class Agent:
             start = hyper["log_std_init"] / self._config.log_std_scale
             params["policy_net"]["log_std"] = jnp.full(self._actions.size, start)
         normalizes = self._config.normalize_observations
-        obs_moments = normalizers.init_moments(self._obs.shape) if normalizes else None
+        obs_moments = normalizers.init_moments(self.obs.shape) if normalizes else None
         tvf_masks = self._mask_heads(hyper, params, key)
         weights = Weights(params, obs_moments, normalizers.init_moments(()), tvf_masks)
         if self._config.scale_actions and not self._actions.discrete:
@@ -166,6 +167,20 @@ class Agent:
         for name, own in params.items():
             outputs |= self._networks[name].apply({"params": own}, inputs)  # type: ignore[arg-type]
         return outputs
+
+    def outputs(
+        self, hyper: Hyper, weights: Weights, params: Params, obs: Shaped[Array, "batch *obs"]
+    ) -> Outputs:
+        """Run the networks in `params` for a loss. `weights` gives the normalisers and masks."""
+        if "rnd_predictor" in params:
+            errors = self.rnd_error(hyper, weights._replace(params=params), obs)
+            return Outputs(params, rnd_errors=errors)
+        inputs = self.inputs(hyper, weights.obs_moments, obs)
+        heads = self.heads(masks.apply_masks(params, weights.tvf_masks), inputs)
+        policy = self.distribution(params, heads["policy"]) if "policy" in heads else None
+        values = heads["value"][:, 0] if "value" in heads else None
+        intrinsic = heads["value"][:, 1] if "value" in heads and self._config.rnd.enabled else None
+        return Outputs(params, policy, values, heads.get("tvf"), intrinsic, heads.get("distil"))
 
     def distribution(self, params: Params, head: Float[Array, "*batch actions"]) -> Distribution:
         """Read the policy head's output as a distribution."""

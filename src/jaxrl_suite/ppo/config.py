@@ -1,6 +1,7 @@
 """PPO's fields."""
 
 import math
+import operator
 from collections.abc import Mapping
 from typing import Any, Literal
 
@@ -14,12 +15,12 @@ from jaxrl_suite.envs.simulator_task import AnyTask, SimulatorTask
 from jaxrl_suite.envs.simulators.config import SimulatorConfig
 from jaxrl_suite.envs.task import Task
 from jaxrl_suite.errors import InputError
-from jaxrl_suite.fields import hyper, saved_run, setting, static
+from jaxrl_suite.fields import code, hyper, saved_run, setting, static
 from jaxrl_suite.nets.encoders import BUILT_IN, EncoderConfig, keys_of
+from jaxrl_suite.nets.optimizer_choice import Optimizer, OptimizerName
 from jaxrl_suite.ppo.part_configs import (
     DistilConfig,
     DistilPhaseConfig,
-    Optimizer,
     PhaseConfig,
     Ramp,
     RNDConfig,
@@ -112,7 +113,15 @@ class PPOConfig(EncoderConfig, EnvConfig):
     anneal_each_epoch: bool = static(
         False, "With anneal_learning_rate, set the rate at each epoch, not once an iteration."
     )
-    optimizer: Optimizer = static("adam", "adam, or plain sgd.")
+    optimizer: OptimizerName = code(
+        "adam",
+        "adam, plain sgd, optax:NAME, optax.contrib:NAME, or FILE.py:NAME for a function from a "
+        "learning rate to an Optax transformation.",
+        training_only=True,
+    )
+    optimizer_kwargs: dict[str, Any] = static(
+        {}, "Further arguments of that function, such as weight_decay.", training_only=True
+    )
     epochs: int = static(4, "Passes over each rollout.", ge=1)
     minibatch_size: int = static(
         128, "Samples in an update. It must divide num_envs × rollout_steps.", ge=1
@@ -215,13 +224,47 @@ class PPOConfig(EncoderConfig, EnvConfig):
         is_own = getattr(getattr(self, f"{phase}_opt"), field) is not None
         return f"{phase}_opt.{field}" if is_own else field
 
+    def phase_optimizer(self, phase: str) -> Optimizer:
+        """Return a phase's optimiser. It imports any code that the config names for that."""
+        key = self.phase_key(phase, "optimizer")
+        kwargs = self._optimizer_kwargs(phase)
+        return Optimizer(key, operator.attrgetter(key)(self), kwargs)
+
+    def _optimizer_kwargs(self, phase: str) -> dict[str, Any]:
+        """Return the arguments of a phase's optimiser, by the dotted key that sets each."""
+        section = getattr(self, f"{phase}_opt")
+        shared = self.optimizer_kwargs if section.optimizer is None else {}
+        return {
+            **{
+                f"optimizer_kwargs.{k}": x
+                for k, x in shared.items()
+                if k not in section.optimizer_kwargs
+            },
+            **{f"{phase}_opt.optimizer_kwargs.{k}": x for k, x in section.optimizer_kwargs.items()},
+        }
+
+    def unread_optimizer_kwargs(self) -> list[str]:
+        """List the arguments that no optimiser takes, as `adam` and `sgd` take none."""
+        read = {key for optimizer in self._optimizers_with_kwargs() for key in optimizer.kwargs}
+        keys = [f"optimizer_kwargs.{name}" for name in self.optimizer_kwargs]
+        keys += [key for phase in self.phase_names for key in self._optimizer_kwargs(phase)]
+        return [key for key in dict.fromkeys(keys) if key not in read]
+
+    def _optimizers_with_kwargs(self) -> list[Optimizer]:
+        optimizers = (
+            self.phase_optimizer(x) for x in self.phase_names if self._optimizer_kwargs(x)
+        )
+        return [optimizer for optimizer in optimizers if not optimizer.is_built_in]
+
     def task(self) -> AnyTask:
         """Build the environment's side of training."""
         return SimulatorTask(self, self.simulator) if self.is_hosted else Task(self)
 
     def hypers(self) -> dict[str, np.ndarray]:
-        """Add TVF's n̄ (0 for the time limit), and each curriculum's numbers and last value."""
+        """Add the optimisers' numbers, TVF's n̄ (0 for the time limit), and each curriculum's."""
         hypers = super().hypers()
+        for optimizer in self._optimizers_with_kwargs():
+            hypers |= {key: as_hyper(key, value) for key, value in optimizer.numbers.items()}
         if self.tvf.enabled:  # In 32 bits, 1/(1 − λ) would round to other whole numbers.
             typical = round(1 / (1 - self.lambda_value)) if self.lambda_value < 1 else 0
             hypers["tvf.typical_steps"] = np.asarray(typical, np.float32)
@@ -259,7 +302,8 @@ class PPOConfig(EncoderConfig, EnvConfig):
             "observation_epsilon": self.reference_policy is not None,
             "tvf.feature_sparsity": self.init_from is not None,
         }
-        return {key for key in is_pinned if is_pinned[key]}
+        pinned = {key for key in is_pinned if is_pinned[key]}
+        return pinned.union(*(optimizer.pinned for optimizer in self._optimizers_with_kwargs()))
 
     @property
     def spans_episode(self) -> bool:

@@ -3,21 +3,28 @@
 The actor's encoder learns to predict what the critic knows, while its policy is held still.
 """
 
-from typing import Any, NamedTuple
+import functools
+from typing import Any
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 import optax
-from jaxtyping import Array, ArrayLike, Float, Int, Shaped
+from jaxtyping import Array, ArrayLike, Float, Int
 
 from jaxrl_suite.envs.spaces import Actions
 from jaxrl_suite.errors import InputError
 from jaxrl_suite.nets.distributions import Distribution, Gaussian
+from jaxrl_suite.ppo.agent import Agent, Estimates, Weights
+from jaxrl_suite.ppo.batch import Batch, Loss, Stats
+from jaxrl_suite.ppo.config import PPOConfig
+from jaxrl_suite.ppo.part import Iteration, Part
 from jaxrl_suite.ppo.part_configs import DistilConfig
+from jaxrl_suite.ppo.phases import LearnerState, Phase, Train
+from jaxrl_suite.ppo.readings import read_samples
 from jaxrl_suite.ppo.tvf import over_heads
+from jaxrl_suite.trainer import Hyper, Window
 
-STATS = ("valueLoss", "constraint")
 _VALUE_LOSSES = {
     "mse": lambda error: 0.5 * jnp.square(error),
     "clipped_mse": lambda error: jnp.square(jnp.clip(error, -1, 1)),
@@ -26,13 +33,84 @@ _VALUE_LOSSES = {
 }
 
 
-class DistilBatch(NamedTuple):
-    """What the phase trains on. `reference` is the policy as it stood just before."""
+class Distillation(Part):
+    """What the critic teaches, and the phase in which the actor learns it."""
 
-    obs: Shaped[Array, "samples *obs"]
-    actions: Shaped[Array, "samples ..."]
-    reference: Distribution
-    targets: Float[Array, "samples outputs"]
+    def __init__(self, config: PPOConfig, agent: Agent, loss: Loss) -> None:
+        self._config, self._phase = config.distil, _DistilPhase(config, agent, loss)
+        self.phases = (self._phase,)
+
+    def init(self, hyper: Hyper, state: LearnerState) -> LearnerState:
+        if self._phase.period == 1:
+            return state
+        names = (
+            *jax.eval_shape(self._phase.example_stats, hyper, state.weights),
+            "loss",
+            "gradNorm",
+        )
+        return state._replace(distil_stats=dict.fromkeys(names, jnp.zeros(self._phase.updates)))
+
+    def change_advantages(self, iteration: Iteration) -> None:
+        if self._config.target == "value":
+            iteration.extras["distil_targets"] = _taught_values(iteration.estimates)[:-1]
+        else:
+            lambda_ = iteration.hyper["distil.target_lambda"]
+            advantages, returns = iteration.gae(lambda_, lambda_)
+            targets = returns if self._config.target == "return" else advantages
+            iteration.extras["distil_targets"] = targets[..., None]
+
+
+class _DistilPhase(Phase):
+    def __init__(self, config: PPOConfig, agent: Agent, loss: Loss) -> None:
+        super().__init__(config, "distil", ("policy_net",), loss)
+        self._agent, self.period = agent, config.distil.period
+        self.is_first = config.distil.order == "before_policy"
+
+    def run(
+        self, hyper: Hyper, state: LearnerState, samples: Batch, i: Array, train: Train
+    ) -> tuple[LearnerState, dict[str, Any]]:
+        """Distil in the last iteration of each period. The others report the latest phase again."""
+        if self.period == 1:
+            return train(state, self._refreshed(hyper, state.weights, samples))
+
+        def distil(state: LearnerState) -> LearnerState:
+            state, stats = train(state, self._refreshed(hyper, state.weights, samples))
+            return state._replace(distil_stats=stats)
+
+        state = jax.lax.cond((i + 1) % self.period == 0, distil, lambda state: state, state)
+        return state, {
+            name: Window(values, len(values) * (i + 1 >= self.period))
+            for name, values in sorted(state.distil_stats.items())
+        }
+
+    def example_stats(self, hyper: Hyper, weights: Weights) -> Stats:
+        """Return the loss's diagnostics on a blank batch, to learn their names."""
+        obs = jnp.zeros((self.micro_size, *self._agent.obs.shape), self._agent.obs.dtype)
+        new = self._agent.outputs(hyper, weights, self.trained(weights.params), obs)
+        critic = self._agent.estimates(hyper, weights, obs)
+        values, keys = critic.value, jax.random.split(jax.random.key(0), len(obs))
+        targets = new.distil_values if self._config.distil.target == "value" else values[:, None]
+        batch = Batch(obs, new.policy.sample(0), new.policy, values, values, values, keys)
+        batch = batch._replace(tvf_targets=critic.truncated, intrinsic_targets=critic.intrinsic)
+        batch = batch._replace(distil_targets=targets, distil_policy=new.policy)
+        return self.loss({**hyper, "fraction_left": jnp.ones(())}, batch, new)[1]
+
+    def _refreshed(self, hyper: Hyper, weights: Weights, samples: Batch) -> Batch:
+        """Add the policy as it now stands. A subset also gets the critic's newest values."""
+
+        def read(function: Any) -> Any:
+            bound = functools.partial(function, hyper, weights)
+            return read_samples(self._config, bound, samples.obs)
+
+        if self.is_partial and self._config.distil.target == "value":
+            samples = samples._replace(distil_targets=_taught_values(read(self._agent.estimates)))
+        policy = self._agent.distribution(weights.params, read(self._agent.policy_head))
+        return samples._replace(distil_policy=policy)
+
+
+def _taught_values(estimates: Estimates) -> Float[Array, "*batch outputs"]:
+    """What `distil.target=value` teaches: every untrimmed head of TVF, or else the one value."""
+    return estimates.value[..., None] if estimates.truncated is None else estimates.truncated
 
 
 def check_actions(config: DistilConfig, actions: Actions) -> None:
@@ -56,10 +134,10 @@ def loss(
     beta: Float[ArrayLike, ""],
     policy: Distribution,
     predictions: Float[Array, "batch _"],
-    batch: DistilBatch,
+    batch: Batch,
     head_weights: Float[np.ndarray, " heads"] | None,
 ) -> tuple[Float[Array, ""], dict[str, Array]]:
-    """ℓ(prediction − target) + β · the policy's distance from the reference.
+    """ℓ(prediction − target) + β · the policy's distance from `batch.distil_policy`.
 
     Args:
         config: Chooses ℓ, the distance and the kind of target.
@@ -67,7 +145,7 @@ def loss(
         policy: The actor's policy now.
         predictions: Its distilled head: one value, one for each of TVF's horizons, or one for each
             action, of which that of the action taken counts.
-        lesson: A minibatch.
+        batch: A minibatch.
         head_weights: The weights of TVF's heads, if it is on.
 
     Returns:
@@ -75,7 +153,7 @@ def loss(
     """
     if config.target != "value":
         predictions = jnp.take_along_axis(predictions, batch.actions[:, None], 1)
-    terms = _VALUE_LOSSES[config.value_loss](predictions - batch.targets)
+    terms = _VALUE_LOSSES[config.value_loss](predictions - batch.distil_targets)
     if head_weights is None or config.target != "value":
         error = terms.mean()
     else:
@@ -83,8 +161,8 @@ def loss(
         error = over_heads(
             terms if config.max_heads is None else terms[:, kept], head_weights[kept]
         )
-    constraint = _distance(config.loss, policy, batch.reference).mean()
-    return error + beta * constraint, dict(zip(STATS, (error, constraint), strict=True))
+    constraint = _distance(config.loss, policy, batch.distil_policy).mean()
+    return error + beta * constraint, {"valueLoss": error, "constraint": constraint}
 
 
 def _distance(kind: str, policy: Distribution, reference: Any) -> Float[Array, " batch"]:

@@ -38,7 +38,9 @@ class Frozen:
         values = {
             name: value
             for name, value in saved.values.items()
-            if PPOConfig.field_of(name) and not (is_env_key(name) or name.startswith("curriculum"))
+            if PPOConfig.field_of(name)
+            and not (is_env_key(name) or name.startswith("curriculum"))
+            and not PPOConfig.is_training_only(name)
         }
         values |= {"env": config.env, "network": self._network(values["network"], config.network)}
         self.config = PPOConfig.parse(values | {"env_kwargs": config.env_kwargs})

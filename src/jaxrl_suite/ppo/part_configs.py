@@ -1,14 +1,14 @@
 """The fields of PPO's optimisers, and of the parts that can be turned on."""
 
-from typing import Literal
+from typing import Any, Literal
 
 import pydantic
 
 from jaxrl_suite.errors import InputError
-from jaxrl_suite.fields import Section, hyper, saved_run, static
+from jaxrl_suite.fields import Section, code, hyper, saved_run, static
 from jaxrl_suite.nets.encoders import Sizes
+from jaxrl_suite.nets.optimizer_choice import OptimizerName
 
-Optimizer = Literal["adam", "sgd"]
 _OWN = "This optimiser's own {}; none takes the top-level one."
 
 
@@ -17,7 +17,13 @@ class PhaseConfig(Section):
 
     learning_rate: float | None = hyper(None, _OWN.format("learning rate"), ge=0)
     anneal_learning_rate: bool | None = static(None, _OWN.format("choice of annealing"))
-    optimizer: Optimizer | None = static(None, _OWN.format("kind"))
+    optimizer: OptimizerName = code(None, _OWN.format("kind"), training_only=True)
+    optimizer_kwargs: dict[str, Any] = static(
+        {},
+        "This optimiser's own arguments. Unless it has a kind of its own, it takes the top-level "
+        "ones too.",
+        training_only=True,
+    )
     epochs: int | None = static(None, _OWN.format("number of epochs"), ge=1)
     minibatch_size: int | None = static(None, _OWN.format("minibatch size"), ge=1)
 

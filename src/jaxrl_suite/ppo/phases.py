@@ -1,41 +1,66 @@
-"""An optimisation phase: epochs of minibatches under one optimiser.
+"""A phase's settings: its networks, optimiser, learning rates and minibatches.
 
-An iteration runs a list of phases. Each names the networks that it trains and is handed its loss,
-so another objective is another phase, not another loop.
+Plain PPO has one phase, or one each for the actor and the critic. A part may add its own.
 """
 
 from collections.abc import Callable
-from typing import Any
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 import optax
-from jaxtyping import Array, Float, PRNGKeyArray
+from jaxtyping import Array, Float, Int, PRNGKeyArray
 
 from jaxrl_suite import splitting
-from jaxrl_suite.nets.optimizers import clip_to_norm, scale_by_adam
-from jaxrl_suite.ppo.agent import Params
+from jaxrl_suite.ppo.agent import Params, Weights
+from jaxrl_suite.ppo.batch import Batch, Loss, LossAndStats, Stats, checked
 from jaxrl_suite.ppo.config import PPOConfig
+from jaxrl_suite.ppo.trimming import Clock
 from jaxrl_suite.shuffle import permutation
-from jaxrl_suite.trainer import Hyper
+from jaxrl_suite.trainer import Hyper, Latest, Metrics, Rate, Total
 
-Stats = dict[str, Array]
-Loss = Callable[[Params, Any, PRNGKeyArray], tuple[Array, Stats]]
+Objective = Callable[[Params, Any, PRNGKeyArray], LossAndStats]
 """From a phase's own parameters, a minibatch and its samples' keys to a mean loss and its stats."""
 
 _SUBSET_STREAM, _LOSS_STREAM = 2**30, 2**30 + 1
+_FIRST_COLUMNS = ("loss", "gradNorm", "entropy", "perplexity")
+
+
+class LearnerState(NamedTuple):
+    """What the update carries from one iteration to the next. A part that is off has None."""
+
+    weights: Weights
+    optimizers: dict[str, Any]
+    discounted_returns: Float[Array, " envs"]
+    intrinsic_returns: Float[Array, " envs"] | Any = None
+    clock: Clock | None = None
+    distil_stats: Any = None
+    repeats: Any = None
+
+
+Train = Callable[[LearnerState, Batch], tuple[LearnerState, Stats]]
+"""Runs a phase's epochs on samples. It returns the new state, and each update's diagnostics."""
 
 
 class Phase:
-    """The phase called `name`, which trains `networks` as `<name>_opt` in the config says."""
+    """The phase called `name`, which trains `networks` as `<name>_opt` in the config says.
 
-    def __init__(self, config: PPOConfig, name: str, networks: tuple[str, ...]) -> None:
-        self.name, self.networks, self._config = name, networks, config
+    Attributes:
+        period: It runs in the last of every so many iterations.
+        is_first: Whether it runs before the other phases.
+    """
+
+    period = 1
+    is_first = False
+
+    def __init__(self, config: PPOConfig, name: str, networks: tuple[str, ...], loss: Loss) -> None:
+        self.name, self.networks, self.loss, self._config = name, networks, checked(loss), config
+        self.optimizer = config.phase_optimizer(name)
         values = config.flat()
-        self.epochs, self._size, self._kind, self._anneals = (
+        self.epochs, self._size, self._anneals = (
             values[config.phase_key(name, field)]
-            for field in ("epochs", "minibatch_size", "optimizer", "anneal_learning_rate")
+            for field in ("epochs", "minibatch_size", "anneal_learning_rate")
         )
         self._rate_key = config.phase_key(name, "learning_rate")
         self._rollout = config.num_envs * config.rollout_steps
@@ -48,7 +73,7 @@ class Phase:
 
     def init(self, hyper: Hyper, params: Params) -> optax.OptState:
         """Return a new optimiser state."""
-        return self._direction(hyper).init(self._own(params))
+        return self.optimizer.init(hyper, hyper[self._rate_key], self.trained(params))
 
     def learning_rates(self, hyper: Hyper, remaining: Float[Array, ""]) -> Float[Array, " epochs"]:
         """Return each epoch's rate, when the share `remaining` of the run is left."""
@@ -68,49 +93,34 @@ class Phase:
         return jax.tree.map(lambda x: x[order[: self._samples]], samples)
 
     def run(
-        self,
-        hyper: Hyper,
-        rates: Float[Array, " epochs"],
-        loss: Loss,
-        params: Params,
-        state: optax.OptState,
-        samples: Any,
-        key: PRNGKeyArray,
-    ) -> tuple[Params, optax.OptState, Stats]:
-        """Train on `samples`, a tree of arrays [samples, ...].
+        self, hyper: Hyper, state: LearnerState, samples: Batch, i: Int[Array, ""], train: Train
+    ) -> tuple[LearnerState, dict[str, Any]]:
+        """Take the phase's turn in iteration `i`."""
+        return train(state, samples)
 
-        Returns:
-            All the parameters, the optimiser's state, and each update's diagnostics, with `loss`
-            and `gradNorm` (before clipping) among them.
-        """
-        direction = self._direction(hyper)
-
-        def update(carry: tuple[Params, Any], now: Any) -> tuple[tuple[Params, Any], Stats]:
-            (own, state), (indices, rate, key) = carry, now
-            grads, stats = self._gradient(loss, own, samples, indices, key)
-            norm = optax.tree.norm(grads)
-            if "max_grad_norm" in hyper:
-                grads = clip_to_norm(grads, norm, hyper["max_grad_norm"])
-            steps, state = direction.update(grads, state)
-            return (optax.tree.add_scale(own, -rate, steps), state), {**stats, "gradNorm": norm}
-
+    def minibatches(
+        self, rates: Float[Array, " epochs"], key: PRNGKeyArray
+    ) -> tuple[Int[Array, "updates batch"], Float[Array, " updates"], PRNGKeyArray]:
+        """Return the samples' indices, the learning rate and a key, for each update."""
         orders = jnp.tile(jnp.arange(self._samples), self.epochs)
         if self._config.shuffle:
             keys = jax.random.split(key, self.epochs)
             orders = jax.vmap(lambda key: permutation(key, self._samples))(keys)
-        each = (
+        return (
             orders.reshape(self.updates, self._size),
             rates.repeat(self.updates // self.epochs),
             jax.random.split(jax.random.fold_in(key, _LOSS_STREAM), self.updates),
         )
-        (own, state), stats = jax.lax.scan(update, (self._own(params), state), each)
-        return {**params, **own}, state, stats
 
-    def _gradient(self, loss: Loss, own: Params, samples: Any, indices: Array, key: Array) -> Any:
+    def gradient(
+        self, loss: Objective, params: Params, samples: Any, indices: Array, key: PRNGKeyArray
+    ) -> tuple[Params, Stats]:
+        """Differentiate on one minibatch, in pieces that fit in memory and among the devices."""
+
         def of(indices: Array) -> tuple[Params, Stats]:
             batch = jax.tree.map(lambda x: x.at[indices].get(mode="promise_in_bounds"), samples)
             keys = jax.vmap(lambda index: jax.random.fold_in(key, index))(indices)
-            (value, stats), grads = jax.value_and_grad(loss, has_aux=True)(own, batch, keys)
+            (value, stats), grads = jax.value_and_grad(loss, has_aux=True)(params, batch, keys)
             return grads, {**stats, "loss": value}
 
         if self.micro_size == self._size:
@@ -121,15 +131,50 @@ class Phase:
             return optax.tree.add_scale(total, self.micro_size / self._size, grads), stats
 
         def of_pieces(pieces: Array) -> tuple[Params, Stats]:
-            grads, stats = jax.lax.scan(accumulate, optax.tree.zeros_like(own), pieces)
+            grads, stats = jax.lax.scan(accumulate, optax.tree.zeros_like(params), pieces)
             return grads, jax.tree.map(jnp.mean, stats)
 
         return splitting.mean(of_pieces, indices.reshape(-1, self.micro_size), axis=1)
 
-    def _own(self, params: Params) -> Params:
+    def trained(self, params: Params) -> Params:
+        """Select the parameters that the phase trains."""
         return {name: params[name] for name in self.networks}
 
-    def _direction(self, hyper: Hyper) -> optax.GradientTransformation:
-        if self._kind == "sgd":
-            return optax.identity()
-        return scale_by_adam(hyper["adam_beta1"], hyper["adam_beta2"], hyper["adam_epsilon"])
+
+def actor_critic_phases(config: PPOConfig, loss: Loss) -> list[Phase]:
+    """Return the phases of plain PPO."""
+    shared = ("value_net",) if config.architecture == "separate" else ()
+    networks = {"policy": ("policy_net", *shared), "value": ("value_net",)}
+    return [Phase(config, x, networks[x], loss) for x in networks if x in config.phase_names]
+
+
+def annealed(config: PPOConfig, hyper: Hyper) -> Hyper:
+    """Lower the numbers of the loss that the config anneals."""
+    keys = [key for key in ("clip_epsilon", "entropy_bonus") if getattr(config, f"anneal_{key}")]
+    return {**hyper, **{key: hyper[key] * hyper["fraction_left"] for key in keys}}
+
+
+def metrics(phases: list[Phase], stats: dict[str, dict[str, Any]], i: Int[Array, ""]) -> Metrics:
+    """Count the updates, and name the diagnostics: a second `gradNorm` is `valueGradNorm`."""
+    updates: Any = 0
+    replay: Any = 0.0
+    replay_so_far: Any = 0.0
+    columns: dict[str, Any] = {}
+    for phase in phases:
+        is_due: Any = True
+        share: Any = 1.0
+        if phase.period > 1:
+            is_due, share = (i + 1) % phase.period == 0, (i + 1) // phase.period / (i + 1)
+        updates += phase.updates * is_due
+        replay += phase.replay_ratio / phase.period
+        replay_so_far += phase.replay_ratio * share
+        for name, value in stats[phase.name].items():
+            has_prefix = name in columns or phase.name not in ("policy", "value")
+            columns[f"{phase.name}{name[0].upper()}{name[1:]}" if has_prefix else name] = value
+    return {
+        "Diagnostics/CumUpdates": Total(updates),
+        "Diagnostics/UpdatesPerSecond": Rate(updates),
+        "Diagnostics/ReplayRatio": Latest(replay),
+        "Diagnostics/CumReplayRatio": Latest(replay_so_far),
+        **{name: columns[name] for name in (*_FIRST_COLUMNS, *columns) if name in columns},
+    }

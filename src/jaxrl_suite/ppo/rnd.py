@@ -4,86 +4,62 @@ A predictor is trained to copy a frozen random network. Its error is large where
 seldom been, and is paid as an intrinsic reward.
 """
 
+import functools
 from typing import Any
 
-import jax
 import jax.numpy as jnp
-from flax import linen as nn
-from jaxtyping import Array, Bool, Float, PRNGKeyArray
+from jaxtyping import Array, Bool, Float
 
-from jaxrl_suite.errors import InputError
-from jaxrl_suite.nets.convolution import Conv
-from jaxrl_suite.nets.image_encoders import NATURE_CHANNELS, NATURE_CONVS, NATURE_SMALLEST
-from jaxrl_suite.nets.initializers import fan_in_uniform
-from jaxrl_suite.nets.layers import Dense
 from jaxrl_suite.ppo import normalizers, returns
+from jaxrl_suite.ppo.agent import Agent
+from jaxrl_suite.ppo.batch import Loss
+from jaxrl_suite.ppo.config import PPOConfig
 from jaxrl_suite.ppo.normalizers import Moments
+from jaxrl_suite.ppo.part import Iteration, Part
 from jaxrl_suite.ppo.part_configs import RNDConfig
+from jaxrl_suite.ppo.phases import LearnerState, Phase
+from jaxrl_suite.ppo.readings import read_steps
+from jaxrl_suite.ppo.warmup import Warmup
 from jaxrl_suite.trainer import Hyper
 
 Carried = tuple[Moments, Float[Array, " envs"]]
 """The moments of the errors' discounted sum, and each environment's sum so far."""
 
 _ERROR_CLIP = 5
-_INIT = fan_in_uniform(1.3 * 2**0.5)
 
 
-class _Network(nn.Module):
-    """A trunk, then `hidden` dense layers, then the features."""
+class RND(Part):
+    """The intrinsic advantages, the loss of their value head, and the predictor's phase."""
 
-    config: RNDConfig
-    hidden: int
-    precision: jax.lax.Precision
+    def __init__(self, config: PPOConfig, agent: Agent, value_loss: Loss, loss: Loss) -> None:
+        self._config, self._agent, self._value_loss = config, agent, value_loss
+        self.phases = (Phase(config, "rnd", ("rnd_predictor",), loss),)
 
-    @nn.compact
-    def __call__(self, x: Float[Array, "batch *obs"]) -> Float[Array, "batch features"]:
-        config = self.config
-        if is_large_image(x.shape[1:]):
-            x = x.reshape(*x.shape[:3], -1)
-            if not -x.shape[-1] <= config.channel < x.shape[-1]:
-                raise InputError(
-                    f"rnd.channel={config.channel}, but the channels are 0 to {x.shape[-1] - 1}."
-                )
-            x = x[..., config.channel, None]
-            for at, (times, size, stride) in enumerate(NATURE_CONVS, 1):
-                channels = times * NATURE_CHANNELS
-                layer = Conv(channels, size, stride, self.precision, _INIT, name=f"conv{at}")
-                x = nn.leaky_relu(layer(x), 0.2)
-            x = x.reshape(len(x), -1)
-        else:
-            x = x.reshape(len(x), -1)
-            for at, width in enumerate(config.widths, 1):
-                x = nn.leaky_relu(Dense(width, kernel_init=_INIT, name=f"dense{at}")(x), 0.2)
-        for at in range(1, self.hidden + 1):
-            x = nn.relu(Dense(config.features, kernel_init=_INIT, name=f"fc{at}")(x))
-        return Dense(config.features, kernel_init=_INIT, is_head=True, name="out")(x)
+    def init(self, hyper: Hyper, state: LearnerState) -> LearnerState:
+        return state._replace(intrinsic_returns=jnp.zeros(self._config.num_envs))
 
+    def restart(
+        self, hyper: Hyper, state: LearnerState, warmup: Warmup, time: Array
+    ) -> LearnerState:
+        return self.init(hyper, state)
 
-def is_large_image(shape: tuple[int, ...]) -> bool:
-    """Whether the convolutions fit an observation. Any other is read whole, as a vector."""
-    return len(shape) in (2, 3) and min(shape[:2]) >= NATURE_SMALLEST
-
-
-class Novelty:
-    """The target network and its predictor. Both take normalised observations."""
-
-    def __init__(self, config: RNDConfig, precision: jax.lax.Precision) -> None:
-        self._target, self._predictor = (_Network(config, hidden, precision) for hidden in (0, 2))
-
-    def init(self, example: Float[Array, "batch *obs"], key: PRNGKeyArray) -> tuple[Any, Any]:
-        """Draw the parameters of the target and of the predictor."""
-        target_key, predictor_key = jax.random.split(key)
-        return (
-            self._target.init(target_key, example)["params"],
-            self._predictor.init(predictor_key, example)["params"],
+    def change_advantages(self, iteration: Iteration) -> None:
+        hyper, state, rollout = iteration.hyper, iteration.state, iteration.rollout
+        novelty = functools.partial(self._agent.rnd_error, hyper, state.weights)
+        errors = read_steps(self._config, novelty, rollout.obs)
+        carried: Any = state.weights.intrinsic_moments, state.intrinsic_returns
+        values: Any = iteration.estimates.intrinsic, iteration.final_estimates.intrinsic
+        (moments, running), rewards, advantages, targets = intrinsic_returns(
+            self._config.rnd, hyper, carried, errors, rollout.dones, *values
         )
+        weights = state.weights._replace(intrinsic_moments=moments)
+        iteration.state = state._replace(weights=weights, intrinsic_returns=running)
+        iteration.advantages += hyper["rnd.scale"] * advantages
+        iteration.extras["intrinsic_targets"] = targets
+        iteration.metrics |= {"rndError": errors.mean(), "intrinsicReward": rewards.mean()}
 
-    def error(
-        self, target: Any, predictor: Any, inputs: Float[Array, "batch *obs"]
-    ) -> Float[Array, " batch"]:
-        """The mean squared difference between their features."""
-        wanted: Any = self._target.apply({"params": target}, inputs)
-        return jnp.square(self._predictor.apply({"params": predictor}, inputs) - wanted).mean(-1)
+    def critic_losses(self, losses: list[Loss]) -> list[Loss]:
+        return [self._value_loss, *losses]
 
 
 def intrinsic_returns(

@@ -1,6 +1,5 @@
-"""PPO on the trainer contract: an iteration is a rollout and an update."""
+"""PPO: an iteration collects a rollout, and `learner` minimises this class's losses on it."""
 
-import functools
 from collections.abc import Callable, Iterator, Mapping
 from typing import Any, NamedTuple
 
@@ -25,16 +24,20 @@ from jaxrl_suite.envs.task import Act, EnvState, Task
 from jaxrl_suite.errors import InputError
 from jaxrl_suite.nets.action_scale import ActionScale
 from jaxrl_suite.nets.encoders import unread_keys
-from jaxrl_suite.ppo import curriculum, distillation, extra_columns, flat
+from jaxrl_suite.ppo import curriculum, distillation, extra_columns, flat, losses, rewards
 from jaxrl_suite.ppo.agent import Agent, Params, Weights
+from jaxrl_suite.ppo.batch import Batch, LossAndStats, Outputs
 from jaxrl_suite.ppo.config import PPOConfig
 from jaxrl_suite.ppo.frozen import Frozen
 from jaxrl_suite.ppo.learner import Learner
+from jaxrl_suite.ppo.part import Part
+from jaxrl_suite.ppo.phases import LearnerState
 from jaxrl_suite.ppo.policy import action_bounds, make_policy, player
+from jaxrl_suite.ppo.rnd import RND
 from jaxrl_suite.ppo.rollout import Rollout, collect, first_return, start_episodes
 from jaxrl_suite.ppo.simulator_loop import PPOSimulatorLoop
 from jaxrl_suite.ppo.simulator_rollout import Experience
-from jaxrl_suite.ppo.targets import LearnerState
+from jaxrl_suite.ppo.tvf import TVF, TruncatedValues
 from jaxrl_suite.ppo.unread import idle_notes
 from jaxrl_suite.ppo.warmup import WARMUP_STREAM, Warmup, warm_up
 from jaxrl_suite.trainer import (
@@ -64,7 +67,24 @@ class PPOState(NamedTuple):
 
 
 class PPO(Trainer):
-    """PPO with a categorical or Gaussian policy. Its score is the mean of its recent returns."""
+    """PPO with a categorical or Gaussian policy. Its score is the mean of its recent returns.
+
+    To change a loss, override the method whose name ends in `_loss`, and train with
+    `trainer=TheSubclass`. A subclass of `PPO.Config` may add fields. See docs/changing-ppo.md.
+
+    Args:
+        config: A validated `PPO.Config`. `jaxrl_suite.train` builds it, and the trainer.
+
+    >>> class AbsoluteError(PPO):
+    ...     def value_loss(self, hyper, batch, new):
+    ...         errors = abs(new.values - batch.targets)
+    ...         return hyper["value_coef"] * errors.mean(), {"worstError": errors.max()}
+    >>> zeros = jnp.zeros(2)
+    >>> batch = Batch(None, None, None, old_values=zeros, advantages=zeros, targets=zeros + 3)
+    >>> ppo = AbsoluteError(PPO.Config.parse({"env": "CartPole-v1"}))
+    >>> float(ppo.value_loss({"value_coef": 0.5}, batch, Outputs({}, values=zeros))[0])
+    1.5
+    """
 
     Config = PPOConfig
     score = Score("ReturnAverage", higher_is_better=True)
@@ -78,11 +98,11 @@ class PPO(Trainer):
         super().__init__(config)
         self.task: Any = config.task()
         self.agent = Agent(config, self.task.obs, self.task.actions)
-        self.learner = Learner(config, self.agent, self.task.time_limit)
+        self.tvf: Any = TVF(config.tvf, self.task.time_limit) if config.tvf.enabled else None
+        self.learner = Learner(config, self.agent, self.policy_loss, self.value_loss, self._parts())
         if isinstance(self.task, SimulatorTask):
             self.host_loop = PPOSimulatorLoop(config, self.task, self.agent)
         self.data: dict[str, Any] = {}
-        self._shaper: Frozen | None = None
         self._check()
         self.units_per_step = config.num_envs * config.rollout_steps
         rows = max(phase.micro_size for phase in self.learner.phases)
@@ -95,9 +115,9 @@ class PPO(Trainer):
             for key in unread_keys(config, config.network)
         }
         self.description = {"subject": self.task.label}
-        if self.learner.tvf:
+        if self.tvf:
             self.description |= {
-                "horizons": self.learner.tvf.horizons.tolist(),
+                "horizons": self.tvf.horizons.tolist(),
                 "masks": {f"tvf.{key}": getattr(config.tvf, key) for key in _MASK_KEYS},
             }
 
@@ -126,7 +146,8 @@ class PPO(Trainer):
         self._check_playable()
         frozen = {key: Frozen(key, saved, self.config, self.task) for key, saved in members.items()}
         if shaper := frozen.get("shaping.agent"):
-            self._shaper, self.data["shaping"] = shaper, shaper.critic
+            self.data["shaping"] = shaper.critic
+            self.learner.parts.insert(0, rewards.Shaping(self.config, shaper.potential))
             self.notes += shaper.check_critic()
         if reference := frozen.get("reference_policy"):
             self.data["reference"] = reference.policy_for(self.config)
@@ -167,17 +188,75 @@ class PPO(Trainer):
         episodes, episode_metrics = record_episodes(
             state.episodes, rollout.rewards, rollout.dones, hyper["gamma"]
         )
-        lives, potential = rollout, None
+        lives = rollout
         if experience is not None:
             lives = rollout._replace(terminated=rollout.terminated | experience.life_lost)
-        if self._shaper:
-            potential = functools.partial(self._shaper.potential, data["shaping"])
         learner, update_metrics = self.learner.update(
-            hyper, state.learner, lives, i, update_key, potential
+            hyper, data, state.learner, lives, i, update_key
         )
         extra = extra_columns.metrics(self.config, moved, learner.weights, rollout)
         metrics = {**episode_metrics, **update_metrics, **extra}
         return PPOState(learner, state.positions, episodes, key), metrics
+
+    def policy_loss(self, hyper: Hyper, batch: Batch, new: Outputs) -> LossAndStats:
+        """The clipped surrogate, less the entropy bonus. Every other loss has this signature too.
+
+        Args:
+            hyper: The member's numbers, by key. `clip_epsilon` and `entropy_bonus` are already
+                annealed, and `fraction_left` falls from 1 to 0 over `total_steps`.
+            batch: A minibatch, with what the networks gave when it was collected.
+            new: What they give now.
+
+        Returns:
+            A mean over the minibatch, to be minimised, and scalar diagnostics for the log.
+        """
+        return losses.policy_loss(
+            new.policy,
+            batch.old_policy,
+            batch.actions,
+            batch.advantages,
+            hyper["clip_epsilon"],
+            hyper["entropy_bonus"],
+            per_dimension=self.config.gaussian_ratio == "per_dimension",
+        )
+
+    def value_loss(self, hyper: Hyper, batch: Batch, new: Outputs) -> LossAndStats:
+        """The value head's squared error. TVF calls it only with `tvf.include_ext`."""
+        return losses.value_loss(new.values, batch.targets, hyper["value_coef"]), {}
+
+    def distil_loss(self, hyper: Hyper, batch: Batch, new: Outputs) -> LossAndStats:
+        """With distillation: the actor's error on what the critic knows, and its policy's drift."""
+        head_weights = self.tvf.weights if self.tvf else None
+        config, beta = self.config.distil, hyper["distil.beta"]
+        return distillation.loss(config, beta, new.policy, new.distil_values, batch, head_weights)
+
+    def tvf_loss(self, hyper: Hyper, batch: Batch, new: Outputs) -> LossAndStats:
+        """With TVF: the weighted squared error of each horizon's head."""
+        loss = self.tvf.loss(hyper, new.tvf_values, batch.tvf_targets, batch.keys)
+        return loss, {"tvfLoss": loss}
+
+    def intrinsic_value_loss(self, hyper: Hyper, batch: Batch, new: Outputs) -> LossAndStats:
+        """With RND: the squared error of the intrinsic value head."""
+        loss = losses.value_loss(new.intrinsic_values, batch.intrinsic_targets, hyper["value_coef"])
+        return loss, {"intrinsicValueLoss": loss}
+
+    def rnd_loss(self, hyper: Hyper, batch: Batch, new: Outputs) -> LossAndStats:
+        """With RND: the predictor's squared error."""
+        return new.rnd_errors.mean(), {}
+
+    def _parts(self) -> Iterator[Part]:
+        """Yield the parts that are on, in the order in which they change an update."""
+        config, agent = self.config, self.agent
+        if config.normalize_rewards:
+            yield rewards.RewardScaling(config)
+        if config.repeated_action_penalty is not None:
+            yield rewards.RepeatPenalty()
+        if self.tvf:
+            yield TruncatedValues(config, self.tvf, self.tvf_loss)
+        if config.distils:
+            yield distillation.Distillation(config, agent, self.distil_loss)
+        if config.rnd.enabled:
+            yield RND(config, agent, self.intrinsic_value_loss, self.rnd_loss)
 
     def _collect(
         self, hyper: Hyper, state: PPOState, i: Int[Array, ""], key: PRNGKeyArray
@@ -185,7 +264,7 @@ class PPO(Trainer):
         """Act in a JAX environment, after a warm-up in the first iteration."""
 
         def act(steps: Any, state: PPOState, key: PRNGKeyArray) -> tuple[PPOState, Any]:
-            weights, positions, found = steps(
+            weights, positions, collected = steps(
                 self.config,
                 self.task,
                 self.agent,
@@ -194,7 +273,7 @@ class PPO(Trainer):
                 state.positions,
                 key,
             )
-            return self.adopt(state, weights)._replace(positions=positions), found
+            return self.adopt(state, weights)._replace(positions=positions), collected
 
         def warm(state: PPOState) -> PPOState:
             return self._restart(
@@ -227,7 +306,9 @@ class PPO(Trainer):
     def _restart(self, hyper: Hyper, state: PPOState, warmup: Warmup) -> PPOState:
         episodes = restart_episodes(state.episodes, *warmup, hyper["gamma"])
         time = episodes.running[:, FIELDS.index("Length")].astype(jnp.int32)
-        learner = self.learner.restart(hyper, state.learner, warmup, time)
+        learner = state.learner
+        for part in self.learner.parts:
+            learner = part.restart(hyper, learner, warmup, time)
         return state._replace(learner=learner, episodes=episodes)
 
     def _curriculum(self, hyper: Hyper, i: ArrayLike) -> dict[str, Array]:
@@ -263,7 +344,10 @@ class PPO(Trainer):
         return {"policy": flat.flatten(actor, self.config.log_std_scale), "return": found}
 
     def learned(self, state: PPOState) -> LearnerState:
-        return state.learner._replace(clock=None)
+        # An Optax optimiser may keep an infinity, such as the best loss before there is one.
+        finite = [phase.name for phase in self.learner.phases if phase.optimizer.is_built_in]
+        optimizers = {name: state.learner.optimizers[name] for name in finite}
+        return state.learner._replace(clock=None, optimizers=optimizers)
 
     def parameters(self, weights: Weights) -> Params:
         return weights.params

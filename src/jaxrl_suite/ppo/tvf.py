@@ -9,10 +9,17 @@ from jaxtyping import Array, ArrayLike, Bool, Float, PRNGKeyArray
 from jaxrl_suite.envs.config import PREFIX, TIME_LIMIT
 from jaxrl_suite.errors import InputError
 from jaxrl_suite.ppo import horizons, trimming, tvf_returns
+from jaxrl_suite.ppo.batch import Loss
+from jaxrl_suite.ppo.config import PPOConfig
 from jaxrl_suite.ppo.horizons import Horizons
+from jaxrl_suite.ppo.part import Iteration, Part
 from jaxrl_suite.ppo.part_configs import TVFConfig
+from jaxrl_suite.ppo.phases import LearnerState
 from jaxrl_suite.ppo.trimming import Clock
+from jaxrl_suite.ppo.warmup import Warmup
 from jaxrl_suite.trainer import Hyper
+
+_TARGET_STREAM = 16
 
 
 class Truncated(NamedTuple):
@@ -113,6 +120,39 @@ class TVF:
     def _typical_steps(self, hyper: Hyper) -> Float[Array, ""]:
         typical = hyper["tvf.typical_steps"]
         return jnp.where(typical > 0, typical, self._timeout(hyper))
+
+
+class TruncatedValues(Part):
+    """TVF in the update: its heads give the values, and their loss replaces the ordinary one."""
+
+    def __init__(self, config: PPOConfig, tvf: TVF, loss: Loss) -> None:
+        self._config, self._tvf, self._loss = config, tvf, loss
+
+    def init(self, hyper: Hyper, state: LearnerState) -> LearnerState:
+        return state._replace(clock=self._tvf.init(self._config.num_envs))
+
+    def restart(
+        self, hyper: Hyper, state: LearnerState, warmup: Warmup, time: Array
+    ) -> LearnerState:
+        return state._replace(clock=state.clock and state.clock._replace(time=time))
+
+    def change_values(self, iteration: Iteration) -> None:
+        heads: Any = iteration.estimates.truncated
+        final_heads: Any = iteration.final_estimates.truncated
+        clock, truncated = self._tvf.estimate(
+            iteration.hyper,
+            iteration.state.clock,
+            iteration.rewards,
+            iteration.rollout.dones,
+            heads,
+            final_heads,
+            jax.random.fold_in(iteration.key, _TARGET_STREAM),
+        )
+        iteration.state = iteration.state._replace(clock=clock)
+        iteration.extras["tvf_targets"], iteration.values, iteration.final_values = truncated
+
+    def critic_losses(self, losses: list[Loss]) -> list[Loss]:
+        return [self._loss, *losses] if self._config.tvf.include_ext else [self._loss]
 
 
 def own_gamma(hyper: Hyper) -> Float[Array, ""]:

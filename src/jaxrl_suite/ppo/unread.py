@@ -1,8 +1,10 @@
 """Static keys of PPO that its other keys leave unread."""
 
+import operator
+
 from jaxrl_suite.fields import about, kind_of
 from jaxrl_suite.ppo.config import PPOConfig
-from jaxrl_suite.ppo.rnd import is_large_image
+from jaxrl_suite.ppo.novelty import is_large_image
 
 _PARTS, _ENDS = ("distil", "tvf", "rnd"), ("", "_opt")
 
@@ -17,7 +19,7 @@ def idle_notes(config: PPOConfig, obs_shape: tuple[int, ...]) -> dict[str, str]:
         why |= dict.fromkeys(("policy_opt", "distil", "distil_opt"), "on a reference_policy")
     used = {"tvf"} if config.tvf.enabled else set()
     used |= {f"{phase}{end}" for phase in config.phase_names for end in _ENDS}
-    values, notes, tvf = config.flat(), dict[str, str](), config.tvf
+    notes, tvf = dict[str, str](), config.tvf
     is_fixed = tvf.return_distribution == "fixed"
     is_read = {
         "tvf.trimming_mode": tvf.trimming,
@@ -30,11 +32,15 @@ def idle_notes(config: PPOConfig, obs_shape: tuple[int, ...]) -> dict[str, str]:
     }
     for key, field in config.declared().items():
         section = key.partition(".")[0]
-        if section not in why or kind_of(field) != "static" or values[key] == field.default:
+        if section not in why or kind_of(field) not in ("static", "code"):
+            continue
+        if operator.attrgetter(key)(config) == field.default:
             continue
         if section not in used:
             if not any(noted.startswith(f"{section}.") for noted in notes):
                 notes[key] = f"{key} has no effect {why[section]}."
         elif not is_read.get(key, True):
             notes[key] = f"{key} has no effect on this training.{about(key, field)}"
+    for key in config.unread_optimizer_kwargs():
+        notes[key] = f"{key} has no effect without an optimiser that takes it, such as optax:adamw."
     return notes

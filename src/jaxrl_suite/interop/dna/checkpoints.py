@@ -12,7 +12,7 @@ from jaxrl_suite import torch_io
 from jaxrl_suite.errors import InputError
 from jaxrl_suite.interop.dna import moments, tensors
 from jaxrl_suite.interop.dna.flags import ENCODER_ARGS, Flags
-from jaxrl_suite.ppo import flat, masks, normalizers, rnd
+from jaxrl_suite.ppo import flat, masks, normalizers, novelty
 from jaxrl_suite.ppo.agent import Weights
 from jaxrl_suite.ppo.config import PPOConfig
 
@@ -131,7 +131,7 @@ def check_expressible(config: PPOConfig, obs_shape: tuple[int, ...]) -> None:
         remedy = "two equal widths and activation=tanh"
     elif config.last_activation not in (None, "relu", "tanh"):
         fault, remedy = f"no last_activation={config.last_activation}", "relu or tanh there"
-    elif config.rnd.enabled and not rnd.is_large_image(obs_shape):
+    elif config.rnd.enabled and not novelty.is_large_image(obs_shape):
         fault, remedy = "no RND for vectors or for images under 36×36", "rnd.enabled=false"
     elif config.rnd.enabled and config.rnd.features != _RND_FEATURES:
         fault, remedy = f"no rnd.features={config.rnd.features}", f"rnd.features={_RND_FEATURES}"
