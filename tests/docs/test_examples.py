@@ -69,7 +69,8 @@ def _shortened(monkeypatch):
     def capped_parse(cls, values):
         config = parse(cls, values)
         over = {"part_size": 4} if cls is Settings else {}
-        for key, limit in MOST.get(cls.__name__, {}).items():
+        most = next((MOST[base.__name__] for base in cls.__mro__ if base.__name__ in MOST), {})
+        for key, limit in most.items():
             value = operator.attrgetter(key)(config)
             if type(value) is tuple and len(value) > limit:
                 over[key] = value[:limit]

@@ -90,7 +90,8 @@ class _DistilPhase(Phase):
         critic = self._agent.estimates(hyper, weights, obs)
         values, keys = critic.value, jax.random.split(jax.random.key(0), len(obs))
         targets = new.distil_values if self._config.distil.target == "value" else values[:, None]
-        batch = Batch(obs, new.policy.sample(0), new.policy, values, values, values, keys)
+        actions = new.policy.sample(self._agent.noise(keys[0], values.shape))
+        batch = Batch(obs, actions, new.policy, values, values, values, keys)
         batch = batch._replace(tvf_targets=critic.truncated, intrinsic_targets=critic.intrinsic)
         batch = batch._replace(distil_targets=targets, distil_policy=new.policy)
         return self.loss({**hyper, "fraction_left": jnp.ones(())}, batch, new)[1]
