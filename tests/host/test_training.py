@@ -11,7 +11,8 @@ import numpy as np
 import pytest
 
 from jaxrl_suite import InputError, load_run, train
-from jaxrl_suite.ppo.simulator_loop import evaluation_seeds, simulator_seeds
+from jaxrl_suite.envs.simulator_episodes import evaluation_seeds
+from jaxrl_suite.ppo.simulator_loop import simulator_seeds
 from jaxrl_suite.ppo.trainer import PPO
 from jaxrl_suite.run.placement import Placement
 from tests.support.helpers import SMALL_PPO, call, outcome, spawn

@@ -145,8 +145,8 @@ class Run:
         """
         if certificate is None:
             return policy_of(self._opened, member, self._weights.of(member, weights))
-        from jaxrl_suite.api.certifying import certified_policy
         from jaxrl_suite.pac_bayes.certificate_folder import SavedCertificate
+        from jaxrl_suite.saved.certifying import certified_policy
 
         saved = SavedCertificate.read(certificate)
         return policy_of(self._opened, *certified_policy(self._opened, saved, member))
@@ -356,7 +356,7 @@ class Run:
             >>> 0 < certificate["bound"] <= 1
             True
         """
-        from jaxrl_suite.api.certifying import certify_run
+        from jaxrl_suite.saved.certifying import certify_run
 
         with on_device(self._opened):
             return certify_run(
@@ -404,8 +404,8 @@ class Run:
             >>> run.draw("weights.png", show="parameters").exists()
             True
         """
-        from jaxrl_suite.api.certifying import certified_policy
         from jaxrl_suite.evolution.drawing import draw
+        from jaxrl_suite.saved.certifying import certified_policy
 
         path = expanded(out)
         with on_device(self._opened):

@@ -23,7 +23,7 @@ from jaxrl_suite.errors import InputError
 
 def certify(
     path: Annotated[
-        Path | None, typer.Argument(metavar="[RUN]", help="A run of evolution, or a PPO sweep.")
+        Path | None, typer.Argument(metavar="[RUN]", help="A run of a trainer that acts.")
     ] = None,
     overrides: Overrides = None,
     environments: Annotated[
@@ -45,7 +45,7 @@ def certify(
         typer.Option(metavar="LOW HIGH", help="The returns that cost 1 and 0."),
     ] = None,
     member: Annotated[
-        int | None, number_option("The member.  [default: 0; for a PPO sweep, all]", "I")
+        int | None, number_option("The member.  [default: 0; for a sweep, all]", "I")
     ] = None,
     weights: Weights = "best",
     seed: Annotated[
@@ -138,7 +138,7 @@ def _print_result(result: dict[str, Any]) -> None:
     if limits := result.get("return_range"):
         low, high = limits
         least = math.floor((high - result["bound"] * (high - low)) * 1000) / 1000
-        what = "return" if result["config"]["trainer"] in ("ppo", "evolution") else "score"
+        what = result["measure"]
         print(
             f"If no episode's {what} can be below {low:.15g}, its expected {what} is at least "
             f"{least}."
@@ -149,12 +149,12 @@ def _print_result(result: dict[str, Any]) -> None:
 
 def _print_policies(result: dict[str, Any]) -> None:
     config, members = result["config"], result["members"]
-    if config.get("trainer") == "evolution":
+    if result["drawn"]:
         print(f"They are draws from the {result['weights']} distribution of member {members[0]}.")
     else:
         likeliest = sorted(zip(result["posterior"], members, strict=True), reverse=True)[:3]
         print("Likeliest members: " + ", ".join(f"{m} ({p:.1%})" for p, m in likeliest) + ".")
     if "greedy" in config:
         print(f"Actions are {'the likeliest ones' if config['greedy'] else 'sampled'}.")
-    if own := [f"{key}={value}" for key, value in config.items() if key.startswith("env_")]:
-        print(f"The environment has {' '.join(own)}.")
+    if settings := [f"{key}={value}" for key, value in config.items() if key.startswith("env_")]:
+        print(f"The environment has {' '.join(settings)}.")

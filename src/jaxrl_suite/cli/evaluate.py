@@ -21,6 +21,9 @@ from jaxrl_suite.cli.common import (
 from jaxrl_suite.cli.tables import print_grids, print_scores, print_table
 from jaxrl_suite.report.text import counted
 
+_ERRORS = ("mse", "nll", "mse_short", "nll_short")
+"""The metrics by which a model of data is told from a policy."""
+
 
 def evaluate(
     path: RunPath,
@@ -73,11 +76,10 @@ def evaluate(
         print_json(
             about | {"episodes": episodes, "video": video and str(video), "members": members}
         )
-    elif run.config["trainer"] == "ensemble":
+    elif scored := [m for m in members if m["score"] is not None and {*_ERRORS} <= m.keys()]:
         print(f"NLL on {data or 'rows that training did not see'}:\n")
         print_scores(members, higher_is_better=False)
-        if scored := [member for member in members if member["score"] is not None]:
-            _print_errors(min(scored, key=lambda member: member["score"]))
+        _print_errors(min(scored, key=lambda member: member["score"]))
     else:
         what = "cost" if summary["score_name"] == "Cost" else "score"
         subject = f" on {summary['subject']}" if summary["subject"] else ""
@@ -92,9 +94,8 @@ def _print_errors(member: dict[str, Any]) -> None:
 
     rows = f" on {member['rows']:,} rows" if "rows" in member else ""
     print(f"\nMember {member['index']}{rows}. Short steps last at most 3 dt.\n")
-    names = ["mse", "nll", "mse_short", "nll_short"]
-    values = [*(shown(member[name]) for name in names), shown(member["coverage"], ".1%")]
-    print_table([[*names, "95% coverage"], values], left=0)
+    values = [*(shown(member[name]) for name in _ERRORS), shown(member["coverage"], ".1%")]
+    print_table([[*_ERRORS, "95% coverage"], values], left=0)
     if columns := member.get("columns"):
         table = [["column", *(f"RMSE at {steps}" for steps in columns[0]["rmse"]), "95% coverage"]]
         for column in columns:

@@ -2,7 +2,6 @@
 
 import dataclasses
 import itertools
-import os
 from collections.abc import Collection, Sequence
 from typing import Any
 
@@ -17,11 +16,11 @@ from jaxrl_suite.ensemble.matching import ROLES, match_columns
 from jaxrl_suite.ensemble.model import Model
 from jaxrl_suite.ensemble.origins import IN_PIECES
 from jaxrl_suite.ensemble.recorded import Recorded
-from jaxrl_suite.ensemble.trainer import Ensemble
 from jaxrl_suite.ensemble.units import Clock
 from jaxrl_suite.errors import InputError
 from jaxrl_suite.fields import nest
 from jaxrl_suite.run.traced import TracedTrainer
+from jaxrl_suite.saved.evaluation import mean_metrics
 from jaxrl_suite.saved.opened import OpenedRun
 
 
@@ -38,27 +37,28 @@ def model_of(run: OpenedRun, member: int, which: str) -> Model:
 
 
 def assess_members(
-    run: OpenedRun, members: Sequence[int], which: str, data: str | os.PathLike[str] | None
-) -> list[dict[str, Any]] | None:
-    """Try one part's members on the files `data`, or else on rows held out, if there are any."""
+    run: OpenedRun, members: Sequence[int], which: str, seeds: np.ndarray, data: str | None
+) -> list[dict[str, Any]]:
+    """Try one part's members on the files `data`, on rows held out, or else on synthetic ones."""
     first, given = members[0], run.overrides
     config = run.point_of(first).config
     if data is None:
         hashes = [each.sha256 for each in run.record.inputs if each.kind == "data"]
         log = held_out(run.trainer_of(first), hashes, given.values)
     else:
-        pattern = given.absolute("data", os.fspath(data))
+        pattern = given.absolute("data", data)
         log = read_for(model_of(run, first, which), config, pattern, given.values)
     if log is None:
-        return None
+        means = mean_metrics(run, members, which, seeds)
+        return [{name: x for name, x in each.items() if name != "cut"} for each in means]
     models = (model_of(run, member, which) for member in members)
     return [assess(dataclasses.replace(model, precision=config.precision), log) for model in models]
 
 
 def read_for(model: Model, config: Any, pattern: str, given: Collection[str]) -> Log:
     """Read files by the model's column names, unless the keys `given` name other columns."""
-    own = {"observations": model.obs_names, "actions": model.action_names}
-    names = {role: each for role, each in own.items() if f"columns.{role}" not in given}
+    trained = {"observations": model.obs_names, "actions": model.action_names}
+    names = {role: each for role, each in trained.items() if f"columns.{role}" not in given}
 
     def read(columns: files.Columns) -> Log:
         return files.read_log(
@@ -102,8 +102,8 @@ def held_out(
     traced: TracedTrainer, recorded_hashes: Collection[str], given: Collection[str]
 ) -> Log | None:
     """Return the rows that an ensemble's training left out, if its data is a fixed set."""
-    trainer = traced.trainer
-    if not (isinstance(trainer, Ensemble) and isinstance(trainer.source, Recorded)):
+    trainer: Any = traced.trainer
+    if not isinstance(trainer.source, Recorded):
         return None
     if not trainer.config.validation_size:
         raise InputError("This run held out no rows (validation_size=0). Give --data FILE.")

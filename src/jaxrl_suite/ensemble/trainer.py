@@ -2,7 +2,7 @@
 
 import dataclasses
 import itertools
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple, Self
 
 import jax
@@ -22,6 +22,7 @@ from jaxrl_suite.ensemble.model import Model
 from jaxrl_suite.ensemble.network import Params, Weights
 from jaxrl_suite.ensemble.origins import open_source, unread_keys
 from jaxrl_suite.ensemble.recorded import Recorded
+from jaxrl_suite.ensemble.saved_model import assess_members
 from jaxrl_suite.ensemble.synthetic import task_params
 from jaxrl_suite.ensemble.units import Clock, check_same_unit
 from jaxrl_suite.errors import InputError
@@ -55,6 +56,10 @@ class Ensemble(Trainer):
 
     Config = EnsembleConfig
     score = Score("BestValidationNLL", higher_is_better=False)
+    no_policy = (
+        "An ensemble is a model of dynamics, and has no policy. Use run.model(member), or give a "
+        "run of a trainer that acts, such as ppo."
+    )
     unit = "updates"
     log_interval = 500
 
@@ -123,14 +128,14 @@ class Ensemble(Trainer):
                     i == 0, lambda: self._errors(state.best, rows)["nll"], lambda: jnp.inf
                 )
                 state = state._replace(best_nll=jnp.fmin(first, state.best_nll))
-            found = self._errors(learner.weights, rows)
-            nll = found["nll"]
+            errors = self._errors(learner.weights, rows)
+            nll = errors["nll"]
             metrics |= {
                 "ValidationNLL": Latest(nll),
-                "ValidationMSE": Latest(found["mse"]),
-                "ValidationNLLShort": Latest(found["nll_short"]),
-                "ValidationMSEShort": Latest(found["mse_short"]),
-                "ValidationCoverage": Latest(found["coverage"]),
+                "ValidationMSE": Latest(errors["mse"]),
+                "ValidationNLLShort": Latest(errors["nll_short"]),
+                "ValidationMSEShort": Latest(errors["mse_short"]),
+                "ValidationCoverage": Latest(errors["coverage"]),
             }
         best, best_nll = jax.tree.map(
             lambda new, old: jnp.where(nll < state.best_nll, new, old),
@@ -153,8 +158,14 @@ class Ensemble(Trainer):
     def evaluate(
         self, hyper: Hyper, data: Any, weights: Weights, key: PRNGKeyArray
     ) -> dict[str, Array]:
-        found = self._errors(weights, self.source.unseen(hyper, data, key))
-        return {"score": found["nll"], **found}
+        errors = self._errors(weights, self.source.unseen(hyper, data, key))
+        return {"score": errors["nll"], **errors}
+
+    @classmethod
+    def evaluate_saved(
+        cls, run: Any, members: Sequence[int], which: str, seeds: np.ndarray, data: str | None
+    ) -> list[dict[str, Any]]:
+        return assess_members(run, members, which, seeds, data)
 
     def model(self, weights: Weights) -> Model:
         return Model.of(weights, self.description)

@@ -12,10 +12,11 @@ from jaxtyping import Array, ArrayLike, Bool, Float, PRNGKeyArray, Shaped, UInt3
 from jaxrl_suite.envs.entries import Entries, to_store
 from jaxrl_suite.envs.simulator_task import entries_of
 from jaxrl_suite.envs.spaces import Actions, Bounds
-from jaxrl_suite.envs.task import Act, Episode, Task
+from jaxrl_suite.envs.task import Act, Episode, Task, as_actor
 from jaxrl_suite.errors import InputError
 from jaxrl_suite.nets.action_scale import UNBOUNDED
 from jaxrl_suite.trainer import Demonstration, Demonstrations, episode_keys
+from jaxrl_suite.trainer.policy import Actor
 
 _BLOCK = 25
 """Episodes played at once. The default count, and its multiples, then share one program."""
@@ -65,6 +66,15 @@ class Explorer(NamedTuple):
         drawn = drawn.reshape(jnp.shape(action))
         return jnp.where(jax.random.uniform(coin) < self.epsilon, drawn, action)
 
+    def around(self, actor: Actor) -> Actor:
+        """Return an actor that explores."""
+
+        def step(carry: Any, obs: Array, key: PRNGKeyArray) -> tuple[Any, Array, Any]:
+            carry, action, is_sound = actor.step(carry, obs, key)
+            return carry, self(action, key), is_sound
+
+        return actor._replace(step=step)
+
     def describe(
         self, task: str, episodes: Iterable[Demonstration], entries: Entries | None = None
     ) -> Demonstrations:
@@ -85,7 +95,7 @@ class Steps(NamedTuple):
 
 def demonstrate(
     task: Task,
-    act: Act,
+    act: Act | Actor,
     params: Any,
     seeds: UInt32[np.ndarray, " episodes"],
     epsilon: float,
@@ -99,17 +109,14 @@ def demonstrate(
     explorer = Explorer.of(
         task.label, task.actions, task.bounds(params), epsilon, task.first_action
     )
+    actor = explorer.around(as_actor(act))
     size, blocks = blocks_of(seeds, _BLOCK)
     cap = int(task.cap(params, limit))
     step_bytes = size * task.obs.size * task.obs.dtype.itemsize
     length = max(min(_CALL_STEPS, _CALL_BYTES // step_bytes, cap), 1)
 
-    def explore(obs: Array, key: PRNGKeyArray) -> tuple[Array, ArrayLike]:
-        action, is_sound = act(obs, key)
-        return explorer(action, key), is_sound
-
     def advance(key: PRNGKeyArray, now: Episode) -> tuple[Episode, Array, Steps]:
-        start, step = task.transitions(explore, key, params)
+        start, step = task.transitions(actor, key, params)
         now = jax.tree.map(lambda new, old: jax.lax.select(now.length == 0, new, old), start, now)
 
         def keep(now: Episode, _: None) -> tuple[Episode, Steps]:
@@ -123,7 +130,7 @@ def demonstrate(
 
     def episodes() -> Iterator[Demonstration]:
         keys = jax.eval_shape(episode_keys, seeds[:size])
-        like = jax.eval_shape(jax.vmap(lambda key: task.episode(act, key, params)[0]), keys)
+        like = jax.eval_shape(jax.vmap(lambda key: task.transitions(actor, key, params)[0]), keys)
         blank = jax.tree.map(_zeros, like)
         call = compiled(
             lambda block, now: jax.vmap(advance)(episode_keys(block), now), seeds[:size], blank
@@ -148,7 +155,7 @@ def blocks_of(
     count = -(-len(seeds) // most)
     size = -(-len(seeds) // count)
     cut = (seeds[start : start + size] for start in range(0, len(seeds), size))
-    return size, [(np.resize(own, size), len(own)) for own in cut]
+    return size, [(np.resize(block, size), len(block)) for block in cut]
 
 
 def join_steps(

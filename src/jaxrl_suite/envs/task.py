@@ -1,7 +1,7 @@
 """A gymnax environment as trainers use it: fixed dtypes, one observation array, honest flags."""
 
 import math
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Mapping
 from typing import Any, NamedTuple
 
 import jax
@@ -16,6 +16,7 @@ from jaxrl_suite.envs.parameters import with_values
 from jaxrl_suite.errors import InputError, as_input_error
 from jaxrl_suite.fields import flatten
 from jaxrl_suite.trainer import Hyper
+from jaxrl_suite.trainer.policy import Actor
 
 DEFAULT_CAP = 100_000
 """The steps after which `Task.play` cuts an episode of a task that has no time limit."""
@@ -48,9 +49,10 @@ class StepNoise(NamedTuple):
 
 
 class Episode(NamedTuple):
-    """An episode that is being played, with its return and its length so far."""
+    """An episode that is being played, with the policy's carry, and its return and length."""
 
     position: EnvState
+    carry: Any
     total: Float[Array, ""]
     length: Int[Array, ""]
     is_over: Bool[Array, ""]
@@ -65,6 +67,12 @@ class Played(NamedTuple):
 
 
 Act = Callable[[Array, PRNGKeyArray], tuple[Array, ArrayLike]]
+"""`act(obs, key)` gives an action and whether it is sound. If not, the return is NaN."""
+
+
+def as_actor(act: Act | Actor) -> Actor:
+    """Give a function without memory an empty carry."""
+    return act if isinstance(act, Actor) else Actor(lambda carry, obs, key: (carry, *act(obs, key)))
 
 
 class Task:
@@ -202,58 +210,41 @@ class Task:
         own = jnp.asarray(getattr(params, TIME_LIMIT)).astype(jnp.int32)
         return jnp.clip(own, DEFAULT_CAP - 1, jnp.iinfo(jnp.int32).max - 1) + 1
 
-    def play(self, act: Act, key: PRNGKeyArray, params: Any, limit: int | None = None) -> Played:
+    def play(
+        self, act: Act | Actor, key: PRNGKeyArray, params: Any, limit: int | None = None
+    ) -> Played:
         """Play one episode, to its end or to the task's own time limit.
 
         Args:
-            act: `act(obs, key)` gives an action and whether it is sound. If not, the return is NaN.
+            act: Chooses the actions, from encoded observations.
             key: Decides the episode.
             params: The environment's parameters.
             limit: Cut the episode after this many steps. None cuts only an episode of a task
                 that has no time limit, after `DEFAULT_CAP` steps.
         """
-        start, step = self.episode(act, key, params)
+        start, step = self.transitions(as_actor(act), key, params)
         cap = self.cap(params, limit)
-        end = jax.lax.while_loop(lambda now: ~now.is_over & (now.length < cap), step, start)
+        end = jax.lax.while_loop(
+            lambda now: ~now.is_over & (now.length < cap), lambda now: step(now)[0], start
+        )
         return Played(end.total, end.length, ~end.is_over)
 
-    def watch(
-        self, act: Act, key: PRNGKeyArray, params: Any, limit: int | None = None
-    ) -> Iterator[EnvState]:
-        """Return the position before each step of the episode that `play` plays."""
-        start, step = self.episode(act, key, params)
-        compiled, cap = jax.jit(step).lower(start).compile(), self.cap(params, limit)
-
-        def positions(now: Episode) -> Iterator[EnvState]:
-            while not now.is_over and now.length < cap:
-                yield now.position
-                now = compiled(now)
-
-        return positions(start)
-
-    def episode(
-        self, act: Act, key: PRNGKeyArray, params: Any
-    ) -> tuple[Episode, Callable[[Episode], Episode]]:
-        """Return the start of the episode that `play` plays, and the function that steps it."""
-        start, step = self.transitions(act, key, params)
-        return start, lambda now: step(now)[0]
-
     def transitions(
-        self, act: Act, key: PRNGKeyArray, params: Any
+        self, actor: Actor, key: PRNGKeyArray, params: Any
     ) -> tuple[Episode, Callable[[Episode], tuple[Episode, Array, Outcome]]]:
-        """As `episode`, but a step also returns its action and its outcome."""
+        """Return the start of the episode that `play` plays, and the function that steps it."""
         reset_key, key = jax.random.split(key)
 
         def step(now: Episode) -> tuple[Episode, Array, Outcome]:
             act_key, env_key = jax.random.split(jax.random.fold_in(key, now.length))
-            action, is_sound = act(now.position.obs, act_key)
+            carry, action, is_sound = actor.step(now.carry, now.position.obs, act_key)
             position, outcome = self.advance(env_key, now.position, action, params)
             total = jnp.where(is_sound, now.total + outcome.reward, jnp.nan)
             is_over = outcome.terminated | outcome.truncated
-            return Episode(position, total, now.length + 1, is_over), action, outcome
+            return Episode(position, carry, total, now.length + 1, is_over), action, outcome
 
         start = self.reset(reset_key, params)
-        return Episode(start, jnp.float32(0), jnp.int32(0), jnp.bool(False)), step
+        return Episode(start, actor.carry, jnp.float32(0), jnp.int32(0), jnp.bool(False)), step
 
     def _observe(self, obs: Any, is_unused: Any = False) -> Shaped[Array, "*obs"]:
         if not self._checks_obs:

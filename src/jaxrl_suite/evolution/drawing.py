@@ -11,17 +11,17 @@ import numpy as np
 from matplotlib.figure import Figure
 
 from jaxrl_suite.diagnostics.messages import warn
+from jaxrl_suite.envs.robots.episodes import RobotEpisodes
 from jaxrl_suite.errors import InputError
 from jaxrl_suite.evolution import KIND
 from jaxrl_suite.evolution.plot import plot_parameters
-from jaxrl_suite.evolution.problems import RobotProblem
 from jaxrl_suite.io.figures import check_figure, save_figure
 from jaxrl_suite.pac_bayes.certificate_folder import SavedCertificate
 from jaxrl_suite.run.request import Request
+from jaxrl_suite.saved.acting import episodes_of, policy_of
 from jaxrl_suite.saved.evaluation import episode_seeds
 from jaxrl_suite.saved.opened import OpenedRun
 from jaxrl_suite.store.folder import RunFolder
-from jaxrl_suite.trainer import matmul_precision
 
 SHOWN = ("rollout", "parameters")
 _DEMONSTRATED = 5
@@ -91,14 +91,12 @@ def _rollout_figure(run: OpenedRun, players: dict[str, Any], seeds: np.ndarray) 
     from jaxrl_suite.envs.robots.drawing import draw_rollouts
 
     member = next(iter(players.values()))[0]
-    traced = run.trainer_of(member)
-    problem = getattr(traced.trainer, "problem", None)
-    if not isinstance(problem, RobotProblem):
+    episodes = episodes_of(run, member)
+    if not isinstance(episodes, RobotEpisodes):
         raise InputError("Only the robots' rollouts can be drawn. Try --show parameters.")
-    world = jax.tree.map(lambda x: x[0], problem.environments(seeds))
-    rollout = jax.jit(problem.rollout)
-    with matmul_precision(traced.config.precision):
-        played = [rollout(run.tree_of(*player).mu, world) for player in players.values()]
+    robot, rollout = episodes.robot, jax.jit(lambda *arguments: episodes.rollout(*arguments))
+    world = jax.tree.map(lambda x: x[0], robot.worlds(seeds))
+    played = [rollout(policy_of(run, *player), world) for player in players.values()]
     costs, traces = zip(*jax.device_get(played), strict=True)
-    title = f"{problem.label}, seed {seeds[0]}"
-    return draw_rollouts(problem.robot, world, traces, costs, list(players), title)
+    title = f"{robot.label}, seed {seeds[0]}"
+    return draw_rollouts(robot, world, traces, costs, list(players), title)

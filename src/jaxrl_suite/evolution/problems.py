@@ -1,7 +1,6 @@
 """What evolution minimises: the cost of flat weights in an environment that a seed names."""
 
 import abc
-from collections.abc import Callable, Iterator
 from typing import Any
 
 import jax
@@ -12,24 +11,29 @@ from jaxtyping import Array, Float, PRNGKeyArray, UInt32
 
 from jaxrl_suite import references, trees
 from jaxrl_suite.envs import spaces
-from jaxrl_suite.envs.demonstrating import Explorer, blocks_of, compiled, demonstrate
 from jaxrl_suite.envs.entries import entries_of
-from jaxrl_suite.envs.robots.base import Decisions, Override, Robot, obey
+from jaxrl_suite.envs.episodes import TaskEpisodes
+from jaxrl_suite.envs.robots.base import Robot
+from jaxrl_suite.envs.robots.episodes import RobotEpisodes
 from jaxrl_suite.envs.task import DEFAULT_CAP, Task
 from jaxrl_suite.envs.task_spaces import TaskSpaces, action_bounds
 from jaxrl_suite.errors import InputError
 from jaxrl_suite.evolution.config import EvolutionConfig
 from jaxrl_suite.evolution.flat import FlatNetwork
 from jaxrl_suite.evolution.policy import EvolvedPolicy
-from jaxrl_suite.nets.action_scale import ActionScale, to_env
+from jaxrl_suite.nets.action_scale import ActionScale
 from jaxrl_suite.nets.encoders import BUILT_IN, build_encoder
 from jaxrl_suite.nets.layers import Dense
-from jaxrl_suite.trainer import Actions, Demonstration, Demonstrations, Hyper, Spaces, episode_keys
+from jaxrl_suite.trainer import (
+    Actions,
+    Episodes,
+    Hyper,
+    Spaces,
+    episode_keys,
+)
 
 Flat = Float[Array, " size"]
 Scale = ActionScale | None
-
-_RECORDED_AT_ONCE = 16
 
 
 class Problem(abc.ABC):
@@ -61,28 +65,26 @@ class Problem(abc.ABC):
     def play(self, hyper: Hyper, flat: Flat, scale: Scale, environment: Any) -> dict[str, Array]:
         """Return one rollout's metrics. Its cost is `score`."""
 
-    def policy(self, hyper: Hyper, flat: Flat, scale: Scale) -> EvolvedPolicy:
-        """Return the policy that has these weights."""
-        raise InputError("A cost function defines no actions. Use run.weights(member)['mu'].")
 
-    def demonstrate(
-        self,
-        hyper: Hyper,
-        flat: Flat,
-        scale: Scale,
-        seeds: UInt32[np.ndarray, " count"],
-        epsilon: float,
-    ) -> Demonstrations:
-        """Keep the steps of the rollouts that `play` plays."""
-        raise InputError(
-            "A cost function defines no actions to record. Give a run with env=NAME or task=NAME."
-        )
-
-
-class RobotProblem(Problem):
-    """One of the three robots."""
+class ActingProblem(Problem):
+    """A problem whose weights are a policy's."""
 
     network: FlatNetwork
+
+    @abc.abstractmethod
+    def policy(self, hyper: Hyper, flat: Flat, scale: Scale) -> EvolvedPolicy:
+        """Return the policy that has these weights."""
+
+    @abc.abstractmethod
+    def episodes(self, hyper: Hyper) -> Episodes:
+        """Return where the policy is played."""
+
+    def play(self, hyper: Hyper, flat: Flat, scale: Scale, environment: Any) -> dict[str, Array]:
+        return self.episodes(hyper).play(self.policy(hyper, flat, scale), environment)
+
+
+class RobotProblem(ActingProblem):
+    """One of the three robots."""
 
     def __init__(self, config: EvolutionConfig, robot: Robot) -> None:
         self.robot, self.label, self.cpu_block = robot, robot.label, robot.cpu_block
@@ -101,15 +103,8 @@ class RobotProblem(Problem):
     def environments(self, seeds: UInt32[np.ndarray, " count"]) -> Any:
         return self.robot.worlds(seeds)
 
-    def rollout(
-        self, flat: Flat, world: Any, override: Override = obey
-    ) -> tuple[Float[Array, ""], Any]:
-        """Return a rollout's cost, and its trace for drawing."""
-        variables = self.network.variables(flat)
-        return self.robot.rollout(lambda obs: self.network.apply(variables, obs), world, override)
-
-    def play(self, hyper: Hyper, flat: Flat, scale: Scale, environment: Any) -> dict[str, Array]:
-        return {"score": self.rollout(flat, environment)[0]}
+    def episodes(self, hyper: Hyper) -> RobotEpisodes:
+        return RobotEpisodes(self.robot)
 
     def policy(self, hyper: Hyper, flat: Flat, scale: Scale) -> EvolvedPolicy:
         return EvolvedPolicy(
@@ -119,45 +114,9 @@ class RobotProblem(Problem):
             network=self.network,
         )
 
-    def demonstrate(
-        self,
-        hyper: Hyper,
-        flat: Flat,
-        scale: Scale,
-        seeds: UInt32[np.ndarray, " count"],
-        epsilon: float,
-    ) -> Demonstrations:
-        """A robot has a cost and no rewards, so its last reward is minus that cost."""
-        robot = self.robot
-        explorer = Explorer.of(robot.name, *robot.action_space(), epsilon)
 
-        def play(key: PRNGKeyArray, world: Any) -> tuple[Array, Decisions]:
-            cost, trace = self.rollout(
-                flat, world, lambda action, at: explorer(action, jax.random.fold_in(key, at))
-            )
-            found = robot.decisions(world, trace)
-            encoded = jax.vmap(lambda obs: spaces.encode(obs, None))(found.observations)
-            return cost, found._replace(observations=encoded)
-
-        def play_block(block: Array, worlds: Any) -> Any:
-            return trees.vmap_unless_alone(play, episode_keys(block), worlds)
-
-        def episodes() -> Iterator[Demonstration]:
-            size, blocks = blocks_of(seeds, min(self.cpu_block, _RECORDED_AT_ONCE))
-            call = compiled(play_block, seeds[:size], robot.worlds(seeds[:size]))
-            for block, count in blocks:
-                costs, found = jax.device_get(call(block, robot.worlds(block)))
-                for cost, seen, actions, made, ended in zip(costs[:count], *found, strict=False):
-                    rewards = np.append(np.zeros(made - 1, np.float32), -cost)
-                    yield Demonstration(seen[: made + 1].copy(), actions[:made], rewards, ended)
-
-        return explorer.describe(robot.name, episodes())
-
-
-class EnvProblem(Problem):
+class EnvProblem(ActingProblem):
     """An episode of a gymnax task, under the policy's likeliest actions."""
-
-    network: FlatNetwork
 
     def __init__(self, config: EvolutionConfig) -> None:
         self._config, self._task = config, Task(config)
@@ -199,13 +158,14 @@ class EnvProblem(Problem):
     def play(
         self, hyper: Hyper, flat: Flat, scale: Scale, environment: PRNGKeyArray
     ) -> dict[str, Array]:
-        params, limit = self._task.params(hyper), self._config.max_episode_steps
-        total, length, cut = self._task.play(
-            self._player(flat, scale, params), environment, params, limit
-        )
+        metrics = super().play(hyper, flat, scale, environment)
         low, high = self._config.return_range or (-1, 0)
-        cost = (high - total) / (high - low)
-        return {"score": cost, "return": total, "length": length, "cut": cut}
+        total = metrics["score"]
+        return metrics | {"score": (high - total) / (high - low), "return": total}
+
+    def episodes(self, hyper: Hyper) -> TaskEpisodes:
+        task = self._task
+        return TaskEpisodes(task, task.params(hyper), self._config.max_episode_steps, greedy=True)
 
     def policy(self, hyper: Hyper, flat: Flat, scale: Scale) -> EvolvedPolicy:
         task = self._task
@@ -218,29 +178,6 @@ class EnvProblem(Problem):
             network=self.network,
             scales_bytes=task.obs.dtype == jnp.uint8,
         )
-
-    def demonstrate(
-        self,
-        hyper: Hyper,
-        flat: Flat,
-        scale: Scale,
-        seeds: UInt32[np.ndarray, " count"],
-        epsilon: float,
-    ) -> Demonstrations:
-        task, params = self._task, self._task.params(hyper)
-        limit = int(task.cap(params, self._config.max_episode_steps))
-        return demonstrate(task, self._player(flat, scale, params), params, seeds, epsilon, limit)
-
-    def _player(self, flat: Flat, scale: Scale, params: Any) -> Callable[..., tuple[Array, Array]]:
-        """Return `act(obs, key)`: the action, and whether it came from finite outputs."""
-        task, variables = self._task, self.network.variables(flat)
-
-        def act(obs: Array, key: PRNGKeyArray | None) -> tuple[Array, Array]:
-            outputs = self.network.apply(variables, obs / 255 if obs.dtype == jnp.uint8 else obs)
-            action = outputs.argmax() if task.actions.discrete else to_env(scale, outputs)
-            return task.env_action(action, params, clip=True), jnp.isfinite(outputs).all()
-
-        return act
 
 
 class CostProblem(Problem):
@@ -294,10 +231,12 @@ def _module(config: EvolutionConfig, outputs: int) -> nn.Module:
 def _checked(module: nn.Module, example: Any, outputs: int) -> FlatNetwork:
     network = FlatNetwork(module, example)
     flat = jax.ShapeDtypeStruct((network.size,), jnp.float32)
-    found = jax.eval_shape(lambda flat, x: network.apply(network.variables(flat), x), flat, example)
-    if found.size != outputs:
+    result = jax.eval_shape(
+        lambda flat, x: network.apply(network.variables(flat), x), flat, example
+    )
+    if result.size != outputs:
         raise InputError(
-            f"The network returns {found.size} numbers for an observation, but the task takes "
+            f"The network returns {result.size} numbers for an observation, but the task takes "
             f"{outputs}. Here it is the whole policy: end it with nn.Dense({outputs})."
         )
     return network

@@ -1,7 +1,7 @@
 """Evolution strategies on the trainer contract: an iteration is a generation."""
 
 import math
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from typing import Any, NamedTuple
 
 import jax
@@ -10,19 +10,21 @@ import numpy as np
 import optax
 from jaxtyping import Array, Float, Int, PRNGKeyArray, UInt32
 
+from jaxrl_suite.errors import InputError
 from jaxrl_suite.evolution import KIND, gradients
 from jaxrl_suite.evolution.config import EvolutionConfig
 from jaxrl_suite.evolution.gradients import Gaussian
 from jaxrl_suite.evolution.policy import EvolvedPolicy
 from jaxrl_suite.evolution.population import Population
-from jaxrl_suite.evolution.problems import problem_of
+from jaxrl_suite.evolution.problems import ActingProblem, problem_of
 from jaxrl_suite.nets.action_scale import ActionScale
 from jaxrl_suite.nets.encoders import unread_keys
 from jaxrl_suite.trainer import (
-    Demonstrations,
+    Episodes,
     Hyper,
     Latest,
     Metrics,
+    Prior,
     Score,
     Total,
     Trainer,
@@ -74,6 +76,10 @@ class Evolution(Trainer):
 
     Config = EvolutionConfig
     score = Score("Cost", higher_is_better=False)
+    no_policy = (
+        "A cost function defines no actions. Take its weights from run.weights(member)['mu'], or "
+        "give a run with env=NAME or task=NAME."
+    )
     unit = "generations"
     log_interval = 10
     results = ("BestCost", "CumNonFiniteCosts", "NonFiniteShare")
@@ -92,6 +98,8 @@ class Evolution(Trainer):
             config.num_trials, config.num_policy_eval, block, config.grad_method
         )
         self.description = {"kind": KIND, "subject": problem.label}
+        returns = None if config.env is None else "return"
+        self.prior = Prior(self._draw_policies, returns, config.return_range)
         self.notes = problem.notes
         if config.num_policy_eval == 1:
             self.notes += (
@@ -170,13 +178,8 @@ class Evolution(Trainer):
         return self.problem.environments(seeds)
 
     def evaluate(self, hyper: Hyper, data: Any, weights: Weights, key: Any) -> dict[str, Array]:
-        """Play the mean weights in one environment."""
+        """Return the cost that training minimises. A cost function has one, but no policy."""
         return self.problem.play(hyper, weights.mu, weights.action_scale, key)
-
-    def demonstrate(
-        self, hyper: Hyper, weights: Weights, seeds: UInt32[np.ndarray, " episodes"], epsilon: float
-    ) -> Demonstrations:
-        return self.problem.demonstrate(hyper, weights.mu, weights.action_scale, seeds, epsilon)
 
     def learned(self, state: EvolutionState) -> Any:
         return state.last.mu, jnp.exp(state.last.logvar / 2), state.adam
@@ -195,5 +198,27 @@ class Evolution(Trainer):
         return (f"init_from was trained on {before}, and this run is on {self.problem.label}.",)
 
     def policy(self, hyper: Hyper, weights: Weights) -> EvolvedPolicy:
+        if not isinstance(self.problem, ActingProblem):
+            raise InputError(self.no_policy)
         mean = self.problem.policy(hyper, weights.mu, weights.action_scale)
         return mean.replace(std=jnp.exp(weights.logvar / 2))
+
+    def make_episodes(self, hyper: Hyper) -> Episodes | None:
+        return self.problem.episodes(hyper) if isinstance(self.problem, ActingProblem) else None
+
+    @classmethod
+    def training_seeds(cls, members: Iterable[Mapping[str, np.ndarray]]) -> range:
+        ends = [int(seed) for arrays in members for seed in arrays["trained_on"]]
+        return range(min(ends), max(ends) + 1)
+
+    def _draw_policies(
+        self, arrays: Mapping[str, np.ndarray], count: int
+    ) -> list[dict[str, np.ndarray]]:
+        """The first policies are the same for any `count`."""
+        mu = arrays["mu"]
+        noise = np.random.default_rng(0).standard_normal((count, mu.size), np.float32)
+        fixed = {
+            "logvar": np.full_like(mu, -np.inf),  # A policy is one vector: no key changes it.
+            "trained_on": seed_range(self.config, *arrays["trained_on"]),
+        }
+        return [{**arrays, **fixed, "mu": x} for x in mu + np.exp(arrays["logvar"] / 2) * noise]

@@ -1,12 +1,10 @@
-"""A cloned policy: its weights, and how it acts."""
+"""A cloned policy's weights, and its network's predictions."""
 
 from typing import Any, NamedTuple
 
 import jax.numpy as jnp
-import numpy as np
 from jaxtyping import Array, Float, Int, PRNGKeyArray, Shaped
 
-from jaxrl_suite.envs.task import Act
 from jaxrl_suite.imitation.config import ImitationConfig
 from jaxrl_suite.imitation.layout import Layout
 from jaxrl_suite.imitation.network import Network
@@ -66,23 +64,6 @@ class Agent:
             mutable="statistics",
         )
         return _in_env_units(weights, predicted, tasks), changed.get("statistics", {})
-
-    def act(
-        self, weights: Weights, task: int, obs: Shaped[Array, "batch *obs"], key: Array | None
-    ) -> Shaped[Array, "batch *action"]:
-        """Sample actions or, without a key, take the likeliest. Bounded ones are clipped."""
-        predicted, space = self.predict(weights, obs, task), self.layout.actions
-        shape = (len(obs), space.size)
-        actions = predicted.sample(jnp.zeros(shape) if key is None else predicted.noise(key, shape))
-        if bounds := self.layout.tasks[task].bounds:
-            actions = jnp.clip(actions, *(np.array([side], np.float32) for side in bounds))
-        if space.discrete:
-            actions += self.layout.tasks[task].first_action
-        return actions.reshape(len(obs), *space.shape)
-
-    def player(self, weights: Weights, task: int) -> Act:
-        """Return what samples the actions of one episode."""
-        return lambda obs, key: (self.act(weights, task, obs[None], key)[0], True)
 
 
 def _in_env_units(weights: Weights, predicted: Any, task: Int[Array, " batch"] | int) -> Any:

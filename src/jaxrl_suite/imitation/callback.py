@@ -1,6 +1,6 @@
 """Evaluation by a function of the user's, on the host, between iterations."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any
 
 import jax
@@ -14,13 +14,14 @@ from jaxrl_suite.imitation.config import DEMO, ImitationConfig
 from jaxrl_suite.imitation.evaluators import Evaluator, Scores
 from jaxrl_suite.imitation.policy import ClonedPolicy
 from jaxrl_suite.imitation.rounds import Rounds
-from jaxrl_suite.trainer import Latest, Review, Window, matmul_precision
+from jaxrl_suite.trainer import Latest, Review, Spread, Window, matmul_precision
+from jaxrl_suite.trainer.episodes import HostEpisodes
 
 _SEEDS = 2**30
 """Seeds of training's evaluations lie below this, so that a user's `seed + episode` fits int32."""
 
 
-class CallbackEvaluator(Evaluator, Review):
+class CallbackEvaluator(Evaluator, HostEpisodes, Review):
     """Every task, played by `evaluator(policy, task, variant, episodes, seed) -> scores`."""
 
     def __init__(self, config: ImitationConfig, agent: Agent) -> None:
@@ -43,23 +44,27 @@ class CallbackEvaluator(Evaluator, Review):
             self._rounds.evaluation_key(state.key, i), (2,), 0, _SEEDS
         ).tolist()
         for task, variants in self.variants.items():
-            found = self._scores(state.weights, task, DEMO, config.eval_n_traj, seeds[0])
-            marks[task] = marks[task]._replace(episodes=found)
+            scores = self._scores(state.weights, task, DEMO, config.eval_n_traj, seeds[0])
+            marks[task] = marks[task]._replace(episodes=scores)
             if config.test_n_traj and self._rounds.is_last(i):
                 tests = [
                     self._scores(state.weights, task, variant, config.test_n_traj, seeds[1]).mean()
                     for variant in variants
                 ]
-                marks[task] = Scores(found, np.array(tests))
+                marks[task] = Scores(scores, np.array(tests))
         return state._replace(marks=marks), self.metrics(marks)
 
-    def play(self, weights: Weights, seeds: UInt32[np.ndarray, " episodes"]) -> dict[str, Any]:
-        given = (len(seeds), int(seeds[0]))
-        return self.evaluation(
-            {
-                task: [self._scores(weights, task, own, *given) for own in self.variants[task]]
-                for task in self.chosen()
-            }
+    def play_all(
+        self, spread: Spread, policies: Sequence[Any], seeds: UInt32[np.ndarray, " episodes"]
+    ) -> Iterator[dict[str, np.ndarray]]:
+        def scores(task: int, variant: str) -> Float[np.ndarray, "policies episodes"]:
+            count, first = len(seeds), int(seeds[0])
+            return np.stack(
+                [self._scores(p.weights, task, variant, count, first) for p in policies]
+            )
+
+        yield self.evaluation(
+            {task: [scores(task, name) for name in self.variants[task]] for task in self.chosen()}
         )
 
     def _scores(
@@ -68,8 +73,8 @@ class CallbackEvaluator(Evaluator, Review):
         name = self.agent.layout.tasks[task].name
         policy = _sampling(ClonedPolicy.of(self.agent, jax.device_put(weights), name), seed)
         with as_input_error(self._name), matmul_precision(self.config.precision):
-            given = self._evaluator(policy, name, variant, episodes, seed)
-            scores = np.array(list(given) if np.iterable(given) else given, np.float32)
+            result = self._evaluator(policy, name, variant, episodes, seed)
+            scores = np.array(list(result) if np.iterable(result) else result, np.float32)
         if scores.shape != (episodes,):
             raise InputError(
                 f"{self._name} should return one score for each of {episodes} episodes, but "
@@ -84,7 +89,7 @@ def _sampling(policy: Callable[..., jax.Array], seed: int) -> Callable[[Any], An
 
     def sample(obs: Any) -> Any:
         nonlocal key
-        key, own = jax.random.split(key)
-        return np.asarray(policy(obs, own))[()]
+        key, action_key = jax.random.split(key)
+        return np.asarray(policy(obs, action_key))[()]
 
     return sample

@@ -11,8 +11,9 @@ from jaxtyping import Array, Float, Int, PRNGKeyArray
 
 from jaxrl_suite.demos.demo_set import DemoSet, Episode
 from jaxrl_suite.envs.config import EnvConfig
+from jaxrl_suite.envs.episodes import TaskEpisodes
 from jaxrl_suite.envs.loading import built_in_names, load_env
-from jaxrl_suite.envs.task import DEFAULT_CAP, Act, Played, Task
+from jaxrl_suite.envs.task import DEFAULT_CAP, Task
 from jaxrl_suite.errors import InputError, nearest
 from jaxrl_suite.imitation.config import DEMO
 
@@ -91,9 +92,9 @@ class EvalEnv:
         changes = sorted(self._changes.items())
         return self.task.params({f"env_params.{k}": jnp.asarray(x)[variant] for k, x in changes})
 
-    def play(self, act: Act, key: PRNGKeyArray, variant: Int[Array, ""]) -> Played:
-        """Play an episode."""
-        return self.task.play(act, key, self.params(variant))
+    def episodes(self, variant: Int[Array, ""] | int = 0) -> TaskEpisodes:
+        """Return the episodes of one of `variants`."""
+        return TaskEpisodes(self.task, self.params(variant))
 
     def random_return(self) -> float:
         """Return the mean return of uniformly random actions."""
@@ -104,7 +105,9 @@ class EvalEnv:
         space = self.task.env.action_space(self.params())
 
         def play(key: PRNGKeyArray) -> Array:
-            return self.play(lambda _, key: (space.sample(key), True), key, jnp.int32(0)).total
+            return self.task.play(
+                lambda _, key: (space.sample(key), True), key, self.params()
+            ).total
 
         keys = jax.random.split(jax.random.key(0), _RANDOM_EPISODES)
         return np.asarray(jax.jit(jax.vmap(play))(keys), np.float64)

@@ -1,18 +1,19 @@
 """Playing a cloned policy after a round: normalised scores by task and by variant."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
-from jaxtyping import Array, Bool, Float, Int, PRNGKeyArray
+import numpy as np
+from jaxtyping import Array, Bool, Float, Int, PRNGKeyArray, UInt32
 
-from jaxrl_suite.envs.task import Played
 from jaxrl_suite.errors import InputError
 from jaxrl_suite.imitation.agent import Agent, Weights
 from jaxrl_suite.imitation.config import ImitationConfig
 from jaxrl_suite.imitation.eval_envs import EvalEnv, is_built_in
-from jaxrl_suite.trainer import Latest, Window
+from jaxrl_suite.imitation.policy import ClonedPolicy
+from jaxrl_suite.trainer import Demonstrations, Episodes, Latest, Window
 
 SCORE = "Score"
 TESTS = "Test/"
@@ -26,11 +27,15 @@ class Scores(NamedTuple):
     tests: Float[Any, " variants"]
 
 
-class Evaluator:
+class Evaluator(Episodes):
     """Some tasks to play. `variants` lists each one's, Demo first, by the task's number.
 
     `measured` holds the returns of random actions and of the teacher, where they are known.
+    `envs` holds the built-in environments, in which a task is recorded and filmed.
     """
+
+    measure = "score"
+    envs: Mapping[int, EvalEnv] = {}
 
     def __init__(
         self,
@@ -40,11 +45,13 @@ class Evaluator:
         measured: Mapping[int, tuple[float, float]],
     ) -> None:
         self.config, self.agent, self.variants = config, agent, variants
-        self._given = {
+        self._baselines = {
             agent.layout.number_of(name, "baselines"): pair
             for name, pair in config.baselines.items()
         }
-        self._measured = {task: pair for task, pair in measured.items() if task not in self._given}
+        self._measured = {
+            task: pair for task, pair in measured.items() if task not in self._baselines
+        }
 
     def notes(self) -> list[str]:
         """Warn of scales that cannot be trusted."""
@@ -61,8 +68,8 @@ class Evaluator:
 
         Given baselines may fall, as a cost's do. Measured ones fall only with a poor teacher.
         """
-        if task in self._given:
-            random, teacher = self._given[task]
+        if task in self._baselines:
+            random, teacher = self._baselines[task]
             return (score - random) / (teacher - random)
         random, teacher = self._measured.get(task, (0.0, 1.0))
         return (score - random) / (abs(teacher - random) or float("nan"))
@@ -72,24 +79,26 @@ class Evaluator:
         tested = bool(self.config.test_n_traj)
         return {
             task: Scores(
-                *(jnp.full(n, jnp.nan) for n in (self.config.eval_n_traj, len(own) * tested))
+                *(jnp.full(n, jnp.nan) for n in (self.config.eval_n_traj, len(variants) * tested))
             )
-            for task, own in self.variants.items()
+            for task, variants in self.variants.items()
         }
 
     def metrics(self, marks: Mapping[int, Scores]) -> dict[str, Latest | Window]:
         """Name the marks. `Score` takes the tests of Demo, which are longer, once it has them."""
-        found: dict[str, Latest | Window] = {}
+        columns: dict[str, Latest | Window] = {}
         tests: dict[str, Latest] = {}
         means = []
-        for task, own in marks.items():
-            found[SCORE + self._tag(task)] = Window(own.episodes, jnp.int32(len(own.episodes)))
-            mean = own.episodes.mean()
-            if len(own.tests):
-                mean = jnp.where(jnp.isnan(own.tests[0]), mean, own.tests[0])
-                tests |= dict(zip(self.names(task), map(Latest, own.tests), strict=True))
+        for task, scores in marks.items():
+            columns[SCORE + self._tag(task)] = Window(
+                scores.episodes, jnp.int32(len(scores.episodes))
+            )
+            mean = scores.episodes.mean()
+            if len(scores.tests):
+                mean = jnp.where(jnp.isnan(scores.tests[0]), mean, scores.tests[0])
+                tests |= dict(zip(self.names(task), map(Latest, scores.tests), strict=True))
             means.append(mean)
-        return found | {SCORE: Latest(jnp.stack(means).mean())} | tests
+        return columns | {SCORE: Latest(jnp.stack(means).mean())} | tests
 
     def names(self, task: int) -> list[str]:
         """List the names of a task's results."""
@@ -99,15 +108,39 @@ class Evaluator:
         """Name each task's scores [variants, ...], and add their mean on Demo as `score`."""
         named = {
             name: score
-            for task, own in scores.items()
-            for name, score in zip(self.names(task), own, strict=True)
+            for task, by_variant in scores.items()
+            for name, score in zip(self.names(task), by_variant, strict=True)
         }
-        return {"score": sum(own[0] for own in scores.values()) / len(scores), **named}
+        return {
+            "score": sum(by_variant[0] for by_variant in scores.values()) / len(scores),
+            **named,
+        }
 
     def chosen(self) -> list[int]:
         """List the tasks that an evaluation plays."""
         name = self.config.task
         return list(self.variants) if name is None else [self.agent.layout.number_of(name)]
+
+    def record(
+        self, policy: Any, seeds: UInt32[np.ndarray, " episodes"], epsilon: float
+    ) -> Demonstrations:
+        task = self.agent.layout.number_of(self.config.task)
+        recorded = self._env(task).episodes().record(policy, seeds, epsilon)
+        return recorded._replace(env=self.agent.layout.tasks[task].env)
+
+    def film(self, policy: Any, seed: int) -> Iterator[np.ndarray]:
+        """Film the first of the config's variants."""
+        env = self._env(self.agent.layout.number_of(self.config.task))
+        named = [env.variants.index(name) for name in self.config.variants if name in env.variants]
+        return env.episodes(named[0] if named else 0).film(policy, seed)
+
+    def _env(self, task: int) -> EvalEnv:
+        if task not in self.envs:
+            raise InputError(
+                f"No built-in environment plays {self.agent.layout.tasks[task].name}. Evaluate it "
+                "with evaluator=FILE.py:NAME, or take run.policy(member) from Python."
+            )
+        return self.envs[task]
 
     def _tag(self, task: int) -> str:
         return self.agent.layout.tasks[task].tag
@@ -117,15 +150,15 @@ class EnvEvaluator(Evaluator):
     """The tasks that have a built-in environment, played on the device."""
 
     def __init__(self, config: ImitationConfig, agent: Agent) -> None:
-        self.stages = {
+        self.envs = {
             task: EvalEnv(entry.env, config.variants)
             for task, entry in enumerate(agent.layout.tasks)
             if entry.env and is_built_in(entry.env)
         }
-        variants = {task: eval_env.variants for task, eval_env in self.stages.items()}
+        variants = {task: eval_env.variants for task, eval_env in self.envs.items()}
         measured = {k: pair for k in variants if (pair := agent.layout.tasks[k].baselines)}
         super().__init__(config, agent, variants, measured)
-        self._raw = [task for task in variants if task not in {*measured, *self._given}]
+        self._raw = [task for task in variants if task not in {*measured, *self._baselines}]
         if self._raw and len(variants) > 1 and config.eval_n_traj:
             raise InputError(self._why_raw(self._raw[0], "cannot be averaged with the others'"))
 
@@ -135,7 +168,7 @@ class EnvEvaluator(Evaluator):
     def _why_raw(self, task: int, result: str) -> str:
         tag = self._tag(task)
         return (
-            f"Some demonstrations of {tag} were cut before its {self.stages[task].limit:,} steps, "
+            f"Some demonstrations of {tag} were cut before its {self.envs[task].limit:,} steps, "
             f"so the teacher's return is unknown and its scores {result}. Record whole episodes, "
             f"or set baselines.{tag}=[RANDOM,TEACHER]."
         )
@@ -146,23 +179,27 @@ class EnvEvaluator(Evaluator):
         """Play a round's fresh episodes of every task and, after the last round, the tests."""
         return {
             task: self._evaluate_task(weights, task, jax.random.fold_in(key, task), is_last)
-            for task in self.stages
+            for task in self.envs
         }
 
-    def episode(self, weights: Weights, key: PRNGKeyArray) -> dict[str, Array]:
+    def play(self, policy: Any, start: PRNGKeyArray) -> dict[str, Array]:
         """Play one episode of every variant of the chosen tasks. It is `cut` if any of them is."""
 
-        def of_task(task: int) -> Played:
-            variants = jnp.arange(len(self.variants[task]))
-            return jax.lax.map(lambda variant: self._play(weights, task, key, variant), variants)
+        def of_task(task: int) -> tuple[Array, Array]:
+            variants = jnp.arange(len(self._env(task).variants))
+            return jax.lax.map(lambda at: self._play(policy.weights, task, start, at), variants)
 
-        played = {task: of_task(task) for task in self.chosen()}
-        cut = jnp.concatenate([own.cut for own in played.values()]).any()
-        return self.evaluation({task: own.total for task, own in played.items()}) | {"cut": cut}
+        played = {task: of_task(task) for task in self.chosen() or [0]}
+        is_cut = jnp.concatenate([cut for _, cut in played.values()]).any()
+        return self.evaluation({task: x for task, (x, _) in played.items()}) | {"cut": is_cut}
 
-    def _play(self, weights: Weights, task: int, key: Array, variant: Int[Array, ""]) -> Played:
-        played = self.stages[task].play(self.agent.player(weights, task), key, variant)
-        return played._replace(total=self.normalized(task, played.total))
+    def _play(
+        self, weights: Weights, task: int, key: Array, variant: Int[Array, ""]
+    ) -> tuple[Float[Array, ""], Bool[Array, ""]]:
+        """Return an episode's normalised score, and whether it was cut."""
+        policy = ClonedPolicy.of(self.agent, weights, self.agent.layout.tasks[task].name)
+        metrics = self.envs[task].episodes(variant).play(policy, key)
+        return self.normalized(task, metrics["score"]), metrics["cut"]
 
     def _evaluate_task(
         self, weights: Weights, task: int, key: Array, is_last: Bool[Array, ""]
@@ -174,7 +211,7 @@ class EnvEvaluator(Evaluator):
         def turn(at: Array, scores: Array) -> Array:
             variant, number = jnp.divmod(jnp.maximum(at - 1, 0), max(turns, 1))
             keys = jax.random.split(jax.random.fold_in(key, (at > 0) + number), size)
-            played = jax.vmap(lambda key: self._play(weights, task, key, variant).total)(keys)
+            played = jax.vmap(lambda key: self._play(weights, task, key, variant)[0])(keys)
             return scores.at[at].set(played)
 
         scores = jnp.full((1 + variants * turns, size), jnp.nan)

@@ -2,17 +2,15 @@
 
 import dataclasses
 import functools
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 from typing import Any, NamedTuple, Self
 
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Array, Float, Int, PRNGKeyArray, UInt32
+from jaxtyping import Array, Float, Int, PRNGKeyArray
 
 from jaxrl_suite.demos.reading import read_sources
-from jaxrl_suite.envs.demonstrating import demonstrate
-from jaxrl_suite.envs.pictures import painter
 from jaxrl_suite.errors import InputError
 from jaxrl_suite.imitation import learner, pairs, warm_start
 from jaxrl_suite.imitation.agent import Agent, Weights
@@ -20,8 +18,7 @@ from jaxrl_suite.imitation.augment import augment, check_mode
 from jaxrl_suite.imitation.callback import CallbackEvaluator
 from jaxrl_suite.imitation.config import ImitationConfig
 from jaxrl_suite.imitation.corpus import Corpus, blank_corpus, build_corpus
-from jaxrl_suite.imitation.eval_envs import EvalEnv
-from jaxrl_suite.imitation.evaluators import SCORE, EnvEvaluator, Scores
+from jaxrl_suite.imitation.evaluators import SCORE, EnvEvaluator, Evaluator, Scores
 from jaxrl_suite.imitation.layout import KIND, Layout
 from jaxrl_suite.imitation.learner import Batch, RoundLosses, Trained
 from jaxrl_suite.imitation.pairs import Data
@@ -30,14 +27,12 @@ from jaxrl_suite.imitation.rounds import Rounds
 from jaxrl_suite.imitation.teachers import with_teachers
 from jaxrl_suite.trainer import (
     CPU_BLOCK,
-    Demonstrations,
     Hyper,
     Latest,
     Metrics,
     Score,
     Trainer,
     Window,
-    matmul_precision,
     read_shared,
 )
 
@@ -181,8 +176,8 @@ class Imitation(Trainer):
         dropout = hyper["net_dropout"] if config.net_dropout else None
 
         def predict(params: Any) -> Any:
-            own = weights._replace(params=params)
-            return self.agent.apply_train(own, obs, batch.tasks, dropout, keys[2])
+            trial = weights._replace(params=params)
+            return self.agent.apply_train(trial, obs, batch.tasks, dropout, keys[2])
 
         (params, logits), moments, losses, statistics = learner.update(
             learner.optimizer(config, hyper, i * float(each) + k),
@@ -216,12 +211,12 @@ class Imitation(Trainer):
     def _validation_metrics(self, state: ImitationState) -> dict[str, Latest]:
         if state.validation is None:
             return {}
-        found = {}
+        columns = {}
         for at, name in enumerate(_VALIDATION[: 1 + self.layout.actions.discrete]):
-            found[name] = Latest(state.validation[:, at].mean())
+            columns[name] = Latest(state.validation[:, at].mean())
             for task, value in zip(self.layout.tasks, state.validation[:, at], strict=True):
-                found[name + task.tag] = Latest(value)
-        return found
+                columns[name + task.tag] = Latest(value)
+        return columns
 
     def _source_metrics(self, state: ImitationState) -> dict[str, Latest]:
         """Each source's softmax of θ among the sources of its task. One never drawn has 0."""
@@ -258,38 +253,8 @@ class Imitation(Trainer):
     def _start(self) -> str:
         return f"init_from={self.config.init_from}"
 
-    def evaluate(
-        self, hyper: Hyper, data: Data, weights: Weights, key: PRNGKeyArray
-    ) -> dict[str, Array]:
-        assert isinstance(self.evaluator, EnvEvaluator)
-        for task in self.evaluator.chosen() or [0]:
-            self._eval_env(task)
-        return self.evaluator.episode(weights, key)
-
     def policy(self, hyper: Hyper, weights: Weights) -> ClonedPolicy:
         return ClonedPolicy.of(self.agent, weights, self.config.task)
 
-    def frames(self, hyper: Hyper, weights: Weights, seed: int) -> Iterator[np.ndarray]:
-        task = self.layout.number_of(self.config.task)
-        eval_env, key = self._eval_env(task), self.episodes(np.array([seed], np.uint32))[0]
-        named = [name for name in self.config.variants if name in eval_env.variants]
-        params = eval_env.params(eval_env.variants.index(named[0]) if named else 0)
-        act = self.agent.player(weights, task)
-        with matmul_precision(self.config.precision):
-            return map(painter(eval_env.task, params), eval_env.task.watch(act, key, params))
-
-    def demonstrate(
-        self, hyper: Hyper, weights: Weights, seeds: UInt32[np.ndarray, " episodes"], epsilon: float
-    ) -> Demonstrations:
-        task = self.layout.number_of(self.config.task)
-        eval_env, act = self._eval_env(task), self.agent.player(weights, task)
-        found = demonstrate(eval_env.task, act, eval_env.params(), seeds, epsilon)
-        return found._replace(env=self.layout.tasks[task].env)
-
-    def _eval_env(self, task: int) -> EvalEnv:
-        if task not in (stages := getattr(self.evaluator, "stages", {})):
-            raise InputError(
-                f"No built-in environment plays {self.layout.tasks[task].name}. Evaluate it with "
-                "evaluator=FILE.py:NAME, or take run.policy(member) from Python."
-            )
-        return stages[task]
+    def make_episodes(self, hyper: Hyper) -> Evaluator:
+        return self.evaluator

@@ -2,7 +2,6 @@
 
 import functools
 
-import jax
 import jax.numpy as jnp
 from flax import linen as nn
 from jax import lax
@@ -11,6 +10,7 @@ from jaxtyping import Array, Float
 
 from jaxrl_suite.nets.layers import in_bfloat16
 from jaxrl_suite.trainer import is_bfloat16
+from jaxrl_suite.trainer.derivatives import with_gradients
 
 
 class Conv(nn.Module):
@@ -82,21 +82,17 @@ def _of_windows(patches: Array, kernel: Array) -> Array:
     return rows.reshape(*patches.shape[:3], -1)
 
 
-@jax.custom_vjp
-def _tall_product(rows: Array, kernel: Array) -> Array:
-    return rows @ kernel
-
-
-def _tall_gradients(saved: tuple[Array, Array], g: Array) -> tuple[Array, Array]:
+def _tall_gradients(rows: Array, kernel: Array, g: Array) -> tuple[Array, Array]:
     """Left to itself, XLA computes `g` a second time, transposed, which costs more than this."""
-    rows, kernel = saved
     g = lax.optimization_barrier(g)
     return g @ kernel.T, lax.optimization_barrier(
         lax.dot_general(g, rows, (((0,), (0,)), ((), ())))
     ).T
 
 
-_tall_product.defvjp(lambda rows, kernel: (rows @ kernel, (rows, kernel)), _tall_gradients)
+@with_gradients(_tall_gradients)
+def _tall_product(rows: Array, kernel: Array) -> Array:
+    return rows @ kernel
 
 
 def _without_stride(x: Array, kernel: Array, stride: int) -> tuple[Array, Array]:
@@ -114,15 +110,8 @@ def _without_stride(x: Array, kernel: Array, stride: int) -> tuple[Array, Array]
     return fold(x), jnp.moveaxis(fold(jnp.moveaxis(kernel, -1, 0)), 0, -1)
 
 
-@jax.custom_vjp
-def _narrowing(x: Array, kernel: Array) -> Array:
-    """A convolution of stride 1 that has no more outputs than inputs."""
-    return _patches_by_axis(x, len(kernel), 1) @ kernel.reshape(-1, kernel.shape[-1])
-
-
-def _narrowing_gradients(saved: tuple[Array, Array], g: Array) -> tuple[Array, Array]:
+def _narrowing_gradients(x: Array, kernel: Array, g: Array) -> tuple[Array, Array]:
     """The output's windows are the smaller ones, and give both gradients in a product each."""
-    x, kernel = saved
     size, _, channels, features = kernel.shape
     padded = jnp.pad(g, [(0, 0), (size - 1, size - 1), (size - 1, size - 1), (0, 0)])
     windows = _patches_by_axis(padded, size, 1).reshape(-1, size * size * features)
@@ -131,7 +120,10 @@ def _narrowing_gradients(saved: tuple[Array, Array], g: Array) -> tuple[Array, A
     return of_x.reshape(x.shape), jnp.moveaxis(of_kernel, 0, 2)[::-1, ::-1]
 
 
-_narrowing.defvjp(lambda x, kernel: (_narrowing(x, kernel), (x, kernel)), _narrowing_gradients)
+@with_gradients(_narrowing_gradients)
+def _narrowing(x: Array, kernel: Array) -> Array:
+    """A convolution of stride 1 that has no more outputs than inputs."""
+    return _patches_by_axis(x, len(kernel), 1) @ kernel.reshape(-1, kernel.shape[-1])
 
 
 def _patches(x: Array, size: int, stride: int) -> Array:
@@ -162,13 +154,7 @@ def _patches_by_axis(x: Array, size: int, stride: int) -> Array:
     return x
 
 
-@jax.custom_vjp
-def _halving_patches(x: Array) -> Array:
-    """The 3 × 3 windows around the even pixels of an image with even sides."""
-    return _patches_by_axis(_padded(x, 1), 3, 2)
-
-
-def _halving_gradient(_: None, g: Array) -> tuple[Array]:
+def _halving_gradient(_: Array, g: Array) -> tuple[Array]:
     """Each pixel gathers from its windows. Transposing the slices would pad an image for each."""
     batch, height, width = g.shape[:3]
     g = g.reshape(batch, height, width, 3, 3, -1)
@@ -184,7 +170,10 @@ def _halving_gradient(_: None, g: Array) -> tuple[Array]:
     return (pairs(lax.optimization_barrier(rows), 1).reshape(batch, 2 * height, 2 * width, -1),)
 
 
-_halving_patches.defvjp(lambda x: (_halving_patches(x), None), _halving_gradient)
+@with_gradients(_halving_gradient)
+def _halving_patches(x: Array) -> Array:
+    """The 3 × 3 windows around the even pixels of an image with even sides."""
+    return _patches_by_axis(_padded(x, 1), 3, 2)
 
 
 def _overlapping_blocks(x: Array, size: int, stride: int, axis: int) -> Array:

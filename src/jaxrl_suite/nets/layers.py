@@ -21,6 +21,7 @@ from jaxtyping import Array, Float
 
 from jaxrl_suite.errors import nearest
 from jaxrl_suite.trainer import is_bfloat16
+from jaxrl_suite.trainer.derivatives import with_gradients
 
 NARROW = 8
 """XLA's CPU kernels work on eight or more columns at once; thinner products need help."""
@@ -71,16 +72,6 @@ def bfloat16_affine(
     return in_bfloat16(jnp.matmul, x, kernel) + bias[None]
 
 
-@jax.custom_vjp
-def affine(
-    x: Float[Array, "batch inputs"],
-    kernel: Float[Array, "inputs outputs"],
-    bias: Float[Array, " outputs"],
-) -> Float[Array, "batch outputs"]:
-    """`x @ kernel + bias`. Thin layers, such as heads, get forms of their own on CPU."""
-    return lax.platform_dependent(x, kernel, bias, cpu=_cpu_affine, default=_affine)
-
-
 def _affine(x: Array, kernel: Array, bias: Array) -> Array:
     return x @ kernel + bias[None]
 
@@ -116,10 +107,18 @@ def _outer_sum(a: Array, b: Array) -> Array:
     return functools.reduce(jnp.add, (a[:, k, None] * b[None, k] for k in range(len(b))))
 
 
-affine.defvjp(
-    lambda x, kernel, bias: (affine(x, kernel, bias), (x, kernel)),
-    lambda saved, g: lax.platform_dependent(*saved, g, cpu=_cpu_gradients, default=_gradients),
+@with_gradients(
+    lambda x, kernel, _, g: lax.platform_dependent(
+        x, kernel, g, cpu=_cpu_gradients, default=_gradients
+    )
 )
+def affine(
+    x: Float[Array, "batch inputs"],
+    kernel: Float[Array, "inputs outputs"],
+    bias: Float[Array, " outputs"],
+) -> Float[Array, "batch outputs"]:
+    """`x @ kernel + bias`. Thin layers, such as heads, get forms of their own on CPU."""
+    return lax.platform_dependent(x, kernel, bias, cpu=_cpu_affine, default=_affine)
 
 
 @jax.custom_jvp

@@ -1,4 +1,4 @@
-"""PPO's actor as a `Policy`."""
+"""PPO's actor as a `Policy`, and where it is played."""
 
 import dataclasses
 from typing import Any
@@ -6,8 +6,9 @@ from typing import Any
 import jax.numpy as jnp
 from jaxtyping import Array, Float, PRNGKeyArray, Shaped
 
-from jaxrl_suite.envs.simulator_task import AnyTask
-from jaxrl_suite.envs.task import Act, Task
+from jaxrl_suite.envs.episodes import TaskEpisodes
+from jaxrl_suite.envs.simulator_episodes import SimulatorEpisodes
+from jaxrl_suite.envs.simulator_task import AnyTask, SimulatorTask
 from jaxrl_suite.envs.task_spaces import TaskSpaces, action_bounds
 from jaxrl_suite.export.graph import Graph
 from jaxrl_suite.nets.action_scale import ActionScale, to_env
@@ -17,7 +18,7 @@ from jaxrl_suite.ppo.agent import Agent, Weights
 from jaxrl_suite.ppo.config import PPOConfig
 from jaxrl_suite.ppo.graph import describe
 from jaxrl_suite.ppo.normalizers import Moments
-from jaxrl_suite.trainer import Hyper, Policy
+from jaxrl_suite.trainer import Episodes, Hyper, Policy
 from jaxrl_suite.trainer.policy import STATIC
 
 
@@ -93,12 +94,8 @@ def make_policy(
     )
 
 
-def player(config: PPOConfig, task: Task, agent: Agent, hyper: Hyper, weights: Weights) -> Act:
-    """Return how an evaluation acts."""
-
-    def act(obs: Array, key: PRNGKeyArray) -> tuple[Array, bool]:
-        noise = agent.noise(key, (1,)) * (not config.greedy)
-        actions = to_env(weights.action_scale, agent.act(hyper, weights, obs[None], noise)[0])
-        return task.env_action(actions[0], task.params(hyper), config.clip_actions), True
-
-    return act
+def make_episodes(config: PPOConfig, task: AnyTask, hyper: Hyper) -> Episodes:
+    """Return where one member is evaluated."""
+    if isinstance(task, SimulatorTask):
+        return SimulatorEpisodes(task, config.max_eval_steps, config.greedy)
+    return TaskEpisodes(task, task.params(hyper), config.max_eval_steps, config.greedy)

@@ -5,10 +5,9 @@ from typing import Any, NamedTuple
 
 import jax
 import numpy as np
-from jaxtyping import Array, Bool, Int, UInt32
+from jaxtyping import Array, Bool
 
-from jaxrl_suite.envs.entries import Entries, pick
-from jaxrl_suite.envs.simulators.pool import Pool
+from jaxrl_suite.envs.simulator_batch import Batch
 from jaxrl_suite.ppo.normalizers import Moments
 from jaxrl_suite.ppo.rollout import Rollout
 from jaxrl_suite.ppo.warmup import Warmup
@@ -31,39 +30,6 @@ class Experience(NamedTuple):
     obs_moments: Moments | None
     is_first: Bool[Array, ""]
     warmup: Warmup
-
-
-class Batch:
-    """A pool, with arrays [members, copies of each, ...]. `obs` is where its copies stand."""
-
-    def __init__(self, pool: Pool, members: int, entries: Entries) -> None:
-        self._pool, self.members, self._entries = pool, members, entries
-        self.obs: Any = None
-
-    def filled(self, value: int) -> Int[np.ndarray, " members"]:
-        return np.full(self.members, value, np.int32)
-
-    def reset(self, seeds: UInt32[np.ndarray, " copies"]) -> None:
-        self._keep(self._pool.reset(seeds))
-
-    def restart(self, mask: Bool[np.ndarray, "members envs"]) -> None:
-        if mask.any():
-            self._keep(self._pool.restart(mask.ravel()))
-
-    def step(self, actions: Array | np.ndarray) -> Any:
-        """Take actions from the devices. The result holds until the next call."""
-        own = np.asarray(actions)[: self.members]
-        step = self._pool.step(own.reshape(-1, *own.shape[2:]))
-        self._keep(step.obs)
-        final = pick(self._entries, step.final_obs)
-        return jax.tree.map(self._split, step._replace(obs=None, final_obs=final))
-
-    def _keep(self, obs: Any) -> None:
-        # A copy: JAX may read an array after the call that took it, and the pool reuses its own.
-        self.obs = tuple(self._split(x).copy() for x in pick(self._entries, obs))
-
-    def _split(self, x: np.ndarray) -> np.ndarray:
-        return x.reshape(self.members, -1, *x.shape[1:])
 
 
 class Collector:

@@ -1,13 +1,14 @@
 """PPO: an iteration collects a rollout, and `learner` minimises this class's losses on it."""
 
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Iterator, Mapping
 from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Array, ArrayLike, Int, PRNGKeyArray, UInt32
+from jaxtyping import Array, ArrayLike, Int, PRNGKeyArray
 
+from jaxrl_suite import trainer
 from jaxrl_suite.diagnostics.episodes import (
     FIELDS,
     Episodes,
@@ -17,10 +18,8 @@ from jaxrl_suite.diagnostics.episodes import (
     restart_episodes,
 )
 from jaxrl_suite.envs import probing
-from jaxrl_suite.envs.demonstrating import demonstrate
-from jaxrl_suite.envs.pictures import painter
 from jaxrl_suite.envs.simulator_task import SimulatorTask
-from jaxrl_suite.envs.task import Act, EnvState, Task
+from jaxrl_suite.envs.task import EnvState, Task
 from jaxrl_suite.errors import InputError
 from jaxrl_suite.nets.action_scale import ActionScale
 from jaxrl_suite.nets.encoders import unread_keys
@@ -32,7 +31,7 @@ from jaxrl_suite.ppo.frozen import Frozen
 from jaxrl_suite.ppo.learner import Learner
 from jaxrl_suite.ppo.part import Part
 from jaxrl_suite.ppo.phases import LearnerState
-from jaxrl_suite.ppo.policy import action_bounds, make_policy, player
+from jaxrl_suite.ppo.policy import action_bounds, make_episodes, make_policy
 from jaxrl_suite.ppo.rnd import RND
 from jaxrl_suite.ppo.rollout import Rollout, collect, first_return, start_episodes
 from jaxrl_suite.ppo.simulator_loop import PPOSimulatorLoop
@@ -42,13 +41,12 @@ from jaxrl_suite.ppo.unread import idle_notes
 from jaxrl_suite.ppo.warmup import WARMUP_STREAM, Warmup, warm_up
 from jaxrl_suite.trainer import (
     CPU_BLOCK,
-    Demonstrations,
     Hyper,
     Metrics,
+    Policy,
     SavedMember,
     Score,
     Trainer,
-    matmul_precision,
 )
 
 _FIRST_RETURN_STREAM = 0x66697273
@@ -318,14 +316,6 @@ class PPO(Trainer):
     def weights(self, state: PPOState) -> dict[str, Weights]:
         return {"last": state.learner.weights}
 
-    def evaluate(
-        self, hyper: Hyper, data: Any, weights: Weights, key: PRNGKeyArray
-    ) -> dict[str, Array]:
-        self._check_playable()
-        act, params = self._player(hyper, weights)
-        total, length, cut = self.task.play(act, key, params, self.config.max_eval_steps)
-        return {"score": total, "length": length, "cut": cut}
-
     def emit(self, hyper: Hyper, data: Any, state: PPOState, is_first: bool) -> dict[str, Array]:
         """Return the policy as a vector, and the recent return, which the first one has to earn."""
         weights, found = state.learner.weights, recent_return(state.episodes)
@@ -373,27 +363,9 @@ class PPO(Trainer):
             return ()
         return ("init_from's TVF heads had other horizons, so their values start out wrong.",)
 
-    def policy(self, hyper: Hyper, weights: Weights) -> Callable[..., Array]:
+    def policy(self, hyper: Hyper, weights: Weights) -> Policy:
         return make_policy(self.config, self.task, self.agent, hyper, weights)
 
-    def frames(self, hyper: Hyper, weights: Weights, seed: int) -> Iterator[np.ndarray]:
+    def make_episodes(self, hyper: Hyper) -> trainer.Episodes:
         self._check_playable()
-        if isinstance(self.host_loop, PPOSimulatorLoop):
-            return self.host_loop.frames(hyper, weights, seed)
-        key = self.episodes(np.array([seed], np.uint32))[0]
-        act, params = self._player(hyper, weights)
-        with matmul_precision(self.config.precision):
-            positions = self.task.watch(act, key, params, self.config.max_eval_steps)
-        return map(painter(self.task, params), positions)
-
-    def demonstrate(
-        self, hyper: Hyper, weights: Weights, seeds: UInt32[np.ndarray, " episodes"], epsilon: float
-    ) -> Demonstrations:
-        self._check_playable()
-        if isinstance(self.host_loop, PPOSimulatorLoop):
-            return self.host_loop.demonstrate(hyper, weights, seeds, epsilon)
-        act, params = self._player(hyper, weights)
-        return demonstrate(self.task, act, params, seeds, epsilon, self.config.max_eval_steps)
-
-    def _player(self, hyper: Hyper, weights: Weights) -> tuple[Act, Any]:
-        return player(self.config, self.task, self.agent, hyper, weights), self.task.params(hyper)
+        return make_episodes(self.config, self.task, hyper)

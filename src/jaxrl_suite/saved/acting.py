@@ -10,7 +10,7 @@ import numpy as np
 
 from jaxrl_suite.run.devices import choose_devices
 from jaxrl_suite.saved.opened import OpenedRun
-from jaxrl_suite.trainer import Hyper, Policy, matmul_precision
+from jaxrl_suite.trainer import Episodes, Hyper, Policy, matmul_precision
 
 
 def on_device(run: OpenedRun) -> AbstractContextManager[Any]:
@@ -25,10 +25,15 @@ def arguments_of(
     return jax.device_put((dict(run.point_of(member).hyper), run.tree_of(member, arrays)))
 
 
+def episodes_of(run: OpenedRun, member: int) -> Episodes | None:
+    """Return where a member's policy is played, if it has one."""
+    return run.trainer_of(member).trainer.make_episodes(run.point_of(member).hyper)
+
+
 def policy_of(
     run: OpenedRun, member: int, arrays: Mapping[str, np.ndarray]
 ) -> Callable[..., jax.Array]:
-    """Return the trainer's policy for these weights, at the run's precision."""
+    """Return the trainer's policy. A user's plain function gets the run's precision here."""
     traced = run.trainer_of(member)
     act = traced.trainer.policy(*arguments_of(run, member, arrays))
     if isinstance(act, Policy):

@@ -11,15 +11,15 @@ import numpy as np
 from jaxtyping import Float, UInt32
 
 from jaxrl_suite.diagnostics.messages import Messages
-from jaxrl_suite.ensemble import KIND as ENSEMBLE
 from jaxrl_suite.errors import InputError, as_input_error
-from jaxrl_suite.evolution import KIND as EVOLUTION
 from jaxrl_suite.run.devices import choose_devices
 from jaxrl_suite.run.machine import cached_compilation
 from jaxrl_suite.run.placement import Placement
 from jaxrl_suite.run.traced import Traced, TracedTrainer, shapes_of
+from jaxrl_suite.saved.acting import episodes_of
 from jaxrl_suite.saved.opened import OpenedRun
 from jaxrl_suite.trainer import checks, matmul_precision
+from jaxrl_suite.trainer.episodes import HostEpisodes
 from jaxrl_suite.trees import vmap_unless_alone
 
 _CALL_EPISODES = 256
@@ -44,16 +44,12 @@ def episode_seeds(
 
 
 def unseen_seeds(run: OpenedRun, episodes: int) -> UInt32[np.ndarray, " episodes"]:
-    """List seeds from 0, passing over those that any member of an evolved run was trained on."""
-    seeds = episode_seeds(0, episodes)
-    if run.kind() != EVOLUTION:
+    """List seeds from 0, passing over those that any member was trained on."""
+    seeds, parts = episode_seeds(0, episodes), run.weights.readable(range(len(run.record.members)))
+    trained = run.sweep_of(0).trainer.training_seeds(run.weights.of(part[0]) for part in parts)
+    if episodes <= trained.start:
         return seeds
-    parts = run.weights.readable(range(len(run.record.members)))
-    trained = [training_seeds(run.weights.of(part[0])) for part in parts]
-    start, stop = min(each.start for each in trained), max(each.stop for each in trained)
-    if episodes <= start:
-        return seeds
-    return np.append(seeds[:start], episode_seeds(stop, episodes - start))
+    return np.append(seeds[: trained.start], episode_seeds(trained.stop, episodes - trained.start))
 
 
 def play_episodes(
@@ -67,15 +63,14 @@ def play_episodes(
     members = [(dict(run.point_of(m).hyper), run.tree_of(m, arrays)) for m, arrays in players]
     messages = Messages(quiet=settings.quiet)
     placement = Placement(choose_devices(settings), len(members), trainer.cpu_block)
-    hyper, weights = stacked = jax.tree.map(lambda *each: np.stack(each), *members)
     with messages.bar(), cached_compilation(settings.compilation_cache):
-        if trainer.host_loop:
-            blocks = trainer.host_loop.play(placement.spread, hyper, weights, seeds)
-        elif trainer.review:
-            played = [trainer.review.play(own, seeds) for _, own in members]
-            blocks = iter([{name: np.stack([x[name] for x in played]) for name in played[0]}])
+        episodes = episodes_of(run, players[0][0])
+        if isinstance(episodes, HostEpisodes):
+            policies = [trainer.policy(*member) for member in members]
+            blocks = episodes.play_all(placement.spread, policies, seeds)
         else:
-            changed = sorted(set(run.overrides.values) & set(hyper))
+            changed = sorted(set(run.overrides.values) & set(members[0][0]))
+            stacked = jax.tree.map(lambda *each: np.stack(each), *members)
             blocks = _play_in_jax(traced, placement, stacked, seeds, changed, messages)
         results, title = [], f"{len(members):,} × {len(seeds):,} episodes"
         messages.progress(0, title)
@@ -123,7 +118,7 @@ def _play_in_jax(
 
         def of_member(hyper: Any, weights: Any) -> Any:
             def of_turn(turn: Any) -> Any:
-                return vmap_unless_alone(lambda own: episode(hyper, data, weights, own), turn)
+                return vmap_unless_alone(lambda start: episode(hyper, data, weights, start), turn)
 
             in_turns = jax.tree.map(
                 lambda x: x.reshape(turns, len(x) // turns, *x.shape[1:]), episodes
@@ -134,11 +129,11 @@ def _play_in_jax(
 
     shapes = shapes_of((member, (traced.data, first)))
     compiled = placement.trace(of_block, *shapes).lower().compile()
-    own, data = placement.scatter(members), placement.share(traced.data)
+    placed, data = placement.scatter(members), placement.share(traced.data)
     players = len(jax.tree.leaves(members)[0])
     for number, block in enumerate(blocks):
         episodes = placement.share(trainer.episodes(block) if number else first)
-        played = jax.device_get(compiled(own, (data, episodes)))
+        played = jax.device_get(compiled(placed, (data, episodes)))
         for who, which in np.argwhere(np.isnan(played["score"][:players]))[:1]:
             hyper, weights = jax.tree.map(operator.itemgetter(who), members)
             one = jax.tree.map(operator.itemgetter(which), trainer.episodes(block))
@@ -159,21 +154,18 @@ def evaluate_members(
     for part in run.weights.readable(members):
         if not (sound := [m for m in part if run.record.members[m].status != "diverged"]):
             continue
-        found = None
-        if data is not None or run.kind(sound[0]) == ENSEMBLE:
-            from jaxrl_suite.ensemble.saved_model import assess_members
-
-            found = assess_members(run, sound, which, data)
-        results |= zip(sound, found or _mean_metrics(run, sound, which, seeds), strict=True)
+        trainer = run.sweep_of(sound[0]).trainer
+        metrics = trainer.evaluate_saved(run, sound, which, seeds, data and os.fspath(data))
+        results |= zip(sound, metrics or mean_metrics(run, sound, which, seeds), strict=True)
     return results
 
 
-def _mean_metrics(
+def mean_metrics(
     run: OpenedRun, members: Sequence[int], which: str, seeds: UInt32[np.ndarray, " episodes"]
 ) -> list[dict[str, Any]]:
     """Play members of one part. Return their means, `score_std`, and the count of `cut`."""
     players, messages = [(member, run.weights.of(member, which)) for member in members], Messages()
-    if overlap := shared_seeds(players[0][1], seeds):
+    if overlap := shared_seeds(training_seeds(run, *players[0]), seeds):
         messages.warn(f"{overlap} For unseen environments, give another --seed, or none.")
     played = play_episodes(run, players, seeds)
     scores = played["score"]
@@ -193,22 +185,18 @@ def _mean_metrics(
         means["score_std"] = scores.std(1)
     return [
         {name: float(each[at]) if math.isfinite(each[at]) else None for name, each in means.items()}
-        | ({} if run.kind(member) == ENSEMBLE else {"cut": int(cut[at])})
-        for at, member in enumerate(members)
+        | {"cut": int(cut[at])}
+        for at in range(len(members))
     ]
 
 
-def training_seeds(weights: Mapping[str, np.ndarray]) -> range:
-    """Return the seeds that evolution trained `weights` on. Other trainers play none of them."""
-    low, high = map(int, weights.get("trained_on", (0, -1)))
-    return range(low, high + 1)
+def training_seeds(run: OpenedRun, member: int, arrays: Mapping[str, np.ndarray]) -> range:
+    """Return the episode seeds that a member's weights were trained on."""
+    return run.sweep_of(member).trainer.training_seeds([arrays])
 
 
-def shared_seeds(
-    weights: Mapping[str, np.ndarray], seeds: UInt32[np.ndarray, " episodes"]
-) -> str | None:
-    """Say how rising `seeds` overlap those that `weights` were trained on, if they do."""
-    trained = training_seeds(weights)
+def shared_seeds(trained: range, seeds: UInt32[np.ndarray, " episodes"]) -> str | None:
+    """Say how rising `seeds` overlap those of training, if they do."""
     low, high = trained.start, trained.stop - 1
     if not np.any((seeds >= np.int64(low)) & (seeds <= np.int64(high))):
         return None

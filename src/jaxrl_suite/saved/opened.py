@@ -1,6 +1,6 @@
 """A saved run with its members' configs and trainers built again, under a user's overrides."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Hashable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -50,7 +50,7 @@ class OpenedRun:
                 raise InputError(f"The sweep of {key} should list as many values as the run swept.")
         self._seeds = self.saved.settings().seeds
         self._sweeps: dict[int, Sweep] = {}
-        self._trainers: dict[int, TracedTrainer] = {}
+        self._trainers: dict[Hashable, TracedTrainer] = {}
 
     def identity(self) -> list[Any]:
         """Say which run this is, and under which overrides: the `inputs` of a file made from it."""
@@ -85,16 +85,25 @@ class OpenedRun:
         return self.sweep_of(member).points[0]
 
     def trainer_of(self, member: int) -> TracedTrainer:
-        """Return the trainer of a member's part."""
-        part = self.weights.part_of(member)
-        if part not in self._trainers:
-            sweep = self.sweep_of(member)
+        """Return the trainer of a member's group, so that the group's policies can be stacked."""
+        sweep = self.sweep_of(member)
+        point, swept = sweep.points[0], self.record.members[member].swept
+        free = point.hyper.keys() - point.config.pinned_hypers()
+
+        def shared(key: str) -> Hashable:
+            if key in free:
+                return point.hyper[key].shape, point.hyper[key].dtype
+            return (
+                swept[key] if key in self._random else self._axes.place(key, member // self._seeds)
+            )
+
+        group = tuple(shared(key) for key in self.saved.sweep)
+        if group not in self._trainers:
             self._check_code(sweep)
-            point = sweep.points[0]
-            self._trainers[part] = TracedTrainer(
+            self._trainers[group] = TracedTrainer(
                 sweep.trainer, point.config, point.hyper, None, self.weights.description_of(member)
             )
-        return self._trainers[part]
+        return self._trainers[group]
 
     def _check_code(self, sweep: Sweep) -> None:
         """Refuse the run's own code if it has changed. Other code that the user gives is free."""

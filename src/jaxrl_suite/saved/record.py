@@ -14,7 +14,6 @@ from jaxrl_suite.demos import checks, minari_datasets
 from jaxrl_suite.demos.demo_set import DemoSet
 from jaxrl_suite.demos.npz import write_npz
 from jaxrl_suite.diagnostics.messages import Messages
-from jaxrl_suite.ensemble import KIND as ENSEMBLE
 from jaxrl_suite.envs.config import EnvConfig
 from jaxrl_suite.errors import InputError, RunError, as_input_error
 from jaxrl_suite.io.files import expanded
@@ -70,11 +69,6 @@ def _destination(out: str, overwrite: bool) -> tuple[str, Callable[[DemoSet], No
 def _play(
     run: OpenedRun, member: int, which: str, seeds: UInt32[np.ndarray, " episodes"], epsilon: float
 ) -> DemoSet:
-    if run.kind(member) == ENSEMBLE:
-        raise InputError(
-            f"{run.folder.path} holds an ensemble, which is a model of dynamics and has no policy "
-            "to record. Give a run of a trainer that acts, such as ppo."
-        )
     if run.record.members[member].status == "diverged":
         raise InputError(f"Member {member} diverged. Give another with --member.")
     traced, point, settings = run.trainer_of(member), run.point_of(member), run.overrides.settings()
@@ -94,15 +88,20 @@ def _play(
         matmul_precision(traced.config.precision),
         _blaming(f"{traced.name}.demonstrate"),
     ):
-        found = traced.trainer.demonstrate(hyper, weights, seeds, epsilon)
+        recorded = traced.trainer.demonstrate(hyper, weights, seeds, epsilon)
         label = f"The recording of member {member}"
-        about = found._asdict() | {"env": found.env or _env_of(point.config), "epsilon": epsilon}
+        about = recorded._asdict() | {
+            "env": recorded.env or _env_of(point.config),
+            "epsilon": epsilon,
+        }
         metadata = checks.read_metadata(label, about)
         try:
-            return checks.checked_source(label, metadata, counted(found.episodes), is_clipped=False)
+            return checks.checked_source(
+                label, metadata, counted(recorded.episodes), is_clipped=False
+            )
         finally:
-            if isinstance(found.episodes, Generator):  # It may hold simulators open.
-                found.episodes.close()
+            if isinstance(recorded.episodes, Generator):  # It may hold simulators open.
+                recorded.episodes.close()
 
 
 @contextlib.contextmanager

@@ -7,9 +7,9 @@ complete trainer.
 
 # ruff: noqa: F401  What `__all__` leaves out is for the runner and for the optional methods.
 from jaxrl_suite.fields import hyper, setting, static
-from jaxrl_suite.trainer.base import CPU_BLOCK, SavedMember, Trainer
+from jaxrl_suite.trainer.base import CPU_BLOCK, Prior, SavedMember, Trainer
 from jaxrl_suite.trainer.config import Hyper, TrainerConfig, as_hyper
-from jaxrl_suite.trainer.episodes import Demonstration, Demonstrations, episode_keys
+from jaxrl_suite.trainer.episodes import Demonstration, Demonstrations, Episodes, episode_keys
 from jaxrl_suite.trainer.metrics import Count, Latest, Metrics, Rate, Score, Total, Window
 from jaxrl_suite.trainer.outside_jax import Collect, HostLoop, Review, Spread
 from jaxrl_suite.trainer.policy import Policy
@@ -22,6 +22,7 @@ __all__ = [
     "Count",
     "Demonstration",
     "Demonstrations",
+    "Episodes",
     "Latest",
     "Policy",
     "Rate",

@@ -2,7 +2,7 @@
 
 import abc
 import contextlib
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from types import MappingProxyType
 from typing import Any, ClassVar, NamedTuple, Self
 
@@ -11,7 +11,7 @@ from jaxtyping import Array, ArrayLike, Int, PRNGKeyArray, UInt32
 
 from jaxrl_suite.errors import InputError
 from jaxrl_suite.trainer.config import Hyper, TrainerConfig
-from jaxrl_suite.trainer.episodes import Demonstrations, episode_keys
+from jaxrl_suite.trainer.episodes import Demonstrations, Episodes, episode_keys
 from jaxrl_suite.trainer.metrics import Metrics, Score
 from jaxrl_suite.trainer.outside_jax import HostLoop, Review
 
@@ -30,16 +30,34 @@ class SavedMember(NamedTuple):
     inputs: Sequence[Any] = ()
 
 
+class Prior(NamedTuple):
+    """How to certify weights that are a distribution over policies.
+
+    Attributes:
+        draw: From the weights by leaf, and a count, to the weights of that many fixed policies.
+        returns: The metric that holds an episode's return. None if the score is a cost in [0, 1].
+        return_range: The returns that cost 1 and 0, if the config gives them.
+    """
+
+    draw: Callable[[Mapping[str, np.ndarray], int], list[dict[str, np.ndarray]]]
+    returns: str | None = None
+    return_range: Sequence[float] = ()
+
+
 class Trainer(abc.ABC):
     """One run of an algorithm, as pure functions.
 
     The runner builds one trainer for each group of members that share their static fields. Read
     those from `self.config`, and hyper fields from the `hyper` argument only.
 
+    A trainer that acts defines `policy` and `make_episodes`. It can then be evaluated, recorded,
+    filmed, certified and exported. Any other defines `evaluate`.
+
     Attributes:
         Config: The trainer's fields.
         score: Its headline number. An instance may choose another to suit its config.
         no_score: What to tell the user if a member has trained, and still has no score.
+        no_policy: What to tell the user who asks for a policy that the trainer lacks.
         unit: What `total_steps` counts.
         log_interval: Units between log rows, unless the user sets it.
         units_per_step: How many units one call of `step` advances.
@@ -56,11 +74,13 @@ class Trainer(abc.ABC):
         episode_block: Episodes that a member plays at once in an evaluation.
         host_loop: What collects its experience, if that is done outside JAX.
         review: What looks at its members between iterations, if that is done outside JAX.
+        prior: How to draw the policies to certify. Without one, they are a sweep's members.
     """
 
     Config: ClassVar[type[TrainerConfig]] = TrainerConfig
     score: Score
     no_score: str = ""
+    no_policy: str = ""
     unit: ClassVar[str] = "steps"
     log_interval: int = 100
     units_per_step: int = 1
@@ -75,6 +95,7 @@ class Trainer(abc.ABC):
     episode_block: int = 256
     host_loop: HostLoop | None = None
     review: Review | None = None
+    prior: Prior | None = None
 
     def __init__(self, config: Any) -> None:
         self.config = config
@@ -111,11 +132,21 @@ class Trainer(abc.ABC):
     def weights(self, state: Any) -> Mapping[str, Any]:
         """Return what is worth keeping, normalisers included: `last` and, optionally, `best`."""
 
-    @abc.abstractmethod
+    def policy(self, hyper: Hyper, weights: Any) -> Any:
+        """Return the `Policy` of one member's weights, which may be tracers."""
+        name = type(self).__name__
+        raise InputError(self.no_policy or f"{name} trains no policy. Use run.weights(member).")
+
+    def make_episodes(self, hyper: Hyper) -> Episodes | None:
+        """Return where one member's policy is played, or None if the trainer does not act."""
+        return None
+
     def evaluate(
         self, hyper: Hyper, data: Any, weights: Any, key: PRNGKeyArray
     ) -> Mapping[str, ArrayLike]:
         """Return the scalar metrics of one episode, `score` among them."""
+        episodes = self._episodes_for(hyper, "evaluate", "evaluate(hyper, data, weights, key)")
+        return episodes.play(self.policy(hyper, weights), key)
 
     def episodes(self, seeds: UInt32[np.ndarray, " episodes"]) -> Any:
         """Return what `evaluate` takes as its `key` for each seed, along the first axis."""
@@ -158,23 +189,46 @@ class Trainer(abc.ABC):
         """
         return
 
-    def policy(self, hyper: Hyper, weights: Any) -> Callable[..., Array]:
-        """Return the function behind `Run.policy`."""
-        raise InputError(f"{type(self).__name__} trains no policy. Use run.weights(member).")
-
     def frames(self, hyper: Hyper, weights: Any, seed: int) -> Iterator[np.ndarray]:
         """Yield an RGB picture for each step of the episode that `seed` gives an evaluation."""
-        raise InputError(f"{type(self).__name__} makes no videos. Drop --video.")
+        episodes = self._episodes_for(hyper, "film", "frames(hyper, weights, seed)")
+        return episodes.film(self.policy(hyper, weights), seed)
 
     def demonstrate(
         self, hyper: Hyper, weights: Any, seeds: UInt32[np.ndarray, " episodes"], epsilon: float
     ) -> Demonstrations:
         """Play the episodes that `seeds` give an evaluation, and keep their steps.
 
-        With chance `epsilon` an action is replaced by a uniformly random one. For a `Task`,
-        `jaxrl_suite.envs.demonstrating.demonstrate` does all of this.
+        With chance `epsilon` an action is replaced by a uniformly random one.
         """
-        raise InputError(
-            f"{type(self).__name__} has no policy to record. Give a run of a trainer that acts, or "
-            "define demonstrate(hyper, weights, seeds, epsilon)."
+        episodes = self._episodes_for(
+            hyper, "record", "demonstrate(hyper, weights, seeds, epsilon)"
         )
+        return episodes.record(self.policy(hyper, weights), seeds, epsilon)
+
+    @classmethod
+    def training_seeds(cls, members: Iterable[Mapping[str, np.ndarray]]) -> range:
+        """Return the episode seeds that any of these weights, named by leaf, were trained on."""
+        return range(0)
+
+    @classmethod
+    def evaluate_saved(
+        cls, run: Any, members: Sequence[int], which: str, seeds: np.ndarray, data: str | None
+    ) -> list[dict[str, Any]] | None:
+        """Evaluate members of an `OpenedRun` in a way of its own, such as on the files `data`.
+
+        Returns:
+            Each member's metrics, or None to play the episodes of `seeds` with `evaluate`.
+        """
+        if data is not None:
+            raise InputError(f"A run of {cls.__name__} holds no dynamics model. Drop --data.")
+        return None
+
+    def _episodes_for(self, hyper: Hyper, verb: str, method: str) -> Episodes:
+        if (episodes := self.make_episodes(hyper)) is None:
+            raise InputError(
+                self.no_policy
+                or f"{type(self).__name__} has no policy to {verb}. Give a run of a trainer that "
+                f"acts, or define policy and make_episodes, or {method}."
+            )
+        return episodes

@@ -1,11 +1,16 @@
-"""Episodes played with saved weights: their keys, and their recorded steps."""
+"""Episodes played with saved weights: what plays them, their keys, and their recorded steps."""
 
-from collections.abc import Iterable, Mapping, Sequence
+import abc
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import jax
 import numpy as np
 from jaxtyping import Array, Float, PRNGKeyArray, Shaped, UInt32
+
+from jaxrl_suite.errors import InputError
+from jaxrl_suite.trainer.outside_jax import Spread
+from jaxrl_suite.trainer.policy import Policy
 
 _EPISODE_STREAM = 0x6576616C
 """Folded into an episode's key, so that episode seed s shares no draws with member seed s."""
@@ -45,3 +50,51 @@ class Demonstrations(NamedTuple):
     env: Mapping[str, Any] | None = None
     first_action: int = 0
     entries: Sequence[Any] | None = None
+
+
+class Episodes(abc.ABC):
+    """An environment in which policies are played, recorded and filmed.
+
+    A seed gives the same episode to all three, and each episode starts from the policy's
+    `initial_carry()`. `envs.episodes.TaskEpisodes` is the one for a JAX task, and has an example.
+
+    Attributes:
+        measure: What an episode's score is, for people.
+    """
+
+    measure = "return"
+
+    @abc.abstractmethod
+    def play(self, policy: Policy, start: Any) -> dict[str, Array]:
+        """Play one episode, as a pure function.
+
+        Args:
+            policy: What acts.
+            start: What `Trainer.episodes` makes of the episode's seed: by default, a key.
+
+        Returns:
+            Scalar metrics: `score` and, if an episode can be stopped before its end, `cut`.
+        """
+
+    @abc.abstractmethod
+    def record(
+        self, policy: Policy, seeds: UInt32[np.ndarray, " episodes"], epsilon: float
+    ) -> Demonstrations:
+        """Keep each seed's steps. With chance `epsilon`, an action is uniformly random."""
+
+    @abc.abstractmethod
+    def film(self, policy: Policy, seed: int) -> Iterator[np.ndarray]:
+        """Yield an RGB picture for each step of one episode."""
+
+
+class HostEpisodes(Episodes):
+    """Episodes that run outside JAX, and so are played by `play_all`."""
+
+    def play(self, policy: Policy, start: Any) -> dict[str, Array]:
+        raise InputError("These episodes run outside JAX. Play them with run.evaluate().")
+
+    @abc.abstractmethod
+    def play_all(
+        self, spread: Spread, policies: Sequence[Policy], seeds: UInt32[np.ndarray, " episodes"]
+    ) -> Iterator[dict[str, np.ndarray]]:
+        """Yield metrics [policies, episodes], block by block. The last block may be padded."""

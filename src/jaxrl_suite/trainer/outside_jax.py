@@ -1,12 +1,9 @@
 """The parts of a trainer that run outside JAX, if it has any."""
 
 import abc
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import AbstractContextManager
 from typing import Any
-
-import numpy as np
-from jaxtyping import UInt32
 
 from jaxrl_suite.trainer.config import Hyper
 from jaxrl_suite.trainer.metrics import Latest, Window
@@ -42,12 +39,6 @@ class HostLoop(abc.ABC):
     ) -> AbstractContextManager[Collect]:
         """Start the simulators of the members with these `seeds`, from iteration `first`."""
 
-    @abc.abstractmethod
-    def play(
-        self, spread: Spread, hyper: Any, weights: Any, seeds: UInt32[np.ndarray, " episodes"]
-    ) -> Iterator[dict[str, np.ndarray]]:
-        """Evaluate: yield metrics [members, episodes], block by block, until `seeds` are done."""
-
 
 class Review(abc.ABC):
     """What looks at a member outside JAX after some iterations, such as a user's evaluation."""
@@ -59,7 +50,3 @@ class Review(abc.ABC):
     @abc.abstractmethod
     def __call__(self, state: Any, i: int) -> tuple[Any, Mapping[str, Latest | Window]]:
         """Return one member's state with the findings, and the metrics of `step` that change."""
-
-    @abc.abstractmethod
-    def play(self, weights: Any, seeds: UInt32[np.ndarray, " episodes"]) -> dict[str, np.ndarray]:
-        """Evaluate one member: return each metric, `score` among them, for each episode."""

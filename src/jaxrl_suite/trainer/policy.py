@@ -2,13 +2,16 @@
 
 import dataclasses
 import math
+from collections.abc import Callable
 from typing import Any, NamedTuple, Self, dataclass_transform
 
 import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Bool, Float, PRNGKeyArray, PyTree, Shaped
 
+from jaxrl_suite import trees
 from jaxrl_suite.errors import InputError
+from jaxrl_suite.trainer.derivatives import plain_derivatives
 from jaxrl_suite.trainer.spaces import Spaces
 from jaxrl_suite.trainer.tracing import matmul_precision
 
@@ -137,7 +140,7 @@ class Policy(_PyTree):
 
     def act(self, carry: Any, inputs: Any, key: PRNGKeyArray | None) -> Decision:
         """Choose the environment's own actions for a batch of encoded observations."""
-        with matmul_precision(self.precision):
+        with matmul_precision(self.precision), plain_derivatives():
             carry, actions, distribution = self.sample(carry, inputs, key)
         actions = actions.reshape(len(actions), *self.spaces.actions.shape)
         if self.spaces.first_action:
@@ -177,6 +180,29 @@ class Policy(_PyTree):
             ) from None
 
 
+class Actor(NamedTuple):
+    """How the loop of one episode acts.
+
+    Attributes:
+        step: From a carry, an encoded observation and a key to the next carry, the action, and
+            whether that is sound. If it is not, the episode's score is NaN.
+        carry: The first carry.
+    """
+
+    step: Callable[[Any, Any, Any], tuple[Any, Array, Any]]
+    carry: Any = None
+
+    @classmethod
+    def of(cls, policy: Policy, greedy: bool = False) -> Self:
+        """Act with a policy. A `greedy` one gets no key."""
+
+        def step(carry: Any, inputs: Any, key: PRNGKeyArray | None) -> Any:
+            batch = jax.tree.map(lambda x: x[None], (carry, inputs))
+            return jax.tree.map(lambda x: x[0], policy.act(*batch, None if greedy else key))
+
+        return cls(step, trees.strong(policy.initial_carry()))
+
+
 @jax.jit
 def _step(policy: Policy, carry: Any, obs: Any, key: PRNGKeyArray | None) -> tuple[Any, Array]:
     return policy.act(carry, jax.vmap(policy.spaces.encode)(obs), key)[:2]
@@ -184,7 +210,7 @@ def _step(policy: Policy, carry: Any, obs: Any, key: PRNGKeyArray | None) -> tup
 
 @jax.jit
 def _distribution(policy: Policy, carry: Any, obs: Any) -> Any:
-    with matmul_precision(policy.precision):
+    with matmul_precision(policy.precision), plain_derivatives():
         return policy.forward(carry, jax.vmap(policy.spaces.encode)(obs))[1]
 
 

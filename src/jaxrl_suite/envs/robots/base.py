@@ -11,8 +11,9 @@ from jaxtyping import Array, Bool, Float, Int, Shaped
 from jaxrl_suite.envs.spaces import Actions, Bounds
 from jaxrl_suite.errors import InputError
 from jaxrl_suite.fields import Section
+from jaxrl_suite.trainer.policy import Actor
 
-Policy = Callable[[Any], Float[Array, " outputs"]]
+Controller = Actor | Callable[[Any], Float[Array, " outputs"]]
 """Maps one observation, with no batch axis, to the robot's `outputs` numbers."""
 
 Override = Callable[[Array, Int[Array, ""]], Array]
@@ -69,7 +70,7 @@ class Robot(Section):
 
     @abc.abstractmethod
     def rollout(
-        self, policy: Policy, world: Any, override: Override = obey
+        self, policy: Controller, world: Any, override: Override = obey
     ) -> tuple[Float[Array, ""], Any]:
         """Play one episode in one world. Return its cost and a trace of what happened.
 

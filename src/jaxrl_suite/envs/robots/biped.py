@@ -10,7 +10,7 @@ import pydantic
 from jax import lax
 from jaxtyping import Array, Bool, Float, Int
 
-from jaxrl_suite.envs.robots.base import Decisions, Override, Policy, Robot, checked_seeds, obey
+from jaxrl_suite.envs.robots.base import Controller, Decisions, Override, Robot, checked_seeds, obey
 from jaxrl_suite.envs.robots.hoisting import hoisted
 from jaxrl_suite.fields import static
 from jaxrl_suite.nets.robot_policies import BipedPolicy
@@ -103,20 +103,21 @@ class Biped(Robot):
         return BipedPolicy(self.outputs)
 
     def rollout(
-        self, policy: Policy, world: World, override: Override = obey
+        self, policy: Controller, world: World, override: Override = obey
     ) -> tuple[Float[Array, ""], Trace]:
-        policy = hoisted(policy, self)
+        decide, memory = hoisted(policy, self)
         turns = self._turns()
 
-        def stride(state: _State, now: World) -> tuple[_State, Any]:
-            scores = policy(_observe(state))
+        def stride(carry: tuple[_State, Any], now: World) -> tuple[tuple[_State, Any], Any]:
+            state, memory = carry
+            memory, scores = decide(memory, _observe(state))
             action = override(jnp.argmax(scores), state.steps)
             turn = jnp.where(jnp.isfinite(scores).all(), turns[action], jnp.nan)
             moved, is_down = _step(state, turn, now), _has_fallen(state)
             state = jax.tree.map(lambda old, new: jnp.where(is_down, old, new), state, moved)
-            return state, (jnp.stack([state.x, state.y]), action)
+            return (state, memory), (jnp.stack([state.x, state.y]), action)
 
-        end, (path, actions) = lax.scan(stride, _start(), world)
+        (end, _), (path, actions) = lax.scan(stride, (_start(), memory), world)
         cost = jnp.sqrt(end.worst / jnp.maximum(end.x**2 + end.y**2, 1e-12))
         path = jnp.pad(path, ((1, 0), (0, 0)))
         return jnp.minimum(cost, 1), Trace(path, actions, end.steps, _has_fallen(end))

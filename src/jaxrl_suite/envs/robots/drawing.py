@@ -1,13 +1,14 @@
-"""Pictures of a few rollouts in one world."""
+"""Pictures of a few rollouts in one world, and a film of one."""
 
 import itertools
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
 
 import jax
 import numpy as np
 from jaxtyping import Float
 from matplotlib.axes import Axes
+from matplotlib.backends.backend_agg import FigureCanvasAgg
 from matplotlib.colors import LogNorm
 from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
@@ -22,6 +23,9 @@ SOLID, FAINT = "0.35", "0.88"
 DASHES: tuple[Any, ...] = ("-", (0, (5, 2)), (0, (3, 3)), (0, (1, 1.5)), (0, (2, 4)))
 """Later lines have more gaps, so that rollouts which take the same path all show."""
 
+_PATH, _END = "path", "end"
+"""The `gid` of a rollout's lines, and of what marks its end."""
+
 
 class _Rollout(NamedTuple):
     trace: Any
@@ -29,9 +33,9 @@ class _Rollout(NamedTuple):
 
     def draw(self, axes: Axes, x: np.ndarray, y: np.ndarray, has_failed: bool) -> None:
         """Draw a line that ends in a cross or a dot."""
-        axes.plot(x, y, **self.style)
+        axes.plot(x, y, gid=_PATH, **self.style)
         end: dict[str, Any] = {"marker": "X", "ms": 11} if has_failed else {"marker": "o", "ms": 7}
-        axes.plot(x[-1], y[-1], color=self.style["color"], mec="white", zorder=5, **end)
+        axes.plot(x[-1], y[-1], color=self.style["color"], mec="white", zorder=5, gid=_END, **end)
 
 
 def draw_rollouts(
@@ -57,6 +61,24 @@ def draw_rollouts(
     figure.legend(handles=[*lines, *keys], loc="outside lower center", ncols=5, frameon=False)
     figure.suptitle(title if robot.label in title else f"{robot.label}: {title}".rstrip(": "))
     return figure
+
+
+def animate(figure: Figure) -> Iterator[np.ndarray]:
+    """Yield RGB pictures of a figure of one rollout, whose path grows by a step in each."""
+    canvas = FigureCanvasAgg(figure)
+    paths = {line: line.get_xydata() for line in figure.findobj(Line2D) if line.get_gid() == _PATH}
+    ends = figure.findobj(lambda artist: artist.get_gid() == _END)
+    for artist in (*paths, *ends):
+        artist.set_animated(True)
+    canvas.draw()
+    background, steps = canvas.copy_from_bbox(figure.bbox), max(map(len, paths.values()))
+    for step in range(1, steps + 1):
+        canvas.restore_region(background)
+        for line, points in paths.items():
+            line.set_data(points[:step].T)
+        for artist in (*paths, *(ends if step == steps else ())):
+            figure.draw_artist(artist)
+        yield np.array(canvas.buffer_rgba())[..., :3]
 
 
 def _cross(label: str) -> Line2D:
@@ -86,7 +108,7 @@ def _draw_quadrotor(
     for rollout, path in zip(rollouts, paths, strict=True):
         rollout.draw(top, path[:, 1], path[:, 0], rollout.trace.collided)
         rollout.draw(side, path[:, 1], path[:, 2], rollout.trace.collided)
-        body = Circle(path[-1, 1::-1], corridor.BODY_RADIUS, fill=False, zorder=4)
+        body = Circle(path[-1, 1::-1], corridor.BODY_RADIUS, fill=False, zorder=4, gid=_END)
         top.add_patch(body).set_edgecolor(rollout.style["color"])
     top.set(
         title="From above",

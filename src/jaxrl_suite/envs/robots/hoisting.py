@@ -1,23 +1,34 @@
 """Doing once, before an episode's loop, the part of a policy that ignores the observation."""
 
+from collections.abc import Callable
 from typing import Any
 
 import jax
 from jax.extend.core import ClosedJaxpr, Var, jaxpr_as_fun
 from jaxtyping import Array, Float
 
-from jaxrl_suite.envs.robots.base import Policy, Robot
+from jaxrl_suite.envs.robots.base import Controller, Robot
 from jaxrl_suite.errors import InputError
+from jaxrl_suite.trainer.policy import Actor
+
+Step = Callable[[Any, Any], tuple[Any, Float[Array, " outputs"]]]
 
 
-def hoisted(policy: Policy, robot: Robot) -> Policy:
-    """Return the same function, with all that it computes from its weights alone done now.
+def hoisted(policy: Controller, robot: Robot) -> tuple[Step, Any]:
+    """Return `step(carry, obs)` and the first carry, with all work on the weights alone done now.
 
     A policy that cuts its layers out of a flat vector, or transposes them, would otherwise do so at
     every step, because XLA's CPU compiler leaves such work inside a loop.
     """
-    traced = jax.make_jaxpr(policy)(robot.observation())
-    shapes = [value.shape for value in traced.out_avals]
+
+    def step(carry: Any, obs: Any) -> tuple[Any, Array]:
+        return (
+            policy.step(carry, obs, None)[:2] if isinstance(policy, Actor) else (None, policy(obs))
+        )
+
+    first = policy.carry if isinstance(policy, Actor) else None
+    traced, results = jax.make_jaxpr(step, return_shape=True)(first, robot.observation())
+    shapes = [value.shape for value in jax.tree.leaves(results[1])]
     if shapes != [(robot.outputs,)]:
         raise InputError(
             f"A policy for the {robot.label} must return one array of shape ({robot.outputs},), "
@@ -38,11 +49,10 @@ def hoisted(policy: Policy, robot: Robot) -> Policy:
     values = jaxpr_as_fun(ClosedJaxpr(before, traced.consts))()
     rest = jaxpr_as_fun(ClosedJaxpr(whole.replace(constvars=fixed, eqns=late), values))
 
-    def apply(obs: Any) -> Float[Array, " outputs"]:
-        (outputs,) = rest(*jax.tree.leaves(obs))
-        return outputs
+    def apply(*arguments: Any) -> tuple[Any, Float[Array, " outputs"]]:
+        return jax.tree.unflatten(jax.tree.structure(results), rest(*jax.tree.leaves(arguments)))
 
-    return apply
+    return apply, first
 
 
 def _variables(atoms: Any) -> list[Var]:

@@ -11,7 +11,7 @@ from jax import lax
 from jaxtyping import Array, Bool, Float, Int
 
 from jaxrl_suite.envs.robots import camera
-from jaxrl_suite.envs.robots.base import Decisions, Override, Policy, Robot, checked_seeds, obey
+from jaxrl_suite.envs.robots.base import Controller, Decisions, Override, Robot, checked_seeds, obey
 from jaxrl_suite.envs.robots.hoisting import hoisted
 from jaxrl_suite.envs.spaces import Actions, Bounds
 from jaxrl_suite.fields import static
@@ -118,25 +118,25 @@ class Minitaur(Robot):
         }
 
     def rollout(
-        self, policy: Policy, world: World, override: Override = obey
+        self, policy: Controller, world: World, override: Override = obey
     ) -> tuple[Float[Array, ""], Trace]:
-        policy = hoisted(policy, self)
+        act, memory = hoisted(policy, self)
         world = World(*map(jnp.asarray, world))
 
         def decide(
-            carry: tuple[_State, Array], _: None
-        ) -> tuple[tuple[_State, Array], tuple[Array, ...]]:
-            state, is_sound = carry
-            outputs = policy(self.observe(world, state.x, state.pitch))
+            carry: tuple[_State, Any, Array], _: None
+        ) -> tuple[tuple[_State, Any, Array], tuple[Array, ...]]:
+            state, memory, is_sound = carry
+            memory, outputs = act(memory, self.observe(world, state.x, state.pitch))
             is_sound &= jnp.isfinite(outputs).all() | self._has_ended(state)
             command = jnp.clip(jnp.nan_to_num(outputs), 0, 1)
             command = override(command, state.steps // self.prim_horizon)
             state, (xs, pitches) = self._walk(world, state, command)
-            return (state, is_sound), (xs, pitches, command)
+            return (state, memory, is_sound), (xs, pitches, command)
 
         start = _State._make([*jnp.zeros(3, jnp.float32), jnp.int32(0)])
-        (end, is_sound), (xs, pitches, commands) = lax.scan(
-            decide, (start, jnp.bool_(True)), length=self.comp_len
+        (end, _, is_sound), (xs, pitches, commands) = lax.scan(
+            decide, (start, memory, jnp.bool_(True)), length=self.comp_len
         )
         fell, arrived = jnp.abs(end.pitch) > FALL_PITCH, end.x > self.goal
         total = self.comp_len * self.prim_horizon

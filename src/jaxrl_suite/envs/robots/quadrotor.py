@@ -1,6 +1,6 @@
 """A quadrotor that picks motion primitives from a depth image, to fly through leaning cylinders."""
 
-from typing import ClassVar, NamedTuple, Self
+from typing import Any, ClassVar, NamedTuple, Self
 
 import jax
 import jax.numpy as jnp
@@ -10,7 +10,7 @@ from jax import lax
 from jaxtyping import Array, Bool, Float, Int
 
 from jaxrl_suite.envs.robots import corridor
-from jaxrl_suite.envs.robots.base import Decisions, Override, Policy, Robot, checked_seeds, obey
+from jaxrl_suite.envs.robots.base import Controller, Decisions, Override, Robot, checked_seeds, obey
 from jaxrl_suite.envs.robots.corridor import START, Box, World
 from jaxrl_suite.envs.robots.corridor_view import farthest_first, render
 from jaxrl_suite.envs.robots.hoisting import hoisted
@@ -38,6 +38,7 @@ class _State(NamedTuple):
     steps: Array
     collided: Array
     is_sound: Array
+    memory: Any
 
 
 class Quadrotor(Robot):
@@ -102,9 +103,9 @@ class Quadrotor(Robot):
         return render(world, self.boxes, position, self.image_size)
 
     def rollout(
-        self, policy: Policy, world: World, override: Override = obey
+        self, policy: Controller, world: World, override: Override = obey
     ) -> tuple[Float[Array, ""], Trace]:
-        policy = hoisted(policy, self)
+        decide, memory = hoisted(policy, self)
         world, horizon = farthest_first(World(*map(jnp.asarray, world))), self.prim_horizon
         library = primitives(horizon)
         offsets = jnp.asarray(library.offsets[:, :horizon].swapaxes(1, 2), jnp.float32)
@@ -112,7 +113,7 @@ class Quadrotor(Robot):
 
         def fly(state: _State) -> _State:
             depth = self.observe(world, state.position)
-            outputs = policy(depth)
+            memory, outputs = decide(state.memory, depth)
             row, column = jnp.divmod(jnp.argmax(outputs + block_means(depth)), 5)
             primitive = override(5 * column + 4 - row, state.decision)
             path = state.position[:, None] + offsets[primitive]
@@ -126,6 +127,7 @@ class Quadrotor(Robot):
                 steps=state.steps + last + 1,
                 collided=collided,
                 is_sound=jnp.isfinite(outputs).all(),
+                memory=memory,
             )
 
         def is_flying(state: _State) -> Array:
@@ -133,7 +135,7 @@ class Quadrotor(Robot):
 
         origin, zero = jnp.asarray(START, jnp.float32), jnp.int32(0)
         unchosen = jnp.full(self.comp_len, -1, jnp.int32)
-        start = _State(zero, origin, unchosen, zero, jnp.bool_(False), jnp.bool_(True))
+        start = _State(zero, origin, unchosen, zero, jnp.bool_(False), jnp.bool_(True), memory)
         end = lax.while_loop(is_flying, fly, start)
 
         total = self.comp_len * horizon

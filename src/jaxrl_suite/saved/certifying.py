@@ -15,8 +15,6 @@ from jaxrl_suite import references, trees
 from jaxrl_suite.diagnostics.messages import warn
 from jaxrl_suite.envs.config import is_env_key
 from jaxrl_suite.errors import InputError
-from jaxrl_suite.evolution import KIND as EVOLUTION
-from jaxrl_suite.evolution.trainer import seed_range
 from jaxrl_suite.io.files import stamp
 from jaxrl_suite.io.redaction import redacted
 from jaxrl_suite.pac_bayes import certificate_folder
@@ -25,6 +23,7 @@ from jaxrl_suite.pac_bayes.certificate_folder import SavedCertificate, check_cou
 from jaxrl_suite.pac_bayes.matrices import check_costs
 from jaxrl_suite.run.restoring import changes_between
 from jaxrl_suite.run.settings import Settings
+from jaxrl_suite.saved.acting import episodes_of
 from jaxrl_suite.saved.evaluation import (
     CUT_REMEDY,
     episode_seeds,
@@ -33,6 +32,7 @@ from jaxrl_suite.saved.evaluation import (
     training_seeds,
 )
 from jaxrl_suite.saved.opened import OpenedRun
+from jaxrl_suite.trainer import Prior
 
 DRAWS = 50
 _LOWEST_SEED = 10**9
@@ -89,8 +89,14 @@ def certify_run(
     kept = run.folder.path / "certificates"
     folder = certificate_folder.check_free(out or kept / stamp())
 
-    if run.kind(member or 0) == EVOLUTION:
-        chosen = _draws(run, member or 0, weights, policies or DRAWS)
+    prior, episodes = run.trainer_of(member or 0).trainer.prior, episodes_of(run, member or 0)
+    if not (prior or episodes or run.record.higher_is_better):
+        raise InputError(
+            f"Only policies can be certified, and the score of {run.folder.path} is "
+            f"{run.record.score_name}, not a return. For costs of your own, use --costs."
+        )
+    if prior:
+        chosen = _draws(run, prior, member or 0, weights, policies or DRAWS)
     else:
         chosen = _members(run, member, weights, policies)
     limits = _limits(chosen, return_range)
@@ -99,14 +105,16 @@ def certify_run(
     players = [players[at] for at in order]
     _check_size(len(players) * (environments + tests), "costs")
     facts = _played_under(run, [index for index, _ in players])
-    facts |= {"weights": weights, "return_range": limits or None}
+    facts |= {"weights": weights, "return_range": limits or None, "drawn": bool(prior)}
+    facts["measure"] = "cost" if not limits else episodes.measure if episodes else "score"
     read = sorted({each.sha256 for m in facts["members"] for each in run.sweep_of(m).inputs})
     facts["choice_sha256"] = choice = _hash_choice(
         facts, [*chosen.sources, *read], environments, delta
     )
-    first = _first_seed(choice, players[0][1]) if seed is None else check_count("--seed", seed, 0)
+    trained = training_seeds(run, *players[0])
+    first = _first_seed(choice, trained) if seed is None else check_count("--seed", seed, 0)
     seeds = episode_seeds(first, environments + tests, "--environments")
-    if overlap := shared_seeds(players[0][1], seeds):
+    if overlap := shared_seeds(trained, seeds):
         raise InputError(
             f"{overlap} A certificate needs environments that training never saw: give another "
             "--seed, or none."
@@ -120,7 +128,7 @@ def certify_run(
     costs, clipped = _costs_of(_play(run, chosen, seeds)[:, order], limits)
     costs = check_costs(costs, f"the cost matrix of {run.folder.path}")
     facts |= {"first_seed": first, "clipped": clipped}
-    saved = {f"{at}/{k}": x for at, (_, own) in enumerate(players) for k, x in own.items()}
+    saved = {f"{at}/{k}": x for at, (_, arrays) in enumerate(players) for k, x in arrays.items()}
     test_costs = costs[environments:] if tests else None
     return certificate_folder.issue(costs[:environments], test_costs, delta, folder, facts, saved)
 
@@ -190,12 +198,11 @@ def _hash_choice(facts: dict[str, Any], sources: list[str], environments: int, d
     return hashlib.sha256(text.encode()).hexdigest()
 
 
-def _first_seed(choice: str, weights: dict[str, np.ndarray]) -> int:
-    """Give each choice its own environments, clear of those that `weights` were trained on.
+def _first_seed(choice: str, trained: range) -> int:
+    """Give each choice its own environments, clear of the seeds that were `trained` on.
 
     No record of earlier certificates is needed, so this holds for copies and read-only runs too.
     """
-    trained = training_seeds(weights)
     below, above = range(_LOWEST_SEED, trained.start), range(max(trained.stop, _LOWEST_SEED), 2**32)
     free = max(below, above, key=len)
     # The upper half is room for the seeds that follow the first.
@@ -223,35 +230,19 @@ def _play(
     return np.vstack(scores).T
 
 
-def _draws(run: OpenedRun, member: int, which: str, count: int) -> PolicySet:
-    """Draw from an evolved distribution. The first policies are the same for any `count`."""
-    prior = run.weights.of(member, which)
-    _check_size(count * prior["mu"].size, "weights")
-    noise = np.random.default_rng(0).standard_normal((count, prior["mu"].size), np.float32)
-    drawn = prior["mu"] + np.exp(prior["logvar"] / 2) * noise
+def _draws(run: OpenedRun, prior: Prior, member: int, which: str, count: int) -> PolicySet:
+    """Draw policies from a member's distribution."""
+    arrays = run.weights.of(member, which)
+    _check_size(count * run.trainer_of(member).parameter_count, "weights")
     if run.record.members[member].status == "diverged":
         warn(f"Member {member} diverged. These are draws from weights before that.")
-    config: Any = run.point_of(member).config
-    fixed = {name: array for name, array in prior.items() if name != "mu"} | {
-        "logvar": np.full_like(prior["mu"], -np.inf),  # A policy is one vector: no key changes it.
-        "trained_on": seed_range(config, *prior["trained_on"]),
-    }
-    return PolicySet(
-        [[(member, {"mu": vector} | fixed) for vector in drawn]],
-        [trees.sha256(prior)],
-        None if config.env is None else "return",
-        config.return_range,
-    )
+    players = [(member, drawn) for drawn in prior.draw(arrays, count)]
+    return PolicySet([players], [trees.sha256(arrays)], prior.returns, prior.return_range)
 
 
 def _members(run: OpenedRun, member: int | None, which: str, count: int | None) -> PolicySet:
     """Take a sweep's members, but for those that diverged or have no checkpoint yet."""
     record = run.record
-    if not record.higher_is_better:
-        raise InputError(
-            f"Only policies can be certified, and the score of {run.folder.path} is "
-            f"{record.score_name}, not a return. For costs of your own, use --costs."
-        )
     wanted = range(len(record.members)) if member is None else [run.weights.check(member)]
     saved = {index for part in run.weights.readable(wanted) for index in part}
     usable = sorted(index for index in saved if record.members[index].status != "diverged")
@@ -273,6 +264,12 @@ def _members(run: OpenedRun, member: int | None, which: str, count: int | None) 
                 f"These members differ in {key}, but a certificate is for one distribution of "
                 f"environments. Choose it by adding {key}=VALUE."
             )
+    subjects = {run.subject([index]) for index in usable}
+    if len(subjects) > 1:
+        raise InputError(
+            f"These members act on different tasks ({'; '.join(sorted(map(str, subjects)))}), but "
+            "a certificate is for one. Choose it with task=NAME, or give --member."
+        )
     parts = [
         [(index, run.weights.of(index, which)) for index in part]
         for part in run.weights.readable(set(usable))
@@ -281,13 +278,13 @@ def _members(run: OpenedRun, member: int | None, which: str, count: int | None) 
     return PolicySet(parts, [sources[index] for index in usable], "score")
 
 
-def _limits(chosen: PolicySet, given: Sequence[float] | None) -> list[float]:
+def _limits(chosen: PolicySet, return_range: Sequence[float] | None) -> list[float]:
     """Return the returns that cost 1 and 0, or nothing for a task that has costs of its own."""
     if chosen.returns is None:
-        if given is not None:
+        if return_range is not None:
             raise InputError("This task has costs, not returns. Drop --return-range.")
         return []
-    limits = [float(limit) for limit in (chosen.return_range if given is None else given)]
+    limits = list(map(float, chosen.return_range if return_range is None else return_range))
     if len(limits) != 2 or not 0 < limits[1] - limits[0] < math.inf:
         raise InputError(
             "Give --return-range LOW HIGH, with LOW below HIGH: the lowest and highest return "

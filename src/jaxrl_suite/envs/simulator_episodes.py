@@ -1,0 +1,134 @@
+"""Episodes of a host simulator: the host steps it, and the devices act."""
+
+import dataclasses
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Array, Float, Int, UInt32
+
+from jaxrl_suite.envs.demonstrating import Explorer, Steps, blocks_of, join_steps
+from jaxrl_suite.envs.simulator_batch import Batch, hashed_seeds
+from jaxrl_suite.envs.simulator_task import SimulatorTask
+from jaxrl_suite.trainer import Demonstration, Demonstrations, Policy, Spread, episode_keys
+from jaxrl_suite.trainer.episodes import HostEpisodes
+from jaxrl_suite.trainer.policy import Actor
+
+_EVALUATION_STREAM = 2**31  # Past every iteration.
+_AT_ONCE = 32
+
+Seeds = UInt32[np.ndarray, " episodes"]
+
+
+def evaluation_seeds(seeds: Iterable[int]) -> Seeds:
+    """Seed the simulators of an evaluation's episodes, so that they are not those of training."""
+    return hashed_seeds(seeds, _EVALUATION_STREAM, 1)
+
+
+@dataclasses.dataclass(frozen=True)
+class SimulatorEpisodes(HostEpisodes):
+    """Plays many copies of a simulator as one batch. Its fields are those of `TaskEpisodes`."""
+
+    task: SimulatorTask
+    limit: int | None = None
+    greedy: bool = False
+
+    def play_all(
+        self, spread: Spread, policies: Sequence[Policy], seeds: Seeds
+    ) -> Iterator[dict[str, Float[np.ndarray, "policies block"]]]:
+        size, blocks = blocks_of(seeds, max(_AT_ONCE // len(policies), 1))
+        with self.task.open(len(policies) * size) as pool:
+            start = self._starter(Batch(pool, len(policies), self.task.entries), spread, policies)
+            for block, _ in blocks:
+                totals, lengths = np.zeros((2, len(policies), size))
+                is_playing = np.ones(totals.shape, bool)
+                for _, step in start(block):
+                    totals += np.where(is_playing, step.reward, 0)
+                    lengths += is_playing
+                    is_playing &= ~(step.terminated | step.truncated)
+                    if not is_playing.any():
+                        break
+                yield {"score": totals, "length": lengths, "cut": is_playing}
+
+    def film(self, policy: Policy, seed: int) -> Iterator[np.ndarray]:
+        with self.task.open(1, renders=True) as pool:
+            start = self._starter(Batch(pool, 1, self.task.entries), _alone, [policy])
+            steps, picture = start(np.array([seed], np.uint32)), pool.render()
+            for _, step in steps:
+                yield picture
+                if step.terminated | step.truncated:
+                    return
+                picture = pool.render()
+
+    def record(self, policy: Policy, seeds: Seeds, epsilon: float) -> Demonstrations:
+        task, cap = self.task, self.task.cap(None, self.limit)
+        explorer = Explorer.of(
+            task.label, task.actions, task.bounds(None), epsilon, task.first_action
+        )
+        encode = _alone(jax.vmap(task.encode))
+
+        def kept(batch: Batch, steps: Iterable[tuple[np.ndarray, Any]]) -> Iterator[Steps]:
+            for length, (actions, step) in enumerate(steps, 1):
+                after = np.array(encode(batch.obs))
+                if (ended := step.terminated | step.truncated).any():
+                    after[ended] = np.asarray(encode(step.final_obs))[ended]
+                one = Steps(after, actions, step.reward, step.terminated, ended | (length == cap))
+                yield jax.tree.map(lambda x: x[0, :, None], one)
+
+        def episodes() -> Iterator[Demonstration]:
+            size, blocks = blocks_of(seeds, _AT_ONCE)
+            with task.open(size) as pool:
+                batch = Batch(pool, 1, task.entries)
+                start = self._starter(batch, _alone, [policy], explorer)
+                for block, count in blocks:
+                    steps = kept(batch, start(block))
+                    yield from join_steps(np.asarray(encode(batch.obs))[0, :count], steps)
+
+        return explorer.describe(task.label, episodes(), task.entries)
+
+    def _starter(
+        self,
+        batch: Batch,
+        spread: Spread,
+        policies: Sequence[Policy],
+        explorer: Explorer | None = None,
+    ) -> Callable[[Seeds], Iterator[tuple[np.ndarray, Any]]]:
+        """Return a function that resets the copies, and then gives each step with its actions."""
+
+        def act(policy: Policy, carry: Any, seeds: Array, time: Int[Array, ""], obs: Any) -> Any:
+            actor = Actor.of(policy, self.greedy)
+            actor = explorer.around(actor) if explorer else actor
+            keys = jax.vmap(lambda key: jax.random.fold_in(key, time))(episode_keys(seeds))
+            inputs = jax.vmap(self.task.encode)(obs)
+            carry, actions, is_finite = jax.vmap(actor.step)(carry, inputs, keys)
+            # One member's NaN must not bring down the simulator that all members share.
+            safe = self.task.env_action(jnp.zeros_like(actions[0]), None, clip=True)
+            return carry, (jnp.where(jnp.isfinite(actions), actions, safe[None]), is_finite)
+
+        def first_carries(policy: Policy, seeds: Array) -> Any:
+            return jax.vmap(lambda _: Actor.of(policy).carry)(seeds)
+
+        stacked = jax.tree.map(lambda *each: np.stack(each), *policies)
+        placed, decide, begin = spread(lambda x: x)(stacked), spread(act), spread(first_carries)
+
+        def steps(seeds: UInt32[np.ndarray, "policies block"]) -> Iterator[tuple[np.ndarray, Any]]:
+            carry = begin(placed, seeds)
+            for time in range(self.task.cap(None, self.limit)):
+                carry, decided = decide(placed, carry, seeds, batch.filled(time), batch.obs)
+                actions, is_finite = (np.asarray(x)[: batch.members] for x in decided)
+                step = batch.step(actions - self.task.first_action)
+                yield actions, step._replace(reward=np.where(is_finite, step.reward, np.nan))
+
+        def start(seeds: Seeds) -> Iterator[tuple[np.ndarray, Any]]:
+            each = np.tile(seeds, (batch.members, 1))
+            batch.reset(evaluation_seeds(each.ravel()))
+            return steps(each)
+
+        return start
+
+
+def _alone(function: Callable[..., Any]) -> Callable[..., Any]:
+    """The `Spread` of one member on the default device."""
+    return jax.jit(jax.vmap(function))
