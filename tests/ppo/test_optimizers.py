@@ -9,9 +9,10 @@ import numpy as np
 import optax
 import pytest
 
-from jaxrl_suite import InputError, load_run, train
+from jaxrl_suite import InputError, train
 from jaxrl_suite.nets.optimizer_choice import Optimizer
 from jaxrl_suite.ppo import PPO
+from jaxrl_suite.store.folder import RunFolder
 from tests.ppo.test_iteration import BASE, stepper
 from tests.ppo.test_overrides import traced
 from tests.support.helpers import SMALL_PPO
@@ -125,7 +126,7 @@ def test_muon_is_swept_and_restored_without_trusting_any_code():
     hashes = [[member.params_sha256 for member in run.members] for run in (whole, restored)]
     assert hashes[0] == hashes[1]
     assert len(set(hashes[0])) == 2
-    assert len(load_run("cut").record.parts) == 1
+    assert len(RunFolder(Path("cut")).read_record().parts) == 1
 
 
 @pytest.mark.slow
