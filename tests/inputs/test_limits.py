@@ -29,12 +29,13 @@ from jaxrl_suite.interop.dna import flags, games
 from jaxrl_suite.interop.pac_vision import weights as evolved
 from jaxrl_suite.interop.sb3 import archive as sb3
 from jaxrl_suite.io import json_text, limits, yaml_text
+from jaxrl_suite.io.yaml_text import read_yaml
 from jaxrl_suite.pac_bayes import matrices
 from jaxrl_suite.report import baselines
 from jaxrl_suite.report.readers import read_groups
 from jaxrl_suite.run import request
 from jaxrl_suite.run.request import Request
-from jaxrl_suite.run.values import parse_assignments, read_yaml
+from jaxrl_suite.run.values import parse_assignments
 from jaxrl_suite.store.folder import RunFolder
 from jaxrl_suite.torch_io import limits as torch_limits
 from tests.support.helpers import ROOT
@@ -302,7 +303,11 @@ def test_the_manual_states_the_limits():
         "Other JSON": [f"{limits.MAX_VALUES:,}", f"{json_text.MAX_LEVELS} levels"],
         "A sweep": [f"{request.MAX_MEMBERS:,}"],
         "A packed log": [binary(limits.FREE_BYTES), f"{limits.MAX_PACKING} times"],
-        "A CSV log": [f"{limits.MAX_TEXT:,}", f"{csv.field_size_limit():,}"],
+        "A CSV log": [
+            f"{limits.MAX_TEXT:,}",
+            f"{csv.field_size_limit():,}",
+            f"{limits.MAX_CELL:,}",
+        ],
         "An `.npz` log": [f"{arrays.MAX_COLUMNS:,}"],
         "A torch file": [binary(torch_limits.MAX_BYTES), f"{torch_limits.MAX_RATIO} times"],
         "Its pickle": [f"{torch_limits.FREE_INSTRUCTIONS:,}", f"{torch_limits.MAX_RATIO} for"],

@@ -83,7 +83,7 @@ def test_baselines_from_a_chat_or_from_macos():
     assert scales(text.encode())(unicodedata.normalize("NFD", "Café")) == (1, 2)
     for text, message in [
         ("Scores\ntask,low,best\nA,0,1", "no column high"),
-        ("task,low,high,low\nA,0,1,2", "two columns named low"),
+        ("task,low,high,low\nA,0,1,2", "two columns are named 'low'"),
         ("sep=,\ntask,low,high\n,0,1", "line 3: the task is empty"),
     ]:
         with pytest.raises(InputError, match=message):

@@ -17,13 +17,13 @@ from jaxrl_suite.evolution.config import EvolutionConfig
 from jaxrl_suite.fields import flatten, kind_of, nest
 from jaxrl_suite.imitation.config import ImitationConfig
 from jaxrl_suite.interop.pac_vision import config as original_config
-from jaxrl_suite.io.yaml_text import NAMING_KEYS
+from jaxrl_suite.io.yaml_text import NAMING_KEYS, read_yaml
 from jaxrl_suite.ppo.config import PPOConfig
 from jaxrl_suite.run.devices import read_disallowed
 from jaxrl_suite.run.draws import Distribution, is_distribution
 from jaxrl_suite.run.request import Request
 from jaxrl_suite.run.settings import Settings
-from jaxrl_suite.run.values import parse_assignments, parse_sweeps, read_yaml
+from jaxrl_suite.run.values import parse_assignments, parse_sweeps
 from jaxrl_suite.store.folder import RunFolder
 from jaxrl_suite.store.manifest import RunManifest
 from tests.inputs.generators import is_same, mapping, number, survivors, trying, value
@@ -163,12 +163,18 @@ def test_a_number_with_a_comma_is_not_taken_for_two(text):
         ('a: "C:\\Users"', "line 1"),
         ("a: !!bool maybe", "'maybe' is no bool"),
         ("a: !!int [1]", "line 1"),
-        ("a: 1\nb: é".encode("cp1252"), "line 2: this is not UTF-8"),
+        (bytes(range(256)), "not text. Save it as text in UTF-8"),
     ],
 )
 def test_a_slip_in_a_config_is_named(text, message):
     with pytest.raises(InputError, match=message):
         read(text)
+
+
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16", "utf-16-le", "cp1252"])
+@pytest.mark.parametrize("word", ["é", "été", "T °C", "µ", "m/s²", "€", "Größe"])
+def test_a_short_text_keeps_its_letters_in_any_encoding(word, encoding):
+    assert read(f"a: 1\nname: {word}\n".encode(encoding)) == {"a": 1, "name": word}
 
 
 def test_merged_keys_may_be_set_again_and_keys_are_text():

@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 
 from jaxrl_suite.diagnostics.episodes import init_episodes, recent_return, record_episodes
+from jaxrl_suite.io.yaml_text import read_yaml
 from jaxrl_suite.ppo import returns
 from jaxrl_suite.ppo.config import PPOConfig
 from jaxrl_suite.ppo.learner import run_epochs
@@ -15,7 +16,6 @@ from jaxrl_suite.run.placement import Placement
 from jaxrl_suite.run.presets import find_config
 from jaxrl_suite.run.program import Program
 from jaxrl_suite.run.traced import TracedTrainer
-from jaxrl_suite.run.values import read_yaml
 from tests.support.envs import Probe
 
 

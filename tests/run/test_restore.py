@@ -12,11 +12,11 @@ import pytest
 from orbax.checkpoint import v1 as orbax
 
 from jaxrl_suite import InputError, RunError, load_run, train
+from jaxrl_suite.io.yaml_text import read_yaml
 from jaxrl_suite.run import stopping
 from jaxrl_suite.run.request import Request
 from jaxrl_suite.run.restoring import check_restorable
 from jaxrl_suite.run.trust import build_sweep
-from jaxrl_suite.run.values import read_yaml
 from jaxrl_suite.store import table
 from jaxrl_suite.store.folder import RunFolder
 from tests.support.helpers import SUPPORT, TOY, before_each_chunk, call, contents, outcome

@@ -3,8 +3,9 @@ from pathlib import Path
 import pytest
 
 from jaxrl_suite import InputError
+from jaxrl_suite.io.yaml_text import read_yaml
 from jaxrl_suite.ppo.config import PPOConfig
-from jaxrl_suite.run.values import parse_assignments, parse_sweeps, read_yaml
+from jaxrl_suite.run.values import parse_assignments, parse_sweeps
 
 
 def read(text, encoding="utf-8"):

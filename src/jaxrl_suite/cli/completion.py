@@ -12,8 +12,8 @@ import typer
 
 from jaxrl_suite.errors import InputError
 from jaxrl_suite.io.files import expanded
+from jaxrl_suite.io.yaml_text import read_yaml
 from jaxrl_suite.run.presets import presets
-from jaxrl_suite.run.values import read_yaml
 
 
 def preset_names(incomplete: str) -> list[str]:

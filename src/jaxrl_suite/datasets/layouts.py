@@ -11,8 +11,8 @@ from pathlib import Path
 from typing import Any, Self
 
 from jaxrl_suite.errors import InputError
-from jaxrl_suite.io.encoding import typed_text
 from jaxrl_suite.io.json_text import parse_json
+from jaxrl_suite.io.text import read_text
 
 DECLARED, FLAT = "declared", "flat"
 """The names of layouts that a user gave, and of those where only the sizes are known."""
@@ -128,7 +128,7 @@ def declared(shapes: str | os.PathLike[str] | Mapping[str, Iterable[int]]) -> La
     if not text.lstrip().startswith(("{", "[")):
         source = text
         try:
-            text = typed_text(Path(source), "shapes")
+            text = read_text(Path(source), "shapes")
         except OSError as error:
             raise InputError(
                 f"Cannot read the shapes in {source!r}: {error.strerror}. "

@@ -15,7 +15,7 @@ import numpy as np
 
 from jaxrl_suite.datasets.database import DamageError, Database, open_file
 from jaxrl_suite.errors import InputError, nearest
-from jaxrl_suite.io.encoding import typed_text
+from jaxrl_suite.io.text import read_text
 
 if TYPE_CHECKING:
     from jaxtyping import Float32
@@ -83,7 +83,7 @@ def ids_in(folder: Path) -> list[str]:
 def set_aside(folder: Path) -> list[str]:
     """Return the ids of a fused folder that are in quarantine."""
     try:
-        text = typed_text(folder / SET_ASIDE, "a list of ids")
+        text = read_text(folder / SET_ASIDE, "a list of ids")
     except OSError:
         return []
     # A spreadsheet drops an id's leading zeros.

@@ -12,8 +12,8 @@ import numpy as np
 from jaxrl_suite.demos.demo_set import DemoSet, Episode
 from jaxrl_suite.demos.preprocessors import CAMERAS, shrink, stacks_of
 from jaxrl_suite.envs.spaces import Actions
-from jaxrl_suite.io.gzipped import GZIP, gzip_sizes
 from jaxrl_suite.io.limits import Refusal, require
+from jaxrl_suite.io.packed import GZIP, gzip_sizes
 from jaxrl_suite.torch_io.allowed import ARRAYS, Unsupported
 from jaxrl_suite.torch_io.limits import Allowance
 from jaxrl_suite.torch_io.reader import explaining, refuse_failed_download

@@ -11,8 +11,6 @@ from jaxrl_suite.errors import InputError
 
 TEXT = np.dtypes.StringDType()
 FLOAT32_MAX = float(np.finfo(np.float32).max)
-SUMMARY = re.compile(r"(?:(?:grand )?totals?|sum|mean|average):?", re.IGNORECASE)
-"""The label of a row that someone has added under a table."""
 
 _WORDS = {"true": 1.0, "yes": 1.0, "on": 1.0, "false": 0.0, "no": 0.0, "off": 0.0}
 _VALUE = re.compile(
@@ -54,6 +52,11 @@ class Cells:
 
     def __len__(self) -> int:
         return len(next(iter(self.columns.values())))
+
+    def take(self, rows: np.ndarray) -> "Cells":
+        """Keep some rows."""
+        columns = {name: column[rows] for name, column in self.columns.items()}
+        return Cells(self.path, columns, lambda row: self.place(int(rows[row])))
 
     def error(self, name: str, row: int, problem: str) -> InputError:
         """Word a problem with one cell."""

@@ -2,6 +2,8 @@
 
 MAX_TEXT = 4_000_000
 """The bytes of a file that is typed, such as a config, and of a table's first line."""
+MAX_CELL = 131_072
+"""The characters of a table's cell, which is the limit of Python's `csv`."""
 MAX_VALUES = 1_000_000
 MAX_DEPTH = 32
 MAX_KEY = 500

@@ -1,10 +1,12 @@
-"""What zip and .npy data would unpack to, found without holding it."""
+"""What gzip, zip and .npy data would unpack to, found without holding it."""
 
+import gzip
 import io
 import math
 import tokenize
 import warnings
 import zipfile
+from collections.abc import Iterator
 from typing import IO, NamedTuple
 
 import numpy as np
@@ -12,6 +14,7 @@ from numpy.lib import format as npy
 
 from jaxrl_suite.io.limits import require
 
+GZIP = b"\x1f\x8b"
 _HEADER_BYTES = 10_012  # NumPy's own limit, which it applies only after reading the header.
 # Version 3 of the format differs from 2 only in how it encodes the names of fields.
 _HEADER_READERS = {
@@ -33,6 +36,17 @@ class ArrayHeader(NamedTuple):
     def size(self) -> int:
         """The number of elements."""
         return math.prod(self.shape)
+
+
+def gzip_sizes(raw: IO[bytes]) -> Iterator[tuple[int, int]]:
+    """Yield how many bytes have been read and unpacked so far, and at the end rewind.
+
+    The size in gzip's trailer can lie. Counting keeps nothing, and checks the checksum.
+    """
+    with gzip.GzipFile(fileobj=raw, mode="rb") as file:
+        while file.read(2**20):
+            yield raw.tell(), file.tell()
+    raw.seek(0)
 
 
 def member_of(archive: zipfile.ZipFile, name: str) -> zipfile.ZipInfo:

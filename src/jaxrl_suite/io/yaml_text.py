@@ -1,14 +1,18 @@
-"""YAML as a config's writer meant it, and no larger than a config can be."""
+"""Reading and writing YAML: as its writer meant it, and no larger than a config can be."""
 
+import contextlib
 import itertools
+import json
 import math
 import re
+from pathlib import Path
 from typing import Any
 
 import yaml
 
 from jaxrl_suite.errors import InputError
 from jaxrl_suite.io.limits import MAX_DEPTH, MAX_KEY, MAX_TEXT, MAX_VALUES
+from jaxrl_suite.io.text import read_text
 
 MAX_DIGITS = 100
 NAMING_KEYS = frozenset(
@@ -27,6 +31,7 @@ _PLAIN = {
     "merge": r"<<",
 }
 _PATTERNS = {tag: re.compile(rf"(?:{x})\Z", re.IGNORECASE | re.ASCII) for tag, x in _PLAIN.items()}
+_PYTHON_TAG = re.compile(r"!!(python/\S+|binary)")
 _SPLIT_NUMBER = re.compile(r"(?<![\w.])(?:0|[1-9]\d{0,2}),0\d+")
 _SEPARATORS = (",", ":", "- ", "-\n", "-\r", "?")
 _TOO_LARGE = (
@@ -39,6 +44,41 @@ _HINTS = {
     r"(?m)^ *//": "a comment starts with #, not //",
     r"(?m)^ *\t": "indent with spaces, not tabs",
 }
+
+
+def read_yaml(path: Path) -> dict[Any, Any]:
+    """Read a YAML or JSON config."""
+    values = read_document(path)
+    if not isinstance(values, dict):
+        raise InputError(f"{path} should hold `key: value` lines. `jaxrl presets NAME` shows some.")
+    return values
+
+
+def read_document(path: Path) -> Any:
+    """Read whatever a YAML or JSON file holds. An empty one holds None."""
+    try:
+        text = read_text(path, "a config")
+    except OSError as error:
+        raise InputError(f"Cannot read {path}: {error.strerror}.") from error
+    with contextlib.suppress(ValueError, RecursionError):
+        if "\t" in text:  # JSON is YAML but for tabs, which in JSON can only be indentation.
+            json.loads(text)
+            text = text.replace("\t", " ")
+    return parse_yaml(text, str(path))
+
+
+def read_python_dump(path: Path) -> Any:
+    """Read the YAML that another program dumped, without the tags that would build its objects.
+
+    The RL Baselines3 Zoo dumps an `OrderedDict`, which is then a list of pairs.
+    """
+    value = parse_yaml(_PYTHON_TAG.sub("", read_text(path, "a config")), str(path))
+    return value[0] if isinstance(value, list) and len(value) == 1 else value
+
+
+def dump_yaml(value: Any) -> str:
+    """Write plain data so that `parse_yaml` reads it back."""
+    return yaml.dump(value, Dumper=_Dumper, sort_keys=False, allow_unicode=True)
 
 
 def plain_type(text: str) -> str:
@@ -87,6 +127,24 @@ class _Loader(yaml.SafeLoader):
         if self.flow_level > MAX_DEPTH:
             raise RecursionError
         super().fetch_flow_collection_start(TokenClass)
+
+
+class _Dumper(yaml.SafeDumper):
+    """Writes lists on one line, and quotes text that could be read as anything else."""
+
+    def ignore_aliases(self, data: object) -> bool:
+        return True
+
+    def represent_list(self, data: Any) -> yaml.SequenceNode:
+        return self.represent_sequence(f"{_TAG}seq", data, flow_style=True)
+
+    def represent_str(self, data: str) -> yaml.ScalarNode:
+        is_word = data[:1].isalpha() and plain_type(data) == "str"
+        return self.represent_scalar(f"{_TAG}str", data, None if is_word else "'")
+
+
+_Dumper.add_representer(list, _Dumper.represent_list)
+_Dumper.add_representer(str, _Dumper.represent_str)
 
 
 def parse_yaml(text: str, source: str, key: str | None = None) -> Any:

@@ -1,8 +1,5 @@
 """The scores that count as 0 and as 1 on each task."""
 
-import csv
-import io
-import itertools
 import math
 import re
 import unicodedata
@@ -13,13 +10,12 @@ import numpy as np
 
 from jaxrl_suite.diagnostics.scores import normalized
 from jaxrl_suite.errors import InputError, nearest
-from jaxrl_suite.io.cells import TEXT, Cells
-from jaxrl_suite.io.encoding import BLANK, typed_text
 from jaxrl_suite.io.files import expanded
+from jaxrl_suite.io.table import CsvTable
+from jaxrl_suite.io.text import read_text
 from jaxrl_suite.report.entries import Entry
 
 _COLUMNS = ("task", "low", "high")
-_HEADER_WITHIN = 50
 _FORM = "Write the line task,low,high and then one such as CartPole-v1,22,500 for each task."
 
 
@@ -73,49 +69,27 @@ def _composed(text: str) -> str:
     return unicodedata.normalize("NFC", text)
 
 
-def _rows(path: Path) -> tuple[list[str], list[tuple[int, list[str]]]]:
-    """Return the header, which may lie under a title, and the numbered rows that follow it."""
+def _read(path: Path) -> dict[str, tuple[float, float]]:
+    """Read task, low and high."""
     try:
-        lines = io.StringIO(_composed(typed_text(path, "the baselines"))).readlines()
-        nearest_header: list[str] = []
-        for start, separator in itertools.product(range(len(lines[:_HEADER_WITHIN])), ",;\t"):
-            reader = csv.reader(lines[start:], delimiter=separator, skipinitialspace=True)
-            header = [name.strip(BLANK).lower() for name in next(reader)]
-            if len(found := [name for name in _COLUMNS if name in header]) == len(_COLUMNS):
-                rows = [(start + reader.line_num, [x.strip(BLANK) for x in row]) for row in reader]
-                return header, [(at, row) for at, row in rows if "".join(row).strip("`")]
-            nearest_header = max(nearest_header, found, key=len)
+        file = CsvTable(path, _composed(read_text(path, "the baselines")) + "\n", _COLUMNS)
     except OSError as error:
         raise InputError(
             f"Cannot read the baselines {path}: {error.strerror}. Give a CSV file, or atari."
         ) from error
-    except csv.Error as error:
-        raise InputError(f"{path} is not a CSV file: {error}. {_FORM}") from error
-    missing = next(name for name in _COLUMNS if name not in nearest_header)
-    raise InputError(f"{path} has no column {missing}. {_FORM}")
-
-
-def _read(path: Path) -> dict[str, tuple[float, float]]:
-    """Read task, low and high, also as a spreadsheet saves them."""
-    header, body = _rows(path)
-    if twice := [name for name in _COLUMNS if header.count(name) > 1]:
-        raise InputError(f"{path} has two columns named {twice[0]}. Keep one.")
-    for at, row in body:
-        if len(row) != len(header):
-            raise InputError(f"{path}, line {at}: expected a task and two numbers. {_FORM}")
-    columns = {
-        name: np.array([row[header.index(name)] for _, row in body], TEXT) for name in _COLUMNS
-    }
-    cells = Cells(str(path), columns, lambda row: f"line {body[row][0]}")
-    lows, highs = (cells.numbers(name, np.arange(len(body))).tolist() for name in _COLUMNS[1:])
+    if missing := [name for name in _COLUMNS if name not in file.names]:
+        raise InputError(f"{path} has no column {missing[0]}. {_FORM}")
+    cells = file.read(_COLUMNS)
+    lows, highs = (cells.numbers(name, np.arange(len(cells))).tolist() for name in _COLUMNS[1:])
 
     table: dict[str, tuple[float, float]] = {}
-    for (at, _), task, low, high in zip(body, columns["task"], lows, highs, strict=True):
+    for row, (task, low, high) in enumerate(zip(cells.columns["task"], lows, highs, strict=True)):
+        place = f"{path}, {cells.place(row)}"
         if not task:
-            raise InputError(f"{path}, line {at}: the task is empty. Name it, or delete the row.")
+            raise InputError(f"{place}: the task is empty. Name it, or delete the row.")
         if low == high:
-            raise InputError(f"{path}, line {at}: low and high should differ.")
+            raise InputError(f"{place}: low and high should differ.")
         if task in table:
-            raise InputError(f"{path}, line {at}: {task!r} is listed twice. Keep one.")
+            raise InputError(f"{place}: {task!r} is listed twice. Keep one.")
         table[task] = low, high
     return table

@@ -9,9 +9,9 @@ from typing import Any
 import jax
 
 from jaxrl_suite.errors import InputError, RunError, gist
+from jaxrl_suite.io.yaml_text import read_document
 from jaxrl_suite.run import distributed
 from jaxrl_suite.run.settings import Settings
-from jaxrl_suite.run.values import read_document
 
 DISALLOWED_FILE = Path("disallowed_devices.txt")
 

@@ -1,36 +1,11 @@
-"""Reading YAML, and the values typed on a command line, as their writer meant them."""
+"""The values typed on a command line, as their writer meant them."""
 
-import contextlib
-import json
 import re
 from collections.abc import Iterable
-from pathlib import Path
 from typing import Any
 
 from jaxrl_suite.errors import InputError
-from jaxrl_suite.io.encoding import typed_text
 from jaxrl_suite.io.yaml_text import NAMING_KEYS, comma_fault, parse_yaml, plain_type
-
-
-def read_yaml(path: Path) -> dict[Any, Any]:
-    """Read a YAML or JSON config."""
-    values = read_document(path)
-    if not isinstance(values, dict):
-        raise InputError(f"{path} should hold `key: value` lines. `jaxrl presets NAME` shows some.")
-    return values
-
-
-def read_document(path: Path) -> Any:
-    """Read whatever a YAML or JSON file holds. An empty one holds None."""
-    try:
-        text = typed_text(path, "a config")
-    except OSError as error:
-        raise InputError(f"Cannot read {path}: {error.strerror}.") from error
-    with contextlib.suppress(ValueError, RecursionError):
-        if "\t" in text:  # JSON is YAML but for tabs, which in JSON can only be indentation.
-            json.loads(text)
-            text = text.replace("\t", " ")
-    return parse_yaml(text, str(path))
 
 
 def parse_assignments(texts: Iterable[str]) -> dict[str, Any]:

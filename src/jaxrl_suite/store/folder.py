@@ -9,19 +9,16 @@ from pathlib import Path
 
 import filelock
 import pydantic
-import yaml
 
 from jaxrl_suite import formats
 from jaxrl_suite.errors import InputError, RunError
 from jaxrl_suite.io.files import draft_of, expanded, replacing
 from jaxrl_suite.io.json_text import parse_json
 from jaxrl_suite.io.outputs import check_outside_runs
+from jaxrl_suite.io.yaml_text import dump_yaml
 from jaxrl_suite.store.checkpoints import Checkpoints
 from jaxrl_suite.store.manifest import RunManifest
 from jaxrl_suite.store.table import Table
-
-_NO_TEXT = ("none", "null", "nan", "inf", "infinity", "true", "false", "yes", "no", "on", "off")
-"""Words that a config reads as values in any case, where PyYAML quotes at most three spellings."""
 
 
 class RunFolder:
@@ -99,7 +96,7 @@ class RunFolder:
     def write_config(self, record: RunManifest) -> None:
         """Replace config.yaml."""
         with replacing(self.config_file) as file:
-            yaml.dump(record.config, file, _ConfigDumper, sort_keys=False, allow_unicode=True)
+            file.write(dump_yaml(record.config))
 
     @contextlib.contextmanager
     def locked(self, *, or_read: bool = False) -> Iterator[None]:
@@ -184,21 +181,3 @@ class RunFolder:
 
 def _read_only(paths: list[Path]) -> Path | None:
     return next((path for path in paths if path.exists() and not os.access(path, os.W_OK)), None)
-
-
-class _ConfigDumper(yaml.SafeDumper):
-    """Writes lists on one line, and quotes text that could be read as anything else."""
-
-    def ignore_aliases(self, data: object) -> bool:
-        return True
-
-    def represent_list(self, data: object) -> yaml.SequenceNode:
-        return self.represent_sequence("tag:yaml.org,2002:seq", data, flow_style=True)  # type: ignore[arg-type]
-
-    def represent_str(self, data: str) -> yaml.ScalarNode:
-        is_word = data[:1].isalpha() and data.casefold() not in _NO_TEXT
-        return self.represent_scalar("tag:yaml.org,2002:str", data, None if is_word else "'")
-
-
-_ConfigDumper.add_representer(list, _ConfigDumper.represent_list)
-_ConfigDumper.add_representer(str, _ConfigDumper.represent_str)

@@ -10,9 +10,9 @@ from pathlib import Path
 from typing import Any
 
 from jaxrl_suite.errors import InputError
-from jaxrl_suite.io.gzipped import GZIP, gzip_sizes
 from jaxrl_suite.io.json_text import parse_json
 from jaxrl_suite.io.limits import Refusal, check_packing, require
+from jaxrl_suite.io.packed import GZIP, gzip_sizes
 from jaxrl_suite.torch_io.formats import (
     LEGACY_MAGIC,
     read_legacy,

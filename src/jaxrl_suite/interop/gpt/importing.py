@@ -11,13 +11,13 @@ from jaxrl_suite.errors import InputError
 from jaxrl_suite.fields import flatten
 from jaxrl_suite.interop.format import Imported, check_single
 from jaxrl_suite.io.redaction import HIDDEN
+from jaxrl_suite.io.yaml_text import read_yaml
 from jaxrl_suite.ppo import flat
 from jaxrl_suite.ppo.trainer import PPO
 from jaxrl_suite.run.plan import Plan
 from jaxrl_suite.run.presets import find_config
 from jaxrl_suite.run.request import Request
 from jaxrl_suite.run.trust import build_sweep
-from jaxrl_suite.run.values import read_yaml
 
 
 def read_checkpoint(

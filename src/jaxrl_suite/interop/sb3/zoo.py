@@ -13,13 +13,11 @@ from typing import Any, NamedTuple
 
 from jaxrl_suite.errors import InputError
 from jaxrl_suite.interop.sb3.archive import is_model
-from jaxrl_suite.io.encoding import typed_text
-from jaxrl_suite.io.yaml_text import parse_yaml
+from jaxrl_suite.io.yaml_text import read_python_dump
 
 _CONFIG, _ARGS = "config.yml", "args.yml"
 _STATISTICS = ("vecnormalize.pkl", "vec_normalize.pkl")
 _CHECKPOINT = re.compile(r"(.+)_(\d+_steps)")
-_PYTHON_TAG = re.compile(r"!!(python/\S+|binary)")
 
 
 class Sidecars(NamedTuple):
@@ -90,15 +88,12 @@ def _zoo_folder(model: Path) -> Path | None:
 
 
 def _settings(path: Path) -> dict[str, Any]:
-    """The zoo dumps an `OrderedDict`. Without its tag, that is a list around a list of pairs."""
     try:
-        text = typed_text(path, "a config")
+        return _mapping(read_python_dump(path), path)
     except FileNotFoundError:
         return {}
     except OSError as error:
         raise InputError(f"Cannot read {path}: {error.strerror}. The import needs it.") from error
-    found = parse_yaml(_PYTHON_TAG.sub("", text), str(path))
-    return _mapping(found[0] if isinstance(found, list) and len(found) == 1 else found, path)
 
 
 def _mapping(value: Any, source: Path) -> dict[str, Any]:

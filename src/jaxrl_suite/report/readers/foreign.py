@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 
 from jaxrl_suite.errors import InputError
 from jaxrl_suite.fields import flatten
+from jaxrl_suite.io.limits import MAX_TEXT
 from jaxrl_suite.io.redaction import redacted, scrubbed
 from jaxrl_suite.report.readers import evaluations, events, monitor, progress, settings
 from jaxrl_suite.report.readers.csv_log import CsvLog
@@ -140,7 +141,7 @@ def read_folder(path: Path, files: Files, column: str | None) -> list[ForeignRun
 
 
 def _header(path: Path) -> list[str]:
-    return CsvLog(path, (*monitor.COLUMNS, *progress.LANDMARKS), []).header.names
+    return CsvLog(path, (*monitor.COLUMNS, *progress.LANDMARKS), [], MAX_TEXT).names
 
 
 def _read(path: Path, files: Files, column: str | None, notes: list[str]) -> dict[Path, Reading]:
@@ -156,7 +157,7 @@ def _read(path: Path, files: Files, column: str | None, notes: list[str]) -> dic
             "give it as the path."
         )
     monitors = [CsvLog(file, (*monitor.COLUMNS, column or "r"), notes) for file in training]
-    names = [name for log in monitors for name in log.header.names]
+    names = [name for log in monitors for name in log.names]
     if monitors and (column is None or column in names or not (names or any(files[1:3]))):
         runs = monitor.by_run(monitors)
         return {
@@ -165,7 +166,7 @@ def _read(path: Path, files: Files, column: str | None, notes: list[str]) -> dic
         }
     landmarks = (*progress.LANDMARKS, *filter(None, [column]))
     tables = [CsvLog(file, landmarks, notes) for file in files.tables[:1]]
-    names += [name for log in tables for name in log.header.names]
+    names += [name for log in tables for name in log.names]
     if column and names and column not in names:
         with contextlib.suppress(events.NoScore):
             if files.events:

@@ -46,7 +46,7 @@ def by_run(logs: Sequence[CsvLog]) -> list[list[CsvLog]]:
 
 def read_monitors(logs: Sequence[CsvLog], column: str | None) -> Reading:
     """Merge a run's files by the time at which each episode ended."""
-    logs = [log for log in logs if log.header.names]
+    logs = [log for log in logs if log.names]
     if not logs:
         return Reading(PROGRAM, EMPTY)
     starts = [_start(log, is_needed=len(logs) > 1) for log in logs]
@@ -65,7 +65,7 @@ def read_monitors(logs: Sequence[CsvLog], column: str | None) -> Reading:
 
 
 def _env(log: CsvLog) -> str | None:
-    found = _ENV.search(log.header.above)
+    found = _ENV.search("".join(log.above))
     return found[1] if found and found[1].lower() not in ("none", "null") else None
 
 
@@ -104,7 +104,7 @@ def _steps(
 
 
 def _start(log: CsvLog, is_needed: bool) -> float:
-    found = _START.search(log.header.above)
+    found = _START.search("".join(log.above))
     if is_needed and not found:
         raise InputError(
             f"{log.path} has lost its first line, which gives t_start, so it cannot be merged "
@@ -114,7 +114,7 @@ def _start(log: CsvLog, is_needed: bool) -> float:
 
 
 def _episodes(log: CsvLog, column: str) -> _Episodes:
-    cells = log.read(["l", column], clock="t")
+    cells = log.logged(["l", column], clock="t")
     every = np.arange(len(cells))
     ends = log.elapsed(cells, "t")
     cells.numbers("t", every[~np.isfinite(ends)])  # Refuses gaps.

@@ -93,14 +93,14 @@ def _source(settings: dict[str, Any], record: RunManifest) -> str:
 def _read_curves(path: Path, record: RunManifest, column: str, notes: list[str]) -> list[Curve]:
     count = len(record.members)
     log = CsvLog(path, (MEMBER, STEPS, SECONDS, column), notes) if path.exists() else None
-    if log is None or not log.header.names:
+    if log is None or not log.names:
         if any(member.steps and member.status != "imported" for member in record.members):
             notes.append(f"{path} is missing or empty, so there are no curves.")
         return [EMPTY] * count
-    if column not in log.header.names and MEMBER in log.header.names:
-        raise no_column(path, column, log.header.names)
+    if column not in log.names and MEMBER in log.names:
+        raise no_column(path, column, log.names)
     is_live = any(member.status == "running" for member in record.members)
-    cells = log.read([MEMBER, STEPS, SECONDS, column], None, is_live=is_live)
+    cells = log.logged([MEMBER, STEPS, SECONDS, column], None, is_live=is_live)
     members = counted(cells, MEMBER)
     if (unknown := members >= count).any():
         problem = f"run.json lists only {count} member(s). Put back this run's own progress.csv."

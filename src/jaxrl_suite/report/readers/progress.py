@@ -60,9 +60,9 @@ def is_progress(names: Collection[str]) -> bool:
 
 def read_progress(log: CsvLog, column: str | None) -> Reading:
     """Read a log. Any that is no other program's is taken to be from a logger like rlpyt's."""
-    if not log.header.names:
+    if not log.names:
         return Reading(None, EMPTY)
-    if log.first_of([MEMBER]) and len(np.unique(counted(log.read([MEMBER], None), MEMBER))) > 1:
+    if log.first_of([MEMBER]) and len(np.unique(counted(log.logged([MEMBER], None), MEMBER))) > 1:
         raise InputError(
             f"{log.path} holds several members of a sweep, and only its run.json says what they "
             "are. Give the run's own folder."
@@ -72,16 +72,16 @@ def read_progress(log: CsvLog, column: str | None) -> Reading:
     if score is None:
         raise InputError(
             f"{log.path} has no column of returns, such as {RETURN}, {_SB3.returns[0]} or "
-            f"{_DNA.returns[0]}. Its columns are {listed(log.header.names, 12)}. Choose one with "
+            f"{_DNA.returns[0]}. Its columns are {listed(log.names, 12)}. Choose one with "
             "--column, or wait for the run's first episode."
         )
-    if score not in log.header.names:
-        raise no_column(log.path, score, log.header.names)
+    if score not in log.names:
+        raise no_column(log.path, score, log.names)
     steps = log.first_of(form.steps + _ITERATIONS) if form is _RLPYT else log.first_of(form.steps)
     if steps is None and form is not _RLPYT:
-        raise no_column(log.path, form.steps[0], log.header.names)
+        raise no_column(log.path, form.steps[0], log.names)
     clock = log.first_of(form.seconds)
-    cells = log.read([steps, score] if steps else [score], clock)
+    cells = log.logged([steps, score] if steps else [score], clock)
     values = measured(cells, score)
     # Stable-Baselines3 also writes rows that hold only an evaluation, or only the losses.
     rows = np.flatnonzero(cells.columns[score] != "") if form is not _DNA else np.arange(len(cells))

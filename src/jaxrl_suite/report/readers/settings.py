@@ -4,11 +4,11 @@ import re
 from pathlib import Path
 from typing import Any
 
-import yaml
-
+from jaxrl_suite.errors import InputError
 from jaxrl_suite.fields import flatten
-from jaxrl_suite.io.encoding import typed_text
 from jaxrl_suite.io.json_text import parse_json
+from jaxrl_suite.io.text import read_text
+from jaxrl_suite.io.yaml_text import read_python_dump
 from jaxrl_suite.report.tasks import is_task_key
 
 UNKNOWN_TASK = "an unknown task"
@@ -39,8 +39,8 @@ def saved_settings(folder: Path, notes: list[str]) -> tuple[dict[str, Any], bool
             try:
                 values = _parsed(path)
                 flat = flatten(values)  # Refuses endless keys.
-            except (ValueError, TypeError, RecursionError, yaml.YAMLError) as error:
-                notes.append(f"The settings in {path} were left out: {_cause(error)}.")
+            except (ValueError, TypeError, RecursionError) as error:
+                notes.append(f"The settings in {path} were left out: {str(error).rstrip('.')}.")
                 is_whole = False
                 continue
             if pattern in _IN_PART:
@@ -63,30 +63,12 @@ def algorithm_in_path(folder: Path) -> dict[str, str]:
     return {"algo": match[1].lower()} if match else {}
 
 
-class _Loader(yaml.SafeLoader):
-    """Reads the `OrderedDict` that the zoo saves, and builds no other Python object."""
-
-
-_Loader.add_constructor(
-    "tag:yaml.org,2002:python/object/apply:collections.OrderedDict",
-    lambda loader, node: dict(*loader.construct_sequence(node, deep=True)),  # type: ignore[arg-type]
-)
-_Loader.add_multi_constructor("tag:yaml.org,2002:python/", lambda loader, name, node: None)
-
-
 def _parsed(path: Path) -> dict[str, Any]:
-    text = typed_text(path, "settings")
-    if path.suffix != ".yml":
-        found = parse_json(text)
-    elif any(isinstance(token, yaml.AliasToken) for token in yaml.scan(text)):
-        raise ValueError("it has YAML aliases")
-    else:
-        found = yaml.load(text, _Loader)
-    if not isinstance(found, dict):
+    if path.suffix == ".yml":
+        try:
+            return dict(read_python_dump(path))
+        except InputError:  # Its message may quote a secret.
+            raise ValueError("it is not YAML, or is too large") from None
+    if not isinstance(values := parse_json(read_text(path, "settings")), dict):
         raise ValueError("it does not map names to values")
-    return found
-
-
-def _cause(error: Exception) -> str:
-    """PyYAML's messages quote the line, which may hold a secret."""
-    return "it is not YAML" if isinstance(error, yaml.YAMLError) else str(error).rstrip(".")
+    return values

@@ -1,0 +1,34 @@
+"""From a file's bytes to its text."""
+
+import contextlib
+import io
+import json
+from pathlib import Path
+
+from jaxrl_suite.errors import InputError
+from jaxrl_suite.io.limits import MAX_TEXT
+
+
+def decode(data: bytes, path: Path) -> str:
+    """Return the text of a file's bytes, with one kind of line end, or refuse binary data."""
+    for encoding in (json.detect_encoding(data), "cp1252"):
+        with contextlib.suppress(UnicodeError):
+            if "\0" not in (text := io.TextIOWrapper(io.BytesIO(data), encoding).read()):
+                return text
+    if (line := data.count(b"\n", 0, data.find(b"\0") + 1) + 1) > 1:
+        raise InputError(
+            f"{path}, line {line}: NUL bytes, as in a binary file or one cut by a crash. "
+            "Delete the damaged lines."
+        )
+    raise InputError(f"{path} is a binary or damaged file, not text. Save it as text in UTF-8.")
+
+
+def read_text(path: Path, what: str) -> str:
+    """Read a file that someone typed, and so is small. `what` it is, as "a config"."""
+    with path.open("rb") as file:
+        data = file.read(MAX_TEXT + 1)
+    if len(data) > MAX_TEXT:
+        raise InputError(
+            f"{path} is over {MAX_TEXT:,} bytes, too large for {what}. Check the path."
+        )
+    return decode(data, path)
