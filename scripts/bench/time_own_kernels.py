@@ -23,11 +23,11 @@ from jaxrl_suite import shuffle
 from jaxrl_suite.algorithms import find_trainer
 from jaxrl_suite.cli.tables import print_table
 from jaxrl_suite.ensemble import learner as ensemble_learner
+from jaxrl_suite.io.yaml_text import read_yaml
 from jaxrl_suite.nets import layers, optimizers
 from jaxrl_suite.run.presets import find_config
 from jaxrl_suite.run.program import Program
 from jaxrl_suite.run.traced import TracedTrainer
-from jaxrl_suite.run.values import read_yaml
 
 OURS, NOISE = "ours", "none (noise)"
 SWAPS = {

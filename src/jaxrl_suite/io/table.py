@@ -168,7 +168,6 @@ class CsvTable:
             usecols=places,
             index_col=False,
             dtype=object if dtype == TEXT else dtype,
-            float_precision="round_trip",
             na_values=[] if dtype == TEXT else ["nan"],
             keep_default_na=False,
             skipinitialspace=True,
