@@ -16,7 +16,8 @@ from jaxrl_suite.diagnostics.messages import Messages
 from jaxrl_suite.ensemble.config import EnsembleConfig
 from jaxrl_suite.ensemble.log import Log, select
 from jaxrl_suite.ensemble.synthetic import advance, duration_at, task_params
-from jaxrl_suite.envs.task import EnvState, StepNoise, Task
+from jaxrl_suite.envs.jax_env import EnvState, StepNoise
+from jaxrl_suite.envs.task import Task
 from jaxrl_suite.errors import InputError
 from jaxrl_suite.io.files import cache_folder, replacing
 from jaxrl_suite.planning.mppi import shifted

@@ -8,7 +8,8 @@ from typing import Any
 import numpy as np
 from jaxtyping import UInt8
 
-from jaxrl_suite.envs.task import EnvState, Task
+from jaxrl_suite.envs.jax_env import EnvState
+from jaxrl_suite.envs.task import Task
 from jaxrl_suite.errors import InputError, as_input_error
 
 Picture = UInt8[np.ndarray, "height width 3"]

@@ -2,7 +2,7 @@
 
 import functools
 from collections.abc import Callable, Mapping
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -14,16 +14,14 @@ from jaxrl_suite import trees
 from jaxrl_suite.envs import adapters, parameters
 from jaxrl_suite.envs.adapters import Dialect, Stepper
 from jaxrl_suite.envs.config import PREFIX, TIME_LIMIT
+from jaxrl_suite.envs.jax_env import EnvState, JaxEnv
 from jaxrl_suite.errors import InputError
 from jaxrl_suite.trainer import checks
-
-if TYPE_CHECKING:
-    from jaxrl_suite.envs.task import EnvState, Task
 
 _TRIAL_ENVS, _TRIAL_STEPS = 32, 1000
 
 
-def check_clock(task: "Task", state: Any) -> None:
+def check_clock(task: JaxEnv, state: Any) -> None:
     """Refuse a time limit that gymnax 1 cannot read."""
     has_clock = hasattr(state, "time") and hasattr(task.params({}), TIME_LIMIT)
     if not (has_clock or adapters.overrides(task.env, "is_truncated")):
@@ -33,7 +31,7 @@ def check_clock(task: "Task", state: Any) -> None:
         )
 
 
-def choose_stepper(task: "Task", dialect: Dialect, state: Any) -> Stepper:
+def choose_stepper(task: JaxEnv, dialect: Dialect, state: Any) -> Stepper:
     """Learn what the flags of a user's environment make of its time limit.
 
     Raises:
@@ -45,9 +43,9 @@ def choose_stepper(task: "Task", dialect: Dialect, state: Any) -> Stepper:
     key, action = _key_and_action(task)
 
     def flags(limit: Any, key: Array, state: Any, action: Array) -> Any:
-        own = parameters.replaced(params, {TIME_LIMIT: limit})
-        step = dialect.step(key, state, action, own)
-        first = dialect.step(key, dialect.reset(key, own)[1], action, own)
+        limited = parameters.replaced(params, {TIME_LIMIT: limit})
+        step = dialect.step(key, state, action, limited)
+        first = dialect.step(key, dialect.reset(key, limited)[1], action, limited)
         return step.terminated, first.terminated, first.truncated
 
     try:
@@ -73,7 +71,7 @@ def choose_stepper(task: "Task", dialect: Dialect, state: Any) -> Stepper:
     return adapters.unfolding
 
 
-def _ends_at_once(task: "Task", dialect: Dialect) -> bool:
+def _ends_at_once(task: JaxEnv, dialect: Dialect) -> bool:
     """Whether every episode has a true end at its first step, as a bandit's has."""
     key, action = _key_and_action(task)
 
@@ -86,7 +84,7 @@ def _ends_at_once(task: "Task", dialect: Dialect) -> bool:
     return bool(jax.jit(terminated)(jax.random.key(0), jnp.zeros(action.shape, action.dtype)))
 
 
-def check_step(task: "Task", start: "EnvState") -> None:
+def check_step(task: JaxEnv, start: EnvState) -> None:
     """Refuse a step that changes the types of what a reset gave."""
     key, action = _key_and_action(task)
     step = functools.partial(task.advance, params=task.params({}))
@@ -97,7 +95,7 @@ def check_step(task: "Task", start: "EnvState") -> None:
         )
 
 
-def check_observations(task: "Task") -> None:
+def check_observations(task: JaxEnv) -> None:
     """Act at random for a while, and refuse an observation outside its `Discrete` space.
 
     Half of the environments repeat one action, which takes them further than a random walk.
@@ -106,7 +104,7 @@ def check_observations(task: "Task") -> None:
     shape = (min(task.time_limit or _TRIAL_STEPS, _TRIAL_STEPS), _TRIAL_ENVS)
     low, high = np.array(task.bounds(params) or [[-1.0], [1.0]], np.float32)[:, None, None]
 
-    def step(step_noise: Any, position: "EnvState", action: Array) -> Any:
+    def step(step_noise: Any, position: EnvState, action: Array) -> Any:
         after, outcome = task.step(
             step_noise, position, task.env_action(action, params, True), params
         )
@@ -126,7 +124,7 @@ def check_observations(task: "Task") -> None:
     checks.replay(rewards, jax.random.key(0))
 
 
-def check_lengths(task: "Task", defaults: Any, given: Mapping[str, Any]) -> None:
+def check_lengths(task: JaxEnv, defaults: Any, given: Mapping[str, Any]) -> None:
     """Refuse a list that is longer than its default, if the environment never reads its end."""
     for name, items in given.items():
         default: Any = parameters.by_name(defaults).get(name)
@@ -144,7 +142,7 @@ def check_lengths(task: "Task", defaults: Any, given: Mapping[str, Any]) -> None
         )
 
 
-def check_hypers(task: "Task", hyper: Mapping[str, Any]) -> None:
+def check_hypers(task: JaxEnv, hyper: Mapping[str, Any]) -> None:
     """Refuse a parameter that is to be an array, where the environment needs a Python value."""
 
     def first_step(hyper: Mapping[str, Array], key: Array, action: Array) -> Any:
@@ -161,12 +159,12 @@ def check_hypers(task: "Task", hyper: Mapping[str, Any]) -> None:
             ) from error
 
 
-def reads(task: "Task", name: str) -> bool:
+def reads(task: JaxEnv, name: str) -> bool:
     """Whether an episode depends on the parameter `name`, which has to be a traced one."""
     return _reads(task, name, parameters.by_name(task.params({}))[name], lambda value: value)
 
 
-def _reads(task: "Task", name: str, example: Any, value_of: Callable[..., Any]) -> bool:
+def _reads(task: JaxEnv, name: str, example: Any, value_of: Callable[..., Any]) -> bool:
     def steps(traced: Array, key: Array, action: Array) -> Any:
         params = task.params({PREFIX + name: value_of(traced)})
         start = task.reset(key, params)
@@ -175,6 +173,6 @@ def _reads(task: "Task", name: str, example: Any, value_of: Callable[..., Any]) 
     return dce_jaxpr(jax.make_jaxpr(steps)(example, *_key_and_action(task)).jaxpr, True)[1][0]
 
 
-def _key_and_action(task: "Task") -> tuple[Any, jax.ShapeDtypeStruct]:
+def _key_and_action(task: JaxEnv) -> tuple[Any, jax.ShapeDtypeStruct]:
     dtype = jnp.int32 if task.actions.discrete else jnp.float32
     return jax.eval_shape(jax.random.key, 0), jax.ShapeDtypeStruct(task.actions.shape, dtype)

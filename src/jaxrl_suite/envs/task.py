@@ -1,51 +1,20 @@
-"""A gymnax environment as trainers use it: fixed dtypes, one observation array, honest flags."""
+"""A checked gymnax environment, and the loop that plays one episode of it."""
 
-import math
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
-from jaxtyping import Array, ArrayLike, Bool, Float, Int, PRNGKeyArray, Shaped
+from jaxtyping import Array, ArrayLike, Bool, Float, Int, PRNGKeyArray
 
-from jaxrl_suite import references, trees
-from jaxrl_suite.envs import adapters, probing, spaces
-from jaxrl_suite.envs.config import PREFIX, TIME_LIMIT, EnvConfig, observation_space
-from jaxrl_suite.envs.loading import GPT_CARTPOLE, SPACES, load_env
-from jaxrl_suite.envs.parameters import with_values
-from jaxrl_suite.errors import InputError, as_input_error
-from jaxrl_suite.fields import flatten
-from jaxrl_suite.trainer import Hyper
+from jaxrl_suite.envs import adapters, probing
+from jaxrl_suite.envs.config import TIME_LIMIT, EnvConfig
+from jaxrl_suite.envs.jax_env import EnvState, JaxEnv, Outcome
+from jaxrl_suite.errors import as_input_error
 from jaxrl_suite.trainer.policy import Actor
 
 DEFAULT_CAP = 100_000
 """The steps after which `Task.play` cuts an episode of a task that has no time limit."""
-
-_SMALL_RESET = 64
-"""Up to this many numbers, a reset is cheaper to draw for a whole rollout than at each step."""
-
-
-class EnvState(NamedTuple):
-    """Where an environment stands."""
-
-    obs: Shaped[Array, "*obs"]
-    state: Any
-
-
-class Outcome(NamedTuple):
-    """What an action led to. `final_obs` is the true successor, from before any reset."""
-
-    reward: Float[Array, ""]
-    terminated: Bool[Array, ""]
-    truncated: Bool[Array, ""]
-    final_obs: Shaped[Array, "*obs"]
-
-
-class StepNoise(NamedTuple):
-    """The randomness of one step. `reset` is the next episode's start, or a key to draw it."""
-
-    key: PRNGKeyArray
-    reset: EnvState | PRNGKeyArray | None
 
 
 class Episode(NamedTuple):
@@ -75,130 +44,23 @@ def as_actor(act: Act | Actor) -> Actor:
     return act if isinstance(act, Actor) else Actor(lambda carry, obs, key: (carry, *act(obs, key)))
 
 
-class Task:
-    """One environment. Its methods describe a single copy: `vmap` them.
-
-    Building it traces the environment once, so that a fault is named before anything compiles.
-    Its steps take the environment's own actions, which `env_action` makes of a policy's.
-    An observation outside its `Discrete` space becomes NaN, as do the rewards before and after it;
-    `checks.replay` then names it.
-    """
+class Task(JaxEnv):
+    """Building it traces the environment, so that a fault is named before anything compiles."""
 
     def __init__(self, config: EnvConfig) -> None:
-        self.name = references.label(config.env)
-        env, self._defaults = load_env(config.env, config.env_kwargs)
-        self._given = flatten(config.env_params)
-        with as_input_error(f"Setting the parameters of env={self.name}"):
-            params = self.params({})
-        limit = getattr(params, TIME_LIMIT, None)
-        has_limit = TIME_LIMIT in self._given or adapters.declares_limit(params)
-        self.time_limit = int(limit) if has_limit and limit is not None else None
-        self._dialect = adapters.dialect_of(env, self.time_limit is not None, self.name)
-        self.env = self._dialect.env
-        self.is_playable: bool = getattr(self.env, "is_playable", True)
-        self.notes: tuple[str, ...] = ()
-        self.label = references.short_label(config.env)
-        if self.name == SPACES:
-            self.label = self.env.game
-        if self.name == GPT_CARTPOLE:
-            self.label += " (stand-in physics)"
-            self.notes += (
-                f"{self.name} runs on stand-in physics, not Isaac Gym, so its returns may differ "
-                "from those of the published dataset.",
-            )
+        super().__init__(config)
         with as_input_error(f"Tracing env={self.name}"):
-            self.actions = spaces.read_actions(self.env.action_space(params))
-            self.first_action = spaces.start_of(self.env.action_space(params))
-            self._obs_space = observation_space(self.env, params)
-            self._trace(config.hypers())
-
-    def _trace(self, hyper: Mapping[str, Any]) -> None:
-        params, key = self.params({}), jax.eval_shape(jax.random.key, 0)
-        is_built_in = type(self.env).__module__.startswith(("gymnax.environments.", "jaxrl_suite."))
-        self._checks_obs = not is_built_in and spaces.has_discrete(self._obs_space)
-        self.raw_obs = jax.eval_shape(lambda key: self._dialect.reset(key, params)[0], key)
-        start = jax.eval_shape(lambda key: self.reset(key, params), key)
-        self.obs = start.obs
-        self._draws_resets = sum(leaf.size for leaf in jax.tree.leaves(start)) <= _SMALL_RESET
-        if type(self._dialect) is adapters.Plain:
-            probing.check_clock(self, start.state)
-        self._stepper: adapters.Stepper = adapters.as_given
-        probing.check_step(self, start)
-        if adapters.has_finite_horizon(params):
-            self._stepper = adapters.ending
-        elif not is_built_in:
-            self._stepper = probing.choose_stepper(self, self._dialect, start.state)
-        probing.check_hypers(self, hyper)
-        probing.check_lengths(self, self._defaults, self._given)
-        if self._checks_obs:
-            probing.check_observations(self)
-
-    def params(self, hyper: Hyper | Mapping[str, Any]) -> Any:
-        """Return one member's environment parameters."""
-        own = {k.removeprefix(PREFIX): v for k, v in hyper.items() if k.startswith(PREFIX)}
-        return with_values(self._defaults, self._given | own)
-
-    def encode(self, obs: Any) -> Shaped[Array, "*obs"]:
-        """Turn one of the environment's observations into the array that networks take."""
-        return spaces.encode(obs, self._obs_space)
-
-    def env_action(self, action: Array, params: Any, clip: bool) -> Array:
-        """Turn a policy's action into the environment's own.
-
-        A choice that counts from 0 then counts from `first_action`. A flat vector gets the
-        environment's shape and, if asked, its bounds.
-        """
-        if self.actions.discrete:
-            return action + self.first_action if self.first_action else action
-        return spaces.fit_action(action, self.env.action_space(params), clip)
-
-    def bounds(self, params: Any) -> spaces.Bounds | None:
-        """Return the bounds of continuous actions, if they are finite."""
-        return spaces.read_bounds(self.env.action_space(params))
-
-    def reset(self, key: PRNGKeyArray, params: Any) -> EnvState:
-        """Start an episode."""
-        obs, state = self._dialect.reset(key, params)
-        return EnvState(self._observe(obs), trees.strong(state))
-
-    def draw(self, key: PRNGKeyArray, shape: tuple[int, int], params: Any) -> StepNoise:
-        """Draw the randomness of a whole rollout, with [time, envs] as its leading axes."""
-        keys, resets = (jax.random.split(half, math.prod(shape)) for half in jax.random.split(key))
-        step_noise = StepNoise(keys, resets)
-        if isinstance(self._dialect, adapters.SelfResetting):
-            step_noise = StepNoise(keys, None)
-        elif self._draws_resets:
-            step_noise = StepNoise(keys, jax.vmap(lambda key: self.reset(key, params))(resets))
-        return jax.tree.map(lambda x: x.reshape(*shape, *x.shape[1:]), step_noise)
-
-    def step(
-        self, step_noise: StepNoise, position: EnvState, action: Array, params: Any
-    ) -> tuple[EnvState, Outcome]:
-        """Take an action. When the episode ends, the new position starts the next one."""
-        after, outcome = self.advance(step_noise.key, position, action, params)
-        if step_noise.reset is None:
-            return after, outcome
-        fresh = step_noise.reset
-        if not isinstance(fresh, EnvState):
-            fresh = self.reset(fresh, params)
-        done = outcome.terminated | outcome.truncated
-        return jax.tree.map(lambda a, b: jnp.where(done, a, b), fresh, after), outcome
-
-    def advance(
-        self, key: PRNGKeyArray, position: EnvState, action: Array, params: Any
-    ) -> tuple[EnvState, Outcome]:
-        """Take an action. The new position means nothing if the episode ended."""
-        step = self._stepper(self._dialect, key, position.state, action, params)
-        reward = self._scalar("reward", step.reward, jnp.float32)
-        terminated = self._scalar("terminated flag", step.terminated, bool)
-        truncated = self._scalar("truncated flag", step.truncated, bool)
-        # Nothing acts on the observation at a true end, or estimates its value.
-        final_obs = self._observe(step.final_obs, is_unused=terminated)
-        obs = final_obs if step.obs is step.final_obs else self._observe(step.obs)
-        if self._checks_obs:
-            reward = jnp.where(jnp.isnan(position.obs + final_obs).any(), jnp.nan, reward)
-        after = EnvState(obs, trees.strong(step.state))
-        return after, Outcome(reward, terminated, truncated, final_obs)
+            if type(self._dialect) is adapters.Plain:
+                probing.check_clock(self, self._start.state)
+            probing.check_step(self, self._start)
+            if adapters.has_finite_horizon(self.params({})):
+                self._stepper = adapters.ending
+            elif not self._is_built_in:
+                self._stepper = probing.choose_stepper(self, self._dialect, self._start.state)
+            probing.check_hypers(self, config.hypers())
+            probing.check_lengths(self, self._defaults, self._given)
+            if self._checks_obs:
+                probing.check_observations(self)
 
     def cap(self, params: Any, limit: int | None = None) -> int | Int[Array, ""]:
         """Return the steps after which `play` cuts an episode: `limit`, if that is given.
@@ -207,8 +69,8 @@ class Task:
         """
         if limit is not None or self.time_limit is None:
             return DEFAULT_CAP if limit is None else limit
-        own = jnp.asarray(getattr(params, TIME_LIMIT)).astype(jnp.int32)
-        return jnp.clip(own, DEFAULT_CAP - 1, jnp.iinfo(jnp.int32).max - 1) + 1
+        steps = jnp.asarray(getattr(params, TIME_LIMIT)).astype(jnp.int32)
+        return jnp.clip(steps, DEFAULT_CAP - 1, jnp.iinfo(jnp.int32).max - 1) + 1
 
     def play(
         self, act: Act | Actor, key: PRNGKeyArray, params: Any, limit: int | None = None
@@ -245,17 +107,3 @@ class Task:
 
         start = self.reset(reset_key, params)
         return Episode(start, actor.carry, jnp.float32(0), jnp.int32(0), jnp.bool(False)), step
-
-    def _observe(self, obs: Any, is_unused: Any = False) -> Shaped[Array, "*obs"]:
-        if not self._checks_obs:
-            return self.encode(obs)
-        is_inside = spaces.check_discrete(obs, self._obs_space, self.name, is_unused)
-        return jnp.where(is_inside, self.encode(obs), jnp.nan)
-
-    def _scalar(self, what: str, value: Any, dtype: Any) -> Array:
-        array = jnp.asarray(value)
-        if array.size != 1:
-            raise InputError(
-                f"The {what} of env={self.name} is {trees.describe(array)}, not one value."
-            )
-        return array.reshape(()).astype(dtype)

@@ -7,7 +7,8 @@ import jax.numpy as jnp
 from jaxtyping import Array, Bool, Float, PRNGKeyArray, Shaped
 
 from jaxrl_suite import splitting
-from jaxrl_suite.envs.task import EnvState, StepNoise, Task
+from jaxrl_suite.envs.jax_env import EnvState, StepNoise
+from jaxrl_suite.envs.task import Task
 from jaxrl_suite.nets.action_scale import to_env
 from jaxrl_suite.ppo.agent import Agent, Weights
 from jaxrl_suite.ppo.config import PPOConfig

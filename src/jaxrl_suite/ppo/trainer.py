@@ -18,8 +18,9 @@ from jaxrl_suite.diagnostics.episodes import (
     restart_episodes,
 )
 from jaxrl_suite.envs import probing
+from jaxrl_suite.envs.jax_env import EnvState
 from jaxrl_suite.envs.simulator_task import SimulatorTask
-from jaxrl_suite.envs.task import EnvState, Task
+from jaxrl_suite.envs.task import Task
 from jaxrl_suite.errors import InputError
 from jaxrl_suite.nets.action_scale import ActionScale
 from jaxrl_suite.nets.encoders import unread_keys

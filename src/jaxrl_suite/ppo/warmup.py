@@ -10,7 +10,8 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Bool, Float, PRNGKeyArray
 
-from jaxrl_suite.envs.task import EnvState, Task
+from jaxrl_suite.envs.jax_env import EnvState
+from jaxrl_suite.envs.task import Task
 from jaxrl_suite.ppo.agent import Agent, Weights
 from jaxrl_suite.ppo.config import PPOConfig
 from jaxrl_suite.ppo.rollout import collect, start_episodes

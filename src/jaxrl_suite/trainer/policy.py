@@ -198,7 +198,7 @@ class Actor(NamedTuple):
 
         def step(carry: Any, inputs: Any, key: PRNGKeyArray | None) -> Any:
             batch = jax.tree.map(lambda x: x[None], (carry, inputs))
-            return jax.tree.map(lambda x: x[0], policy.act(*batch, None if greedy else key))
+            return jax.tree.map(lambda x: x[0], policy.act(*batch, None if greedy else key)[:3])
 
         return cls(step, trees.strong(policy.initial_carry()))
 

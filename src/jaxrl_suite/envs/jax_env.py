@@ -1,0 +1,174 @@
+"""A gymnax environment as trainers use it: fixed dtypes, one observation array, honest flags."""
+
+import math
+from collections.abc import Mapping
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+from jaxtyping import Array, Bool, Float, PRNGKeyArray, Shaped
+
+from jaxrl_suite import references, trees
+from jaxrl_suite.envs import adapters, spaces
+from jaxrl_suite.envs.config import PREFIX, TIME_LIMIT, EnvConfig, observation_space
+from jaxrl_suite.envs.loading import GPT_CARTPOLE, SPACES, load_env
+from jaxrl_suite.envs.parameters import with_values
+from jaxrl_suite.errors import InputError, as_input_error
+from jaxrl_suite.fields import flatten
+from jaxrl_suite.trainer import Hyper
+
+_BUILT_IN = ("gymnax.environments.", "jaxrl_suite.")
+
+_SMALL_RESET = 64
+"""Up to this many numbers, a reset is cheaper to draw for a whole rollout than at each step."""
+
+
+class EnvState(NamedTuple):
+    """Where an environment stands."""
+
+    obs: Shaped[Array, "*obs"]
+    state: Any
+
+
+class Outcome(NamedTuple):
+    """What an action led to. `final_obs` is the true successor, from before any reset."""
+
+    reward: Float[Array, ""]
+    terminated: Bool[Array, ""]
+    truncated: Bool[Array, ""]
+    final_obs: Shaped[Array, "*obs"]
+
+
+class StepNoise(NamedTuple):
+    """The randomness of one step. `reset` is the next episode's start, or a key to draw it."""
+
+    key: PRNGKeyArray
+    reset: EnvState | PRNGKeyArray | None
+
+
+class JaxEnv:
+    """One environment. Its methods describe a single copy: `vmap` them. Build it as a `Task`.
+
+    Its steps take the environment's own actions, which `env_action` makes of a policy's.
+    An observation outside its `Discrete` space becomes NaN, as do the rewards before and after it;
+    `checks.replay` then names it.
+    """
+
+    def __init__(self, config: EnvConfig) -> None:
+        self.name = references.label(config.env)
+        env, self._defaults = load_env(config.env, config.env_kwargs)
+        self._given = flatten(config.env_params)
+        with as_input_error(f"Setting the parameters of env={self.name}"):
+            params = self.params({})
+        limit = getattr(params, TIME_LIMIT, None)
+        has_limit = TIME_LIMIT in self._given or adapters.declares_limit(params)
+        self.time_limit = int(limit) if has_limit and limit is not None else None
+        self._dialect = adapters.dialect_of(env, self.time_limit is not None, self.name)
+        self.env = self._dialect.env
+        self._stepper: adapters.Stepper = adapters.as_given
+        self.is_playable: bool = getattr(self.env, "is_playable", True)
+        self.notes: tuple[str, ...] = ()
+        self.label = references.short_label(config.env)
+        if self.name == SPACES:
+            self.label = self.env.game
+        if self.name == GPT_CARTPOLE:
+            self.label += " (stand-in physics)"
+            self.notes += (
+                f"{self.name} runs on stand-in physics, not Isaac Gym, so its returns may differ "
+                "from those of the published dataset.",
+            )
+        with as_input_error(f"Tracing env={self.name}"):
+            self.actions = spaces.read_actions(self.env.action_space(params))
+            self.first_action = spaces.start_of(self.env.action_space(params))
+            self._obs_space = observation_space(self.env, params)
+            self._trace()
+
+    def _trace(self) -> None:
+        params, key = self.params({}), jax.eval_shape(jax.random.key, 0)
+        self._is_built_in = type(self.env).__module__.startswith(_BUILT_IN)
+        self._checks_obs = not self._is_built_in and spaces.has_discrete(self._obs_space)
+        self.raw_obs = jax.eval_shape(lambda key: self._dialect.reset(key, params)[0], key)
+        self._start = start = jax.eval_shape(lambda key: self.reset(key, params), key)
+        self.obs = start.obs
+        self._draws_resets = sum(leaf.size for leaf in jax.tree.leaves(start)) <= _SMALL_RESET
+
+    def params(self, hyper: Hyper | Mapping[str, Any]) -> Any:
+        """Return one member's environment parameters."""
+        swept = {k.removeprefix(PREFIX): v for k, v in hyper.items() if k.startswith(PREFIX)}
+        return with_values(self._defaults, self._given | swept)
+
+    def encode(self, obs: Any) -> Shaped[Array, "*obs"]:
+        """Turn one of the environment's observations into the array that networks take."""
+        return spaces.encode(obs, self._obs_space)
+
+    def env_action(self, action: Array, params: Any, clip: bool) -> Array:
+        """Turn a policy's action into the environment's own.
+
+        A choice that counts from 0 then counts from `first_action`. A flat vector gets the
+        environment's shape and, if asked, its bounds.
+        """
+        if self.actions.discrete:
+            return action + self.first_action if self.first_action else action
+        return spaces.fit_action(action, self.env.action_space(params), clip)
+
+    def bounds(self, params: Any) -> spaces.Bounds | None:
+        """Return the bounds of continuous actions, if they are finite."""
+        return spaces.read_bounds(self.env.action_space(params))
+
+    def reset(self, key: PRNGKeyArray, params: Any) -> EnvState:
+        """Start an episode."""
+        obs, state = self._dialect.reset(key, params)
+        return EnvState(self._observe(obs), trees.strong(state))
+
+    def draw(self, key: PRNGKeyArray, shape: tuple[int, int], params: Any) -> StepNoise:
+        """Draw the randomness of a whole rollout, with [time, envs] as its leading axes."""
+        keys, resets = (jax.random.split(half, math.prod(shape)) for half in jax.random.split(key))
+        step_noise = StepNoise(keys, resets)
+        if isinstance(self._dialect, adapters.SelfResetting):
+            step_noise = StepNoise(keys, None)
+        elif self._draws_resets:
+            step_noise = StepNoise(keys, jax.vmap(lambda key: self.reset(key, params))(resets))
+        return jax.tree.map(lambda x: x.reshape(*shape, *x.shape[1:]), step_noise)
+
+    def step(
+        self, step_noise: StepNoise, position: EnvState, action: Array, params: Any
+    ) -> tuple[EnvState, Outcome]:
+        """Take an action. When the episode ends, the new position starts the next one."""
+        after, outcome = self.advance(step_noise.key, position, action, params)
+        if step_noise.reset is None:
+            return after, outcome
+        fresh = step_noise.reset
+        if not isinstance(fresh, EnvState):
+            fresh = self.reset(fresh, params)
+        done = outcome.terminated | outcome.truncated
+        return jax.tree.map(lambda a, b: jnp.where(done, a, b), fresh, after), outcome
+
+    def advance(
+        self, key: PRNGKeyArray, position: EnvState, action: Array, params: Any
+    ) -> tuple[EnvState, Outcome]:
+        """Take an action. The new position means nothing if the episode ended."""
+        step = self._stepper(self._dialect, key, position.state, action, params)
+        reward = self._scalar("reward", step.reward, jnp.float32)
+        terminated = self._scalar("terminated flag", step.terminated, bool)
+        truncated = self._scalar("truncated flag", step.truncated, bool)
+        # Nothing acts on the observation at a true end, or estimates its value.
+        final_obs = self._observe(step.final_obs, is_unused=terminated)
+        obs = final_obs if step.obs is step.final_obs else self._observe(step.obs)
+        if self._checks_obs:
+            reward = jnp.where(jnp.isnan(position.obs + final_obs).any(), jnp.nan, reward)
+        after = EnvState(obs, trees.strong(step.state))
+        return after, Outcome(reward, terminated, truncated, final_obs)
+
+    def _observe(self, obs: Any, is_unused: Any = False) -> Shaped[Array, "*obs"]:
+        if not self._checks_obs:
+            return self.encode(obs)
+        is_inside = spaces.check_discrete(obs, self._obs_space, self.name, is_unused)
+        return jnp.where(is_inside, self.encode(obs), jnp.nan)
+
+    def _scalar(self, what: str, value: Any, dtype: Any) -> Array:
+        array = jnp.asarray(value)
+        if array.size != 1:
+            raise InputError(
+                f"The {what} of env={self.name} is {trees.describe(array)}, not one value."
+            )
+        return array.reshape(()).astype(dtype)
