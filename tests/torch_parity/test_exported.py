@@ -1,6 +1,7 @@
 """Exported policies against ours: in torch, from the safetensors file, and in ONNX Runtime."""
 
 import json
+import operator
 import re
 import runpy
 import subprocess
@@ -19,13 +20,14 @@ from safetensors.torch import load_file
 
 from jaxrl_suite import load_run, train
 from jaxrl_suite.export import onnx_model, safetensors_file, torch_module
+from jaxrl_suite.export.policy_graph import graph_of
 from jaxrl_suite.nets.encoders import BUILT_IN
 from jaxrl_suite.nets.layers import ACTIVATIONS
 from jaxrl_suite.ppo.config import PPOConfig
-from jaxrl_suite.ppo.graph import describe
 from jaxrl_suite.ppo.trainer import PPO
-from tests.support import envs
+from tests.support import cloning, envs
 from tests.support.helpers import ROOT, SMALL_PPO
+from tests.support.networks import MODULES
 from tests.support.simulators import FILE
 
 TOLERANCE = {"atol": 1e-5, "rtol": 0}
@@ -80,27 +82,65 @@ def documented(name):
     return scope[name]
 
 
+def by_name(obs):
+    return {f"obs_{key}": x for key, x in obs.items()} if isinstance(obs, dict) else {"obs": obs}
+
+
 def in_torch(folder, obs):
-    found = runpy.run_path(f"{folder}/policy.py")["load"]()(torch.from_numpy(obs))
-    return [x.numpy() for x in found]
+    policy = runpy.run_path(f"{folder}/policy.py")["load"]()
+    return [x.numpy() for x in policy(jax.tree.map(torch.from_numpy, obs))]
 
 
 def from_safetensors(folder, obs):
-    found = documented("run_policy")(f"{folder}/policy.safetensors", obs=torch.from_numpy(obs))
+    inputs = jax.tree.map(torch.from_numpy, by_name(obs))
+    found = documented("run_policy")(f"{folder}/policy.safetensors", **inputs)
     return [x.numpy() for x in found.values()]
 
 
 def in_onnx_runtime(folder, obs):
     onnx.checker.check_model(f"{folder}/policy.onnx", full_check=True)
-    return onnxruntime.InferenceSession(f"{folder}/policy.onnx").run(None, {"obs": obs})
+    return onnxruntime.InferenceSession(f"{folder}/policy.onnx").run(None, by_name(obs))
 
 
-def assert_all_give(wanted, obs, folder="."):
+def assert_all_give(wanted, obs, unit=1):
     for runtime in (in_torch, from_safetensors, in_onnx_runtime):
-        for size in (len(obs), 1):
-            for found, ours in zip(runtime(folder, obs[:size]), wanted, strict=True):
-                assert found.shape == ours[:size].shape
-                np.testing.assert_allclose(found, ours[:size], **TOLERANCE, err_msg=str(runtime))
+        for rows in (slice(None), slice(1)):
+            outputs = runtime(".", jax.tree.map(operator.itemgetter(rows), obs))
+            for found, ours in zip(outputs, wanted, strict=True):
+                assert found.shape == ours[rows].shape
+                np.testing.assert_allclose(
+                    found / unit, ours[rows] / unit, **TOLERANCE, err_msg=str(runtime)
+                )
+
+
+def write(graph):
+    Path("policy.py").write_bytes(torch_module.dumps_source(graph, "policy.pt"))
+    Path("policy.pt").write_bytes(torch_module.dumps_weights(graph))
+    Path("policy.safetensors").write_bytes(safetensors_file.dumps(graph))
+    Path("policy.onnx").write_bytes(onnx_model.dumps(graph))
+
+
+def assert_exports_match(run, obs=None, unit=1):
+    for to in ("torch", "safetensors", "onnx"):
+        run.export(".", to=to, weights="last")
+    assert_files_match(run.policy(weights="last"), obs, unit)
+
+
+def assert_files_match(policy, obs=None, unit=1):
+    rng = np.random.default_rng(1)
+
+    def draw(like):
+        shape = (32, *like.shape)
+        numbers = rng.integers(0, 256, shape) if like.dtype == np.uint8 else rng.normal(0, 2, shape)
+        return numbers.astype(like.dtype)
+
+    obs = jax.tree.map(draw, policy.spaces.observation) if obs is None else obs
+    action, distribution = np.asarray(policy(obs)), jax.device_get(policy.distribution(obs))
+    assert distribution[0].std(0).max() > 1e-3 * unit
+    if policy.spaces.actions.discrete:
+        assert_all_give([action, distribution.logits], obs)
+    else:
+        assert_all_give([action, distribution.mean, np.exp(distribution.log_std)], obs, unit)
 
 
 def drawn_weights(trainer, hyper, rng):
@@ -132,11 +172,9 @@ def test_each_format_computes_our_policy(case):
     obs = rng.integers(0, 256, shape) if task.obs.dtype == np.uint8 else rng.normal(0, 2, shape)
     obs = obs.astype(task.obs.dtype)
 
-    graph = describe(config, task, hyper, weights)
-    Path("policy.py").write_bytes(torch_module.dumps_source(graph, "policy.pt"))
-    Path("policy.pt").write_bytes(torch_module.dumps_weights(graph))
-    Path("policy.safetensors").write_bytes(safetensors_file.dumps(graph))
-    Path("policy.onnx").write_bytes(onnx_model.dumps(graph))
+    graph = graph_of(trainer.policy(hyper, weights), task.label)
+    assert "policy_head.weight" in graph.tensors
+    write(graph)
 
     action = np.asarray(trainer.policy(hyper, weights)(obs))
     head = np.asarray(jax.jit(trainer.agent.policy_head)(hyper, weights, obs))
@@ -209,6 +247,7 @@ def test_the_files_take_the_environment_s_own_observations_and_give_its_own_acti
     with safe_open("policy.safetensors", "pt") as file:
         described = json.loads(file.metadata()["policy"])
     assert described["inputs"].keys() == inputs.keys()
+    assert "policy_head.weight" in load_file("policy.safetensors")
     values = load_file("policy.safetensors") | tensors(inputs)
     for step in described["steps"]:
         op = getattr(torch.ops.aten, step["op"])
@@ -222,3 +261,68 @@ def test_the_files_take_the_environment_s_own_observations_and_give_its_own_acti
     for actions, logits in found:
         np.testing.assert_array_equal(actions, action)
         np.testing.assert_allclose(logits, found[0][1], **TOLERANCE)
+
+
+@pytest.mark.parametrize("name", MODULES)
+def test_a_user_s_module_is_exported(name):
+    module, shape = MODULES[name]
+    config = PPOConfig(**game(shape, continuous=name == "normalised"), **NORMALIZED, network=module)
+    trainer, hyper, rng = PPO(config), config.hypers(), np.random.default_rng(0)
+    policy = trainer.policy(hyper, drawn_weights(trainer, hyper, rng))
+    write(graph_of(policy, name))
+    assert_files_match(policy)
+
+
+def test_a_subclass_of_ppo_is_exported_with_its_layers_names():
+    Path("mine.py").write_text(
+        "from jaxrl_suite.ppo.trainer import PPO\n\nclass MyPPO(PPO):\n    pass\n"
+    )
+    config = SMALL_PPO | {"trainer": "mine.py:MyPPO", "policy_head_scale": 1.0, "stop_after": 0}
+    assert_exports_match(train("ppo/cartpole", **config))
+    assert "policy_head.weight" in load_file("policy.safetensors")
+
+
+EVOLVED = {
+    "discrete": {"env": "CartPole-v1"},
+    "continuous": {"env": "Pendulum-v1", "env_params": {"max_steps_in_episode": 5}},
+    "image": {"env": "Catch-bsuite", "network": "conv", "channels": [2], "widths": [4]},
+    "dictionary": {"env": envs.DictObservations()},
+    "biped": {"task": "biped"},
+    "minitaur": {"task": "minitaur"},
+    "quadrotor": {"task": "quadrotor"},
+}
+
+
+@pytest.mark.parametrize("case", EVOLVED)
+def test_an_evolved_policy_is_exported(case):
+    config = {"trainer": "evolution", "mu_init": "network", "num_trials": 2, "num_policy_eval": 2}
+    run = train(config | EVOLVED[case], total_steps=1, lr_mu=0.01, plot_parameters=False)
+    rng, obs = np.random.default_rng(0), None
+    if case == "dictionary":
+        obs = {
+            "cue": rng.normal(size=32).astype(np.float32),
+            "room": rng.integers(0, 3, 32),
+            "pixels": rng.integers(0, 256, (32, 1, 2), np.uint8),
+        }
+    # The quadrotor's scores span ±1000, where float32's own spacing is 6e-5.
+    assert_exports_match(run, obs, unit=1000 if case == "quadrotor" else 1)
+
+
+CLONED = {
+    "dense": ((4,), {"net_task_spec_layers": 2}),
+    "continuous": ((4,), {}),
+    "small": ((9, 8, 3), {"net_convs": "small", "net_use_bn": False, "net_coord_conv": True}),
+    "attention": ((8, 8, 3), {"net_convs": "small", "net_attention": True, "net_use_bn": True}),
+    "magical": ((33, 32, 3), {"net_convs": "magical", "net_use_bn": True}),
+}
+
+
+@pytest.mark.parametrize("case", CLONED)
+def test_a_cloned_policy_is_exported(case):
+    shape, network = CLONED[case]
+    teacher = {"act": lambda _, obs: obs[:, :2] / 9, "num_actions": None}
+    teacher = teacher if case == "continuous" else {}
+    demos = [cloning.write(f"{task}.npz", task, 2, 20, shape=shape, **teacher) for task in "ab"]
+    short = {"total_steps": 20, "batch_size": 4, "eval_n_traj": 0, "test_n_traj": 0}
+    run = train(cloning.SMALL | network | short, demos=demos)
+    assert_exports_match(load_run(run.path, task="b"))

@@ -188,6 +188,7 @@ class _Tracer:
                 return self._move(eqn, *operands)
             if types and (dtype := str(types[0].dtype)) not in ("float32", "int32", "bool"):
                 name += f" in {dtype}"
+                raise _UnsupportedError
             value = self._compute(name, params, operands, types[0]) if types else None
             return [value._replace(shape=types[0].shape, dtype=types[0].dtype)] if value else []
         except _UnsupportedError:
