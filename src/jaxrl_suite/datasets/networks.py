@@ -4,7 +4,7 @@ import itertools
 import math
 import re
 from collections.abc import Mapping, Sequence
-from typing import Any, NamedTuple
+from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -17,9 +17,8 @@ from jaxrl_suite.datasets import reader
 from jaxrl_suite.datasets.layouts import LAYOUTS, Layout
 from jaxrl_suite.errors import InputError
 from jaxrl_suite.nets.convolution import convolve
+from jaxrl_suite.nets.flat import FlatCodec, Vectors
 from jaxrl_suite.nets.layers import ACTIVATIONS
-
-Vectors = Float[Array | np.ndarray, "*batch D"]
 
 
 class Policy(nn.Module):
@@ -151,70 +150,45 @@ def to_flax(layout: Layout, vectors: Vectors) -> dict[str, Any]:
             f"This dataset's vectors have {layout.size:,} numbers, but the array has the shape "
             f"{vectors.shape}. Give vectors along the last axis."
         )
-    batch = vectors.shape[:-1]
-    leaves = {
-        leaf.path: _arranged(vectors[..., leaf.span].reshape(batch + leaf.shape), leaf.axes)
-        for leaf in _leaves(layout)
-    }
-    return {"params": traverse_util.unflatten_dict(leaves)}
+    return {"params": traverse_util.unflatten_dict(_codec(layout).decode(vectors))}
 
 
 def from_flax(layout: Layout, variables: Mapping[str, Any]) -> Vectors:
     """Undo `to_flax`. NumPy leaves give a NumPy array."""
-    leaves = _leaves(layout)
-    given = traverse_util.flatten_dict(dict(variables.get("params", variables)))
-    if odd := sorted(set(given) ^ {leaf.path for leaf in leaves}):
-        cause = "have no place for" if odd[0] in given else "need"
+    codec = _codec(layout)
+    tensors = traverse_util.flatten_dict(dict(variables.get("params", variables)))
+    if odd := sorted(set(tensors) ^ set(codec.shapes)):
+        cause = "have no place for" if odd[0] in tensors else "need"
         raise InputError(
             f"This dataset's vectors {cause} the parameter {'/'.join(odd[0])}. "
             "Give a tree like the one that to_flax returns."
         )
-    first = given[leaves[0].path]
-    batch = first.shape[: max(first.ndim - len(leaves[0].shape), 0)]
-    parts = []
-    for leaf in leaves:
-        tensor, shape = given[leaf.path], batch + tuple(leaf.shape[axis] for axis in leaf.axes)
-        if tensor.shape != shape:
+    first, stored = next(iter(codec.shapes.items()))
+    batch = tensors[first].shape[: max(tensors[first].ndim - len(stored), 0)]
+    for path, example in codec.decode(np.empty(codec.size, bool)).items():
+        if (shape := tensors[path].shape) != (wanted := batch + example.shape):
             raise InputError(
-                f"The parameter {'/'.join(leaf.path)} has the shape {tensor.shape}. Give {shape}."
+                f"The parameter {'/'.join(path)} has the shape {shape}. Give {wanted}."
             )
-        restored = _arranged(tensor, tuple(np.argsort(leaf.axes).tolist()))
-        parts.append(restored.reshape(*batch, leaf.span.stop - leaf.span.start))
-    is_jax = any(isinstance(part, jax.Array) for part in parts)
-    return jnp.concatenate(parts, -1) if is_jax else np.concatenate(parts, -1)
+    return codec.encode(tensors)
 
 
-class _Leaf(NamedTuple):
-    """A tensor's place in a Flax tree and in a vector. Flax's axis i is torch's `axes[i]`."""
-
-    path: tuple[str, ...]
-    span: slice
-    shape: tuple[int, ...]
-    axes: tuple[int, ...]
-
-
-def _leaves(layout: Layout) -> list[_Leaf]:
-    leaves = []
-    for (name, shape), span in zip(layout.shapes.items(), layout.spans.values(), strict=True):
+def _codec(layout: Layout) -> FlatCodec:
+    """Name each of the layout's tensors by its path in a Flax tree."""
+    paths, kernels = [], set()
+    for name, shape in layout.shapes.items():
         # Flax calls a list's modules actor_0, actor_1, ..., and a Sequential's layers_0, ...
         *modules, last = re.sub(r"\.(?=\d+(\.|$))", "_", name).split(".")
         if modules and modules[0][:1].isdigit():
             modules[0] = f"layers_{modules[0]}"
-        axes = tuple(range(len(shape)))
-        if last == "weight":
-            last, axes = ("kernel", (*axes[2:], 1, 0)) if len(shape) > 1 else ("scale", axes)
-        leaves.append(_Leaf((*modules, last), span, shape, axes))
-    paths = sorted(zip((leaf.path for leaf in leaves), layout.shapes, strict=True))
-    for (path, name), (following, other) in itertools.pairwise(paths):
+        if last == "weight" and len(shape) > 1:
+            kernels.add((*modules, last := "kernel"))
+        paths.append((*modules, "scale" if last == "weight" else last))
+    named = sorted(zip(paths, layout.shapes, strict=True))
+    for (path, name), (following, other) in itertools.pairwise(named):
         if following[: len(path)] == path:
             raise InputError(
                 f"The tensors {name!r} and {other!r} both need the name {'/'.join(path)} in a "
                 "Flax tree. Declare one of them under another name."
             )
-    return leaves
-
-
-def _arranged(tensor: Any, axes: tuple[int, ...]) -> Any:
-    """Transpose the trailing axes."""
-    lead = tensor.ndim - len(axes)
-    return tensor.transpose((*range(lead), *(lead + axis for axis in axes)))
+    return FlatCodec(dict(zip(paths, layout.shapes.values(), strict=True)), kernels)

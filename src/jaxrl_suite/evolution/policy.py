@@ -8,9 +8,9 @@ import jax.numpy as jnp
 from jaxtyping import Array, Float, PRNGKeyArray
 
 from jaxrl_suite import trees
-from jaxrl_suite.evolution.flat import FlatNetwork
 from jaxrl_suite.nets.action_scale import ActionScale, to_env
 from jaxrl_suite.nets.distributions import Categorical, Distribution, Gaussian
+from jaxrl_suite.nets.flat import FlatNetwork
 from jaxrl_suite.trainer import Policy
 from jaxrl_suite.trainer.policy import STATIC
 

@@ -19,10 +19,10 @@ from jaxrl_suite.envs.task import DEFAULT_CAP, Task
 from jaxrl_suite.envs.task_spaces import TaskSpaces, action_bounds
 from jaxrl_suite.errors import InputError
 from jaxrl_suite.evolution.config import EvolutionConfig
-from jaxrl_suite.evolution.flat import FlatNetwork
 from jaxrl_suite.evolution.policy import EvolvedPolicy
 from jaxrl_suite.nets.action_scale import ActionScale
 from jaxrl_suite.nets.encoders import BUILT_IN, build_encoder
+from jaxrl_suite.nets.flat import FlatNetwork
 from jaxrl_suite.nets.layers import Dense
 from jaxrl_suite.trainer import (
     Actions,

@@ -7,6 +7,7 @@ import numpy as np
 from jaxtyping import Array, ArrayLike, Float
 
 from jaxrl_suite.nets.action_scale import to_env
+from jaxrl_suite.nets.flat import FlatCodec
 from jaxrl_suite.ppo.agent import Weights
 
 LOG_STD = "log_std"
@@ -30,36 +31,40 @@ def in_env_units(weights: Weights, log_std_scale: float) -> dict[str, Any]:
     return {**policy, "policy_head": head, LOG_STD: log_std}
 
 
-def _layers(policy: dict[str, Any]) -> list[dict[str, Any]]:
+def _tensors(policy: dict[str, Any]) -> dict[str, Any]:
+    """Name a policy's parameters as an `nn.Sequential` with activations does."""
     hidden = policy.get("encoder", {})
-    return [*(hidden[f"dense_{at}"] for at in range(len(hidden))), policy["policy_head"]]
+    layers = [*(hidden[f"dense_{at}"] for at in range(len(hidden))), policy["policy_head"]]
+    tensors = {LOG_STD: policy[LOG_STD]} if LOG_STD in policy else {}
+    for at, layer in enumerate(layers):
+        tensors[f"actor.{2 * at}.weight"] = layer["kernel"]
+        if "bias" in layer:
+            tensors[f"actor.{2 * at}.bias"] = layer["bias"]
+    return tensors
 
 
 def shapes_of(policy: dict[str, Any]) -> dict[str, tuple[int, ...]]:
-    """Name the tensors of a policy's parameters as an `nn.Sequential` with activations does."""
-    shapes = {LOG_STD: policy[LOG_STD].shape} if LOG_STD in policy else {}
-    for at, layer in enumerate(_layers(policy)):
-        shapes[f"actor.{2 * at}.weight"] = layer["kernel"].shape[::-1]
-        if "bias" in layer:
-            shapes[f"actor.{2 * at}.bias"] = layer["bias"].shape
-    return shapes
+    """Return the names and shapes that torch would give a policy's parameters."""
+    return {name: tensor.shape[::-1] for name, tensor in _tensors(policy).items()}
+
+
+def _codec(policy: dict[str, Any]) -> FlatCodec:
+    shapes = shapes_of(policy)
+    return FlatCodec(shapes, [name for name in shapes if name.endswith(".weight")])
 
 
 def flatten(policy: dict[str, Any], log_std_scale: ArrayLike) -> Float[Array, " size"]:
     """Join the tensors of `shapes_of`."""
-    parts = [policy[LOG_STD] * (log_std_scale / _STORED_SCALE)] if LOG_STD in policy else []
-    for layer in _layers(policy):
-        parts += [layer[name].T.ravel() for name in ("kernel", "bias") if name in layer]
-    return jnp.concatenate(parts)
+    tensors = _tensors(policy)
+    if LOG_STD in tensors:
+        tensors[LOG_STD] = tensors[LOG_STD] * (log_std_scale / _STORED_SCALE)
+    return _codec(policy).encode(tensors)
 
 
 def fill(policy: dict[str, Any], vector: Float[np.ndarray, " size"], log_std_scale: float) -> None:
     """Undo `flatten`, in a policy whose parameters are NumPy arrays."""
-    tensors = [policy[LOG_STD]] if LOG_STD in policy else []
-    for layer in _layers(policy):
-        tensors += [layer[name].T for name in ("kernel", "bias") if name in layer]
-    ends = np.cumsum([tensor.size for tensor in tensors])
-    for tensor, values in zip(tensors, np.split(vector, ends[:-1]), strict=True):
-        tensor[...] = values.reshape(tensor.shape)
+    values = _codec(policy).decode(vector)
+    for name, tensor in _tensors(policy).items():
+        tensor[...] = values[name]
     if LOG_STD in policy:
         policy[LOG_STD] *= _STORED_SCALE / log_std_scale
