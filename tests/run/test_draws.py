@@ -7,6 +7,7 @@ import shutil
 import time
 
 import numpy as np
+import pydantic
 import pytest
 import yaml
 from scipy import stats
@@ -268,3 +269,17 @@ def test_bad_input(words, said, capfd, tmp_path):
 def test_near_misses_in_a_config(given):
     with pytest.raises(InputError, match="uniform:LOW:HIGH"):
         sweep_of({"drift": given}, draws=2)
+
+
+def test_a_refused_draw_is_named_with_the_key_that_is_at_fault():
+    class Config(Walk.Config):
+        @pydantic.model_validator(mode="after")
+        def _is_even(self):
+            if self.size % 2:
+                raise InputError("Half of the dimensions drift.")
+            return self
+
+    trainer = type("EvenWalk", (Walk,), {"Config": Config})
+    config = {"trainer": trainer, "total_steps": 10, "draws": 16}
+    with pytest.raises(InputError, match=r"drift\. Draw \d+ has size=\d*[13579]: narrow"):
+        build_sweep(Request.of(config | {"sweep": {"drift": DRIFT, "size": "uniform:1:99"}}))

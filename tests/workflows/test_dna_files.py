@@ -11,6 +11,7 @@ import pytest
 from jaxrl_suite import import_run, load_run, torch_io, train
 from jaxrl_suite.errors import InputError
 from jaxrl_suite.interop.dna import games
+from jaxrl_suite.ppo import PPO
 from jaxrl_suite.ppo.config import PPOConfig
 from tests.support import dna
 from tests.support.helpers import SMALL_PPO, call
@@ -52,6 +53,19 @@ def test_an_agent_without_its_game_acts_and_exports_but_does_not_play(capfd):
     Path("back", dna.NAME).unlink()
     code, _, err = call(capfd, "export", "run", "--to", "original", "--out", "back/")
     assert (code, "params.txt exists" in err, Path("back", dna.NAME).exists()) == (2, True, False)
+
+
+class Subclass(PPO):
+    pass
+
+
+def test_a_subclass_of_ppo_exports_as_ppo_does():
+    import_run(dna.write("theirs"), "run")
+    plain, subclass = (
+        load_run("run", **overrides).export(f"{len(overrides)}/", to="original")
+        for overrides in ({}, {"trainer": Subclass})
+    )
+    assert subclass.read_bytes() == plain.read_bytes()
 
 
 def test_an_environment_that_fits_is_played_and_trained_on():

@@ -66,13 +66,15 @@ def _read_run(folder: RunFolder, changes: Request, trust_code: bool) -> ConfigSo
     return ConfigSource(request, folder.path.name, notes, trusted, Request.of(saved), folder.path)
 
 
-def _unheeded_edits(file: Path, config: Mapping[str, Any], given: Collection[str]) -> list[str]:
+def _unheeded_edits(
+    file: Path, config: Mapping[str, Any], changed_keys: Collection[str]
+) -> list[str]:
     """Warn, but do not refuse: a kill can leave the file one command behind run.json."""
     try:
-        found, saved = flatten(read_yaml(file)), flatten(config)
+        edited, saved = flatten(read_yaml(file)), flatten(config)
     except InputError:
         return []
-    edits = [f"{k}={v}" for k, v in found.items() if saved.get(k) != v and k not in given]
+    edits = [f"{k}={v}" for k, v in edited.items() if saved.get(k) != v and k not in changed_keys]
     note = (
         f"{file} has {', '.join(edits[:8])}, but a run goes on with the config in its run.json. "
         "Give changes as KEY=VALUE, or train from the file itself."

@@ -43,9 +43,13 @@ def import_run(
         A run of one member, whose status is `imported`.
 
     Examples:
-        >>> import jaxrl_suite
-        >>> file = jaxrl_suite.load_run("runs/ppo").export("dna/", to="original")
-        >>> jaxrl_suite.import_run(file, "runs/back").members[0].status
+        >>> import pathlib, numpy as np, jaxrl_suite
+        >>> from jaxrl_suite import torch_io
+        >>> vector = torch_io.dumps({"0": np.zeros(1239, np.float32)})  # A biped's weights.
+        >>> for name in ("mu_biped.pt", "logvar_biped.pt"):
+        ...     _ = pathlib.Path(name).write_bytes(vector)
+        >>> run = jaxrl_suite.import_run("mu_biped.pt", "runs/biped", start_seed=0, num_trials=2)
+        >>> run.members[0].status
         'imported'
     """
     return import_file(file, out, vec_normalize, Request.of(overrides))[0]

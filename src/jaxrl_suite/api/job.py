@@ -89,10 +89,10 @@ def _under_runs(name: str, restore: str) -> Path:
     """Name a new folder or, if a restore is demanded, find the latest run of that name."""
     if restore != "always":
         return RUNS / f"{name}-{stamp()}"
-    found = list(RUNS.glob(f"{glob.escape(name)}{_STAMP}/run.json"))
-    if not found:
+    records = list(RUNS.glob(f"{glob.escape(name)}{_STAMP}/run.json"))
+    if not records:
         raise InputError(
             f"--restore always found no run named {name} under {RUNS.absolute()}. Give its folder "
             "with --out."
         )
-    return max(found, key=lambda record: record.stat().st_mtime_ns).parent
+    return max(records, key=lambda record: record.stat().st_mtime_ns).parent

@@ -42,10 +42,12 @@ def play(
 
     def of_block(block: Episode, shared: Any) -> Episode:
         model = dataclasses.replace(controller.model, model=shared[0])
-        own = dataclasses.replace(controller, model=model, threshold=shared[1])
+        traced_controller = dataclasses.replace(controller, model=model, threshold=shared[1])
 
         def advance(episode: Episode) -> Episode:
-            return jax.lax.cond(is_running(episode), own.advance, lambda same: same, episode)
+            return jax.lax.cond(
+                is_running(episode), traced_controller.advance, lambda same: same, episode
+            )
 
         # A core is kept busy by one plan, and in turn no episode waits for another's particles.
         return jax.lax.map(advance, block) if is_cpu else jax.vmap(advance)(block)

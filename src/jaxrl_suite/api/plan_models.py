@@ -61,21 +61,23 @@ class Subject:
         return pair[0] if self.model.network.timed else pair[1]
 
 
-def open_subject(source: Source, member: int, weights: str, given: Mapping[str, Any]) -> Subject:
-    """Open a model. `given` holds `env`, `env_params.*` and, for a torch file, `MODEL_KEYS`."""
+def open_subject(
+    source: Source, member: int, weights: str, overrides: Mapping[str, Any]
+) -> Subject:
+    """Open a model. `overrides` holds `env`, `env_params.*` and, for a torch file, `MODEL_KEYS`."""
     run = as_run(source)
     is_file = run is None and source != ORACLE
-    if not is_file and (own := [key for key in given if key in MODEL_KEYS]):
-        raise InputError(f"{own[0]} is for a torch file, which does not record it. Drop it.")
+    if not is_file and (model_keys := [key for key in overrides if key in MODEL_KEYS]):
+        raise InputError(f"{model_keys[0]} is for a torch file, which does not record it. Drop it.")
     if run is not None:
         model, values = run.model(member, weights), run.member_config(member)
-        return _subject(model, values | dict(given), [run.path.resolve(), member, weights])
+        return _subject(model, values | dict(overrides), [run.path.resolve(), member, weights])
     if member:
         raise InputError(f"{source} is one model, so it has no member {member}.")
     if not is_file:
-        return _subject(None, given, ORACLE)
+        return _subject(None, overrides, ORACLE)
     file = expanded(str(source))
-    plan, arrays, facts, _ = ActiveObserving().read(ForeignFile(file), Request.of(given))
+    plan, arrays, facts, _ = ActiveObserving().read(ForeignFile(file), Request.of(overrides))
     description = {**plan.groups[0].traced.trainer.description, **facts}
     return _subject(Model.of(arrays, description), plan.sweep.saved_values(), file.resolve())
 
@@ -97,8 +99,8 @@ def as_run(source: Source) -> Run | None:
 
 def twin_of(run: Run, member: int, model: str) -> int | None:
     """Find the member of a sweep over `model` that differs from `member` only in that."""
-    own = run.members[member]
-    wanted = (own.seed, own.swept | {"model": model})
+    original = run.members[member]
+    wanted = (original.seed, original.swept | {"model": model})
     return next((other.index for other in run.members if (other.seed, other.swept) == wanted), None)
 
 
@@ -113,8 +115,10 @@ def _subject(model: Model | None, values: Mapping[str, Any], identity: Any) -> S
     task = TASKS[env]
     for note in match_columns(model, task, "The model", f"env={env}") if model else ():
         warn(note)
-    own = {key: value for key, value in values.items() if key.startswith("env_params.")}
-    config = EnsembleConfig.parse({"env": env, "data": values.get("data"), "total_steps": 1, **own})
+    env_params = {key: value for key, value in values.items() if key.startswith("env_params.")}
+    config = EnsembleConfig.parse(
+        {"env": env, "data": values.get("data"), "total_steps": 1, **env_params}
+    )
     if model and config.origin == FILES:
         match_task_clock(Clock(model.dt, model.time_unit, "the model"), task)
     return Subject(task, model, task_params(config, {}), identity)

@@ -86,14 +86,14 @@ def plan(
         ('random', 1)
     """
     values, seeds = flatten(overrides), episode_seeds(seed, episodes)
-    own, of_model, settings = _split(values)
-    config = PlanConfig.parse(own)
+    of_planner, of_model, settings = _split(values)
+    config = PlanConfig.parse(of_planner)
     messages = Messages(quiet=settings.quiet)
     timed, untimed = _open(source, discrete, member, weights, of_model)
     chosen = _choose(policy, timed, untimed, messages)
     _check_threshold(threshold, chosen)
     models = {name: subject.identity for name, subject in chosen.items()}
-    inputs = ["plan", models, seed, threshold, sorted((own | of_model).items())]
+    inputs = ["plan", models, seed, threshold, sorted((of_planner | of_model).items())]
     if plot is not None:
         check_figure(expanded(plot), "--plot", overwrite, inputs)
 
@@ -108,7 +108,7 @@ def plan(
         switches = model_files.SWITCHES if subject.is_original else {}
         model = TaskModel(timed.task, dt, subject.model, timed.params.friction)
         noise = timed.params.observation_noise
-        return Controller(name, model, PlanConfig.parse(switches | own), noise)
+        return Controller(name, model, PlanConfig.parse(switches | of_planner), noise)
 
     def played_by(controller: Controller, seeds: np.ndarray, label: str) -> Episode:
         with messages.bar():
@@ -117,18 +117,18 @@ def plan(
     def threshold_of(controller: Controller, subject: Subject) -> float:
         name, published = controller.policy, subject.published_threshold
         if threshold is None and published is not None and controller.model.dt == subject.dt:
-            found, origin = published, "published for the original's own weights"
+            level, origin = published, "published for the original's own weights"
         elif threshold is None or threshold == TUNE:
             tuning = np.arange(config.tuning_episodes, dtype=np.uint32)
             measured = played_by(controller.tuner(), tuning, f"tuning {name}")
-            found = float(measured.summed_deviations.sum() / measured.observed.sum())
+            level = float(measured.summed_deviations.sum() / measured.observed.sum())
             origin = "tuned"
-            if not math.isfinite(found):
+            if not math.isfinite(level):
                 raise RunError(f"Tuning {name} failed: the model's forecasts are not finite.")
         else:
             return float(threshold)
-        messages.info(f"The threshold of {name} is {found:.8g} ({origin}).")
-        return found
+        messages.info(f"The threshold of {name} is {level:.8g} ({origin}).")
+        return level
 
     controllers = {name: controller_of(name, subject) for name, subject in chosen.items()}
     if any(subject.is_original for subject in chosen.values()):
@@ -164,28 +164,28 @@ def _split(values: Mapping[str, Any]) -> tuple[dict[str, Any], dict[str, Any], S
                 f"Unknown key {key!r}.{nearest(key, known)} The planner's keys are "
                 f"{', '.join(PlanConfig.model_fields)}, env and env_params.NAME."
             )
-    own = {key: value for key, value in values.items() if key in PlanConfig.model_fields}
+    of_planner = {key: value for key, value in values.items() if key in PlanConfig.model_fields}
     machine = {key: value for key, value in values.items() if key in _SETTINGS}
-    rest = {key: value for key, value in values.items() if key not in own | machine}
-    return own, rest, Settings.parse(machine)
+    rest = {key: value for key, value in values.items() if key not in of_planner | machine}
+    return of_planner, rest, Settings.parse(machine)
 
 
 def _open(
-    source: Source, discrete: Source | None, member: int, weights: str, given: Mapping[str, Any]
+    source: Source, discrete: Source | None, member: int, weights: str, overrides: Mapping[str, Any]
 ) -> tuple[Subject, Subject]:
     """Return the models for the continuous and the discrete policies. They may be the same."""
     run = as_run(source)
-    first = second = open_subject(run or source, member, weights, given)
+    first = second = open_subject(run or source, member, weights, overrides)
     if discrete is not None:
-        other, own = as_run(discrete), {k: v for k, v in given.items() if k != "model"}
+        other, shared = as_run(discrete), {k: v for k, v in overrides.items() if k != "model"}
         twin = other and twin_of(other, 0, "pe-discrete")
-        second = open_subject(other or discrete, twin or 0, weights, own)
+        second = open_subject(other or discrete, twin or 0, weights, shared)
         if second.task is not first.task:
             raise InputError(f"--discrete is a model of {second.task.name}, not {first.task.name}.")
     elif run is not None:
         twins = (twin_of(run, member, kind) for kind in ("pe", "pe-discrete"))
         first, second = (
-            first if twin in (None, member) else open_subject(run, twin or 0, weights, given)
+            first if twin in (None, member) else open_subject(run, twin or 0, weights, overrides)
             for twin in twins
         )
     return first, second

@@ -72,8 +72,8 @@ def make_report(
     Examples:
         >>> import jaxrl_suite
         >>> report = jaxrl_suite.make_report("runs/ppo", out="ppo.html")
-        >>> report.summary()["report"].endswith("ppo.html")
-        True
+        >>> len(report.summary()["groups"])
+        1
     """
     if not paths:
         raise InputError("Give at least one run folder, or a folder of logs.")
@@ -184,16 +184,16 @@ def _condition(text: str) -> Condition:
     return Condition(key, relation.replace("==", "="), values)
 
 
-def _named(given: PathLike) -> tuple[str | None, Path]:
+def _named(argument: PathLike) -> tuple[str | None, Path]:
     """Split NAME=PATH. Either may hold an equals sign, so the split is where a path exists."""
-    if not isinstance(given, str | os.PathLike):
+    if not isinstance(argument, str | os.PathLike):
         raise InputError(
             f"make_report takes paths one by one, as in make_report(a.path, b.path), not a "
-            f"{type(given).__name__}."
+            f"{type(argument).__name__}."
         )
-    text = os.fspath(given)
+    text = os.fspath(argument)
     splits = [("", text)]
-    if isinstance(given, str):
+    if isinstance(argument, str):
         splits += [(text[: at.start()], text[at.end() :]) for at in re.finditer("=", text)]
     for name, path in splits:
         if path and os.path.exists(expanded(path)):  # noqa: PTH110  Unlike Path's, it never raises.
@@ -234,8 +234,8 @@ def _figure_folder(page_file: Path) -> Path:
     return page_file.with_name(f"{page_file.stem}-figures")
 
 
-def _csv_file(given: PathLike) -> Path:
-    file = expanded(given)
+def _csv_file(name: PathLike) -> Path:
+    file = expanded(name)
     if file.suffix.lower() != ".csv" or file.name.lower().endswith(_LOG_NAMES):
         raise InputError(
             f"--csv should name a .csv file that is not called like a log, not {file}."

@@ -35,8 +35,8 @@ class Run:
     Examples:
         >>> import jaxrl_suite
         >>> run = jaxrl_suite.load_run("runs/ppo")
-        >>> [(member.index, member.status) for member in run.members]
-        [(0, 'finished'), (1, 'finished')]
+        >>> [(member.index, member.seed) for member in run.members]
+        [(0, 0), (1, 1)]
     """
 
     def __init__(self, path: Path, overrides: Request, trust_code: bool) -> None:
@@ -94,7 +94,7 @@ class Run:
             >>> import jaxrl_suite
             >>> run = jaxrl_suite.load_run("runs/ppo")
             >>> int(run.progress(0)["Diagnostics/CumSteps"][-1])
-            32
+            24
         """
         return self._opened.folder.table.read(
             member if member is None else self._weights.check(member)
@@ -271,11 +271,13 @@ class Run:
                 from jaxrl_suite.saved.video import film
 
                 film(self._opened, chosen[0].index, weights, int(seeds[0]), video, overwrite)
-            found = evaluate_members(self._opened, {m.index for m in chosen}, weights, seeds, data)
+            results = evaluate_members(
+                self._opened, {m.index for m in chosen}, weights, seeds, data
+            )
         return [
             m.model_dump(include={"index", "seed", "swept", "status"})
             | self._setting_of(m)
-            | {"score": None, **found.get(m.index, {})}
+            | {"score": None, **results.get(m.index, {})}
             for m in chosen
         ]
 

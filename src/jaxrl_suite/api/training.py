@@ -76,9 +76,10 @@ def train(
 
     Examples:
         >>> import jaxrl_suite
-        >>> config = {"trainer": "evolution", "env": "Pendulum-v1", "return_range": [-1600, 0]}
-        >>> small = {"widths": [4], "num_trials": 2, "num_policy_eval": 2, "plot_parameters": False}
-        >>> run = jaxrl_suite.train(config, seeds=2, total_steps=2, **small)
+        >>> def cost(weights, key):
+        ...     return (weights**2).sum()
+        >>> config = {"trainer": "evolution", "num_params": 3, "plot_parameters": False}
+        >>> run = jaxrl_suite.train(config, cost=cost, total_steps=5, seeds=2)
         >>> [member.status for member in run.members]
         ['finished', 'finished']
     """

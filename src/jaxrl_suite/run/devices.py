@@ -53,10 +53,10 @@ def read_disallowed() -> list[str]:
     for entry in (x for key, x in entries.items() if _is_same_host(key, host) and x is not None):
         listed = ",".join(map(str, entry)) if isinstance(entry, list) else str(entry)
         for name in filter(None, map(str.strip, listed.lower().split(","))):
-            if not (found := _TYPED.fullmatch(name)):
+            if not (match := _TYPED.fullmatch(name)):
                 raise InputError(f"{DISALLOWED_FILE} lists {name[:40]!r}, no device. {form}")
-            platform = (found[1] or "cuda").replace("gpu", "cuda")
-            names.append(f"{platform}:{int(found[2])}" if found[2] else platform)
+            platform = (match[1] or "cuda").replace("gpu", "cuda")
+            names.append(f"{platform}:{int(match[2])}" if match[2] else platform)
     return names
 
 
@@ -86,10 +86,10 @@ def choose_devices(settings: Settings) -> list[Any]:
     platform = settings.device.partition(":")[0]
     usual = start_backend()
     try:
-        found = usual if platform == "auto" else jax.local_devices(backend=platform)
+        available = usual if platform == "auto" else jax.local_devices(backend=platform)
     except RuntimeError:
-        found = []
-    wanted = [d for d in found if platform == "auto" or is_listed(d, [settings.device])]
+        available = []
+    wanted = [d for d in available if platform == "auto" or is_listed(d, [settings.device])]
     if not wanted:
         raise InputError(
             f"device={settings.device} is not on this machine, which has "

@@ -108,9 +108,11 @@ def exchange(value: Any) -> list[Any]:
     text, size = json.dumps(value).encode(), _MESSAGE_BYTES
     while True:  # Messages have a few fixed sizes, since each size is compiled.
         padded = np.frombuffer(text[:size].ljust(size), np.uint8)
-        found = np.asarray(multihost_utils.process_allgather(np.append(padded, len(text) > size)))
-        if not found[:, -1].any():
-            return [json.loads(message[:-1].tobytes()) for message in found]
+        gathered = np.asarray(
+            multihost_utils.process_allgather(np.append(padded, len(text) > size))
+        )
+        if not gathered[:, -1].any():
+            return [json.loads(message[:-1].tobytes()) for message in gathered]
         size *= 16
 
 

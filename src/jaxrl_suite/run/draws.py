@@ -172,5 +172,5 @@ def _limits(field: FieldInfo | None) -> list[tuple[str, float]]:
     for kind, annotations in _alternatives(field):
         for mark in annotations if kind in (int, float) else ():
             marks += getattr(mark, "metadata", [mark])
-    found = ((side, getattr(mark, side, None)) for mark in marks for side in _LIMITS)
-    return [(side, bound) for side, bound in found if bound is not None]
+    limits = ((side, getattr(mark, side, None)) for mark in marks for side in _LIMITS)
+    return [(side, bound) for side, bound in limits if bound is not None]

@@ -48,7 +48,7 @@ def fit_member(plan: Plan, key: PRNGKeyArray, hyper: Hyper, data: Any) -> FitRes
     # given only the values that it reads, so that `grad` can differentiate by the others.
     @jax.custom_batching.sequential_vmap
     def start(key: PRNGKeyArray, read: Hyper, data: Any) -> Members:
-        values = {**plan.sweep.points[0].hyper, **read}
+        values: Any = {**plan.sweep.points[0].hyper, **read}
         return start_member(traced, values, data, key, group.start_weights)._replace(hyper={})
 
     def iterate(member: Members, i: Array) -> tuple[Members, Any]:
@@ -100,9 +100,9 @@ def _row(metrics: Mapping[str, Any]) -> dict[str, Float[Array, ""]]:
     row = {}
     for name, metric in jax.tree.map(jnp.float32, dict(metrics)).items():
         if isinstance(metric, Latest):
-            row[name] = metric.value[-1]
+            row[name] = jnp.asarray(metric.value)[-1]
         elif isinstance(metric, Count | Total):
-            row[name] = metric.value.sum()
+            row[name] = jnp.sum(metric.value)
         elif not isinstance(metric, Rate):
             is_window = isinstance(metric, Window)
             values = metric.values[-1] if is_window else metric.ravel()

@@ -24,9 +24,9 @@ def check_inference_keys(config: TrainerConfig, saved: Mapping[str, Any], source
     now, then = config.inference_values(now), config.inference_values(config.completed(saved))
     keys = [key for key in now if key in then and _compared(now[key]) != _compared(then[key])]
     if keys:
-        given, needed = (" ".join(f"{k}={_typed(each[k])}" for k in keys) for each in (now, then))
+        actual, needed = (" ".join(f"{k}={_typed(each[k])}" for k in keys) for each in (now, then))
         raise InputError(
-            f"{given} would change what the weights of {source} compute. They were trained with "
+            f"{actual} would change what the weights of {source} compute. They were trained with "
             f"{needed}: set that, or train a new run without them."
         )
 

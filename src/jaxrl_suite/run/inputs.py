@@ -15,14 +15,14 @@ from jaxrl_suite.trainer import TrainerConfig
 
 def of_config(request: Request, config: TrainerConfig) -> list[Input]:
     """Hash the user's code that a config names, its modules, and the files that it is given."""
-    declared, defaults, found = config.declared(), config.flat(), list[Input]()
+    declared, defaults, hashed = config.declared(), config.flat(), list[Input]()
     for key in ("trainer", *dict.fromkeys([*defaults, *request.sweep])):
         values = request.every(key) or [defaults[key]]
         if key == "trainer" or (key in declared and kind_of(declared[key]) == "code"):
-            found += (each for value in values if value is not None for each in _code(key, value))
+            hashed += (each for value in values if value is not None for each in _code(key, value))
         elif key not in declared:  # An entry of an open mapping, such as env_kwargs.
-            found += _files(key, values)
-    return found
+            hashed += _files(key, values)
+    return hashed
 
 
 def changed(saved: Sequence[Input], now: Sequence[Input]) -> list[Input]:
@@ -32,14 +32,16 @@ def changed(saved: Sequence[Input], now: Sequence[Input]) -> list[Input]:
     older format may not have, cannot be compared.
     """
     before, after = _by_identity(saved), _by_identity(now)
-    found = []
+    different = []
     for identity in (identity for identity in after if identity in before):
-        hashes, own = [each.sha256 for each in before[identity]], after[identity]
-        if len(hashes) == len(own):  # The values of a sweep may not change places.
-            found += [each for each, old in zip(own, hashes, strict=True) if each.sha256 != old]
+        hashes, current = [each.sha256 for each in before[identity]], after[identity]
+        if len(hashes) == len(current):  # The values of a sweep may not change places.
+            different += [
+                each for each, old in zip(current, hashes, strict=True) if each.sha256 != old
+            ]
         else:
-            found += [each for each in own if each.sha256 not in hashes]
-    return found
+            different += [each for each in current if each.sha256 not in hashes]
+    return different
 
 
 def check_code(saved: Sequence[Input], now: Sequence[Input], settings: Settings) -> list[str]:
@@ -68,11 +70,11 @@ def check_network(source: Sequence[Input], now: Sequence[Input], settings: Setti
 
 
 def _by_identity(inputs: Sequence[Input]) -> dict[tuple[str, ...], list[Input]]:
-    found: dict[tuple[str, ...], list[Input]] = {}
+    groups: dict[tuple[str, ...], list[Input]] = {}
     for each in inputs:
         name = each.reference if each.kind == "module" else ""
-        found.setdefault((each.kind, each.key, name), []).append(each)
-    return found
+        groups.setdefault((each.kind, each.key, name), []).append(each)
+    return groups
 
 
 def _code(key: str, value: Any) -> Iterator[Input]:

@@ -84,8 +84,8 @@ class MemberWriters:
             places = [at for at, index in enumerate(members) if index in self._open]
             lines = zip(*(numbers(column[places]) for column in row.values()), strict=True)
             for at, line in zip(places, lines, strict=True):
-                own = dict(zip(row, line, strict=True))
-                self._open[members[at]].write(int(own[STEPS]), own)
+                member_row = dict(zip(row, line, strict=True))
+                self._open[members[at]].write(int(member_row[STEPS]), member_row)
 
     def _source(self, index: int) -> RowSource:
         record, setting = self._record, setting_name(self._record, index)

@@ -176,8 +176,8 @@ def peak_bytes(jaxpr: Jaxpr, platform: str) -> int:
 
 def _inner(eqn: JaxprEqn, platform: str) -> list[Jaxpr]:
     """List the programs inside an operation. Of a choice by platform, only that which is taken."""
-    found = list(jaxprs_in_params(eqn.params))
-    for names, branch in zip(eqn.params.get("branches_platforms") or (), found, strict=False):
+    jaxprs = list(jaxprs_in_params(eqn.params))
+    for names, branch in zip(eqn.params.get("branches_platforms") or (), jaxprs, strict=False):
         if names is None or platform in names:
             return [branch]
-    return found
+    return jaxprs

@@ -71,11 +71,11 @@ class ActivePart:
         `expected` is the step at which run.json knows of one.
         """
         with distributed.together():
-            found = self._checkpoints.newest(ITEMS, self._messages.warn, expected)
+            newest = self._checkpoints.newest(ITEMS, self._messages.warn, expected)
         problem = f"The processes read different checkpoints in {self._checkpoints.path}."
-        distributed.check_same(found and found[0], problem)
-        if found is not None:
-            step, saved = found[0], found[1]["state"]
+        distributed.check_same(newest and newest[0], problem)
+        if newest is not None:
+            step, saved = newest[0], newest[1]["state"]
             like = jax.tree.map(
                 lambda x: jax.ShapeDtypeStruct((len(self._indices), *x.shape), x.dtype),
                 self._program.traced.state,
@@ -90,7 +90,7 @@ class ActivePart:
             self.pending.restore(trees.under("pending", saved))
             self._saved_at = self.pending.iteration
         if self._sink:
-            self._sink.open(self._indices, None if found is None else saved["iterations"])
+            self._sink.open(self._indices, None if newest is None else saved["iterations"])
         table, logged = self._folder.table, self.pending.row_iteration
         table.trim(dict.fromkeys(self._indices, logged))
         if table.lacks(np.array(self._indices)[self.alive].tolist(), logged):
@@ -98,7 +98,7 @@ class ActivePart:
                 f"{table.path} lacks rows from before step "
                 f"{logged * self._trainer.units_per_step:,}. Training goes on without them."
             )
-        return found is not None
+        return newest is not None
 
     def start(self, members: Members, emitted: Any) -> None:
         """Begin with newly initialised members, and their first emission."""
@@ -176,9 +176,9 @@ class ActivePart:
         if self._sink:
             self._sink.flush()
         if self._saved_at != self.pending.iteration:
-            own = {"alive": self.alive, "iterations": iterations, "scores": self.scores}
+            progress = {"alive": self.alive, "iterations": iterations, "scores": self.scores}
             rest = trees.to_arrays(
-                {**own, "results": self._results, "pending": self.pending.to_arrays()}
+                {**progress, "results": self._results, "pending": self.pending.to_arrays()}
             )
             items = {"weights": weights, "state": state | rest}
             self._checkpoints.save(self.pending.iteration * units, items, keep)
@@ -198,8 +198,10 @@ class ActivePart:
         traced, members = self._program.traced, self._members
         if self._trainer.host_loop:
             return
-        own = self._gather((members.hyper, trees.named_numbers(members.state), members.iterations))
-        hyper, arrays, i = jax.tree.map(lambda x: x[at], own)
+        gathered = self._gather(
+            (members.hyper, trees.named_numbers(members.state), members.iterations)
+        )
+        hyper, arrays, i = jax.tree.map(lambda x: x[at], gathered)
         state = trees.from_arrays(traced.state, arrays, "The diverged member")
         with matmul_precision(traced.config.precision):
             checks.replay(lambda *args: self._trainer.step(*args)[0], hyper, traced.data, state, i)

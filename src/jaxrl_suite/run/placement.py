@@ -81,16 +81,16 @@ class Placement:
         """Map a function of one member's trees over all places. Its first call compiles it."""
         compiled = None
 
-        def of_block(own: Any, _: Any) -> Any:
-            return trees.vmap_unless_alone(function, *own)
+        def of_block(block: Any, _: Any) -> Any:
+            return trees.vmap_unless_alone(function, *block)
 
-        def call(*given: Any) -> Any:
+        def call(*args: Any) -> Any:
             nonlocal compiled
             if compiled is None:
-                one = jax.tree.map(lambda x: jax.ShapeDtypeStruct(x.shape[1:], x.dtype), given)
+                one = jax.tree.map(lambda x: jax.ShapeDtypeStruct(x.shape[1:], x.dtype), args)
                 compiled = self.trace(of_block, one, ()).lower().compile(self.compiler_options())
             return compiled(
-                jax.tree.map(lambda x: x if len(x) == self.size else self._padded(x), given), ()
+                jax.tree.map(lambda x: x if len(x) == self.size else self._padded(x), args), ()
             )
 
         return call
@@ -113,7 +113,7 @@ class Placement:
         return self.gather(tree, members)
 
     def trace(
-        self, of_block: Callable[[Any, Any], Any], own: Any, shared: Any, *, donate: bool = False
+        self, of_block: Callable[[Any, Any], Any], member: Any, shared: Any, *, donate: bool = False
     ) -> Any:
         """Spread `of_block(own, shared)` over all blocks, and return it traced, ready to lower.
 
@@ -121,17 +121,19 @@ class Placement:
             of_block: Takes one block's arrays [block, ...] and the shared ones.
             own: The shapes of one member's arrays.
             shared: The shapes of the arrays that all members share.
-            donate: Whether the result may take over the memory of `own`.
+            donate: Whether the result may take over the memory of `member`.
         """
 
-        own_shapes, shared_shapes = own, shared
+        own_shapes, shared_shapes = member, shared
 
-        def of_device(own: Any, shared: Any) -> Any:
-            own = _with_empty(own, own_shapes, (self.each,))
+        def of_device(member: Any, shared: Any) -> Any:
+            member = _with_empty(member, own_shapes, (self.each,))
             shared = _with_empty(shared, shared_shapes, ())
             if self._blocks == 1:
-                return of_block(own, shared)
-            blocks = jax.tree.map(lambda x: x.reshape(self._blocks, self.block, *x.shape[1:]), own)
+                return of_block(member, shared)
+            blocks = jax.tree.map(
+                lambda x: x.reshape(self._blocks, self.block, *x.shape[1:]), member
+            )
             results = jax.lax.map(lambda block: of_block(block, shared), blocks)
             return jax.tree.map(lambda x: jax.lax.collapse(x, 0, 2), results)
 
@@ -151,12 +153,12 @@ class Placement:
             check_vma=False,  # A member's loops may start from constants.
         )
         jitted = jax.jit(
-            lambda own, shared: spread(*_without_empty((own, shared))),
+            lambda member, shared: spread(*_without_empty((member, shared))),
             out_shardings=self._sharded,
             donate_argnums=(0,) if donate else (),
         )
         return jitted.trace(
-            placed(own, (self.size,), self._sharded), placed(shared, (), self._shared)
+            placed(member, (self.size,), self._sharded), placed(shared, (), self._shared)
         )
 
 
@@ -182,8 +184,8 @@ def _copy(x: jax.Array | np.ndarray, members: int, count: int | None) -> np.ndar
     wanted = () if count is None else (slice(None), slice(count))
     if isinstance(x, np.ndarray):
         return x[:members][wanted].copy()
-    found = np.empty((members, *np.broadcast_to(0, x.shape)[wanted].shape[1:]), x.dtype)
+    copy = np.empty((members, *np.broadcast_to(0, x.shape)[wanted].shape[1:]), x.dtype)
     for shard in {shard.index[0].start: shard for shard in x.addressable_shards}.values():
-        room = found[shard.index[0]]
+        room = copy[shard.index[0]]
         room[...] = np.asarray(shard.data)[: len(room)][wanted]
-    return found
+    return copy

@@ -29,14 +29,14 @@ EMITTED = "<emitted>"
 class Members(NamedTuple):
     """A part's members on their devices. Every array's first axis is the member.
 
-    `given` is what a host loop has collected for the next iteration.
+    `experience` is what a host loop has collected for the next iteration.
     """
 
     hyper: Mapping[str, Array]
     state: Any
     alive: Bool[Array, " members"]
     iterations: Int[Array, " members"]
-    given: tuple[Any, ...] = ()
+    experience: tuple[Any, ...] = ()
 
 
 def start_member(
@@ -53,7 +53,7 @@ def step_member(
     traced: TracedTrainer, member: Members, data: Any, i: Int[Array, ""]
 ) -> tuple[Members, dict[str, Any]]:
     """Run iteration `i` of one member. If it has diverged, it keeps its last finite state."""
-    state, metrics = traced.step(member.hyper, data, member.state, i, *member.given)
+    state, metrics = traced.step(member.hyper, data, member.state, i, *member.experience)
     alive = member.alive & _is_finite(traced, state)
     state = jax.tree.map(lambda new, old: jnp.where(alive, new, old), state, member.state)
     return member._replace(state=state, alive=alive, iterations=member.iterations + alive), metrics
@@ -123,16 +123,18 @@ class Program:
     def compile_start(self, weights: Any) -> None:
         """Compile the start, if that is still to do. `weights` are another run's, or None."""
         if self._start is None:
-            own = (self._hyper, jax.ShapeDtypeStruct((), jnp.uint32))
+            member = (self._hyper, jax.ShapeDtypeStruct((), jnp.uint32))
             shared = shapes_of((self.traced.data, weights))
-            self._start = self.placement.trace(self._start_of_block, own, shared).lower().compile()
+            self._start = (
+                self.placement.trace(self._start_of_block, member, shared).lower().compile()
+            )
 
     def start(
         self, hyper: Mapping[str, np.ndarray], seeds: Sequence[int], weights: Any
     ) -> tuple[Members, Any]:
         """Initialise members from their seeds. Return them, and their first emission if any."""
-        own = self.placement.scatter((hyper, np.array(seeds, np.uint32)))
-        return self._start(own, (self._shared_data(), self.placement.share(weights)))
+        seeded = self.placement.scatter((hyper, np.array(seeds, np.uint32)))
+        return self._start(seeded, (self._shared_data(), self.placement.share(weights)))
 
     def running(
         self, members: Members, seeds: Sequence[int], first: int, must_stop: Callable[[], bool]
@@ -155,16 +157,16 @@ class Program:
             self._data = self.placement.share(self.traced.data)
         return self._data
 
-    def _start_of_block(self, own: Any, shared: Any) -> tuple[Members, Any]:
+    def _start_of_block(self, seeded: Any, shared: Any) -> tuple[Members, Any]:
         data, weights = shared
 
-        def start(own: Any) -> tuple[Members, Any]:
-            hyper, seed = own
+        def start(seeded: Any) -> tuple[Members, Any]:
+            hyper, seed = seeded
             member = start_member(self.traced, hyper, data, jax.random.key(seed), weights)
             return member, self._emit_first(hyper, data, member.state) if self._emit_first else None
 
         # One at a time: on CPU, JAX 0.10 deadlocks in an orthogonal initialiser's batched QR.
-        return jax.lax.map(start, own)
+        return jax.lax.map(start, seeded)
 
     def _chunk_of_block(self, block: Members, shared: Any) -> tuple[Members, dict[str, Any]]:
         data, first, count = shared

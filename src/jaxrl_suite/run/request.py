@@ -50,8 +50,8 @@ class Request:
         if not isinstance(swept, Mapping):
             raise InputError("sweep should map each key to a list, such as {gamma: [0.9, 0.99]}.")
         sweep = {}
-        for key, given in flatten(swept).items():
-            items = [given] if is_distribution(given) else given
+        for key, entry in flatten(swept).items():
+            items = [entry] if is_distribution(entry) else entry
             is_list = isinstance(items, Iterable) and not isinstance(items, str)
             sweep[key] = [read(item) for item in _listed(key, items)] if is_list else []
             if not sweep[key]:
@@ -74,12 +74,12 @@ class Request:
             for key in (*self.values, *self.sweep)
             if value is None and key.startswith(f"{name}.")
         }
-        given = {key: x for key, x in other.values.items() if key not in emptied.values()}
+        added = {key: x for key, x in other.values.items() if key not in emptied.values()}
         replaced = {*other.values, *other.sweep, *emptied}
         if self.random_keys() and {*self.random_keys()} <= replaced and not other.random_keys():
             replaced |= {*DRAW_SETTINGS}
         return Request(
-            {key: value for key, value in self.values.items() if key not in replaced} | given,
+            {key: value for key, value in self.values.items() if key not in replaced} | added,
             {key: items for key, items in self.sweep.items() if key not in replaced} | other.sweep,
             self.folders | other.folders,
         )
@@ -101,8 +101,8 @@ class Request:
 
     def trainer_values(self) -> dict[str, Any]:
         """Return the keys that belong to the trainer."""
-        own = {"trainer", *Settings.model_fields}
-        return {key: value for key, value in self.values.items() if key not in own}
+        runner_keys = {"trainer", *Settings.model_fields}
+        return {key: value for key, value in self.values.items() if key not in runner_keys}
 
     def random_keys(self) -> list[str]:
         """List the swept keys whose values are drawn."""

@@ -70,10 +70,10 @@ def _has_moved(old: Any, new: Any) -> bool:
     if old == new or not (isinstance(old, str) and isinstance(new, str)):
         return old == new
     (before, member), (after, same) = split_source(old), split_source(new)
-    left, found = RunFolder(before), RunFolder(after)
+    left, arrived = RunFolder(before), RunFolder(after)
     if member != same or not left.holds_run():
         return member == same
-    return found.holds_run() and left.read_record().id == found.read_record().id
+    return arrived.holds_run() and left.read_record().id == arrived.read_record().id
 
 
 def _essence(value: Any) -> Any:

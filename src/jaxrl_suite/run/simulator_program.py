@@ -40,8 +40,8 @@ class SimulatorProgram(Program):
     def advance(self, members: Members, first: int, count: int) -> tuple[Members, dict[str, Any]]:
         with giving_up_on_failure():
             experience = self.placement.scatter(self._collect(members))
-        members, metrics = super().advance(members._replace(given=(experience,)), first, count)
-        return members._replace(given=()), metrics
+        members, metrics = super().advance(members._replace(experience=(experience,)), first, count)
+        return members._replace(experience=()), metrics
 
 
 @contextlib.contextmanager

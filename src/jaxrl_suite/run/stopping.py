@@ -61,10 +61,10 @@ class Stopper:
     def reason(self, train_seconds: float) -> str | None:
         """Say why to stop, or return None. A reason stays, and one process's holds for all."""
         if self._reason is None:
-            found = distributed.exchange(self._find(train_seconds))
-            for process, reason in enumerate(found):
+            reasons = distributed.exchange(self._find(train_seconds))
+            for process, reason in enumerate(reasons):
                 if reason and not self._reason:
-                    self._reason = reason + f" (process {process})" * (len(found) > 1)
+                    self._reason = reason + f" (process {process})" * (len(reasons) > 1)
         return self._reason
 
     def _find(self, train_seconds: float) -> str | None:

@@ -47,7 +47,7 @@ class Sweep:
         self.request, self.trainer = request, trainer
         self.settings = request.settings()
         self.keys = list(request.sweep)
-        self._given = request.trainer_values()
+        self._fixed = request.trainer_values()
         self._check_keys()
         self.distributions = self._distributions()
         self.axes = request.axes()
@@ -102,11 +102,11 @@ class Sweep:
 
     def saved_values(self) -> dict[str, Any]:
         """Return every key's resolved value as it is saved; `sweep.<key>` holds swept ones."""
-        own = {k: v for k, v in self.points[0].config.flat().items() if k not in self.keys}
-        first = [key for key in own if self.kind(key) == "code"]
+        fixed = {k: v for k, v in self.points[0].config.flat().items() if k not in self.keys}
+        first = [key for key in fixed if self.kind(key) == "code"]
         return {
             "trainer": references.label(self.request.values["trainer"]),
-            **{key: self._saved(key, own[key]) for key in (*first, *own)},
+            **{key: self._saved(key, fixed[key]) for key in (*first, *fixed)},
             **{key: self._saved(key, value) for key, value in self.settings.flat().items()},
             **{f"sweep.{key}": items for key, items in self._values.items()},
         }
@@ -135,7 +135,7 @@ class Sweep:
                 f"{config.__name__} declares {shared[0]}, a key of the runner. Rename it."
             )
         known = [*config.declared(), *Settings.declared()]
-        for key, value in {**self._given, **self.request.sweep}.items():
+        for key, value in {**self._fixed, **self.request.sweep}.items():
             if key in self.keys and key in ("seed", "seeds"):
                 raise InputError("Seeds are not swept by name. Use --seeds N and --seed FIRST.")
             if key in self.keys and key == "trainer":
@@ -166,14 +166,14 @@ class Sweep:
                 raise InputError(f"Bad value {key}={value}: it should be a name or FILE.py:NAME.")
 
     def _distributions(self) -> dict[str, Distribution]:
-        config, random, found = self.trainer.Config, self.request.random_keys(), {}
+        config, random, distributions = self.trainer.Config, self.request.random_keys(), {}
         declared = config.declared()
         for key, items in self.request.sweep.items():
             if key not in random:
                 check_listed(key, items, declared.get(key))
             else:
                 field = declared.get(key) or config.model_fields.get(key)
-                found[key] = Distribution.parse(key, items[0], field)
+                distributions[key] = Distribution.parse(key, items[0], field)
         if random and self.settings.draws is None:
             raise InputError(
                 f"{random[0]} is drawn at random, but not how many times. Add --draws N (draws: N "
@@ -185,7 +185,7 @@ class Sweep:
                 f"{name} is set, but no key is drawn at random. Drop it, or sweep a key over "
                 f"{FORMS}. For repeats use --seeds."
             )
-        return found
+        return distributions
 
     def _draw(self) -> dict[str, list[Any]]:
         seed, count = self.settings.draw_seed, self.settings.draws or 0
@@ -249,10 +249,12 @@ class Sweep:
         return False
 
     def _point(self, swept: Mapping[str, Any]) -> Point:
-        given = {**self._given, **swept}
-        given |= {key: self._anchored(key, given[key]) for key in self._file_keys if key in given}
-        given |= {key: anchor_source(given[key]) for key in self._run_keys if key in given}
-        config = self.trainer.Config.parse(given)
+        values = {**self._fixed, **swept}
+        values |= {
+            key: self._anchored(key, values[key]) for key in self._file_keys if key in values
+        }
+        values |= {key: anchor_source(values[key]) for key in self._run_keys if key in values}
+        config = self.trainer.Config.parse(values)
         resolved = config.flat()
         if whole := [key for key in self.keys if key not in resolved]:
             raise InputError(f"Sweep the keys inside {whole[0]} one by one, as {whole[0]}.KEY=a,b.")

@@ -117,7 +117,7 @@ class TracedTrainer:
                 )
             self.trainer.units_per_step = int(units)
             self.data = jax.tree.map(jnp.asarray, self.trainer.data)
-            self._given = shapes_of((dict(hyper), self.data))
+            self._inputs = shapes_of((dict(hyper), self.data))
             self._trace()
         self.iterations = -(-config.total_steps // self.trainer.units_per_step)
         if self.iterations >= 2**31:
@@ -135,11 +135,11 @@ class TracedTrainer:
             order.extend(metrics)  # JAX sorts a dictionary's keys.
             return state, dict(metrics)
 
-        self.init = Traced(trainer.init, *self._given, jax.eval_shape(jax.random.key, 0))
+        self.init = Traced(trainer.init, *self._inputs, jax.eval_shape(jax.random.key, 0))
         self.state = self.init.outputs
         loop, i = trainer.host_loop, jax.ShapeDtypeStruct((), jnp.int32)
         self.experience = (jax.eval_shape(loop.experience, self.state),) if loop else ()
-        self.step = Traced(step, *self._given, self.state, i, *self.experience, split=self.split)
+        self.step = Traced(step, *self._inputs, self.state, i, *self.experience, split=self.split)
         after, metrics = self.step.outputs
         self.metrics = {name: metrics[name] for name in order}
         self.weights = jax.eval_shape(trainer.weights, self.state)
@@ -197,7 +197,7 @@ class TracedTrainer:
         """Trace `(hyper, data, state) -> emission`."""
         emit = functools.partial(self.trainer.emit, is_first=is_first)
         with as_input_error(f"{self.name}.emit"), matmul_precision(self.config.precision):
-            return Traced(emit, *self._given, self.state)
+            return Traced(emit, *self._inputs, self.state)
 
     def data_sha256(self) -> str:
         """Hash the arrays that all members share."""

@@ -71,18 +71,18 @@ _TIME_PER_DT = 8
 def config_of(name: str, state: Any, source: str) -> dict[str, Any]:
     """Return the config that a file's name gives. A renamed file's tensors tell most of it."""
     first = _tensor(state, "models.0.stack.0.weight", None, source)
-    if found := _NAME.search(name):
+    if match := _NAME.search(name):
         return {
-            "model": found["model"],
-            "env": found["env"],
-            "time_grid": found["grid"],
-            "dt": float(found["dt"]),
-            "seed": int(found["seed"]),
-            "env_params.observation_noise": float(found["noise"]),
-            "env_params.friction": found["friction"] == "True",
-            "ensemble_size": int(found["members"]),
-            "widths": [int(found["width"])] * (_LAYERS - 1),
-            "max_samples": found["samples"] and int(found["samples"]),
+            "model": match["model"],
+            "env": match["env"],
+            "time_grid": match["grid"],
+            "dt": float(match["dt"]),
+            "seed": int(match["seed"]),
+            "env_params.observation_noise": float(match["noise"]),
+            "env_params.friction": match["friction"] == "True",
+            "ensemble_size": int(match["members"]),
+            "widths": [int(match["width"])] * (_LAYERS - 1),
+            "max_samples": match["samples"] and int(match["samples"]),
         }
     std, actions = (_tensor(state, key, None, source) for key in ("state_std", "action_mean"))
     config: dict[str, Any] = {
@@ -106,14 +106,14 @@ def read_note(note: str | None, source: str) -> tuple[dict[str, Any], bool]:
     """Return a note's config, and whether the original trained the weights."""
     if note is None:
         return {}, True
-    with torch_io.parsed_note(note, source) as found:
-        config = {key: x for key, x in found["config"].items() if key in _NOTED}
-        return config, bool(found["is_original"])
+    with torch_io.parsed_note(note, source) as fields:
+        config = {key: x for key, x in fields["config"].items() if key in _NOTED}
+        return config, bool(fields["is_original"])
 
 
 def name_in(name: str) -> str | None:
     """Return the original's name within a file's, which may have gained a prefix or a suffix."""
-    return f"{found[0]}.pt" if (found := _NAME.search(name)) else None
+    return f"{match[0]}.pt" if (match := _NAME.search(name)) else None
 
 
 def name_of(values: Mapping[str, Any], dt: float) -> str:
@@ -183,8 +183,8 @@ def to_state_dict(weights: Weights, network: Network) -> StateDict:
     last["bias"] += np.concatenate([scales.change_mean / scales.obs_std, 2 * np.log(ratio)])
 
     def bound(key: str, fixed: float) -> np.ndarray:
-        own = np.where(scales.varies, weights.params[key], fixed)
-        return (own + 2 * np.log(scales.bound_unit))[None]
+        limits = np.where(scales.varies, weights.params[key], fixed)
+        return (limits + 2 * np.log(scales.bound_unit))[None]
 
     state = {
         "max_logvar": bound("max_logvar", -100),  # Far below the other, which then decides.
@@ -207,8 +207,8 @@ _REMEDY = "If the file's name is wrong, set env, model, ensemble_size or widths 
 
 
 def _tensor(state: Any, key: str, shape: tuple[int, ...] | None, source: str) -> np.ndarray:
-    found = state.get(key) if isinstance(state, Mapping) else None
-    if not isinstance(found, np.ndarray) or (shape is None and not (found.ndim and found.size)):
+    array = state.get(key) if isinstance(state, Mapping) else None
+    if not isinstance(array, np.ndarray) or (shape is None and not (array.ndim and array.size)):
         raise InputError(
             f"{source} has no tensor {key}. "
             + (
@@ -217,13 +217,13 @@ def _tensor(state: Any, key: str, shape: tuple[int, ...] | None, source: str) ->
                 else "Give an ensemble's state dict from the Active Observing code."
             )
         )
-    if shape is not None and found.shape != shape:
+    if shape is not None and array.shape != shape:
         raise InputError(
-            f"{source} holds {key} with the shape {list(found.shape)}, but its config needs "
+            f"{source} holds {key} with the shape {list(array.shape)}, but its config needs "
             f"{list(shape)}. {_REMEDY}"
         )
-    if not np.isfinite(found := found.astype(np.float32)).all():
+    if not np.isfinite(array := array.astype(np.float32)).all():
         raise InputError(
             f"{source} holds NaN or infinity in {key}. Give a model that did not diverge."
         )
-    return found
+    return array

@@ -27,9 +27,8 @@ class DNA(Format):
         from jaxrl_suite.ppo.trainer import PPO
 
         # Weights of another kind are told apart without importing the run's code.
-        return run.kind(member) in (None, self.trainer) and issubclass(
-            run.sweep_of(member).trainer, PPO
-        )
+        is_possible = run.kind(member) in (None, self.trainer)
+        return is_possible and issubclass(run.sweep_of(member).trainer, PPO)
 
     def write(
         self, run: OpenedRun, member: int, which: str, out: Out, overwrite: bool

@@ -58,10 +58,12 @@ def from_checkpoint(
             intrinsic_moments=_scalar_moments(checkpoint.get(name), name, source)
         )
     if like.tvf_masks is not None:
-        found = _masks(state, list(like.tvf_masks), config, source)
-        weights = weights._replace(params=masks.apply_masks(weights.params, found), tvf_masks=found)
+        head_masks = _masks(state, list(like.tvf_masks), config, source)
+        weights = weights._replace(
+            params=masks.apply_masks(weights.params, head_masks), tvf_masks=head_masks
+        )
         if config.tvf.feature_window is None:
-            share = np.mean([~mask for mask in found.values()])
+            share = np.mean([~mask for mask in head_masks.values()])
             notes.append(
                 "A checkpoint does not hold TVF's sparse mask. The weights within an optimiser "
                 f"step of zero are taken as masked: {share:.1%} of them, where "

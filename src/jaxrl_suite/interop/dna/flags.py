@@ -169,7 +169,7 @@ _SAME_RUN = "Copy it from the folder of the run that saved the checkpoint."
 def read_flags(path: Path) -> Flags:
     """Read params.txt. A flag that it lacks has the original's default."""
     try:
-        found = parse_json(path.read_bytes())
+        document = parse_json(path.read_bytes())
     except FileNotFoundError:
         raise InputError(
             f"{path} is missing, and the checkpoint does not record its own flags. {_SAME_RUN}"
@@ -178,14 +178,14 @@ def read_flags(path: Path) -> Flags:
         raise InputError(f"Cannot read {path}: {error.strerror}. {_SAME_RUN}") from None
     except ValueError as error:
         raise InputError(f"{path} is not JSON: {error}. {_SAME_RUN}") from None
-    if not isinstance(found, dict) or _DEFAULTS.keys().isdisjoint(found):
+    if not isinstance(document, dict) or _DEFAULTS.keys().isdisjoint(document):
         raise InputError(f"{path} holds none of the flags of the DNA code. {_SAME_RUN}")
-    if older := [name for name in _OLDER if name in found]:
+    if older := [name for name in _OLDER if name in document]:
         raise InputError(
             f"{path} has the flag {older[0]}, so an earlier version of the DNA code wrote it. Give "
             "its flags their present names, such as model_encoder and tvf_enabled."
         )
-    flags = _DEFAULTS | found
+    flags = _DEFAULTS | document
     for name, default in _DEFAULTS.items():
         _check_value(path, name, flags[name], default)
     return flags
@@ -253,14 +253,21 @@ def to_config(flags: Flags, source: str, *, is_continuous: bool) -> dict[str, An
 
 
 def _network(flags: Flags, source: str) -> dict[str, Any]:
-    encoder, units, given = (
+    encoder, units, encoder_args = (
         flags[f"model_{x}"] for x in ("encoder", "hidden_units", "encoder_args")
     )
     try:
-        args = dict((ast.literal_eval(given) if given and isinstance(given, str) else given) or {})
+        args = dict(
+            (
+                ast.literal_eval(encoder_args)
+                if encoder_args and isinstance(encoder_args, str)
+                else encoder_args
+            )
+            or {}
+        )
     except (ValueError, SyntaxError, TypeError, RecursionError, MemoryError):
         raise InputError(
-            f"{source} has model_encoder_args={given!r}, which should be a dict. Correct it."
+            f"{source} has model_encoder_args={encoder_args!r}, which should be a dict. Correct it."
         ) from None
     if unknown := [name for name in args if name not in ENCODER_ARGS[encoder]]:
         raise InputError(
@@ -284,8 +291,8 @@ def _optimizers(flags: Flags, phases: list[str]) -> dict[str, Any]:
     for name, flag in PHASE_FLAGS.items():
         config[flag.key] = flags[f"policy_opt_{name}"]
         for phase in phases:
-            if (own := flags[f"{phase}_opt_{name}"]) != config[flag.key]:
-                config[f"{phase}_opt.{flag.key}"] = own
+            if (phase_value := flags[f"{phase}_opt_{name}"]) != config[flag.key]:
+                config[f"{phase}_opt.{flag.key}"] = phase_value
     return config
 
 
@@ -304,8 +311,8 @@ def to_flags(values: Mapping[str, Any], time_limit: int) -> Flags:
     flags = {name: flag.theirs(values[flag.key]) for name, flag in FLAGS.items()}
     for phase in PHASE_EPOCHS:
         for name, key in {"epochs": "epochs", **{n: f.key for n, f in PHASE_FLAGS.items()}}.items():
-            own = values[f"{phase}_opt.{key}"]
-            flags[f"{phase}_opt_{name}"] = values[key] if own is None else own
+            phase_value = values[f"{phase}_opt.{key}"]
+            flags[f"{phase}_opt_{name}"] = values[key] if phase_value is None else phase_value
         flags |= {f"{phase}_opt_{name}": values[name] for name in _ADAM}
     if not values["distil.enabled"]:
         flags["distil_opt_epochs"] = 0

@@ -66,8 +66,8 @@ def flags_of_simulator(values: Mapping[str, Any]) -> Flags:
     kind, _, game = str(values["env"]).partition(":")
     if kind not in GAME_FLAGS:
         return {}
-    own = {name: flag.theirs(values[flag.key]) for name, flag in GAME_FLAGS[kind].items()}
-    return {"env_type": kind, "env_name": game, **own}
+    game_flags = {name: flag.theirs(values[flag.key]) for name, flag in GAME_FLAGS[kind].items()}
+    return {"env_type": kind, "env_name": game, **game_flags}
 
 
 def spaces_of(checkpoint: Mapping[str, Any], flags: Flags, source: str) -> dict[str, Any]:
@@ -126,12 +126,12 @@ def read_note(checkpoint: Mapping[str, Any], source: str) -> tuple[dict[str, Any
     """Return the spaces, the environment's keys and the other keys. None names code."""
     if NOTE not in checkpoint:
         return {}, {}, {}
-    with torch_io.parsed_note(checkpoint[NOTE], source) as found:
+    with torch_io.parsed_note(checkpoint[NOTE], source) as fields:
         env = {
-            key: x for key, x in found["env"].items() if is_env_key(key) and HIDDEN not in str(x)
+            key: x for key, x in fields["env"].items() if is_env_key(key) and HIDDEN not in str(x)
         }
-        keys = {key: x for key, x in found.get("keys", {}).items() if key in _NOTED}
-        return dict(found["spaces"]), env if _is_name(env.get("env")) else {}, keys
+        keys = {key: x for key, x in fields.get("keys", {}).items() if key in _NOTED}
+        return dict(fields["spaces"]), env if _is_name(env.get("env")) else {}, keys
 
 
 def _is_name(env: Any) -> bool:

@@ -17,21 +17,21 @@ from jaxrl_suite.run.request import Request
 from jaxrl_suite.run.trust import build_sweep
 
 
-def read_agent(file: Path, given: Request, checkpoint: Mapping[str, Any]) -> Imported:
-    """Read a checkpoint. `given` overrides params.txt."""
+def read_agent(file: Path, changes: Request, checkpoint: Mapping[str, Any]) -> Imported:
+    """Read a checkpoint. `changes` overrides params.txt."""
     params, source = file.with_name(flags.FILE), str(file)
     theirs = flags.read_flags(params)
     spaces, env, noted = games.read_note(checkpoint, source)
     spaces = games.spaces_of(checkpoint, theirs, source) | spaces
-    env = _environment(given.values.get("env"), env, theirs, spaces)
+    env = _environment(changes.values.get("env"), env, theirs, spaces)
     recipe = flags.to_config(theirs, str(params), is_continuous=spaces["continuous"])
     is_on = {part: recipe.get(f"{part}.enabled") for part in ("rnd", "tvf")}
     recipe |= {key: x for key, x in noted.items() if is_on.get(key.partition(".")[0], True)}
     if recipe.get("tvf.enabled") and recipe["tvf.max_horizon"] is None:
         recipe["tvf.max_horizon"] = spaces["time_limit"]  # The heads keep their horizons anywhere.
     try:
-        request = Request.of({"trainer": "ppo", **recipe, **env}).changed_by(given)
-        sweep = build_sweep(request, trusted=set(given.values))
+        request = Request.of({"trainer": "ppo", **recipe, **env}).changed_by(changes)
+        sweep = build_sweep(request, trusted=set(changes.values))
         config: Any = sweep.points[0].config
     except InputError as error:
         raise InputError(
@@ -55,24 +55,24 @@ def read_agent(file: Path, given: Request, checkpoint: Mapping[str, Any]) -> Imp
 
 
 def _environment(
-    given: Any, noted: dict[str, Any], theirs: flags.Flags, spaces: dict[str, Any]
+    chosen: Any, noted: dict[str, Any], theirs: flags.Flags, spaces: dict[str, Any]
 ) -> dict[str, Any]:
     """Return the keys of the user's environment, the noted one, the game, or just its spaces."""
     game = games.simulator_of(theirs, spaces["time_limit"])
     stand_in = {"env": SPACES, "env_kwargs": spaces}
-    if noted and given in (None, noted["env"]):
+    if noted and chosen in (None, noted["env"]):
         return noted
-    if str(given).startswith(f"{theirs['env_type']}:"):
+    if str(chosen).startswith(f"{theirs['env_type']}:"):
         _check_frames(theirs)
         return game
-    if given is not None:
-        return stand_in if given == SPACES else {}
+    if chosen is not None:
+        return stand_in if chosen == SPACES else {}
     try:
         _check_frames(theirs)
-        found = games.spaces_of_task(PPOConfig.parse(game).task())
-        if any(found[key] != spaces[key] for key in ("shape", "actions")):
+        here = games.spaces_of_task(PPOConfig.parse(game).task())
+        if any(here[key] != spaces[key] for key in ("shape", "actions")):
             raise InputError(
-                f"Here it has observations of shape {found['shape']} and {found['actions']} "
+                f"Here it has observations of shape {here['shape']} and {here['actions']} "
                 f"actions, and the agent has {spaces['shape']} and {spaces['actions']}."
             )
     except InputError as error:
@@ -105,10 +105,10 @@ def _check_fit(ours: Mapping[str, Any], theirs: Mapping[str, Any], env: str, sou
             else f"one of {size} actions"
         )
 
-    found, wanted = (f"{inputs(x['shape'])} to {outputs(x)}" for x in (ours, theirs))
-    if found != wanted:
+    actual, wanted = (f"{inputs(x['shape'])} to {outputs(x)}" for x in (ours, theirs))
+    if actual != wanted:
         raise InputError(
-            f"The policy in {source} maps {wanted}, but one for env={env} maps {found}. Give an "
+            f"The policy in {source} maps {wanted}, but one for env={env} maps {actual}. Give an "
             "environment whose spaces fit, or none."
         )
 

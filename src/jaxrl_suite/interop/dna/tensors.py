@@ -38,14 +38,14 @@ class _Link(NamedTuple):
 def _links(weights: Weights, config: PPOConfig, kinds: int) -> Iterator[_Link]:
     """Pair the layers up. The original has `kinds` of value: ext, and perhaps int."""
     for net in (net for net in NETS if net in weights.params):
-        own = weights.params[net]
-        yield from _trunk_links(own["encoder"], f"{net}.encoder")
-        for head in (head for head in own if head.endswith("_head")):
+        layers = weights.params[net]
+        yield from _trunk_links(layers["encoder"], f"{net}.encoder")
+        for head in (head for head in layers if head.endswith("_head")):
             theirs = _distilled_head(config) if head == "distil_head" else head
             every = kinds if theirs == "tvf_head" else 1
             if theirs == "value_head":
-                every = max(kinds // own[head]["kernel"].shape[1], 1)
-            yield _Link(own[head], f"{net}.{theirs}", every=every)
+                every = max(kinds // layers[head]["kernel"].shape[1], 1)
+            yield _Link(layers[head], f"{net}.{theirs}", every=every)
     if weights.rnd_target is not None:
         yield from _trunk_links(weights.params["rnd_predictor"], "prediction_net")
         yield from _trunk_links(weights.rnd_target, "target_net")
@@ -63,7 +63,7 @@ def _trunk_links(layers: Mapping[str, Any], prefix: str) -> Iterator[_Link]:
         first_dense = next(name for name in ("fc", "fc1", "out") if name in layers)
         channels = {first_dense: layers["conv3"]["kernel"].shape[-1]}
     for name, layer in layers.items():
-        theirs = re.sub(r"dense_(\d+)", lambda found: f"fc{int(found[1]) + 1}", name)
+        theirs = re.sub(r"dense_(\d+)", lambda match: f"fc{int(match[1]) + 1}", name)
         yield _Link(layer, f"{prefix}.{theirs.replace('_', '.')}", channels.get(name, 1))
 
 
@@ -78,11 +78,11 @@ def from_state_dict(state: StateDict, like: Weights, config: PPOConfig, source: 
     for link in _links(weights, config, kinds):
         for part, ours in link.layer.items():
             outputs, *inputs = to_torch(ours, link.channels).shape
-            found = tensor(state, _key(link, part), (outputs * link.every, *inputs), source)
-            ours[...] = from_torch(found[:: link.every], link.channels)
+            array = tensor(state, _key(link, part), (outputs * link.every, *inputs), source)
+            ours[...] = from_torch(array[:: link.every], link.channels)
     if (log_std := weights.params["policy_net"].get("log_std")) is not None:
-        found = tensor(state, "policy_net.log_std", log_std.shape, source)
-        log_std[...] = found / config.log_std_scale
+        array = tensor(state, "policy_net.log_std", log_std.shape, source)
+        log_std[...] = array / config.log_std_scale
     known = to_state_dict(weights, config)
     if extra := [key for key in state if key not in known]:
         raise InputError(f"{source} holds {extra[0]}, which its flags have no place for. {REMEDY}")
@@ -123,18 +123,18 @@ def to_state_dict(weights: Weights, config: PPOConfig) -> StateDict:
 
 def tensor(state: StateDict, key: str, shape: tuple[int, ...] | None, source: str) -> np.ndarray:
     """Return a finite tensor of the given shape or, without one, the weights of any layer."""
-    found = state.get(key)
-    is_tensor = isinstance(found, np.ndarray) and found.dtype.kind not in "SUc"
-    if found is None or not is_tensor or (shape is None and not (found.ndim > 1 and found.size)):
+    array = state.get(key)
+    is_tensor = isinstance(array, np.ndarray) and array.dtype.kind not in "SUc"
+    if array is None or not is_tensor or (shape is None and not (array.ndim > 1 and array.size)):
         raise InputError(f"{source} has no tensor {key}, which its flags call for. {REMEDY}")
-    if shape is not None and found.shape != shape:
+    if shape is not None and array.shape != shape:
         raise InputError(
-            f"{source} holds {key} with the shape {list(found.shape)}, but its flags and spaces "
+            f"{source} holds {key} with the shape {list(array.shape)}, but its flags and spaces "
             f"need {list(shape)}. {REMEDY} Without an env, env_kwargs.shape=[H,W,C] sets the "
             "image's size."
         )
     with np.errstate(over="ignore"):
-        found = found.astype(np.float32)
-    if not np.isfinite(found).all():
+        array = array.astype(np.float32)
+    if not np.isfinite(array).all():
         raise InputError(f"{source} holds NaN or infinity in {key}. Use an earlier checkpoint.")
-    return found
+    return array

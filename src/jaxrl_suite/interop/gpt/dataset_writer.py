@@ -92,15 +92,15 @@ class DatasetSink:
         if not directory.exists() or all(x.name.startswith(".") for x in directory.iterdir()):
             return
         try:
-            found = first_layout(reader.list_runs(directory), None)
+            existing = first_layout(reader.list_runs(directory), None)
         except InputError as error:
             raise InputError(
                 f"--dataset takes a new folder, an empty one or a dataset to add to. {error}"
             ) from error
-        if found and found.sizes != self._layout.sizes:
+        if existing and existing.sizes != self._layout.sizes:
             raise InputError(
-                f"{directory} holds networks of {found.size:,} weights in tensors of "
-                f"{list(found.sizes)}, and these have {list(self._layout.sizes)}. Give another "
+                f"{directory} holds networks of {existing.size:,} weights in tensors of "
+                f"{list(existing.sizes)}, and these have {list(self._layout.sizes)}. Give another "
                 "--dataset."
             )
 
@@ -181,9 +181,9 @@ class DatasetSink:
 
     def _writer_of(self, member: int) -> RunWriter:
         sweep = self._sweep
-        own = {"seed": sweep.seed_of(member), **sweep.point_of(member).swept}
+        of_member = {"seed": sweep.seed_of(member), **sweep.point_of(member).swept}
         metadata = {
-            "settings": redacted(self._shared_settings | own),
+            "settings": redacted(self._shared_settings | of_member),
             "shapes": self._layout.to_json()["shapes"],
             "environment": redacted(self._groups[member].trainer.description["subject"]),
         }
@@ -199,7 +199,7 @@ def _layout_of(plan: Plan) -> layouts.Layout:
     from jaxrl_suite.ppo import flat  # Every trainer's run imports this file.
     from jaxrl_suite.ppo.config import PPOConfig
 
-    found = set()
+    distinct = set()
     for group in plan.groups:
         traced, config = group.traced, group.traced.config
         if not isinstance(config, PPOConfig) or config.network != "mlp":
@@ -216,9 +216,9 @@ def _layout_of(plan: Plan) -> layouts.Layout:
                 f"A dataset's keys count up to {MAX_ITERATION:,} iterations, and this run takes "
                 f"{traced.iterations:,}. Raise num_envs or rollout_steps, or lower total_steps."
             )
-        found.add(layouts.declared(flat.shapes_of(traced.weights["last"].params["policy_net"])))
-    if len(found) > 1:
+        distinct.add(layouts.declared(flat.shapes_of(traced.weights["last"].params["policy_net"])))
+    if len(distinct) > 1:
         raise InputError(
             "A dataset's networks have one shape. Write each shape to its own dataset."
         )
-    return found.pop()
+    return distinct.pop()

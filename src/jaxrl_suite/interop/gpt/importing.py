@@ -24,7 +24,7 @@ def read_checkpoint(
     directory: Path,
     run_id: str | None,
     index_or_key: int | str,
-    given: Request,
+    changes: Request,
     trust_code: bool,
 ) -> tuple[Imported, reader.Checkpoint]:
     """Read a checkpoint of the run `run_id`, or of the first one.
@@ -32,7 +32,7 @@ def read_checkpoint(
     Its config is the one in its metadata, where we wrote it, or else G.pt's recipe. A dataset has
     no critic, so the run gets a new one.
     """
-    check_single(given, "policy")
+    check_single(changes, "policy")
     runs = reader.list_runs(directory)
     entry = runs[0] if run_id is None else reader.find_run(runs, run_id)
     checkpoint = reader.checkpoint_of(entry, index_or_key)
@@ -41,10 +41,10 @@ def read_checkpoint(
 
     # A dataset's policy gives the environment's actions by itself.
     stated = _config_of(entry, checkpoint) | {"scale_actions": False}
-    if hidden := [k for k, x in stated.items() if HIDDEN in str(x) and k not in given.values]:
+    if hidden := [k for k, x in stated.items() if HIDDEN in str(x) and k not in changes.values]:
         raise InputError(f"A dataset keeps no secret, so give this one again: {hidden[0]}=VALUE.")
-    request = Request.of(stated).changed_by(given)
-    plan = Plan(build_sweep(request, None if trust_code else set(given.values)))
+    request = Request.of(stated).changed_by(changes)
+    plan = Plan(build_sweep(request, None if trust_code else set(changes.values)))
     trainer = plan.groups[0].traced.trainer
     if not isinstance(trainer, PPO) or trainer.config.network != "mlp":
         raise InputError("A dataset's checkpoint is a policy of PPO with network=mlp.")

@@ -36,12 +36,12 @@ class Pair(NamedTuple):
 
 def pair_of(file: Path) -> Pair:
     """Name both files, given either."""
-    if not (found := _NAME.fullmatch(file.name)):
+    if not (match := _NAME.fullmatch(file.name)):
         raise InputError(
             f"The name of {file} does not say whether it holds means or log variances. The two "
             "files should be called mu_X.pt and logvar_X.pt."
         )
-    return Pair(*(file.with_name(found["start"] + half + found["end"]) for half in Pair._fields))
+    return Pair(*(file.with_name(match["start"] + half + match["end"]) for half in Pair._fields))
 
 
 def name_of(stem: str, weights: str) -> str:
@@ -58,7 +58,7 @@ def read_pair(
     file: Path, state: Any
 ) -> tuple[Float[np.ndarray, " size"], Float[np.ndarray, " size"]]:
     """Read μ and the log variance, given either file and its contents."""
-    given = _vector_in(state, file)  # Its own faults come before its partner's.
+    vector = _vector_in(state, file)  # Its own faults come before its partner's.
     pair = pair_of(file)
     for path in pair:
         if not path.exists():
@@ -66,7 +66,9 @@ def read_pair(
                 f"{file.name} is half of a distribution, and its partner {path} is missing. Put "
                 "the two files in one folder."
             )
-    mu, logvar = (given if path == file else _vector_in(torch_io.load(path), path) for path in pair)
+    mu, logvar = (
+        vector if path == file else _vector_in(torch_io.load(path), path) for path in pair
+    )
     if len(mu) != len(logvar):
         raise InputError(
             f"{pair.mu} holds {len(mu):,} weights, but {pair.logvar.name} has a length of "
@@ -112,9 +114,9 @@ def read_note(file: Path) -> Note:
         raise InputError(f"{pair.mu} and {pair.logvar.name} come from two runs. Export them again.")
     if not texts:
         return Note({}, [])
-    with torch_io.parsed_note(texts.pop(), file) as found:
-        config = {key: value for key, value in found["config"].items() if _is_noted(key)}
-        return Note(config, np.array(found["trained_on"], np.uint32).reshape(2).tolist())
+    with torch_io.parsed_note(texts.pop(), file) as fields:
+        config = {key: value for key, value in fields["config"].items() if _is_noted(key)}
+        return Note(config, np.array(fields["trained_on"], np.uint32).reshape(2).tolist())
 
 
 def _is_noted(key: str) -> bool:

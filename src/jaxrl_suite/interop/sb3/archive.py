@@ -83,8 +83,8 @@ def name_of(value: Any) -> str:
         return type(value).__name__
     name = value.name
     if name.startswith("cloudpickle."):  # Its code is in the pickle, after its own name.
-        own = [x for x in getattr(value, "args", ()) if isinstance(x, str)]
-        name = own[0] if own else "function"
+        texts = [x for x in getattr(value, "args", ()) if isinstance(x, str)]
+        name = texts[0] if texts else "function"
     return ascii(name)[1:-1][:200]
 
 

@@ -28,20 +28,20 @@ _ATARI_WRAPPER = {
 _ALL_ATARI_ACTIONS = 18
 
 
-def env_keys(model: Model, sidecars: Sidecars, given: Request) -> dict[str, Any]:
+def env_keys(model: Model, sidecars: Sidecars, changes: Request) -> dict[str, Any]:
     """Return what to add to the user's `env`. The user's own keys take precedence."""
-    env = given.values["env"]
+    env = changes.values["env"]
     family = names.split(env)[0] if names.is_host(env) else None
     _check_wrappers(sidecars, family)
     keys = {f"env_kwargs.{key}": value for key, value in sidecars.env_kwargs.items()}
     if family is None:
         return keys
     if family == names.ATARI:
-        return _image_keys(model, sidecars, given) | _atari_keys(model, sidecars, given)
+        return _image_keys(model, sidecars, changes) | _atari_keys(model, sidecars, changes)
     if family == names.PROCGEN or len(model.obs.shape) == 3:
         colors = {"simulator.color": "rgb"} if family == names.PROCGEN else {}
-        return keys | colors | _image_keys(model, sidecars, given)
-    return keys | _vector_keys(model, sidecars, given, family, keys)
+        return keys | colors | _image_keys(model, sidecars, changes)
+    return keys | _vector_keys(model, sidecars, changes, family, keys)
 
 
 def _check_wrappers(sidecars: Sidecars, family: str | None) -> None:
@@ -60,20 +60,20 @@ def _check_wrappers(sidecars: Sidecars, family: str | None) -> None:
             )
 
 
-def _image_keys(model: Model, sidecars: Sidecars, given: Request) -> dict[str, Any]:
+def _image_keys(model: Model, sidecars: Sidecars, changes: Request) -> dict[str, Any]:
     """Stable-Baselines3 draws nothing on the frames, and `VecFrameStack` starts with zeros."""
     keys: dict[str, Any] = {"simulator.embed_time": False, "simulator.embed_action": False}
-    for key in (key for key in keys if given.values.get(key)):
+    for key in (key for key in keys if changes.values.get(key)):
         raise InputError(
             f"{key} would draw on the frames, and the model in {model.archive.source} never saw "
             "that. Leave the key out."
         )
-    if frames := given.values.get("simulator.frame_stack") or sidecars.config.get("frame_stack"):
+    if frames := changes.values.get("simulator.frame_stack") or sidecars.config.get("frame_stack"):
         keys |= {"simulator.frame_stack": frames, "simulator.stack_padding": "zeros"}
     return keys
 
 
-def _atari_keys(model: Model, sidecars: Sidecars, given: Request) -> dict[str, Any]:
+def _atari_keys(model: Model, sidecars: Sidecars, changes: Request) -> dict[str, Any]:
     """Follow `make_atari_env`, with the arguments that the zoo has recorded."""
     game, kwargs = sidecars.env_id or "NoFrameskip-v4", dict(sidecars.env_kwargs)
     if kwargs.pop("frameskip", 1 if "NoFrameskip" in game else None) != 1:
@@ -97,9 +97,9 @@ def _atari_keys(model: Model, sidecars: Sidecars, given: Request) -> dict[str, A
     if len(model.obs.shape) != 3:
         return keys
     channels, side, _ = model.obs.shape
-    depth = 1 if given.values.get("simulator.color") in (None, "grey") else 3
+    depth = 1 if changes.values.get("simulator.color") in (None, "grey") else 3
     frames = sidecars.config.get("frame_stack") or max(channels // depth, 1)
-    is_told = sidecars.wrappers or {"simulator.color", "simulator.frame_stack"} & {*given.values}
+    is_told = sidecars.wrappers or {"simulator.color", "simulator.frame_stack"} & {*changes.values}
     if channels % 3 == 0 and not is_told:
         raise InputError(
             f"The {channels} channels of the model in {model.archive.source} may be grey frames or "
@@ -109,26 +109,26 @@ def _atari_keys(model: Model, sidecars: Sidecars, given: Request) -> dict[str, A
 
 
 def _vector_keys(
-    model: Model, sidecars: Sidecars, given: Request, family: str, kwargs: dict[str, Any]
+    model: Model, sidecars: Sidecars, changes: Request, family: str, kwargs: dict[str, Any]
 ) -> dict[str, Any]:
     """Add a clock if the model has one, and only then."""
-    values = Request.of(kwargs).changed_by(given).values
+    values = Request.of(kwargs).changed_by(changes).values
     plain = {key: value for key, value in values.items() if is_env_key(key)}
     plain |= {"trainer": "ppo", "simulator.embed_time": False}
-    config: Any = build_sweep(Request.of(plain), trusted=set(given.values)).points[0].config
+    config: Any = build_sweep(Request.of(plain), trusted=set(changes.values)).points[0].config
     task, keys = config.task(), dict[str, Any]()
-    limit = given.values.get("simulator.time_limit") or task.time_limit
-    if family == names.MUJOCO and not given.values.get("simulator.time_limit"):
+    limit = changes.values.get("simulator.time_limit") or task.time_limit
+    if family == names.MUJOCO and not changes.values.get("simulator.time_limit"):
         limit = keys["simulator.time_limit"] = limit - 1  # Ours is the DNA code's, one step longer.
     is_named = _CLOCK in sidecars.wrappers
-    is_wanted = given.values.get("simulator.embed_time")
+    is_wanted = changes.values.get("simulator.embed_time")
     has_room = len(task.obs.shape) == 1 and model.obs.shape == (task.obs.shape[0] + 1,)
     if is_wanted is False or not has_room:
         return keys | {"simulator.embed_time": False}
     if limit is None and is_named:
         limit = keys["simulator.time_limit"] = sidecars.wrappers[_CLOCK].get("max_steps", 1000)
     possible = clock.directions(model, limit)
-    if is_named or given.values.get("simulator.clock"):
+    if is_named or changes.values.get("simulator.clock"):
         return keys | {"simulator.embed_time": True, "simulator.clock": "remaining"}
     if possible == ["remaining"] or (possible and (is_wanted or family == names.MUJOCO)):
         return keys | {"simulator.embed_time": True, "simulator.clock": possible[0]}

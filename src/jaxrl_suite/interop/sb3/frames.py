@@ -27,6 +27,8 @@ def newest_first(
         return [tower[0]._replace(kernel=by_channel[:, order].reshape(kernel.shape)), *tower[1:]]
 
     actor, critic = reordered(networks.actor), networks.critic and reordered(networks.critic)
-    if (found := normalizer.obs) is not None:
-        found = found._replace(mean=found.mean[..., order], var=found.var[..., order])
-    return networks._replace(actor=actor, critic=critic), normalizer._replace(obs=found)
+    if (statistics := normalizer.obs) is not None:
+        statistics = statistics._replace(
+            mean=statistics.mean[..., order], var=statistics.var[..., order]
+        )
+    return networks._replace(actor=actor, critic=critic), normalizer._replace(obs=statistics)

@@ -30,24 +30,24 @@ from jaxrl_suite.run.request import Request
 from jaxrl_suite.run.trust import build_sweep
 
 
-def read_sb3(file: Path, given: Request, statistics: Path | None) -> Imported:
+def read_sb3(file: Path, changes: Request, statistics: Path | None) -> Imported:
     """Read a model's zip.
 
     `statistics` is the file of the model's `VecNormalize`, in place of one that lies beside it.
     """
     model, sidecars = read_model(Archive(file)), read_sidecars(file)
     nets, recipe = networks.read_networks(model), read_recipe(model, sidecars.config)
-    statistics = statistics or _statistics(model, sidecars, given)
+    statistics = statistics or _statistics(model, sidecars, changes)
     norm = normalizer.read_normalizer(statistics, model) if statistics else Normalizer()
-    if given.values.get("env", SPACES) == SPACES:
+    if changes.values.get("env", SPACES) == SPACES:
         kwargs = spaces.stand_in(model.obs, model.actions, model.is_transposed)
         env = {"env": SPACES, "env_kwargs": kwargs}
         if len(model.obs.shape) == 1 and "remaining" in clock.directions(model, None):
             env["simulator.clock"] = "remaining"  # For an env that is given later.
     else:
         spaces.check_starts(model.obs, model.actions, str(file))
-        env = env_keys(model, sidecars, given)
-    plan = _plan(model, nets, norm, recipe.keys | normalizer.training_keys(norm) | env, given)
+        env = env_keys(model, sidecars, changes)
+    plan = _plan(model, nets, norm, recipe.keys | normalizer.training_keys(norm) | env, changes)
     trainer: Any = plan.groups[0].traced.trainer
     hyper: Any = plan.sweep.points[0].hyper
     config, task = trainer.config, trainer.task
@@ -79,21 +79,21 @@ def read_sb3(file: Path, given: Request, statistics: Path | None) -> Imported:
         )
     for note in notes:
         warn(note)
-    found = statistics if statistics == sidecars.statistics else None
-    if inputs := _inputs({} if config.env == SPACES else env, given, found):
+    beside = statistics if statistics == sidecars.statistics else None
+    if inputs := _inputs({} if config.env == SPACES else env, changes, beside):
         Messages().info(f"To give the model the inputs that it was trained on: {' '.join(inputs)}")
     step = number_of(model.archive.get("num_timesteps"))
     facts = {"original_step": step if type(step) is int and step > 0 else 0}
     return Imported(plan, weights, facts | {"has_critic": nets.critic is not None}, file)
 
 
-def _statistics(model: Model, sidecars: Sidecars, given: Request) -> Path | None:
+def _statistics(model: Model, sidecars: Sidecars, changes: Request) -> Path | None:
     """Return the `VecNormalize` file beside a model that was trained under one."""
     declared = sidecars.config.get("normalize")
     if not (declared or model.archive.has("_last_original_obs")):
         return None
     is_raw = re.search(r"norm_obs\W*False", str(declared))
-    if not (sidecars.statistics or is_raw or given.values.get("normalize_observations") is False):
+    if not (sidecars.statistics or is_raw or changes.values.get("normalize_observations") is False):
         raise InputError(
             f"The model in {model.archive.source} was trained under VecNormalize, whose statistics "
             "are not in the zip. Add --vec-normalize FILE.pkl or, if it normalised only rewards, "
@@ -102,21 +102,21 @@ def _statistics(model: Model, sidecars: Sidecars, given: Request) -> Path | None
     return sidecars.statistics
 
 
-def _inputs(env: dict[str, Any], given: Request, statistics: Path | None) -> list[str]:
+def _inputs(env: dict[str, Any], changes: Request, statistics: Path | None) -> list[str]:
     """Spell what the import has chosen as a user would have typed it."""
-    chosen = {k: x for k, x in redacted(env).items() if "." in k and k not in given.values and x}
+    chosen = {k: x for k, x in redacted(env).items() if "." in k and k not in changes.values and x}
     words = [f"{key}={'true' if x is True else x}" for key, x in chosen.items()]
     return words + ([f"--vec-normalize {statistics}"] if statistics else [])
 
 
 def _plan(
-    model: Model, nets: Networks, norm: Normalizer, recipe: dict[str, Any], given: Request
+    model: Model, nets: Networks, norm: Normalizer, recipe: dict[str, Any], changes: Request
 ) -> Plan:
     source = model.archive.source
     fixed = networks.config_of(model, nets) | normalizer.observation_keys(norm, model)
-    if not nets.is_shared and given.values.get("architecture") == "single":
+    if not nets.is_shared and changes.values.get("architecture") == "single":
         raise InputError(f"{source} holds two networks. Set architecture=separate or dual.")
-    if changed := [key for key in fixed if given.values.get(key, fixed[key]) != fixed[key]]:
+    if changed := [key for key in fixed if changes.values.get(key, fixed[key]) != fixed[key]]:
         raise InputError(
             f"The weights in {source} need {changed[0]}={fixed[changed[0]]}. Leave that key out."
         )
@@ -126,8 +126,8 @@ def _plan(
         "greedy": True,  # As `evaluate_policy` does.
     }
     try:
-        request = Request.of(values | recipe | fixed).changed_by(given)
-        return Plan(build_sweep(request, trusted=set(given.values)))
+        request = Request.of(values | recipe | fixed).changed_by(changes)
+        return Plan(build_sweep(request, trusted=set(changes.values)))
     except InputError as error:
         raise InputError(
             f"In the config of {source}, which any KEY=VALUE overrides: {error}"

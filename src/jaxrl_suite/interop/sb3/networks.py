@@ -53,24 +53,24 @@ class _Tensors:
         return f"{layer}.weight" in self._all
 
     def take(self, key: str, *shape: int | None) -> np.ndarray:
-        found = self._all.get(key)
-        if not (isinstance(found, np.ndarray) and found.dtype.kind not in "SUc" and found.size):
+        array = self._all.get(key)
+        if not (isinstance(array, np.ndarray) and array.dtype.kind not in "SUc" and array.size):
             raise self._archive.damaged(f"its policy has no tensor {key}")
-        wanted = [size or own for size, own in zip(shape, found.shape, strict=False)]
-        if found.ndim != len(shape) or list(found.shape) != wanted:
+        wanted = [size or actual for size, actual in zip(shape, array.shape, strict=False)]
+        if array.ndim != len(shape) or list(array.shape) != wanted:
             need = ", ".join(str(size or "any") for size in shape)
             raise self._archive.damaged(
-                f"{key} has the shape {list(found.shape)}, but its spaces and other layers need "
+                f"{key} has the shape {list(array.shape)}, but its spaces and other layers need "
                 f"[{need}]"
             )
         with np.errstate(over="ignore"):
-            found = found.astype(np.float32)
-        if not np.isfinite(found).all():
+            array = array.astype(np.float32)
+        if not np.isfinite(array).all():
             raise InputError(
                 f"{self._archive.source} holds NaN or infinity in {key}. Use an earlier checkpoint."
             )
         self.left.pop(key, None)
-        return found
+        return array
 
     def layer(self, name: str, *shape: int | None, channels: int = 1) -> Layer:
         weight = self.take(f"{name}.weight", *shape)
@@ -112,8 +112,8 @@ def _numbered(tensors: _Tensors, net: str) -> Iterator[str]:
 
 
 def _nature(model: Model, tensors: _Tensors, role: str) -> Tower:
-    own = f"{role}_features_extractor"
-    prefix = own if tensors.has(f"{own}.cnn.0") else "features_extractor"
+    of_role = f"{role}_features_extractor"
+    prefix = of_role if tensors.has(f"{of_role}.cnn.0") else "features_extractor"
     tower, (channels, *sides) = [], model.obs.shape
     for at, (times, size, stride) in enumerate(NATURE_CONVS):
         features = times * _NATURE_CHANNELS
@@ -163,10 +163,14 @@ def config_of(model: Model, networks: Networks) -> dict[str, Any]:
     common = {"last_activation": None, "head_bias": True, "observation_scaling": "scaled"}
     common |= {"scale_actions": False, "clip_actions": True}
     if model.is_cnn:
-        own = {"network": "nature", "base_channels": _NATURE_CHANNELS, "hidden_units": widths[-1]}
+        encoder = {
+            "network": "nature",
+            "base_channels": _NATURE_CHANNELS,
+            "hidden_units": widths[-1],
+        }
     else:
-        own = {"network": "mlp", "widths": widths, "activation": model.activation}
-    return common | own
+        encoder = {"network": "mlp", "widths": widths, "activation": model.activation}
+    return common | encoder
 
 
 def to_params(networks: Networks, config: PPOConfig, input_gain: float) -> Params:

@@ -65,12 +65,14 @@ def _statistics(
     state: dict[str, Any], key: str, shape: tuple[int, ...], epsilon: float, path: Path
 ) -> Statistics:
     fields = attributes_of(state.get(key))
-    found: list[Any] = [fields.get("mean"), fields.get("var")]
+    moments: list[Any] = [fields.get("mean"), fields.get("var")]
     samples = number_of(fields.get("count"))
-    are_arrays = all(isinstance(x, np.ndarray | np.generic) and x.dtype.kind == "f" for x in found)
+    are_arrays = all(
+        isinstance(x, np.ndarray | np.generic) and x.dtype.kind == "f" for x in moments
+    )
     if not are_arrays or samples is None:
         raise InputError(f"{path} has no {key} of one array. {_REMEDY}")
-    mean, var = (np.asarray(x, np.float64) for x in found)
+    mean, var = (np.asarray(x, np.float64) for x in moments)
     if not mean.shape == var.shape == shape:
         raise InputError(
             f"{path} has {key} of the shape {list(mean.shape)}, but the model needs {list(shape)}. "
@@ -110,18 +112,20 @@ def observation_moments(
     normalizer: Normalizer, shape: tuple[int, ...], unit: float, epsilon: float
 ) -> Moments | None:
     """Return moments for observations that we have first multiplied by `unit`."""
-    if (found := normalizer.obs) is None:
+    if (statistics := normalizer.obs) is None:
         return None
-    deviation = normalizer.gain * unit * np.sqrt(found.var) - epsilon
-    mean, var = (unit * found.mean).reshape(shape), np.square(deviation).reshape(shape)
-    return _moments(mean, var, found.samples)
+    deviation = normalizer.gain * unit * np.sqrt(statistics.var) - epsilon
+    mean, var = (unit * statistics.mean).reshape(shape), np.square(deviation).reshape(shape)
+    return _moments(mean, var, statistics.samples)
 
 
 def return_moments(normalizer: Normalizer) -> Moments:
     """Return moments that scale rewards as theirs do, if their variance is above our ε."""
-    if (found := normalizer.returns) is None:
+    if (statistics := normalizer.returns) is None:
         return _moments(0, 1, 1e-4)
-    return _moments(found.mean, np.maximum(found.var - REWARD_EPSILON, 0), found.samples)
+    return _moments(
+        statistics.mean, np.maximum(statistics.var - REWARD_EPSILON, 0), statistics.samples
+    )
 
 
 def _moments(*fields: Any) -> Moments:

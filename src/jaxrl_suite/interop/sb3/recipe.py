@@ -59,9 +59,9 @@ def read_recipe(model: Model, zoo_config: Mapping[str, Any]) -> Recipe:
 
 
 def _number(model: Model, key: str) -> float:
-    if (found := number_of(model.archive.get(key))) is None:
+    if (number := number_of(model.archive.get(key))) is None:
         raise model.archive.damaged(f"its {key} is not a number")
-    return found
+    return number
 
 
 def _add_minibatch(recipe: Recipe, model: Model) -> None:
@@ -81,13 +81,13 @@ def _add_schedules(recipe: Recipe, model: Model, zoo_config: Mapping[str, Any]) 
         if linear := _ZOO_SCHEDULE.fullmatch(str(zoo_config.get(theirs))):
             recipe.keys.update({ours: float(linear[1]), anneals: True})
             continue
-        found = None
+        schedule = None
         with contextlib.suppress(InputError):  # A function's pickle holds whatever it refers to.
-            found = model.archive.get(theirs)
-        found = attributes_of(found).get("value_schedule", found)
-        is_own = name_of(found).startswith("stable_baselines3.")
-        fields = {key: number_of(x) for key, x in attributes_of(found).items() if is_own}
-        values = (number_of(found), fields.get("val"), fields.get("start"))
+            schedule = model.archive.get(theirs)
+        schedule = attributes_of(schedule).get("value_schedule", schedule)
+        is_own = name_of(schedule).startswith("stable_baselines3.")
+        fields = {key: number_of(x) for key, x in attributes_of(schedule).items() if is_own}
+        values = (number_of(schedule), fields.get("val"), fields.get("start"))
         value = next((x for x in values if x is not None), None)
         recipe.keys[ours] = default if value is None else value
         if (fields.get("end"), fields.get("end_fraction")) == (0, 1):
@@ -97,15 +97,15 @@ def _add_schedules(recipe: Recipe, model: Model, zoo_config: Mapping[str, Any]) 
 
 
 def _add_optimizer(recipe: Recipe, model: Model) -> None:
-    chosen, given = model.options.get("optimizer_class"), model.options.get("optimizer_kwargs")
+    chosen, arguments = model.options.get("optimizer_class"), model.options.get("optimizer_kwargs")
     name = "adam" if chosen is None else _OPTIMIZERS.get(name_of(chosen))
     if name is None:
         recipe.lacking.append(f"the optimiser {name_of(chosen)} (taking Adam)")
         return
     recipe.keys["optimizer"] = name
-    if not isinstance(given, dict):
+    if not isinstance(arguments, dict):
         return
-    rest = dict(given)
+    rest = dict(arguments)
     if name == "adam":  # Their ε of 1e-5 holds only without optimizer_kwargs.
         recipe.keys["adam_epsilon"] = number_of(rest.pop("eps", 1e-8))
         if isinstance(betas := rest.pop("betas", ()), tuple | list):

@@ -42,8 +42,8 @@ class Space(NamedTuple):
 
 def read_space(archive: Archive, role: str) -> Space:
     """Read the `observation` or the `action` space."""
-    found = archive.get(f"{role}_space")
-    kind, state = name_of(found).rpartition(".")[2], attributes_of(found)
+    space = archive.get(f"{role}_space")
+    kind, state = name_of(space).rpartition(".")[2], attributes_of(space)
     if not state:
         raise archive.damaged(f"it has no {role} space")
     if kind not in _KINDS[role]:
@@ -126,11 +126,11 @@ def check_starts(obs: Space, actions: Space, source: str) -> None:
 
 def check_bounds(ours: tuple[ArrayLike, ArrayLike], actions: Space, source: str) -> None:
     """Refuse an environment that clips continuous actions to other bounds than the model's."""
-    found, wanted = _finite_bounds(*ours), _finite_bounds(actions.low, actions.high)
-    if not np.allclose(found, wanted):
+    actual, wanted = _finite_bounds(*ours), _finite_bounds(actions.low, actions.high)
+    if not np.allclose(actual, wanted):
         raise InputError(
             f"The policy in {source} gives actions in {_span(wanted)}, but this env takes them in "
-            f"{_span(found)}. If a wrapper such as RescaleAction lay between the two, give an env "
+            f"{_span(actual)}. If a wrapper such as RescaleAction lay between the two, give an env "
             "of your own that applies it, or no env."
         )
 

@@ -43,9 +43,9 @@ def model_in(folder: Path) -> Path:
     """Return the final model in a folder of the zoo, or the only model in any other."""
     models = _models(folder)
     final = [path for path in models if _zoo_folder(path) == path.absolute().with_suffix("")]
-    if len(found := final or models) == 1:
-        return found[0]
-    example = f", such as {found[0].name}" if found else ""
+    if len(candidates := final or models) == 1:
+        return candidates[0]
+    example = f", such as {candidates[0].name}" if candidates else ""
     raise InputError(f"{folder} is a folder. Give the file itself{example}.")
 
 
@@ -76,12 +76,12 @@ def _models(folder: Path) -> list[Path]:
 def _zoo_folder(model: Path) -> Path | None:
     """It is named after the environment, as are the final model and the folder that holds both."""
     beside, names = model.absolute().parent, (_CONFIG, _ARGS, *_STATISTICS)
-    found = sorted({path.parent for name in names for path in beside.glob(f"*/{name}")})
-    if (own := beside / model.stem) in found:
-        return own
+    folders = sorted({path.parent for name in names for path in beside.glob(f"*/{name}")})
+    if (namesake := beside / model.stem) in folders:
+        return namesake
     is_interim = model.stem == "best_model" or model.stem.startswith("rl_model_")
-    for folder in found:
-        is_only = is_interim and len(found) == 1 and (folder / _ARGS).is_file()
+    for folder in folders:
+        is_only = is_interim and len(folders) == 1 and (folder / _ARGS).is_file()
         if is_only or beside.name.startswith(f"{folder.name}_"):
             return folder
     return None
@@ -105,12 +105,12 @@ def _mapping(value: Any, source: Path) -> dict[str, Any]:
 
 def _wrappers(config: dict[str, Any], source: Path) -> dict[str, dict[str, Any]]:
     """Each key holds one wrapper or a list. A wrapper is a class, or maps one to its arguments."""
-    found = {}
+    wrappers = {}
     for key in ("env_wrapper", "vec_env_wrapper"):
         named = config.get(key) or []
         for each in named if isinstance(named, list) else [named]:
             for name, arguments in (
                 {each: {}} if isinstance(each, str) else _mapping(each, source)
             ).items():
-                found[name.rpartition(".")[2]] = _mapping(arguments, source)
-    return found
+                wrappers[name.rpartition(".")[2]] = _mapping(arguments, source)
+    return wrappers
