@@ -80,7 +80,7 @@ def test_dual_phases_have_their_own_settings_and_inherit_the_rest():
 @pytest.mark.parametrize("clips", [True, False])
 @pytest.mark.optimized
 def test_the_environment_gets_clipped_actions_and_the_loss_unclipped_ones(clips):
-    *_, rollout = rollout_of(env=Echo, log_std_init=1.5, clip_actions=clips)
+    *_, rollout = rollout_of(env=Echo, log_std_init=1.5, clip_actions=clips, scale_actions=False)
     drawn = rollout.actions[..., 0]
     assert drawn.min() < -1
     assert drawn.max() > 2
