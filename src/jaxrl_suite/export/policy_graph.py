@@ -68,7 +68,9 @@ def _read_spaces(spaces: Spaces, task: str) -> tuple[dict[str, Input], Callable[
     paths = [tuple(getattr(key, "key", None) for key in path) for path, _ in leaves]
     if not joined and all(isinstance(key, str) for path in paths for key in path):
         listed = tuple(map(_entry, paths, jax.tree.leaves(spaces.observation)))
-        return inputs_of(listed), lambda xs: jax.vmap(spaces.encode)(structure.unflatten(xs))
+        return inputs_of(listed), lambda xs: jax.vmap(spaces.encode)(
+            jax.tree.unflatten(structure, xs)
+        )
     inputs = inputs_of((_entry((), spaces.inputs),))
     if not joined or joined[0].keys:
         warn(

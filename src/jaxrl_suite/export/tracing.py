@@ -141,7 +141,7 @@ class _Tracer:
         """Write the steps of a function, and return its results."""
         types = [jax.ShapeDtypeStruct(x.shape, x.dtype) for x in operands]
         jaxpr, tree = jax.make_jaxpr(function, return_shape=True)(*types)
-        return jax.tree.structure(tree).unflatten(self._inline(jaxpr, operands))
+        return jax.tree.unflatten(jax.tree.structure(tree), self._inline(jaxpr, operands))
 
     def for_each(self, row: Value, constant: np.ndarray) -> Value:
         """Repeat a constant for each row of the batch."""
@@ -223,7 +223,7 @@ class _Tracer:
             case "dot_general" if kind == "f":
                 return self._dot(*operands, *params["dimension_numbers"])
             case "conv_general_dilated" if not isinstance(operands[1], Value):
-                return self._convolve(*operands, params, result.shape)
+                return self._convolve(x, operands[1], params, result.shape)
             case "reduce_window_max" | "reduce_window_sum":
                 return self._pool(x, name.endswith("max"), params, result.shape)
             case _ if name in _REDUCTIONS:

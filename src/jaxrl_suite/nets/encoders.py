@@ -188,19 +188,19 @@ def build_encoder(config: EncoderConfig) -> nn.Module:
             return Impala(*dense, config.n_block, config.down_sample, precision)
         case "rtg":
             return Rtg(*dense, precision)
-    found = references.resolve(config.network)
-    if isinstance(found, str):
+    module = references.resolve(config.network)
+    if isinstance(module, str):
         raise InputError(
-            f"Unknown network {found!r}.{nearest(found, BUILT_IN)} "
+            f"Unknown network {module!r}.{nearest(module, BUILT_IN)} "
             f"Use {', '.join(BUILT_IN)}, or FILE.py:NAME for your own Flax module."
         )
     name = references.label(config.network)
-    if callable(found) and not isinstance(found, nn.Module):
+    if callable(module) and not isinstance(module, nn.Module):
         with as_input_error(f"Building network={name}"):
-            found = found()
-    if not isinstance(found, nn.Module):
+            module = module()
+    if not isinstance(module, nn.Module):
         raise InputError(
             f"network={name} should be a flax.linen.Module that takes a batch of observations, "
             "or a class or function that returns one."
         )
-    return found
+    return module

@@ -54,16 +54,12 @@ class PPOPolicy(Policy):
         return carry, actions, self._in_env_units(distribution)
 
     def to_graph(self) -> Graph | None:
-        config = self.agent.config
-        parts = (
-            self.spaces,
-            self.params,
-            self.obs_moments,
-            self.obs_epsilon,
-            self.action_scale,
-            self.bounds,
+        config, normalizer = self.agent.config, (self.obs_moments, self.obs_epsilon)
+        if config.network not in BUILT_IN or type(self.agent) is not Agent:
+            return None
+        return describe(
+            config, self.spaces, self.params, *normalizer, self.action_scale, self.bounds
         )
-        return describe(config, *parts) if config.network in BUILT_IN else None
 
     def _predict(self, inputs: Shaped[Array, "batch *obs"]) -> Distribution:
         params, hyper = {"policy_net": self.params}, {"observation_epsilon": self.obs_epsilon}
