@@ -68,7 +68,7 @@ class Sorting(nn.Module):
 
 
 def test_what_cannot_be_exported_is_named(imported, capfd, monkeypatch):
-    with pytest.raises(InputError, match="torch, safetensors, onnx, original or viskit"):
+    with pytest.raises(InputError, match="torch, safetensors, onnx, original, viskit"):
         imported.export("out/", to="keras")
     Path("mine.py").write_text(SORTING)
     train("ppo/cartpole", network="mine.py:Sorting", stop_after=0, out="own", **SMALL_PPO)
