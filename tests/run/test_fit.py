@@ -100,7 +100,7 @@ def test_statistics_are_the_logs(count):
         (KEY, {"size": 2}, "size is fixed when the trainer is built"),
         (KEY, {"seeds": 2}, "seeds is a key of train"),
         (KEY, {"unused_number": 1.0}, "unused_number has no effect"),
-        (KEY, {"breaks_at": 1}, "breaks_at is none in this config"),
+        (KEY, {"breaks_at": 1}, "breaks_at has no value in this config"),
         (KEY, {"drift": np.ones(2)}, r"should be float32\[\], not float32\[2\]"),
         (0, None, "fit takes one key"),
     ],

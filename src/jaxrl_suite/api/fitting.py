@@ -133,13 +133,11 @@ def _with_defaults(sweep: Sweep, keys: frozenset[str]) -> Sweep:
     for key in sorted(keys):
         if not (Settings.field_of(key) or config.field_of(key)):
             raise InputError(f"Unknown key {key!r} in hyper.{nearest(key, config.declared())}")
-        if sweep.kind(key) == "hyper":
-            raise InputError(
-                f"{key} is none in this config. Give make_train a value to turn it on."
-            )
+        if key in config.declared() and sweep.kind(key) != "hyper":
+            raise _static_error(key)
         defaults[key] = config.implied_value(key)
         if defaults[key] is None:
-            raise _static_error(key)
+            raise InputError(f"{key} has no value in this config. Give make_train one first.")
     return Sweep(sweep.request.changed_by(Request(defaults, {})), sweep.trainer)
 
 

@@ -96,9 +96,8 @@ class EnvConfig(TrainerConfig):
             return None
         name, (_, params) = key.removeprefix(PREFIX), load_env(self.env, self.env_kwargs)
         _check_known(params, name, key, references.label(self.env))
-        return parameters.by_name(parameters.with_values(params, flatten(self.env_params))).get(
-            name
-        )
+        params = parameters.with_values(params, flatten(self.env_params))
+        return parameters.by_name(params).get(name)
 
     def check_format_1(self, saved: Mapping[str, Any]) -> dict[str, Any]:
         """In such a run, no parameter followed the ones that it is computed from."""
