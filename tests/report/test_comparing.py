@@ -118,7 +118,7 @@ def test_atari_scores_run_from_random_to_human():
         ("task;low;high\nA;227,8;7.128", "line 2, column 'high'.*thousands"),
         ("task\tlow\thigh\nA\t227.8\t7,128", "line 2, column 'high'.*thousands"),
         ("task,low,high\nA,1,1", "line 2: low and high"),
-        ("task,low,high\nA,0,5,1", "line 2: expected"),
+        ("task,low,high\nA,0,5,1", "line 2: 4 cell"),
         ("task,low,high\nA,0,1\nA,0,2", "line 3: 'A' is listed twice"),
     ],
 )

@@ -42,7 +42,7 @@ _CHUNK_CELLS = 1_000_000
 class _Header(NamedTuple):
     agreeing: int  # How many sampled rows of numbers are as wide as it is.
     separator: str
-    index: int | None  # Its line, from 0.
+    line: int | None  # From 0.
 
 
 def read_bytes(path: Path, most: int = -1) -> bytes:
@@ -106,7 +106,7 @@ class CsvTable:
         separators = declared[1] if declared else _SEPARATORS
         header = _by_landmarks(sample, separators, set(landmarks)) or max(
             filter(None, (_by_numbers(sample, each, is_known) for each in separators)),
-            key=lambda each: (each.agreeing, each.index is not None),
+            key=lambda each: (each.agreeing, each.line is not None),
             default=None,
         )
         self.has_numbers = header is not None
@@ -117,7 +117,7 @@ class CsvTable:
             self._lines[index:] = _evened(self._lines[index:], self._separator)
             cells, self._start = self._row(index)
             self.names = _respelled(_trim(_clean(cells, self._separator)), set(landmarks))
-        self.header_line = (index or 0) + 1
+        self._header_line = (index or 0) + 1
 
     def titles(self) -> list[list[str]]:
         """Return the cells of the lines above the header that are not empty."""
@@ -142,9 +142,10 @@ class CsvTable:
         """
         counts = collections.Counter(self.names)
         for name in names:
-            if (count := counts[name]) != 1:
-                problem = f"two columns are named {name!r}. Rename one."
-                raise self._error(self.header_line, problem if count else f"no column {name!r}.")
+            if not counts[name]:
+                raise self._error(self._header_line, f"there is no column {name!r}. Put it back.")
+            if counts[name] > 1:
+                raise self._error(self._header_line, f"two columns are named {name!r}. Rename one.")
         starts, rows = self._checked_rows(is_aside, may_be_cut)
         wanted = set(names)
         places = [at for at, name in enumerate(self.names) if name in wanted]
