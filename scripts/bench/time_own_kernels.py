@@ -42,7 +42,6 @@ SWAPS = {
 }
 """For each kernel, pairs of what is ours and what replaces it."""
 WORKLOADS = [
-    ("ppo/benchmark", 1, ("tanh", "Adam", "thin layers", "shuffle")),
     ("ppo/benchmark", 8, ("tanh", "Adam", "thin layers", "shuffle")),
     ("ppo/gpt-cartpole", 1, ("SELU",)),
     ("ensemble/pendulum", 1, ("tanh", "Adam", "thin layers")),
@@ -113,10 +112,12 @@ def main() -> None:
     parser.add_argument("--rounds", type=positive, default=21)
     parser.add_argument("--seconds", type=float, default=0.15, help="of one program's turn")
     parser.add_argument("--kernel", choices=SWAPS, action="append", help="by default, all")
+    parser.add_argument("--members", type=positive, help="by default, each workload's own number")
     args = own_arguments(parser)
 
     rows = [["Workload", "Kernel", "Median gain", "Quartiles", "Range"]]
-    for preset, members, used in WORKLOADS:
+    for preset, usual_members, used in WORKLOADS:
+        members = args.members or usual_members
         if kernels := tuple(x for x in used if x in (args.kernel or SWAPS)):
             print(f"Timing {preset} × {members}", file=sys.stderr)
             measured = measure(preset, members, kernels, args.rounds, args.seconds)
