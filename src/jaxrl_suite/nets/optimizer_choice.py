@@ -147,7 +147,7 @@ class Optimizer:
 
     def _checked_defaults(self) -> dict[str, Any]:
         """Refuse arguments that the function does not take. Return the others' defaults, by key."""
-        _, *parameters = [*inspect.signature(self._function).parameters.values()] or [None]
+        parameters = [*inspect.signature(self._function).parameters.values()][1:]
         defaults = {x.name: x.default for x in parameters}
         takes_any = any(x.kind is x.VAR_KEYWORD for x in parameters)
         names = {key: key.rpartition("kwargs.")[2] for key in self.kwargs}
