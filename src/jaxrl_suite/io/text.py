@@ -1,20 +1,23 @@
 """From a file's bytes to its text."""
 
-import contextlib
 import io
-import json
 from pathlib import Path
 
 from jaxrl_suite.errors import InputError
 from jaxrl_suite.io.limits import MAX_TEXT
 
+_ENCODINGS = ("utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32", "cp1252")
+
 
 def decode(data: bytes, path: Path) -> str:
     """Return the text of a file's bytes, with one kind of line end, or refuse binary data."""
-    for encoding in (json.detect_encoding(data), "cp1252"):
-        with contextlib.suppress(UnicodeError):
-            if "\0" not in (text := io.TextIOWrapper(io.BytesIO(data), encoding).read()):
-                return text
+    import chardet
+
+    guess = chardet.detect(data, include_encodings=_ENCODINGS, max_bytes=len(data) + 1)
+    if encoding := guess["encoding"]:
+        text = io.TextIOWrapper(io.BytesIO(data), encoding, "replace").read()
+        if "\0" not in text:
+            return text
     if (line := data.count(b"\n", 0, data.find(b"\0") + 1) + 1) > 1:
         raise InputError(
             f"{path}, line {line}: NUL bytes, as in a binary file or one cut by a crash. "
