@@ -122,9 +122,10 @@ def test_opening_a_run_imports_its_code_only_on_trust(capfd):
         assert code == 2
         assert "--trust-code" in json.loads(out)["error"]
     assert not Path("ran").exists()
-    scores = {}
+    assert call(capfd, "eval", "run", "--trust-code")[0] == 2
+    scores, allowed = {}, ("allow_code_change=true", "--trust-code")
     for which in ("best", "last"):
-        code, out, err = call(capfd, "eval", "run", "--trust-code", "--weights", which, "--json")
+        code, out, err = call(capfd, "eval", "run", *allowed, "--weights", which, "--json")
         scores[which] = json.loads(out)["members"][0]["score"]
         assert "has changed since" in err
     assert scores["best"] == pytest.approx(5, abs=0.6)

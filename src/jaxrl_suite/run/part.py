@@ -196,7 +196,7 @@ class ActivePart:
     def _explain_divergence(self, at: int) -> None:
         """Replay the step at which a member diverged, and raise if a check in it is the cause."""
         traced, members = self._program.traced, self._members
-        if self._trainer.host_loop:
+        if self._trainer.host_loop or not traced.step.has_checks:
             return
         gathered = self._gather(
             (members.hyper, trees.named_numbers(members.state), members.iterations)

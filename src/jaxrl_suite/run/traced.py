@@ -31,6 +31,7 @@ from jaxrl_suite.trainer import (
     Trainer,
     TrainerConfig,
     Window,
+    checks,
     matmul_precision,
 )
 
@@ -48,6 +49,7 @@ class Traced:
         reads: The keys of `hyper` that the result depends on.
         jaxpr: Its operations.
         is_split: Whether it shares its work among the `split` devices.
+        has_checks: Whether a replay of it could explain a NaN.
     """
 
     def __init__(
@@ -57,9 +59,10 @@ class Traced:
             return trees.strong(function(*args))
 
         axes = [(splitting.AXIS, split)] if split > 1 else None
-        with splitting.over(split) as sharing:
+        with splitting.over(split) as sharing, checks.watching() as seen:
             closed, outputs = jax.make_jaxpr(strong, axis_env=axes, return_shape=True)(hyper, *args)
         self.outputs, self.is_split = shapes_of(outputs), sharing.is_used
+        self.has_checks = seen.has_checks
         self.jaxpr, self._used = dce_jaxpr(closed.jaxpr, True)
         self._closed = ClosedJaxpr(self.jaxpr, closed.consts)
         self.reads = set(itertools.compress(sorted(hyper), self._used))

@@ -4,8 +4,9 @@ Code that finds a check false turns its result into NaN. Whoever then meets that
 which runs the same code once more with a callback at each check, and so learns the cause.
 """
 
+import contextlib
 import contextvars
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import jax
@@ -16,8 +17,8 @@ from jaxrl_suite.errors import InputError
 
 
 class _Replay:
-    def __init__(self) -> None:
-        self.has_checks = False
+    def __init__(self, calls_back: bool) -> None:
+        self.calls_back, self.has_checks = calls_back, False
         self.failures: list[str] = []
 
 
@@ -31,6 +32,8 @@ def check(
     if (replaying := _replay.get()) is None:
         return holds
     replaying.has_checks, failures = True, replaying.failures
+    if not replaying.calls_back:
+        return holds
 
     def record(holds: np.ndarray, values: np.ndarray) -> np.ndarray:
         if not (failures or np.all(holds)):
@@ -41,16 +44,23 @@ def check(
     return jax.pure_callback(record, result, holds, value, vmap_method="broadcast_all")
 
 
+@contextlib.contextmanager
+def watching(*, calls_back: bool = False) -> Iterator[_Replay]:
+    """Note whether the code that is traced inside `has_checks`, and so is worth a replay."""
+    token = _replay.set(seen := _Replay(calls_back))
+    try:
+        yield seen
+    finally:
+        _replay.reset(token)
+
+
 def replay(function: Callable[..., Any], *args: Any) -> None:
     """Raise `InputError` for the first false check in `function(*args)`.
 
     A function that has no check is traced, but not compiled.
     """
-    token = _replay.set(replaying := _Replay())
-    try:
+    with watching(calls_back=True) as replaying:
         traced = jax.jit(lambda *args: function(*args)).trace(*args)  # A new function, a new trace.
-    finally:
-        _replay.reset(token)
     if replaying.has_checks:
         jax.block_until_ready(traced.lower().compile()(*args))
     if replaying.failures:
