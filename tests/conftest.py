@@ -6,9 +6,13 @@ import jax
 import pytest
 from jax._src import compiler
 
+from tests.support import shapes
+
 # Before anything starts JAX: sharding is tested on forced CPU devices, whatever the machine.
 jax.config.update("jax_platforms", "cpu")
 jax.config.update("jax_num_cpu_devices", 4)
+jax.config.update("jax_numpy_rank_promotion", "raise")
+shapes.install()
 gc.set_threshold(100_000, 20, 20)  # As the command does.
 
 

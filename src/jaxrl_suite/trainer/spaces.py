@@ -70,7 +70,9 @@ def as_batch(obs: Any, example: Any) -> tuple[Any, tuple[int, ...]]:
     except InputError:
         raise
     except (TypeError, ValueError) as error:
-        raise InputError(f"The policy takes observations alone: {gist(error)}") from None
+        raise InputError(
+            f"The policy takes observations alone, not this {type(obs).__name__}: {gist(error)}"
+        ) from None
     leaves, batch = [], arrays[0].shape[: max(arrays[0].ndim - likes[0].ndim, 0)]
     for leaf, like in zip(arrays, likes, strict=True):
         if leaf.shape != (*batch, *like.shape):
