@@ -26,6 +26,7 @@ test: $(INSTALLED)
 
 test-slow: $(INSTALLED)
 	$(BIN)/pytest --numprocesses 2 -m slow $(ARGS)
+	$(BIN)/pytest --numprocesses 2 --doctest-modules $(shell grep -rl --include='*.py' '>>> ' src)
 
 test-host: $(INSTALLED)
 	$(BIN)/pytest --numprocesses 2 -m host tests/host $(ARGS)

@@ -37,6 +37,9 @@ DOCUMENTED = (
     "envs.demonstrating:demonstrate",
     "planning.mppi:Prediction",
     "planning.mppi:Update",
+    "ppo:Batch",
+    "ppo:Outputs",
+    "ppo:PPO",
     "report.findings:Report",
     "store.manifest:Member",
 )

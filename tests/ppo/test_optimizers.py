@@ -9,7 +9,7 @@ import numpy as np
 import optax
 import pytest
 
-from jaxrl_suite import InputError, train
+from jaxrl_suite import InputError, load_run, train
 from jaxrl_suite.nets.optimizer_choice import Optimizer
 from jaxrl_suite.ppo import PPO
 from jaxrl_suite.store.folder import RunFolder
@@ -130,11 +130,12 @@ def test_muon_is_swept_and_restored_without_trusting_any_code():
 
 
 @pytest.mark.slow
-def test_a_user_s_optimiser_is_trusted_to_restore_and_not_imported_for_a_frozen_agent():
+def test_a_user_s_optimiser_is_trusted_to_restore_and_not_imported_for_anything_else():
     source = "import optax\ndef mine(rate, decay=0.5): return optax.sgd(rate, decay)"
     Path("mine.py").write_text(source)
     train(RUN | {"optimizer": "mine.py:mine", "optimizer_kwargs.decay": 0.1}, out="a", quiet=True)
     with pytest.raises(InputError, match="add --trust-code"):
         train("a", total_steps=1280)
     Path("mine.py").unlink()
+    assert load_run("a").evaluate(1)[0]["score"] > 0
     assert train(RUN | {"shaping.agent": "a"}, quiet=True).members[0].params_sha256

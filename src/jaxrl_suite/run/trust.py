@@ -19,7 +19,11 @@ _IMPORTABLE = re.compile(r"[^\W\d][\w.]*:[^\W\d][\w./-]*")
 
 
 def build_sweep(
-    request: Request, trusted: Collection[str] | None = None, stored: Request | None = None
+    request: Request,
+    trusted: Collection[str] | None = None,
+    stored: Request | None = None,
+    *,
+    is_training: bool = True,
 ) -> Sweep:
     """Validate a request.
 
@@ -27,6 +31,7 @@ def build_sweep(
         request: The config.
         trusted: The keys that may name code. None trusts them all.
         stored: The saved config that the request goes on from, whose defaults may be older.
+        is_training: If not, code that only training needs, such as an optimiser, is left out.
     """
 
     def check(key: str) -> None:
@@ -37,6 +42,10 @@ def build_sweep(
         raise InputError("The config names no trainer. Add a line such as `trainer: ppo`.")
     check("trainer")
     trainer = find_trainer(request.every("trainer")[0])
+    if not is_training:
+        needed = {k: x for k, x in request.values.items() if not trainer.Config.is_training_only(k)}
+        if any(references.code_name(x) for k, x in request.values.items() if k not in needed):
+            request = dataclasses.replace(request, values=needed)
     for key, field in trainer.Config.declared().items():
         if kind_of(field) == "code":
             check(key)

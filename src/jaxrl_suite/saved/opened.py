@@ -143,7 +143,7 @@ class OpenedRun:
             }
             shared = {k: v for k, v in request.values.items() if k not in DRAW_SETTINGS}
             trusted = None if self._trust_code else {*given.values, *given.sweep}
-            sweep = build_sweep(Request(shared | own, {}), trusted, self.saved)
+            sweep = build_sweep(Request(shared | own, {}), trusted, self.saved, is_training=False)
             trained = self.saved.values | drawn
             check_inference_keys(sweep.points[0].config, trained, str(self.folder.path))
             self._sweeps[number] = sweep
