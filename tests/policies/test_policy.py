@@ -13,6 +13,7 @@ from jaxrl_suite import InputError, Policy, load_run, train
 from jaxrl_suite.evolution.trainer import Evolution
 from jaxrl_suite.imitation.trainer import Imitation
 from jaxrl_suite.nets.convolution import convolve
+from jaxrl_suite.nets.distributions import Categorical
 from jaxrl_suite.ppo.trainer import PPO
 from jaxrl_suite.trainer import Actions, Spaces, is_bfloat16
 from jaxrl_suite.trainer.derivatives import plain_derivatives
@@ -126,6 +127,15 @@ def test_a_policy_with_memory_steps_and_refuses_a_call():
     for wrong in (None, carry):
         with pytest.raises(InputError, match="initial_carry"):
             policy.step(wrong, OBS[:2])
+
+
+def test_a_distribution_over_the_wrong_number_of_actions_is_refused():
+    class Narrow(Policy):
+        def forward(self, carry, inputs):
+            return carry, Categorical(inputs)
+
+    with pytest.raises(AssertionError, match=r"shape \(3, 2\)"):
+        Narrow(params=(), spaces=SPACES)(OBS)
 
 
 def test_a_policy_keeps_its_precision_wherever_it_is_called():

@@ -1,11 +1,10 @@
 """A saved run, from Python. Methods import what they need, so a run loads only its own trainer."""
 
 import os
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-import jax
 import numpy as np
 
 from jaxrl_suite.fields import nest
@@ -16,6 +15,7 @@ from jaxrl_suite.saved.acting import on_device, policy_of
 from jaxrl_suite.saved.evaluation import episode_seeds, evaluate_members, unseen_seeds
 from jaxrl_suite.saved.opened import OpenedRun
 from jaxrl_suite.store.manifest import Member
+from jaxrl_suite.trainer import Policy
 
 if TYPE_CHECKING:
     from jaxrl_suite.ensemble.model import Model
@@ -125,7 +125,7 @@ class Run:
         weights: str = "best",
         *,
         certificate: str | os.PathLike[str] | None = None,
-    ) -> Callable[..., jax.Array]:
+    ) -> Policy:
         """Return a member's policy, with its normalisers frozen inside.
 
         Args:

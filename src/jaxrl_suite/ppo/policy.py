@@ -62,7 +62,8 @@ class PPOPolicy(Policy):
         )
 
     def _predict(self, inputs: Shaped[Array, "batch *obs"]) -> Distribution:
-        params, hyper = {"policy_net": self.params}, {"observation_epsilon": self.obs_epsilon}
+        params = {"policy_net": self.params}
+        hyper: Any = {"observation_epsilon": self.obs_epsilon}
         heads = self.agent.heads(params, self.agent.inputs(hyper, self.obs_moments, inputs))
         return self.agent.distribution(params, heads["policy"])
 

@@ -1,7 +1,7 @@
 """A saved member, made ready to act."""
 
 import functools
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from contextlib import AbstractContextManager
 from typing import Any
 
@@ -27,12 +27,11 @@ def arguments_of(
 
 def episodes_of(run: OpenedRun, member: int) -> Episodes | None:
     """Return where a member's policy is played, if it has one."""
-    return run.trainer_of(member).trainer.make_episodes(run.point_of(member).hyper)
+    hyper: Any = run.point_of(member).hyper
+    return run.trainer_of(member).trainer.make_episodes(hyper)
 
 
-def policy_of(
-    run: OpenedRun, member: int, arrays: Mapping[str, np.ndarray]
-) -> Callable[..., jax.Array]:
+def policy_of(run: OpenedRun, member: int, arrays: Mapping[str, np.ndarray]) -> Any:
     """Return the trainer's policy. A user's plain function gets the run's precision here."""
     traced = run.trainer_of(member)
     act = traced.trainer.policy(*arguments_of(run, member, arrays))

@@ -60,7 +60,9 @@ def play_episodes(
     """Play the episodes of `seeds` with each player: a member of one part, and weights for it."""
     traced, settings = run.trainer_of(players[0][0]), run.overrides.settings()
     trainer = traced.trainer
-    members = [(dict(run.point_of(m).hyper), run.tree_of(m, arrays)) for m, arrays in players]
+    members: list[Any] = [
+        (dict(run.point_of(m).hyper), run.tree_of(m, arrays)) for m, arrays in players
+    ]
     messages = Messages(quiet=settings.quiet)
     placement = Placement(choose_devices(settings), len(members), trainer.cpu_block)
     with messages.bar(), cached_compilation(settings.compilation_cache):
@@ -151,11 +153,12 @@ def evaluate_members(
 ) -> dict[int, dict[str, Any]]:
     """Return the metrics of those of `members` that have weights and did not diverge."""
     results: dict[int, dict[str, Any]] = {}
+    files = None if data is None else os.fspath(data)
     for part in run.weights.readable(members):
         if not (sound := [m for m in part if run.record.members[m].status != "diverged"]):
             continue
         trainer = run.sweep_of(sound[0]).trainer
-        metrics = trainer.evaluate_saved(run, sound, which, seeds, data and os.fspath(data))
+        metrics = trainer.evaluate_saved(run, sound, which, seeds, files)
         results |= zip(sound, metrics or mean_metrics(run, sound, which, seeds), strict=True)
     return results
 

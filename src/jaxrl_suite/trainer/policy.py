@@ -5,6 +5,7 @@ import math
 from collections.abc import Callable
 from typing import Any, NamedTuple, Self, dataclass_transform
 
+import chex
 import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Bool, Float, PRNGKeyArray, PyTree, Shaped
@@ -84,7 +85,8 @@ class Policy(_PyTree):
         Raises:
             InputError: If the policy has memory, and so needs `step`.
         """
-        return self.step(self._no_carry(), obs, key)[1]
+        self._refuse_memory()
+        return self.step(None, obs, key)[1]
 
     def initial_carry(self) -> Any:
         """Return the memory at the start of one episode, or None if the policy has no memory."""
@@ -120,8 +122,9 @@ class Policy(_PyTree):
             `entropy()` and `kl(other)`.
         """
         obs, batch = self.spaces.read(obs)
-        carry = self._carries(self._no_carry() if carry is None else carry, batch)
-        return _with_axes(batch, _distribution(self, carry, obs))
+        if carry is None:
+            self._refuse_memory()
+        return _with_axes(batch, _distribution(self, self._carries(carry, batch), obs))
 
     def replace(self, **changes: Any) -> Self:
         """Return a copy with other fields, such as `params`."""
@@ -142,6 +145,7 @@ class Policy(_PyTree):
         """Choose the environment's own actions for a batch of encoded observations."""
         with matmul_precision(self.precision), plain_derivatives():
             carry, actions, distribution = self.sample(carry, inputs, key)
+        chex.assert_shape(distribution[0], (None, self.spaces.actions.size))
         actions = actions.reshape(len(actions), *self.spaces.actions.shape)
         if self.spaces.first_action:
             actions += self.spaces.first_action
@@ -157,7 +161,7 @@ class Policy(_PyTree):
         size = sum(math.prod(getattr(x, "shape", ())) for x in jax.tree.leaves(self.params))
         return f"<{type(self).__name__} with {size:,} parameters>"
 
-    def _no_carry(self) -> None:
+    def _refuse_memory(self) -> None:
         if jax.tree.leaves(self.initial_carry()):
             raise InputError(
                 "This policy has memory. Start an episode with carry = policy.initial_carry(), and "
@@ -197,8 +201,9 @@ class Actor(NamedTuple):
         """Act with a policy. A `greedy` one gets no key."""
 
         def step(carry: Any, inputs: Any, key: PRNGKeyArray | None) -> Any:
-            batch = jax.tree.map(lambda x: x[None], (carry, inputs))
-            return jax.tree.map(lambda x: x[0], policy.act(*batch, None if greedy else key)[:3])
+            carry, inputs = jax.tree.map(lambda x: x[None], (carry, inputs))
+            decision = policy.act(carry, inputs, None if greedy else key)
+            return jax.tree.map(lambda x: x[0], decision[:3])
 
         return cls(step, trees.strong(policy.initial_carry()))
 

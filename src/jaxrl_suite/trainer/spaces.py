@@ -63,7 +63,8 @@ class Spaces:
 
 def as_batch(obs: Any, example: Any) -> tuple[Any, tuple[int, ...]]:
     """Cast observations like `example`, and join their leading axes, which are returned too."""
-    likes, structure = jax.tree.flatten(example)
+    structure: Any = jax.tree.structure(example)
+    likes = jax.tree.leaves(example)
     try:
         pairs = zip(structure.flatten_up_to(obs), likes, strict=True)
         arrays = [_cast(x, like.dtype) for x, like in pairs]

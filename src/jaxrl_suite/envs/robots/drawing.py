@@ -66,7 +66,8 @@ def draw_rollouts(
 def animate(figure: Figure) -> Iterator[np.ndarray]:
     """Yield RGB pictures of a figure of one rollout, whose path grows by a step in each."""
     canvas = FigureCanvasAgg(figure)
-    paths = {line: line.get_xydata() for line in figure.findobj(Line2D) if line.get_gid() == _PATH}
+    lines = (line for line in figure.findobj(Line2D) if line.get_gid() == _PATH)
+    paths = {line: np.array(line.get_xydata()) for line in lines}
     ends = figure.findobj(lambda artist: artist.get_gid() == _END)
     for artist in (*paths, *ends):
         artist.set_animated(True)
