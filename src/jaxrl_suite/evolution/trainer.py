@@ -217,8 +217,8 @@ class Evolution(Trainer):
         """The first policies are the same for any `count`."""
         mu = arrays["mu"]
         noise = np.random.default_rng(0).standard_normal((count, mu.size), np.float32)
-        fixed = {
+        fixed = {name: array for name, array in arrays.items() if name != "mu"} | {
             "logvar": np.full_like(mu, -np.inf),  # A policy is one vector: no key changes it.
             "trained_on": seed_range(self.config, *arrays["trained_on"]),
         }
-        return [{**arrays, **fixed, "mu": x} for x in mu + np.exp(arrays["logvar"] / 2) * noise]
+        return [{"mu": x} | fixed for x in mu + np.exp(arrays["logvar"] / 2) * noise]

@@ -69,7 +69,7 @@ def _destination(out: str, overwrite: bool) -> tuple[str, Callable[[DemoSet], No
 def _play(
     run: OpenedRun, member: int, which: str, seeds: UInt32[np.ndarray, " episodes"], epsilon: float
 ) -> DemoSet:
-    if run.record.members[member].status == "diverged":
+    if run.record.members[run.weights.check(member)].status == "diverged":
         raise InputError(f"Member {member} diverged. Give another with --member.")
     traced, point, settings = run.trainer_of(member), run.point_of(member), run.overrides.settings()
     hyper, weights = arguments_of(run, member, run.weights.of(member, which))
