@@ -60,7 +60,7 @@ class Population:
         def play(numbers: Array) -> tuple[Array, Array | None]:
             noise = jax.vmap(noise_of)(numbers)
             places = jnp.tile(jnp.minimum(numbers, total - 1) // self.pairs, 2)
-            flats = now.mu + sigma * jnp.concatenate([noise, -noise])
+            flats = now.mu[None] + sigma[None] * jnp.concatenate([noise, -noise])
             theirs = jax.tree.map(lambda x: x[places], environments)
             if self.block > 1:
                 costs = jax.vmap(cost_of)(flats, theirs)

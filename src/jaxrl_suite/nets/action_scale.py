@@ -7,7 +7,7 @@ the same actions in an environment whose bounds have since been changed.
 from typing import NamedTuple, Self
 
 import jax.numpy as jnp
-from jaxtyping import Array, ArrayLike, Float
+from jaxtyping import Array, ArrayLike, Float, Shaped
 
 UNBOUNDED = 1e18
 """A bound this large, such as float32's largest number, stands for no bound."""
@@ -41,10 +41,8 @@ class ActionScale(NamedTuple):
         return cls(center, jnp.where(is_bounded & (high > low), (high - low) / 2, margin))
 
 
-def to_env(
-    scale: ActionScale | None, actions: Float[Array, "*batch actions"]
-) -> Float[Array, "*batch actions"]:
-    """Give actions in the environment's units."""
+def to_env(scale: ActionScale | None, actions: Shaped[Array, "*shape"]) -> Shaped[Array, "*shape"]:
+    """Give actions in the environment's units. Discrete ones have no scale."""
     if scale is None:
         return actions
     center, unit = (jnp.broadcast_to(x, actions.shape) for x in scale)
