@@ -25,7 +25,7 @@ class EvolvedPolicy(Policy):
         scales_bytes: Whether an input of uint8 is divided by 255.
     """
 
-    std: Float[Array, " size"] | None = None
+    std: Float[Array, "*members size"] | None = None
     action_scale: ActionScale | None = None
     network: FlatNetwork = dataclasses.field(metadata=STATIC)
     scales_bytes: bool = dataclasses.field(default=False, metadata=STATIC)

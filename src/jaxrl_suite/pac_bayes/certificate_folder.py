@@ -125,7 +125,7 @@ def played_before(kept: Path, choice: str, first: int, environments: int) -> Pat
 
 def issue(
     costs: Matrix,
-    test_costs: Matrix | None,
+    test_costs: Float[np.ndarray, "test_environments test_policies"] | None,
     delta: float,
     folder: Path | None,
     facts: Mapping[str, Any],

@@ -33,7 +33,7 @@ class PPOPolicy(Policy):
     """
 
     obs_moments: Moments | None
-    obs_epsilon: Float[Array, ""] | None
+    obs_epsilon: Float[Array, "*members"] | None
     action_scale: ActionScale | None
     agent: Agent = dataclasses.field(metadata=STATIC)
 
