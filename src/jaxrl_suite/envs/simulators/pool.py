@@ -7,7 +7,7 @@ from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple, Self
 
 import numpy as np
-from jaxtyping import Bool, Float, Int, Shaped, UInt8
+from jaxtyping import Bool, Float, Integer, Shaped, UInt8
 
 from jaxrl_suite import references
 from jaxrl_suite.cores import usable_cores
@@ -102,7 +102,7 @@ class Pool:
         requests = [(*opening, rows, renders and rows.start == 0) for rows in self._rows]
         self._call(requests, self._build_timeout + _START_SECONDS)
 
-    def reset(self, seeds: Int[np.ndarray, " count"]) -> Any:
+    def reset(self, seeds: Integer[np.ndarray, " count"]) -> Any:
         """Seed each copy, from 0 to 2**32 - 1, and return the first observations."""
         seeds = _checked("seeds", seeds, (self.count,))
         if seeds.dtype.kind not in "iu" or seeds.min() < 0 or int(seeds.max()) >= 2**32:

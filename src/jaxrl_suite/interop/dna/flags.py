@@ -314,6 +314,8 @@ def to_flags(values: Mapping[str, Any], time_limit: int) -> Flags:
             phase_value = values[f"{phase}_opt.{key}"]
             flags[f"{phase}_opt_{name}"] = values[key] if phase_value is None else phase_value
         flags |= {f"{phase}_opt_{name}": values[name] for name in _ADAM}
+        if flags[f"{phase}_opt_optimizer"] != "sgd":  # It has only these two, and starts them anew.
+            flags[f"{phase}_opt_optimizer"] = "adam"
     if not values["distil.enabled"]:
         flags["distil_opt_epochs"] = 0
     encoder, samples = values["network"], values["num_envs"] * values["rollout_steps"]
