@@ -35,38 +35,40 @@ config:
       by vmap, distil.enabled=False, distil.loss=kl_policy, distil.max_heads=None, distil.order=after_policy,
     distil.period=1, distil.target=value, distil.target_lambda=0.6 swept by vmap, distil.value_loss=mse,
     distil_opt.anneal_learning_rate=None, distil_opt.epochs=2, distil_opt.learning_rate=None swept
-      by vmap, distil_opt.minibatch_size=None, distil_opt.optimizer=None, down_sample=pool, entropy_bonus=0.01
-      swept by vmap, env, 'env_kwargs={}', 'env_params={}', episode_window=100, epochs=4, freeze_observation_normalization=False,
-    gains=(), gamma=0.99 swept by vmap, gaussian_ratio=joint, greedy=False, head_bias=True, hidden_units=256,
-    init_from=None, kernel_size=3, lambda_policy=0.95 swept by vmap, lambda_value=0.95 swept by vmap,
-    last_activation=None, learning_rate=0.00025 swept by vmap, learning_rate_shape=linear, log_action_std=False,
-    log_final_obs=(), log_std_init=0.0 swept by vmap, log_std_scale=1.0, max_eval_steps=None, max_grad_norm=0.5
-      swept by vmap, max_repeated_actions=100 swept by vmap, micro_batch_size=None, minibatch_size=128,
-    n_block=2, network=mlp, normalize_advantages=True, normalize_observations=False, normalize_rewards=False,
-    num_envs=4, observation_epsilon=0.003 swept by vmap, observation_scaling=scaled, optimizer=adam,
-    policy_head_scale=0.01 swept by vmap, policy_opt.anneal_learning_rate=None, policy_opt.epochs=None,
-    policy_opt.learning_rate=None swept by vmap, policy_opt.minibatch_size=None, policy_opt.optimizer=None,
+      by vmap, distil_opt.minibatch_size=None, distil_opt.optimizer=None, 'distil_opt.optimizer_kwargs={}',
+    down_sample=pool, entropy_bonus=0.01 swept by vmap, env, 'env_kwargs={}', 'env_params={}', episode_window=100,
+    epochs=4, freeze_observation_normalization=False, gains=(), gamma=0.99 swept by vmap, gaussian_ratio=joint,
+    greedy=False, head_bias=True, hidden_units=256, init_from=None, kernel_size=3, lambda_policy=0.95
+      swept by vmap, lambda_value=0.95 swept by vmap, last_activation=None, learning_rate=0.00025
+      swept by vmap, learning_rate_shape=linear, log_action_std=False, log_final_obs=(), log_std_init=0.0
+      swept by vmap, log_std_scale=1.0, max_eval_steps=None, max_grad_norm=0.5 swept by vmap, max_repeated_actions=100
+      swept by vmap, micro_batch_size=None, minibatch_size=128, n_block=2, network=mlp, normalize_advantages=True,
+    normalize_observations=False, normalize_rewards=False, num_envs=4, observation_epsilon=0.003 swept
+      by vmap, observation_scaling=scaled, optimizer=adam, 'optimizer_kwargs={}', policy_head_scale=0.01
+      swept by vmap, policy_opt.anneal_learning_rate=None, policy_opt.epochs=None, policy_opt.learning_rate=None
+      swept by vmap, policy_opt.minibatch_size=None, policy_opt.optimizer=None, 'policy_opt.optimizer_kwargs={}',
     precision=medium, raw_reward_clip=None swept by vmap, reference_policy=None, repeated_action_penalty=None
       swept by vmap, reward_clip=10.0 swept by vmap, rnd.center=False, rnd.channel=0, rnd.enabled=False,
     rnd.experience_proportion=0.25, rnd.features=512, rnd.gamma=0.99 swept by vmap, rnd.propagation=True,
     rnd.scale=0.3 swept by vmap, 'rnd.widths=(64,)', rnd_opt.anneal_learning_rate=None, rnd_opt.epochs=1,
     rnd_opt.learning_rate=None swept by vmap, rnd_opt.minibatch_size=None, rnd_opt.optimizer=None,
-    rollout_steps=128, scale_actions formerly False, scale_actions=True, shaping.agent=None, shaping.coef=1.0
-      swept by vmap, shaping.from_step=0.0 swept by vmap, shuffle=True, simulator.clock=elapsed, simulator.color=None,
-    simulator.difficulty=hard, simulator.embed_action=None, simulator.embed_time=None, simulator.frame_size=84,
-    simulator.frame_skip=4, simulator.frame_stack=None, simulator.full_action_space=False, simulator.noop_max=30,
-    simulator.preprocessing=dna, simulator.stack_padding=first, simulator.sticky_actions=0.0, simulator.terminal_on_life_loss=False,
-    simulator.time_limit=None, simulator.timeout_seconds=120.0, simulator.workers=None, sqrt_rewards=False,
-    stride=1, total_steps=500000, tvf.coef=1.0 swept by vmap, tvf.enabled=False, tvf.eta_buffer=32
-      swept by vmap, tvf.eta_minh=128 swept by vmap, tvf.eta_percentile=90.0 swept by vmap, tvf.feature_sparsity=None
-      swept by vmap, tvf.feature_window=None, tvf.gamma=None swept by vmap, tvf.head_spacing=geometric,
-    tvf.head_weighting=uniform, tvf.horizon_dropout=None swept by vmap, tvf.include_ext=False, tvf.log_interpolation=False,
-    tvf.max_horizon=30000, tvf.return_distribution=exponential, tvf.return_mode=advanced, tvf.return_samples=8,
-    tvf.trim_advantages=trimmed, tvf.trim_clip=None swept by vmap, tvf.trimming=None, tvf.trimming_mode=average,
-    tvf.value_heads=128, unbiased_advantage_std=False, value_coef=0.5 swept by vmap, value_head_scale=1.0
-      swept by vmap, value_opt.anneal_learning_rate=None, value_opt.epochs=None, value_opt.learning_rate=None
-      swept by vmap, value_opt.minibatch_size=None, value_opt.optimizer=None, warmup_steps=0, 'widths=(64,
-      64)']
+    'rnd_opt.optimizer_kwargs={}', rollout_steps=128, scale_actions formerly False, scale_actions=True,
+    shaping.agent=None, shaping.coef=1.0 swept by vmap, shaping.from_step=0.0 swept by vmap, shuffle=True,
+    simulator.clock=elapsed, simulator.color=None, simulator.difficulty=hard, simulator.embed_action=None,
+    simulator.embed_time=None, simulator.frame_size=84, simulator.frame_skip=4, simulator.frame_stack=None,
+    simulator.full_action_space=False, simulator.noop_max=30, simulator.preprocessing=dna, simulator.stack_padding=first,
+    simulator.sticky_actions=0.0, simulator.terminal_on_life_loss=False, simulator.time_limit=None,
+    simulator.timeout_seconds=120.0, simulator.workers=None, sqrt_rewards=False, stride=1, total_steps=500000,
+    tvf.coef=1.0 swept by vmap, tvf.enabled=False, tvf.eta_buffer=32 swept by vmap, tvf.eta_minh=128
+      swept by vmap, tvf.eta_percentile=90.0 swept by vmap, tvf.feature_sparsity=None swept by vmap,
+    tvf.feature_window=None, tvf.gamma=None swept by vmap, tvf.head_spacing=geometric, tvf.head_weighting=uniform,
+    tvf.horizon_dropout=None swept by vmap, tvf.include_ext=False, tvf.log_interpolation=False, tvf.max_horizon=30000,
+    tvf.return_distribution=exponential, tvf.return_mode=advanced, tvf.return_samples=8, tvf.trim_advantages=trimmed,
+    tvf.trim_clip=None swept by vmap, tvf.trimming=None, tvf.trimming_mode=average, tvf.value_heads=128,
+    unbiased_advantage_std=False, value_coef=0.5 swept by vmap, value_head_scale=1.0 swept by vmap,
+    value_opt.anneal_learning_rate=None, value_opt.epochs=None, value_opt.learning_rate=None swept
+      by vmap, value_opt.minibatch_size=None, value_opt.optimizer=None, 'value_opt.optimizer_kwargs={}',
+    warmup_steps=0, 'widths=(64, 64)']
   presets: [ensemble/acrobot, ensemble/cancer, ensemble/cartpole, ensemble/logs, ensemble/pendulum,
     ensemble/pendulum-gpu, evolution/biped, evolution/cartpole, evolution/minitaur, evolution/quadrotor,
     evolution/quadrotor-gpu, evolution/quadrotor-published, imitation/magical, imitation/minatar,
@@ -103,7 +105,7 @@ flags:
       0, argument 1, requires argument 0]
   jaxrl export: [--json, --member, --out, --overwrite, --to, --to onnx, --to original, --to safetensors,
     --to torch, --to viskit, --trust-code, --weights, --weights best, --weights default best, --weights
-      last, argument 0, requires argument 0 --to --out]
+      last, argument 0, argument 1, requires argument 0 --to --out]
   jaxrl import: [--json, --out, --vec-normalize, argument 0, argument 1, requires argument 0 --out]
   jaxrl plan: [--discrete, --episodes, --episodes default 10, --json, --member, --member default 0,
     --overwrite, --plot, --policy, --seed, --seed default 0, --threshold, --weights, --weights best,
@@ -122,9 +124,10 @@ json of certify --costs certificate/costs.npy:
   keys: [beta, bound, certificate_dir, delta, empirical_cost, environments, kl, mcallester, policies,
     posterior, quadratic, test_cost, test_environments, uniform_bound]
 json of certify evolution --environments 8 --policies 2:
-  keys: [beta, bound, certificate_dir, choice_sha256, clipped, config, delta, empirical_cost, environments,
-    first_seed, kl, mcallester, members, policies, policy_configs, posterior, quadratic, return_range,
-    run_dir, subject, test_cost, test_environments, uniform_bound, user_code, weights]
+  keys: [beta, bound, certificate_dir, choice_sha256, clipped, config, delta, drawn, empirical_cost,
+    environments, first_seed, kl, mcallester, measure, members, policies, policy_configs, posterior,
+    quadratic, return_range, run_dir, subject, test_cost, test_environments, uniform_bound, user_code,
+    weights]
 json of dataset curate mixed --test-runs 1:
   keys: [bad_runs, bad_runs.000001, bad_runs.000001.index, bad_runs.000001.key, bad_runs.000001.reason,
     coefficient, copied_runs, dataset, higher_is_better, layout, layout.metric, layout.name, layout.published_runs,
@@ -201,8 +204,9 @@ json of train ppo --stop-after 24:
     members.swept, run_dir, score_name, steps, steps_per_second, subject, train_seconds, unit, user_code]
 python:
   InputError: [is a ValueError]
-  Logger: [close, collect, dump, episodes, latest, message, path, prefix, record, snapshots, stats,
-    summary, text_prefix]
+  JaxrlWarning: [is a UserWarning]
+  Logger: [Examples, close, collect, dump, episodes, latest, message, path, prefix, record, snapshots,
+    stats, summary, text_prefix]
   Logger.__init__: [0 log_dir, 1 params=None, best=None, derive=None, log_columns=(), log_to='console',
     name='run', requires log_dir, resume_after=None, run_id=0, step=None, wandb_entity=None, wandb_project=None]
   Logger.close: [requires]
@@ -222,8 +226,19 @@ python:
   MPPI.actions: [0 plan, requires plan]
   MPPI.noise: [0 key, requires key]
   MPPI.update: [0 obs, 1 plan, 2 noise, requires obs plan noise]
-  Run: [certify, config, draw, evaluate, export, member_config, members, model, path, policy, progress,
-    record, summary, weights]
+  Policy: [Examples, act, bounds, distribution, forward, initial_carry, params, precision, replace,
+    sample, spaces, step, to_graph]
+  Policy.__call__: [0 obs, 1 key=None, requires obs]
+  Policy.act: [0 carry, 1 inputs, 2 key, requires carry inputs key]
+  Policy.distribution: [0 obs, 1 carry=None, requires obs]
+  Policy.forward: [0 carry, 1 inputs, requires carry inputs]
+  Policy.initial_carry: [requires]
+  Policy.replace: ['**', requires]
+  Policy.sample: [0 carry, 1 inputs, 2 key, requires carry inputs key]
+  Policy.step: [0 carry, 1 obs, 2 key=None, requires carry obs]
+  Policy.to_graph: [requires]
+  Run: [Examples, certify, config, draw, evaluate, export, member_config, members, model, path, policy,
+    progress, record, summary, weights]
   Run.certify: [0 environments=100, delta=None, member=None, out=None, policies=None, requires, return_range=None,
     seed=None, test_environments=None, weights='best']
   Run.draw: [0 out, certificate=None, member=None, overwrite=False, requires out, seed=10000, show='rollout',
@@ -263,18 +278,71 @@ python:
   ensemble.model.Model.replace: ['**', requires]
   envs.demonstrating.demonstrate: [0 task, 1 act, 2 params, 3 seeds, 4 epsilon, 5 limit=None, requires
       task act params seeds epsilon]
+  envs.episodes.TaskEpisodes: [Examples, film, greedy, limit, measure, params, play, record, task]
+  envs.episodes.TaskEpisodes.film: [0 policy, 1 seed, requires policy seed]
+  envs.episodes.TaskEpisodes.play: [0 policy, 1 start, requires policy start]
+  envs.episodes.TaskEpisodes.record: [0 policy, 1 seeds, 2 epsilon, requires policy seeds epsilon]
+  envs.task_spaces.TaskSpaces: [deliver, encode, entries, inputs, read]
+  envs.task_spaces.TaskSpaces.deliver: [0 actions, requires actions]
+  envs.task_spaces.TaskSpaces.encode: [0 obs, requires obs]
+  envs.task_spaces.TaskSpaces.read: [0 obs, requires obs]
   import_run: ['**', 0 file, 1 out, requires file out, vec_normalize=None]
-  jaxrl_suite: [InputError, Logger, MPPI, Run, RunError, __version__, certify_costs, import_run, load_dataset,
-    load_run, make_report, plan, setup, train]
+  jaxrl_suite: [InputError, JaxrlWarning, Logger, MPPI, Policy, Run, RunError, __version__, certify_costs,
+    import_run, load_dataset, load_run, make_report, make_train, plan, setup, train]
   load_dataset: [0 manifest, batch_size=256, dataset=None, max_gap=None, min_gap=1, normalizer='openai',
     permute=None, prefetch=1, requires manifest, seed=0, 'shard=(0, 1)', shuffle=True, split='train']
   load_run: ['**', 0 path, requires path, trust_code=False]
   make_report: ['*', across=(), baselines=None, better=None, column=None, csv=None, out=None, overwrite=False,
     requires, task=None, where=()]
+  make_train: ['**', 0 config, requires config, trust_code=False]
+  nets.distributions.Categorical: [0 logits]
+  nets.distributions.Categorical.entropy: [requires]
+  nets.distributions.Categorical.kl: [0 other, requires other]
+  nets.distributions.Categorical.log_probs: [0 action, requires action]
+  nets.distributions.Categorical.sample: [0 noise, requires noise]
   plan: ['**', 0 source, 1 policy, discrete=None, episodes=10, member=0, overwrite=False, plot=None,
     requires source policy, seed=0, threshold=None, weights='best']
   planning.mppi.Prediction: [0 mean, 1 variance, 2 disagreement]
   planning.mppi.Update: [0 plan, 1 costs, 2 weights]
+  ppo.Batch: [0 obs, 1 actions, 10 distil_policy, 2 old_policy, 3 old_values, 4 advantages, 5 targets,
+    6 keys, 7 tvf_targets, 8 intrinsic_targets, 9 distil_targets]
+  ppo.Outputs: [0 params, 1 policy, 2 values, 3 tvf_values, 4 intrinsic_values, 5 distil_values, 6
+      rnd_errors]
+  ppo.PPO: [Config, adopt, after_training, before_training, check_start, cpu_block, data, demonstrate,
+    description, distil_loss, emit, episode_block, episodes, evaluate, evaluate_saved, frames, host_loop,
+    idle_keys, init, intrinsic_value_loss, is_concurrent, is_data_derived, learned, log_interval,
+    make_episodes, making_inputs, model, no_policy, no_score, notes, parameters, policy, policy_loss,
+    prior, reopen, results, review, rnd_loss, score, select_start, step, training_seeds, tvf_loss,
+    unit, units_per_step, value_loss, weights]
+  ppo.PPO.adopt: [0 state, 1 weights, requires state weights]
+  ppo.PPO.after_training: [0 folder, requires folder]
+  ppo.PPO.before_training: [0 members, requires members]
+  ppo.PPO.check_start: [0 weights, 1 description, requires weights description]
+  ppo.PPO.demonstrate: [0 hyper, 1 weights, 2 seeds, 3 epsilon, requires hyper weights seeds epsilon]
+  ppo.PPO.distil_loss: [0 hyper, 1 batch, 2 new, requires hyper batch new]
+  ppo.PPO.emit: [0 hyper, 1 data, 2 state, 3 is_first, requires hyper data state is_first]
+  ppo.PPO.episodes: [0 seeds, requires seeds]
+  ppo.PPO.evaluate: [0 hyper, 1 data, 2 weights, 3 key, requires hyper data weights key]
+  ppo.PPO.evaluate_saved: [0 run, 1 members, 2 which, 3 seeds, 4 data, requires run members which
+      seeds data]
+  ppo.PPO.frames: [0 hyper, 1 weights, 2 seed, requires hyper weights seed]
+  ppo.PPO.init: [0 hyper, 1 data, 2 key, requires hyper data key]
+  ppo.PPO.intrinsic_value_loss: [0 hyper, 1 batch, 2 new, requires hyper batch new]
+  ppo.PPO.learned: [0 state, requires state]
+  ppo.PPO.make_episodes: [0 hyper, requires hyper]
+  ppo.PPO.making_inputs: [0 sweep, 1 folder, 2 saved, 3 train, requires sweep folder saved train]
+  ppo.PPO.model: [0 weights, requires weights]
+  ppo.PPO.parameters: [0 weights, requires weights]
+  ppo.PPO.policy: [0 hyper, 1 weights, requires hyper weights]
+  ppo.PPO.policy_loss: [0 hyper, 1 batch, 2 new, requires hyper batch new]
+  ppo.PPO.reopen: [0 config, 1 description, requires config description]
+  ppo.PPO.rnd_loss: [0 hyper, 1 batch, 2 new, requires hyper batch new]
+  ppo.PPO.select_start: [0 arrays, 1 description, requires arrays description]
+  ppo.PPO.step: [0 hyper, 1 data, 2 state, 3 i, 4 experience=None, requires hyper data state i]
+  ppo.PPO.training_seeds: [0 members, requires members]
+  ppo.PPO.tvf_loss: [0 hyper, 1 batch, 2 new, requires hyper batch new]
+  ppo.PPO.value_loss: [0 hyper, 1 batch, 2 new, requires hyper batch new]
+  ppo.PPO.weights: [0 state, requires state]
   report.findings.Report: [csv, figures, notes, page, rows, sections, summary]
   report.findings.Report.summary: [requires]
   setup: [0 cpu_cores=None, coordinator=None, deterministic=True, process_id=None, processes=None,
@@ -283,21 +351,43 @@ python:
     swept]
   train: ['**', 0 config, out=None, requires config, restore='auto', seed=None, seeds=None, stop_after=None,
     sweep=None, trust_code=False]
-  trainer: [Count, Demonstration, Demonstrations, Latest, Rate, Score, Total, Trainer, TrainerConfig,
-    Window, hyper, setting, static]
+  trainer: [Actions, Count, Demonstration, Demonstrations, Episodes, Latest, Policy, Rate, Score,
+    Spaces, Total, Trainer, TrainerConfig, Window, hyper, setting, static]
+  trainer.Actions: [0 discrete, 1 size, 2 shape]
   trainer.Count: [0 value]
   trainer.Demonstration: [0 observations, 1 actions, 2 rewards, 3 terminated]
   trainer.Demonstrations: [0 task, 1 episodes, 2 num_actions, 3 bounds, 4 env, 5 first_action, 6 entries]
+  trainer.Episodes: [film, measure, play, record, requires film play record]
+  trainer.Episodes.film: [0 policy, 1 seed, requires policy seed]
+  trainer.Episodes.play: [0 policy, 1 start, requires policy start]
+  trainer.Episodes.record: [0 policy, 1 seeds, 2 epsilon, requires policy seeds epsilon]
   trainer.Latest: [0 value]
+  trainer.Policy: [Examples, act, bounds, distribution, forward, initial_carry, params, precision,
+    replace, sample, spaces, step, to_graph]
+  trainer.Policy.__call__: [0 obs, 1 key=None, requires obs]
+  trainer.Policy.act: [0 carry, 1 inputs, 2 key, requires carry inputs key]
+  trainer.Policy.distribution: [0 obs, 1 carry=None, requires obs]
+  trainer.Policy.forward: [0 carry, 1 inputs, requires carry inputs]
+  trainer.Policy.initial_carry: [requires]
+  trainer.Policy.replace: ['**', requires]
+  trainer.Policy.sample: [0 carry, 1 inputs, 2 key, requires carry inputs key]
+  trainer.Policy.step: [0 carry, 1 obs, 2 key=None, requires carry obs]
+  trainer.Policy.to_graph: [requires]
   trainer.Rate: [0 value]
   trainer.Score: [0 column, 1 higher_is_better]
+  trainer.Spaces: [actions, deliver, encode, entries, first_action, inputs, observation, read]
+  trainer.Spaces.deliver: [0 actions, requires actions]
+  trainer.Spaces.encode: [0 obs, requires obs]
+  trainer.Spaces.read: [0 obs, requires obs]
   trainer.Total: [0 value]
-  trainer.Trainer: [Config, adopt, before_training, check_start, cpu_block, data, demonstrate, description,
-    emit, episode_block, episodes, evaluate, frames, host_loop, init, is_concurrent, is_data_derived,
-    learned, log_interval, no_score, notes, parameters, policy, reopen, requires evaluate init step
-      weights, results, review, score, select_start, step, unit, units_per_step, weights]
+  trainer.Trainer: [Config, adopt, after_training, before_training, check_start, cpu_block, data,
+    demonstrate, description, emit, episode_block, episodes, evaluate, evaluate_saved, frames, host_loop,
+    idle_keys, init, is_concurrent, is_data_derived, learned, log_interval, make_episodes, making_inputs,
+    model, no_policy, no_score, notes, parameters, policy, prior, reopen, requires init step weights,
+    results, review, score, select_start, step, training_seeds, unit, units_per_step, weights]
   trainer.Trainer.__init__: [0 config, requires config]
   trainer.Trainer.adopt: [0 state, 1 weights, requires state weights]
+  trainer.Trainer.after_training: [0 folder, requires folder]
   trainer.Trainer.before_training: [0 members, requires members]
   trainer.Trainer.check_start: [0 weights, 1 description, requires weights description]
   trainer.Trainer.demonstrate: [0 hyper, 1 weights, 2 seeds, 3 epsilon, requires hyper weights seeds
@@ -305,23 +395,35 @@ python:
   trainer.Trainer.emit: [0 hyper, 1 data, 2 state, 3 is_first, requires hyper data state is_first]
   trainer.Trainer.episodes: [0 seeds, requires seeds]
   trainer.Trainer.evaluate: [0 hyper, 1 data, 2 weights, 3 key, requires hyper data weights key]
+  trainer.Trainer.evaluate_saved: [0 run, 1 members, 2 which, 3 seeds, 4 data, requires run members
+      which seeds data]
   trainer.Trainer.frames: [0 hyper, 1 weights, 2 seed, requires hyper weights seed]
   trainer.Trainer.init: [0 hyper, 1 data, 2 key, requires hyper data key]
   trainer.Trainer.learned: [0 state, requires state]
+  trainer.Trainer.make_episodes: [0 hyper, requires hyper]
+  trainer.Trainer.making_inputs: [0 sweep, 1 folder, 2 saved, 3 train, requires sweep folder saved
+      train]
+  trainer.Trainer.model: [0 weights, requires weights]
   trainer.Trainer.parameters: [0 weights, requires weights]
   trainer.Trainer.policy: [0 hyper, 1 weights, requires hyper weights]
   trainer.Trainer.reopen: [0 config, 1 description, requires config description]
   trainer.Trainer.select_start: [0 arrays, 1 description, requires arrays description]
   trainer.Trainer.step: [0 hyper, 1 data, 2 state, 3 i, requires hyper data state i]
+  trainer.Trainer.training_seeds: [0 members, requires members]
   trainer.Trainer.weights: [0 state, requires state]
-  trainer.TrainerConfig: [completed, declared, field_of, flat, hypers, inference_values, init_from,
-    parse, pinned_hypers, precision, saved_run_fields, total_steps]
+  trainer.TrainerConfig: [check_format_1, completed, converted_hypers, declared, field_of, flat, hypers,
+    implied_value, inference_values, init_from, is_training_only, parse, pinned_hypers, precision,
+    saved_run_fields, total_steps]
+  trainer.TrainerConfig.check_format_1: [0 saved, requires saved]
   trainer.TrainerConfig.completed: [0 saved, requires saved]
+  trainer.TrainerConfig.converted_hypers: [requires]
   trainer.TrainerConfig.declared: [requires]
   trainer.TrainerConfig.field_of: [0 key, requires key]
   trainer.TrainerConfig.flat: [requires]
   trainer.TrainerConfig.hypers: [requires]
+  trainer.TrainerConfig.implied_value: [0 key, requires key]
   trainer.TrainerConfig.inference_values: [0 values, requires values]
+  trainer.TrainerConfig.is_training_only: [0 key, requires key]
   trainer.TrainerConfig.parse: [0 values, requires values]
   trainer.TrainerConfig.pinned_hypers: [requires]
   trainer.TrainerConfig.saved_run_fields: [requires]

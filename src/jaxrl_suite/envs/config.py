@@ -106,7 +106,7 @@ class EnvConfig(TrainerConfig):
         params, values = load_env(self.env, self.env_kwargs)[1], flatten(self.env_params)
         before = parameters.by_name(params)
         now = parameters.by_name(parameters.with_values(params, values))
-        same = {name for name in before if np.array_equal(before[name], now.get(name))}
+        same = {name for name in before if np.array_equal(before[name], now.get(name, ()))}
         if stale := [name for name in before if name not in same and name not in values]:
             keep = " ".join(f"{PREFIX}{name}={before[name]}" for name in stale)
             raise InputError(
