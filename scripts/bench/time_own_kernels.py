@@ -16,13 +16,15 @@ from unittest import mock
 import jax
 import jax.numpy as jnp
 import numpy as np
+import optax
 from processes import own_arguments, positive, processor
 
 from jaxrl_suite import shuffle
 from jaxrl_suite.algorithms import find_trainer
 from jaxrl_suite.cli.tables import print_table
+from jaxrl_suite.ensemble import learner as ensemble_learner
 from jaxrl_suite.io.yaml_text import read_yaml
-from jaxrl_suite.nets import layers
+from jaxrl_suite.nets import layers, optimizers
 from jaxrl_suite.run.presets import find_config
 from jaxrl_suite.run.program import Program
 from jaxrl_suite.run.traced import TracedTrainer
@@ -31,14 +33,18 @@ OURS, NOISE = "ours", "none (noise)"
 SWAPS = {
     "tanh": [(layers.tanh, jnp.tanh)],
     "SELU": [(layers.selu, jax.nn.selu)],
+    "Adam": [
+        (optimizers.scale_by_adam, optax.scale_by_adam),
+        (ensemble_learner._ADAM, optax.scale_by_adam()),
+    ],
     "thin layers": [(layers.affine, lambda x, kernel, bias: x @ kernel + bias[None])],
     "shuffle": [(shuffle.permutation, jax.random.permutation)],
 }
 """For each kernel, pairs of what is ours and what replaces it."""
 WORKLOADS = [
-    ("ppo/benchmark", 8, ("tanh", "thin layers", "shuffle")),
+    ("ppo/benchmark", 8, ("tanh", "Adam", "thin layers", "shuffle")),
     ("ppo/gpt-cartpole", 1, ("SELU",)),
-    ("ensemble/pendulum", 1, ("tanh", "thin layers")),
+    ("ensemble/pendulum", 1, ("tanh", "Adam", "thin layers")),
 ]
 """A preset, its number of members, and the kernels that it uses."""
 LONGEST_CHUNK = 64

@@ -3,10 +3,12 @@
 import jax
 import jax.numpy as jnp
 import numpy as np
+import optax
 import pytest
 from scipy import special, stats
 
 from jaxrl_suite.nets.distributions import Categorical, Gaussian
+from jaxrl_suite.nets.optimizers import scale_by_adam
 from jaxrl_suite.ppo import losses, normalizers, returns
 from jaxrl_suite.shuffle import permutation
 
@@ -74,6 +76,18 @@ def test_moments_keep_moving_where_plain_float32_would_stall():
     share = 2 * steps / (1e9 + 2 * steps)
     np.testing.assert_allclose(end.mean - 100, 10 * share, rtol=1e-2)
     np.testing.assert_allclose(end.var - 1, 100 * share * (1 - share), rtol=1e-3)
+
+
+def test_our_adam_is_optax_s():
+    ours, theirs = scale_by_adam(0.8, 0.99, 1e-3), optax.scale_by_adam(0.8, 0.99, 1e-3)
+    grads = jax.random.normal(jax.random.key(0), (20, 5)) * jnp.logspace(-5, 1, 5)
+    states = [ours.init(grads[0]), theirs.init(grads[0])]
+    for grad in grads:
+        (step, states[0]), (wanted, states[1]) = (
+            ours.update(grad, states[0]),
+            theirs.update(grad, states[1]),
+        )
+        np.testing.assert_allclose(step, wanted, rtol=2e-5)
 
 
 @pytest.mark.parametrize("size", [1, 7, 64, 96, 509, 512, 1000, 65_536])

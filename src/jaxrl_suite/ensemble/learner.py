@@ -14,10 +14,10 @@ from jaxrl_suite.ensemble.config import EnsembleConfig
 from jaxrl_suite.ensemble.data_source import Batch
 from jaxrl_suite.ensemble.network import Params, Weights
 from jaxrl_suite.nets.layers import affine
-from jaxrl_suite.nets.optimizers import clip_to_norm
+from jaxrl_suite.nets.optimizers import clip_to_norm, scale_by_adam
 from jaxrl_suite.trainer import Hyper
 
-_ADAM = optax.scale_by_adam()
+_ADAM = scale_by_adam()
 
 
 class LearnerState(NamedTuple):

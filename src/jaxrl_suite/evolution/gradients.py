@@ -9,9 +9,11 @@ import numpy as np
 import optax
 from jaxtyping import Array, ArrayLike, Float
 
+from jaxrl_suite.nets.optimizers import scale_by_adam
+
 Method = Literal["ES", "utility"]
 
-ADAM = optax.scale_by_adam()
+ADAM = scale_by_adam()
 
 _RATE_CHANGE = 0.15
 """The most by which the logarithm of an adapted rate moves in a generation."""

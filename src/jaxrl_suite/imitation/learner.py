@@ -11,6 +11,7 @@ from jaxtyping import Array, Bool, Float, Int, Shaped
 from jaxrl_suite.diagnostics.episodes import slide
 from jaxrl_suite.imitation.config import ImitationConfig
 from jaxrl_suite.nets.distributions import Distribution
+from jaxrl_suite.nets.optimizers import scale_by_adam
 from jaxrl_suite.trainer import Hyper
 
 _EWMA_KEPT = 0.9
@@ -57,7 +58,7 @@ def optimizer(config: ImitationConfig, hyper: Hyper, update: Array) -> optax.Gra
         rate *= jnp.maximum(1 - update / float(config.total_steps), 0)
     if config.optimizer == "sgd":
         return optax.sgd(rate, hyper["momentum"])
-    return optax.chain(optax.scale_by_adam(), optax.scale(-rate))
+    return optax.chain(scale_by_adam(), optax.scale(-rate))
 
 
 def update(

@@ -14,6 +14,7 @@ from jaxtyping import Array, Float
 
 from jaxrl_suite import references
 from jaxrl_suite.errors import InputError, as_input_error, nearest
+from jaxrl_suite.nets.optimizers import scale_by_adam
 from jaxrl_suite.trainer import Hyper, default_device
 
 _BUILT_IN = ("adam", "sgd")
@@ -123,7 +124,7 @@ class Optimizer:
     def _direction(self, hyper: Hyper) -> optax.GradientTransformation:
         if self._choice == "sgd":
             return optax.identity()
-        return optax.scale_by_adam(hyper["adam_beta1"], hyper["adam_beta2"], hyper["adam_epsilon"])
+        return scale_by_adam(hyper["adam_beta1"], hyper["adam_beta2"], hyper["adam_epsilon"])
 
     def _step(
         self, rate: Array, numbers: Hyper, params: Any, state: Any, grads: Any, loss: Array
