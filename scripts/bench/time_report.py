@@ -26,7 +26,7 @@ def make_run(model: Path, path: Path, settings: int, seeds: int, rows: int) -> N
     rng, count = np.random.default_rng(0), settings * seeds
     rates = [float(f"{rate:.4g}") for rate in np.geomspace(1e-5, 1e-2, settings)]
     distance = np.log10(np.repeat(rates, seeds) / 5e-4) if settings > 1 else np.zeros(count)
-    schedule = 6 * np.exp(-(distance**2) + 0.4 * rng.normal(size=count))
+    pace = 6 * np.exp(-(distance**2) + 0.4 * rng.normal(size=count))
 
     header = (model / "progress.csv").read_text().splitlines()[0].split(",")
     noise = rng.normal(size=(len(header), count)).astype(np.float32).tolist()
@@ -36,7 +36,7 @@ def make_run(model: Path, path: Path, settings: int, seeds: int, rows: int) -> N
     with (path / "progress.csv").open("w", newline="") as file:
         file.write(",".join(header) + "\r\n")
         for row in range(rows):
-            returns = 20 + 470 * np.tanh(schedule * row / rows) + rng.normal(0, 3, count)
+            returns = 20 + 470 * np.tanh(pace * row / rows) + rng.normal(0, 3, count)
             cells["ReturnAverage"] = list(map(repr, returns.tolist()))
             cells["Diagnostics/Iteration"] = [str(row)] * count
             cells["Diagnostics/CumSteps"] = [str((row + 1) * INTERVAL)] * count

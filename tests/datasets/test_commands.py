@@ -60,11 +60,11 @@ def test_curate(capfd):
 @pytest.mark.parametrize(
     ("stage", "last"), [("scan", "unfinished"), ("statistics", "coefficient"), ("prior-kl", "KL")]
 )
-def test_stages(capfd, eval_env, last):
-    code, out, _ = call(capfd, "dataset", "curate", DATA, "--stage", eval_env)
+def test_stages(capfd, stage, last):
+    code, out, _ = call(capfd, "dataset", "curate", DATA, "--stage", stage)
     assert (code, "000002   too_large  000002/it00000.pt and 1 more" in out) == (0, True)
     assert [word for word in ("unfinished", "coefficient", "KL") if word in out][-1] == last
-    assert Path("data.manifest.json").exists() == (eval_env != "scan")
+    assert Path("data.manifest.json").exists() == (stage != "scan")
 
 
 def test_declared_shapes(capfd):

@@ -136,7 +136,7 @@ def test_each_fault_has_its_reason_and_the_first_wins():
 
 def test_the_limit_is_not_rounded_to_float32():
     write_folder(DATA, "000000", {"000000": [[0.1, 0.0]]}, sizes=(2,))
-    assert list(curate(DATA, eval_env="scan", max_abs=0.1)["bad_runs"]) == ["000000"]
+    assert list(curate(DATA, stage="scan", max_abs=0.1)["bad_runs"]) == ["000000"]
 
 
 def test_the_default_split(monkeypatch, capsys):

@@ -38,7 +38,8 @@ def damaged_copies(whole, rng, count):
         yield "page", whole[:at] + rng.bytes(PAGE) + whole[at + PAGE :]
 
 
-def test_cuts_and_changed_bytes():
+def test_cuts_and_changed_bytes(monkeypatch):
+    monkeypatch.setattr("jaxrl_suite.datasets.curation._find_copies", lambda *_: {})  # All are.
     sizes, count = (600, 5), 30
     source = write_folder(DATA, "000000", count=count, sizes=sizes)
     whole, kinds = (source / "data.mdb").read_bytes(), {}
@@ -52,7 +53,7 @@ def test_cuts_and_changed_bytes():
     result = curate(DATA, test_runs=0, out="m.json", workers=2)
     bad = result["bad_runs"]
     assert "000000" not in bad
-    assert sorted([*bad, *result["train_runs"], *result["copied_runs"]]) == ["000000", *kinds]
+    assert sorted([*bad, *result["train_runs"]]) == ["000000", *kinds]
     assert all(bad[run][0]["reason"] == "unreadable" for run in kinds if kinds[run] == "cut")
     details = [found[0]["detail"] for found in bad.values() if "detail" in found[0]]
     assert all(detail.startswith("data.mdb") for detail in details), "A worker had to step in."

@@ -52,10 +52,10 @@ def test_siblings_order_and_bytes_are_kept():
 
 def test_a_kill_before_any_step_is_made_good_by_a_restart(monkeypatch):
     """A kill runs no clean-up, so the dataset is copied as it is before each rename."""
-    eval_envs = (Path(f"killed{number}") for number in itertools.count())
+    stages = (Path(f"killed{number}") for number in itertools.count())
 
     def after_a_copy(rename):
-        return lambda *args: shutil.copytree(DATA, next(eval_envs)) and rename(*args)
+        return lambda *args: shutil.copytree(DATA, next(stages)) and rename(*args)
 
     bad = curate(DATA)["bad_runs"]
     with monkeypatch.context() as patch:
@@ -70,7 +70,7 @@ def test_a_kill_before_any_step_is_made_good_by_a_restart(monkeypatch):
     assert len(killed) > len(BAD)
     for root in killed:
         assert [run.id for run in list_runs(root) if run.id not in BAD] == GOOD
-        curate(root, quarantine=True, eval_env="scan")
+        curate(root, quarantine=True, stage="scan")
         assert tree(root) == tree(DATA)
 
 

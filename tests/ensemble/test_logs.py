@@ -48,8 +48,10 @@ def test_a_column_s_unit_changes_nothing(learned):
     obs, action = np.random.default_rng(0).uniform(0, 2, (2, 50, 2))
     plain = runs[0].model().predict(obs, action[:, :1])
     scaled = runs[1].model().predict(obs * [1, unit], action[:, :1])
-    np.testing.assert_allclose(scaled.mean / np.array([1, unit]), plain.mean, atol=1e-4)
-    np.testing.assert_allclose(scaled.variance / np.array([1, unit**2]), plain.variance, rtol=1e-3)
+    np.testing.assert_allclose(scaled.mean / np.array([[1, unit]]), plain.mean, atol=1e-4)
+    np.testing.assert_allclose(
+        scaled.variance / np.array([[1, unit**2]]), plain.variance, rtol=1e-3
+    )
     np.testing.assert_allclose(
         EXAMPLE["control"](runs[1].model(), unit), EXAMPLE["control"](runs[0].model()), atol=1e-3
     )

@@ -65,7 +65,8 @@ class _Loader(importlib.machinery.SourceFileLoader):
         for owner in (module, *(x for x in classes if x.__module__ == module.__name__)):
             for name, value in list(vars(owner).items()):
                 is_own = inspect.isfunction(value) and value.__module__ == module.__name__
-                if is_own and (wrapped := checked(value)) is not value:
+                # A dataclass holds a batch of states as readily as one, so its fields are left out.
+                if is_own and name != "__init__" and (wrapped := checked(value)) is not value:
                     setattr(owner, name, wrapped)
 
 

@@ -62,7 +62,8 @@ class Learner:
             predicted = self._config.network.apply(own, *batch[:3], affine)
             nll = losses.nll(batch.change, predicted, weights.scales.varies)
             each = nll.mean(1) + losses.bound_penalty(params)
-            return each.sum(), Fit(each, ((predicted.means - batch.change) ** 2).mean())
+            errors = predicted.means - jax.lax.broadcast_to_rank(batch.change, 3)
+            return each.sum(), Fit(each, (errors**2).mean())
 
         of = functools.partial(jax.grad(loss, has_aux=True), weights.params)
         grads, fit = splitting.mean(of, batch, axis=batch.delta.ndim - 1)

@@ -2,6 +2,7 @@
 
 from typing import NamedTuple
 
+import jax
 import jax.numpy as jnp
 from jaxtyping import Array, ArrayLike, Bool, Float
 
@@ -26,10 +27,11 @@ class RowErrors(NamedTuple):
 
 
 def nll(
-    change: Float[Array, "*members rows n"], predicted: Gaussians, counted: ArrayLike = True
-) -> Float[Array, "members rows"]:
+    change: Float[Array, "... rows n"], predicted: Gaussians, counted: ArrayLike = True
+) -> Float[Array, "... rows"]:
     """Σ ℓ + (y − μ)² e^−ℓ over the `counted` columns: twice the usual NLL, less n·ln 2π."""
     means, log_variances = predicted
+    change = jax.lax.broadcast_to_rank(change, means.ndim)
     residuals = jnp.where(counted, change - means, 0) * jnp.exp(-log_variances / 2)
     return (jnp.where(counted, log_variances, 0) + residuals**2).sum(-1)
 
@@ -55,7 +57,7 @@ def row_errors(
     mean, variance = predicted.combined()
     return RowErrors(
         nll(change, predicted, counted).mean(0),
-        ((predicted.means - change) ** 2).mean((0, 2)),
+        ((predicted.means - change[None]) ** 2).mean((0, 2)),
         mean - change,
         jnp.abs(mean - change) <= _Z_95 * jnp.sqrt(variance),
     )

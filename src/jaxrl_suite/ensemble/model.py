@@ -108,7 +108,8 @@ class Model:
     def _predict(self, obs: Array, action: Array, delta: Array) -> Prediction:
         members = self._members(obs, action, delta)
         change, variance = members.combined()
-        spread = (members.means / self.weights.scales.change_std).var(0)
+        unit = jax.lax.broadcast_to_rank(self.weights.scales.change_std, members.means.ndim)
+        spread = (members.means / unit).var(0)
         return Prediction(obs + change, variance, jnp.sqrt(spread.mean(-1)))
 
     def _at_once(self, rows: tuple[Array, Array, Array]) -> Gaussians:

@@ -128,23 +128,39 @@ class Network:
             outputs = jax.vmap(of_member, (0, 0 if is_own else None))(layers, inputs)
         raw_mean, raw = jnp.split(outputs, 2, -1)
         # Either bound may pass the other in training, so they are applied in this order.
-        upper, lower = params["max_logvar"], params["min_logvar"]
-        raw += 2 * jnp.log(scales.change_std / scales.bound_unit)
+        upper, lower, mean, std, unit, varies = (
+            jax.lax.broadcast_to_rank(column, raw.ndim)
+            for column in (
+                params["max_logvar"],
+                params["min_logvar"],
+                scales.change_mean,
+                scales.change_std,
+                scales.bound_unit,
+                scales.varies,
+            )
+        )
+        raw += 2 * jnp.log(std / unit)
         bounded = lower + jax.nn.softplus(upper - jax.nn.softplus(upper - raw) - lower)
         return Gaussians(
-            scales.change_mean + jnp.where(scales.varies, raw_mean, 0) * scales.change_std,
-            2 * jnp.log(scales.bound_unit) + jnp.where(scales.varies, bounded, 0),
+            mean + jnp.where(varies, raw_mean, 0) * std,
+            2 * jnp.log(unit) + jnp.where(varies, bounded, 0),
         )
 
     def _inputs(self, scales: Scales, obs: Array, action: Array, delta: Array) -> Array:
         parts = [obs, action / 3]
         if self.normalize:
             parts = [
-                (obs - scales.obs_mean) / scales.obs_std,
-                (action - scales.action_mean) / scales.action_std,
+                _standardized(obs, scales.obs_mean, scales.obs_std),
+                _standardized(action, scales.action_mean, scales.action_std),
             ]
             delta = delta / scales.time if self.normalize_time else delta
         return jnp.concatenate([*parts, delta[..., None]] if self.timed else parts, -1)
+
+
+def _standardized(
+    x: Float[Array, "*rows n"], mean: Float[Array, " n"], std: Float[Array, " n"]
+) -> Float[Array, "*rows n"]:
+    return (x - jnp.broadcast_to(mean, x.shape)) / jnp.broadcast_to(std, x.shape)
 
 
 def layers_of(params: Params) -> list[dict[str, Array]]:

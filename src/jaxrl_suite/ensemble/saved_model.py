@@ -84,7 +84,9 @@ def read_for(model: Model, config: Any, pattern: str, given: Collection[str]) ->
     for note in (*log.notes, *match_columns(log, model, pattern, "the model", unlisted)):
         Messages().info(note)
     scales = model.weights.scales
-    is_moved = abs(log.next_obs - log.obs - scales.change_mean).max(0) > 10 * scales.change_std
+    is_moved = (
+        abs(log.next_obs - log.obs - scales.change_mean[None]).max(0) > 10 * scales.change_std
+    )
     if missed := list(itertools.compress(model.obs_names, is_moved & ~scales.varies)):
         warn(
             f"{', '.join(missed)} varies here, but did not in training. The model does not predict "

@@ -39,7 +39,7 @@ def cross_entropy(predicted: Distribution, actions: Array) -> Float[Array, " bat
 
 
 def sample_weights(
-    source_logits: Float[Array, "tasks sources+1"] | None, batch: Batch
+    source_logits: Float[Array, "tasks _"] | None, batch: Batch
 ) -> Float[Array, " batch"]:
     """wᵢ = (nₜ/B) · exp θ[t, sᵢ] / Σⱼ exp θ[t, sⱼ], over the batch's nₜ samples of i's task t."""
     size = len(batch.tasks)

@@ -16,7 +16,7 @@ def clip_to_norm(grads: Any, norm: Float[Array, ""], limit: Float[Array, ""]) ->
 def scale_by_adam(
     beta1: ArrayLike = 0.9, beta2: ArrayLike = 0.999, epsilon: ArrayLike = 1e-8
 ) -> optax.GradientTransformation:
-    """Optax's `scale_by_adam`, with one division for each weight in place of three.
+    """Optax's `scale_by_adam`, with bias corrections as exact as torch's, which are in float64.
 
     The bias corrections move into two scalars, as in section 2 of Kingma and Ba (2015).
     """

@@ -205,7 +205,9 @@ class Runner:
         self._write_record()
         if failure:
             again = shlex.join(["jaxrl", "train", str(self._folder.path)])
-            kind = InputError if isinstance(failure, InputError) else RunError
+            # A simulator's own exceptions arrive as RunError, and a wrong space as InputError.
+            is_bad_input = program.traced.trainer.host_loop and isinstance(failure, InputError)
+            kind = InputError if is_bad_input else RunError
             raise kind(f"{failure}\nThe run is saved. To go on: {again}") from failure
 
     def _goes_on(self, part: Part, active: ActivePart) -> bool:

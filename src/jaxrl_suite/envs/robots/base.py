@@ -6,7 +6,7 @@ from typing import Any, ClassVar, NamedTuple
 
 import numpy as np
 from flax import linen as nn
-from jaxtyping import Array, Bool, Float, Int, Shaped
+from jaxtyping import Array, Bool, Float, Int, Integer, Shaped
 
 from jaxrl_suite.envs.spaces import Actions, Bounds
 from jaxrl_suite.errors import InputError
@@ -57,7 +57,7 @@ class Robot(Section):
         return Actions(True, self.outputs, ()), None
 
     @abc.abstractmethod
-    def worlds(self, seeds: Int[np.ndarray, " worlds"]) -> Any:
+    def worlds(self, seeds: Integer[np.ndarray, " worlds"]) -> Any:
         """Build each seed's world on the host, as a named tuple of arrays with a row a seed."""
 
     @abc.abstractmethod
@@ -82,7 +82,7 @@ class Robot(Section):
         """Return the observations and actions of a rollout, from its trace."""
 
 
-def checked_seeds(seeds: Int[np.ndarray, " worlds"]) -> list[int]:
+def checked_seeds(seeds: Integer[np.ndarray, " worlds"]) -> list[int]:
     """Return the seeds as Python integers, or raise `InputError`."""
     seeds = np.asarray(seeds)
     if seeds.ndim != 1 or (seeds.size and seeds.dtype.kind not in "iu"):

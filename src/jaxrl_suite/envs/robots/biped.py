@@ -8,7 +8,7 @@ import jax.numpy as jnp
 import numpy as np
 import pydantic
 from jax import lax
-from jaxtyping import Array, Bool, Float, Int
+from jaxtyping import Array, Bool, Float, Int, Integer
 
 from jaxrl_suite.envs.robots.base import Controller, Decisions, Override, Robot, checked_seeds, obey
 from jaxrl_suite.envs.robots.hoisting import hoisted
@@ -85,7 +85,7 @@ class Biped(Robot):
     def outputs(self) -> int:
         return len(self.actions)
 
-    def worlds(self, seeds: Int[np.ndarray, " worlds"]) -> World:
+    def worlds(self, seeds: Integer[np.ndarray, " worlds"]) -> World:
         listed, stream = checked_seeds(seeds), np.random.RandomState(0)
         headings, noise = np.empty((len(listed), SEGMENTS)), np.empty((len(listed), self.num_steps))
         for row, seed in enumerate(listed):

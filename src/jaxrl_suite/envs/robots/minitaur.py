@@ -8,7 +8,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import lax
-from jaxtyping import Array, Bool, Float, Int
+from jaxtyping import Array, Bool, Float, Int, Integer
 
 from jaxrl_suite.envs.robots import camera
 from jaxrl_suite.envs.robots.base import Controller, Decisions, Override, Robot, checked_seeds, obey
@@ -85,7 +85,7 @@ class Minitaur(Robot):
     def action_space(self) -> tuple[Actions, Bounds]:
         return Actions(False, 4, (4,)), ([0.0] * 4, [1.0] * 4)
 
-    def worlds(self, seeds: Int[np.ndarray, " worlds"]) -> World:
+    def worlds(self, seeds: Integer[np.ndarray, " worlds"]) -> World:
         listed, stream = checked_seeds(seeds), np.random.RandomState(0)
         angles = np.empty((len(listed), RIDGES))
         for row, seed in enumerate(listed):

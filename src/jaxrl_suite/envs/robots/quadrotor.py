@@ -7,7 +7,7 @@ import jax.numpy as jnp
 import numpy as np
 import pydantic
 from jax import lax
-from jaxtyping import Array, Bool, Float, Int
+from jaxtyping import Array, Bool, Float, Int, Integer
 
 from jaxrl_suite.envs.robots import corridor
 from jaxrl_suite.envs.robots.base import Controller, Decisions, Override, Robot, checked_seeds, obey
@@ -88,7 +88,7 @@ class Quadrotor(Robot):
         """The floor, the walls and the roof."""
         return corridor.shell(self.x_min, self.x_max, self.y_min, self.y_max)
 
-    def worlds(self, seeds: Int[np.ndarray, " worlds"]) -> World:
+    def worlds(self, seeds: Integer[np.ndarray, " worlds"]) -> World:
         limits = np.array([(self.x_min, self.x_max), (self.y_min, self.y_max), self.r_lim])
         return corridor.draw_worlds(checked_seeds(seeds), self.num_obs - SHELL_PARTS, limits)
 
