@@ -135,3 +135,16 @@ def test_a_task_chooses_the_head_of_a_cloned_policy(tmp_path, capfd):
     first, second = (run.policy().distribution(obs, task=task)[0] for task in "ab")
     np.testing.assert_allclose(head, second, atol=1e-5)
     assert not np.allclose(head, first, atol=1e-3)
+
+
+@pytest.mark.parametrize(
+    "logits",
+    [
+        lambda x: sum(x**power for power in range(3)),
+        lambda x: jnp.eye(3)[jnp.abs(9 * x[:, 0]).astype(int)],
+    ],
+    ids=["a power of 0", "an index past a table's end"],
+)
+def test_an_edge_of_an_operation_is_written_as_jax_computes_it(logits):
+    _, found = in_onnx(graph_of(scoring(logits), ""), obs=OBS)
+    np.testing.assert_allclose(found, logits(jnp.asarray(OBS)), atol=1e-5)

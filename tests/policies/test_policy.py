@@ -155,3 +155,9 @@ def test_members_of_a_group_stack_although_they_were_saved_apart(monkeypatch):
     monkeypatch.setattr(run._opened.weights, "part_of", lambda member: member)
     monkeypatch.setattr(run._opened.weights, "description_of", lambda member: {})
     assert jax.tree.structure(run.policy(0)) == jax.tree.structure(run.policy(1))
+
+
+def test_subclasses_with_the_same_fields_never_share_a_compiled_program():
+    spaces = Spaces(jax.ShapeDtypeStruct((2,), jnp.float32), Actions(True, 2, ()))
+    one, other = (type(name, (Policy,), {})(params=1.0, spaces=spaces) for name in "AB")
+    assert jax.tree.structure(one) != jax.tree.structure(other)

@@ -143,3 +143,13 @@ def test_the_formulas_load_without_the_trainer():
     code = "import sys, jaxrl_suite.ppo.losses; print(*sys.modules)"
     loaded = subprocess.check_output([sys.executable, "-c", code], text=True).split()
     assert not {"jaxrl_suite.ppo.trainer", "flax", "optax", "gymnax"} & set(loaded)
+
+
+@pytest.mark.parametrize("name", ["clipFraction", "Return", "loss", "valueLoss", "gradNorm"])
+def test_a_diagnostic_never_takes_the_place_of_another(name):
+    class Clashing(PPO):
+        def value_loss(self, hyper, batch, new):
+            return super().value_loss(hyper, batch, new)[0], {name: batch.targets.mean()}
+
+    with pytest.raises(InputError, match=f"Two metrics are named '{name}'"):
+        traced(Clashing)

@@ -2,8 +2,11 @@
 
 import contextlib
 import datetime
+import itertools
 import logging
+import sys
 import time
+import traceback
 import warnings
 from collections.abc import Iterator, Mapping
 from pathlib import Path
@@ -22,8 +25,12 @@ _PROGRESS_SECONDS = 10.0
 
 
 def warn(message: str) -> None:
-    """Tell the user of something that they may not expect."""
-    warnings.warn(message, JaxrlWarning, stacklevel=2)
+    """Tell the user of something that they may not expect, at the line of their own call."""
+    modules = (
+        frame.f_globals.get("__name__", "") for frame, _ in traceback.walk_stack(sys._getframe())
+    )
+    ours = itertools.takewhile(lambda name: name.startswith(("jaxrl_suite", "contextlib")), modules)
+    warnings.warn(message, JaxrlWarning, stacklevel=len(list(ours)) + 1)
 
 
 class Messages:

@@ -46,7 +46,9 @@ _REWRITES: dict[str, Callable[..., Any]] = {
     "clamp": lambda low, x, high: lax.min(lax.max(x, low), high),
     "erfc": lambda x: 1 - lax.erf(x),
     "expm1": lambda x: lax.exp(x) - 1,
-    "integer_pow": lambda x, y, **_: math.prod([x if y > 0 else 1 / x] * abs(y)),
+    "integer_pow": lambda x, y, **_: (
+        math.prod([x if y > 0 else 1 / x] * abs(y)) if y else x * 0 + 1
+    ),
     "log1p": lambda x: lax.log(1 + x),
     "ne": lambda x, y: ~lax.eq(x, y),
     "rsqrt": lambda x: 1 / lax.sqrt(x),
@@ -286,6 +288,8 @@ class _Tracer:
         last = tuple(range(len(index.shape) - 1, result.ndim))
         _require(eqn.params["dimension_numbers"] == lax.GatherDimensionNumbers(last, (0,), (0,)))
         _require(eqn.params["slice_sizes"] == (1, *table.shape[1:]))
+        if eqn.params["mode"] != lax.GatherScatterMode.FILL_OR_DROP:  # Then JAX clamps the index.
+            index = self.call(lambda at: jnp.clip(at, 0, len(table) - 1), index)
         rows = self._tensor(table.reshape(len(table), -1))
         return Value(self._step("embedding", rows, index.name), result.shape, result.dtype, None)
 

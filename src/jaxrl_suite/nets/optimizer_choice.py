@@ -138,6 +138,8 @@ class Optimizer:
     def _build(self, rate: Any, numbers: Hyper) -> optax.GradientTransformationExtraArgs:
         kwargs = {key.rpartition("kwargs.")[2]: x for key, x in {**self.kwargs, **numbers}.items()}
         transformation = self._function(rate, **kwargs)
+        if isinstance(transformation, optax.MultiSteps):
+            transformation = transformation.gradient_transformation()
         if not isinstance(transformation, optax.GradientTransformation):
             raise InputError(
                 f"{self._title} returned a {type(transformation).__name__}. It should return an "

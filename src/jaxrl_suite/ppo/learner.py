@@ -20,6 +20,7 @@ from jaxrl_suite.ppo.readings import merge, read_rollout
 from jaxrl_suite.ppo.rewards import squash
 from jaxrl_suite.ppo.rollout import Rollout
 from jaxrl_suite.trainer import Hyper, Latest, Metrics
+from jaxrl_suite.trainer.metrics import joined_metrics
 
 
 class Learner:
@@ -142,8 +143,8 @@ class Learner:
             error = jnp.zeros(())
             for loss in losses:
                 term, term_stats = checked(loss)(hyper, batch, new)
-                error, stats = error + term, stats | term_stats
-            total, stats = total + error, stats | {"valueLoss": error}
+                error, stats = error + term, joined_metrics(stats, term_stats)
+            total, stats = total + error, joined_metrics(stats, {"valueLoss": error})
         return total, stats
 
 
@@ -171,7 +172,7 @@ def run_epochs(
         if "max_grad_norm" in hyper:
             grads = clip_to_norm(grads, norm, hyper["max_grad_norm"])
         carry = phase.optimizer.step(hyper, rate, trained, optimizer, grads, stats["loss"])
-        return carry, {**stats, "gradNorm": norm}
+        return carry, joined_metrics(stats, {"gradNorm": norm})
 
     start = phase.trained(params), optimizer
     (trained, optimizer), stats = jax.lax.scan(update, start, phase.minibatches(rates, key))

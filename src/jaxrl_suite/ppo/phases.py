@@ -19,6 +19,7 @@ from jaxrl_suite.ppo.config import PPOConfig
 from jaxrl_suite.ppo.trimming import Clock
 from jaxrl_suite.shuffle import permutation
 from jaxrl_suite.trainer import Hyper, Latest, Metrics, Rate, Total
+from jaxrl_suite.trainer.metrics import joined_metrics
 
 Objective = Callable[[Params, Any, PRNGKeyArray], LossAndStats]
 """From a phase's own parameters, a minibatch and its samples' keys to a mean loss and its stats."""
@@ -121,7 +122,7 @@ class Phase:
             batch = jax.tree.map(lambda x: x.at[indices].get(mode="promise_in_bounds"), samples)
             keys = jax.vmap(lambda index: jax.random.fold_in(key, index))(indices)
             (value, stats), grads = jax.value_and_grad(loss, has_aux=True)(params, batch, keys)
-            return grads, {**stats, "loss": value}
+            return grads, joined_metrics(stats, {"loss": value})
 
         if self.micro_size == self._size:
             return splitting.mean(of, indices)

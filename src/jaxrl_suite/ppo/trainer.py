@@ -49,6 +49,7 @@ from jaxrl_suite.trainer import (
     Score,
     Trainer,
 )
+from jaxrl_suite.trainer.metrics import joined_metrics
 
 _FIRST_RETURN_STREAM = 0x66697273
 _MASK_KEYS = ("feature_sparsity", "feature_window")
@@ -194,7 +195,7 @@ class PPO(Trainer):
             hyper, data, state.learner, lives, i, update_key
         )
         extra = extra_columns.metrics(self.config, moved, learner.weights, rollout)
-        metrics = {**episode_metrics, **update_metrics, **extra}
+        metrics = joined_metrics(episode_metrics, update_metrics, extra)
         return PPOState(learner, state.positions, episodes, key), metrics
 
     def policy_loss(self, hyper: Hyper, batch: Batch, new: Outputs) -> LossAndStats:

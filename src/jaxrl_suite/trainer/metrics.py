@@ -1,9 +1,11 @@
 """What a step reports, and how the log reduces it."""
 
 from collections.abc import Mapping
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from jaxtyping import Array, ArrayLike, Int, Shaped
+
+from jaxrl_suite.errors import InputError
 
 
 class Latest(NamedTuple):
@@ -47,3 +49,13 @@ class Score(NamedTuple):
 
     column: str
     higher_is_better: bool
+
+
+def joined_metrics(*groups: Mapping[str, Any]) -> dict[str, Any]:
+    """Join groups of metrics, of which none may take another's name."""
+    metrics: dict[str, Any] = {}
+    for group in groups:
+        for name in metrics.keys() & group.keys():
+            raise InputError(f"Two metrics are named {name!r}. Give yours another name.")
+        metrics |= group
+    return metrics

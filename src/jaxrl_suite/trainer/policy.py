@@ -35,7 +35,20 @@ class _PyTree:
 
     def __init_subclass__(cls) -> None:
         as_dataclass = dataclasses.dataclass(frozen=True, kw_only=True, eq=False, repr=False)
-        jax.tree_util.register_dataclass(as_dataclass(cls))
+        fields = dataclasses.fields(as_dataclass(cls))  # type: ignore[arg-type]
+        static = [field.name for field in fields if field.metadata.get("static")]
+        dynamic = [field.name for field in fields if field.name not in static]
+
+        def flatten(tree: Any) -> tuple[list[Any], tuple[Any, ...]]:
+            children = [(jax.tree_util.GetAttrKey(name), getattr(tree, name)) for name in dynamic]
+            return children, tuple(getattr(tree, name) for name in static)
+
+        def unflatten(values: tuple[Any, ...], children: Any) -> Any:
+            return cls(**dict(zip((*static, *dynamic), (*values, *children), strict=True)))
+
+        # Under `register_dataclass`, two classes with the same fields compare as one structure,
+        # and `jit` may then give one the other's program.
+        jax.tree_util.register_pytree_with_keys(cls, flatten, unflatten)
 
 
 class Policy(_PyTree):
