@@ -32,8 +32,8 @@ def test_the_gradient_is_the_original_s(case, method):
 
     def cost_of(flat, environment):  # Finds which rollout these weights belong to.
         noise, costs = environment
-        candidates = np.exp(logvar / 2) * jnp.concatenate([noise, -noise])
-        return costs[jnp.abs(candidates - flat).sum(1).argmin()]
+        candidates = np.exp(logvar / 2)[None] * jnp.concatenate([noise, -noise])
+        return costs[jnp.abs(candidates - flat[None]).sum(1).argmin()]
 
     @jax.jit
     def gradient(eps, costs):
