@@ -92,7 +92,8 @@ class Messages:
 
     def _log(self, level: int, message: str, extra: Mapping[str, Any] | None = None) -> None:
         if not self._quiet:
-            LOGGER.log(level, "%s", message, extra=extra)
+            text = message.encode(errors="backslashreplace").decode()  # A path need not be UTF-8.
+            LOGGER.log(level, "%s", text, extra=extra)
 
 
 class MuteMessages(Messages):
