@@ -11,7 +11,6 @@ from tests.support import shapes
 # Before anything starts JAX: sharding is tested on forced CPU devices, whatever the machine.
 jax.config.update("jax_platforms", "cpu")
 jax.config.update("jax_num_cpu_devices", 4)
-jax.config.update("jax_numpy_rank_promotion", "raise")
 shapes.install()
 gc.set_threshold(100_000, 20, 20)  # As the command does.
 
@@ -40,6 +39,8 @@ def pytest_runtest_setup(item):
     """Most tests, and their fixtures, compile for longer than they compute."""
     marks = {mark.name for mark in item.iter_markers()}
     jax.config.update("jax_disable_most_optimizations", not marks & {"optimized", "reference"})
+    is_loose = "Swimmer-misc" in item.name  # gymnax's own code promotes ranks there.
+    jax.config.update("jax_numpy_rank_promotion", "allow" if is_loose else "raise")
 
 
 @pytest.fixture(scope="session", autouse=True)

@@ -7,8 +7,8 @@ from jaxrl_suite.ppo import losses
 
 
 def test_a_call_that_contradicts_its_annotated_shapes_fails():
-    with pytest.raises(AssertionError, match=r"value_loss, targets is float32\[3, 1\]"):
-        losses.value_loss(jnp.zeros(3), jnp.zeros((3, 1)), 0.5)
+    with pytest.raises(AssertionError, match=r"value_loss, targets is float32\[1\]"):
+        losses.value_loss(jnp.zeros(3), jnp.zeros(1), 0.5)
 
 
 def test_implicit_rank_promotion_fails():

@@ -35,10 +35,11 @@ def checked(function):
 
     @functools.wraps(function)
     def checking(*args, **kwargs):
+        result = function(*args, **kwargs)  # First, so that its own refusal of bad input is tested.
         with jaxtyping.jaxtyped("context"):
             for name, value in signature.bind(*args, **kwargs).arguments.items():
                 check(name, value)
-            check("return", result := function(*args, **kwargs))
+            check("return", result)
         return result
 
     return checking

@@ -58,7 +58,7 @@ class MnistClassifier(nn.Module):
     """Gives logits for pixels from 0 to 255."""
 
     @nn.compact
-    def __call__(self, pixels: Num[Array, "*batch height width"]) -> Float[Array, "*batch 10"]:
+    def __call__(self, pixels: Num[Array, "*batch 28 28"]) -> Float[Array, "*batch 10"]:
         x = _images(pixels, (28, 28)).reshape(*pixels.shape[:-2], 784)
         x = nn.relu(nn.Dense(10, name="fc1")((x / 255 - 0.1307) / 0.3081))
         return nn.Dense(10, name="fc2")(x)
@@ -68,9 +68,7 @@ class Cifar10Classifier(nn.Module):
     """Gives logits for RGB pixels from 0 to 255, channels last."""
 
     @nn.compact
-    def __call__(
-        self, pixels: Num[Array, "*batch height width channels"]
-    ) -> Float[Array, "*batch 10"]:
+    def __call__(self, pixels: Num[Array, "*batch 32 32 3"]) -> Float[Array, "*batch 10"]:
         x = _images(pixels, (32, 32, 3)).reshape(-1, 32, 32, 3)
         x = (x - jnp.array([[[[125.3, 123.0, 113.9]]]])) / jnp.array([[[[63.0, 62.1, 66.7]]]])
         x = nn.relu(_PaddedConv(16, stride=2, name="conv1")(x))

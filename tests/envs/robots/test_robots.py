@@ -104,11 +104,11 @@ def test_work_on_the_weights_leaves_the_policy():
     def policy(obs):
         return jnp.sqrt(weights).reshape(19, 20) @ obs
 
-    lifted = hoisted(policy, Biped())
+    step, carry = hoisted(policy, Biped())
     obs = np.ones(20, np.float32)
     assert "sqrt" in str(jax.make_jaxpr(policy)(obs))
-    assert "sqrt" not in str(jax.make_jaxpr(lifted)(obs))
-    np.testing.assert_array_equal(lifted(obs), policy(obs))
+    assert "sqrt" not in str(jax.make_jaxpr(step)(carry, obs))
+    np.testing.assert_array_equal(step(carry, obs)[1], policy(obs))
 
 
 @pytest.mark.parametrize(
