@@ -89,7 +89,9 @@ def reached_from(names: Iterable[str]) -> dict[str, Path]:
         spec = _find(name)
         if spec and spec.has_location and is_users(spec.origin):
             found[name] = Path(str(spec.origin))
-            waiting += imported_by(found[name], spec.parent or "")
+            waiting += imported_by(
+                found[name], name if spec.submodule_search_locations else name.rpartition(".")[0]
+            )
     return dict(sorted(found.items()))
 
 
@@ -116,12 +118,13 @@ def imported_by(file: Path, package: str = "") -> Iterator[str]:
 
 def _find(name: str) -> importlib.machinery.ModuleSpec | None:
     """As `importlib.util.find_spec`, which would import the packages above the module."""
-    package = name.rpartition(".")[0]
+    package, _, last = name.rpartition(".")
     with contextlib.suppress(ImportError, ValueError, KeyError):
         if not package or name in sys.modules:
             return importlib.util.find_spec(name)
         if (above := _find(package)) and (folders := above.submodule_search_locations):
-            return importlib.machinery.PathFinder.find_spec(name, list(folders))
+            # Under its full name, a folder without __init__.py would need its parent imported.
+            return importlib.machinery.PathFinder.find_spec(last, list(folders))
     return None
 
 

@@ -29,7 +29,7 @@ def assert_same_function(ours, standard, *shapes):
 )
 def test_affine(batch, inputs, outputs):
     shapes = (batch, inputs), (inputs, outputs), (outputs,)
-    assert_same_function(layers.affine, lambda x, w, b: x @ w + b, *shapes)
+    assert_same_function(layers.affine, lambda x, w, b: x @ w + b[None], *shapes)
 
 
 LAYERS = [(3, 1, 0, 4), (3, 1, 1, 2), (4, 2, 0, 4), (2, 3, 0, 4), (3, 2, 1, 4), (6, 3, 2, 4)]

@@ -80,7 +80,7 @@ def test_moments_keep_moving_where_plain_float32_would_stall():
 
 def test_our_adam_is_optax_s():
     ours, theirs = scale_by_adam(0.8, 0.99, 1e-3), optax.scale_by_adam(0.8, 0.99, 1e-3)
-    grads = jax.random.normal(jax.random.key(0), (20, 5)) * jnp.logspace(-5, 1, 5)
+    grads = jax.random.normal(jax.random.key(0), (20, 5)) * jnp.logspace(-5, 1, 5)[None]
     states = [ours.init(grads[0]), theirs.init(grads[0])]
     for grad in grads:
         (step, states[0]), (wanted, states[1]) = (

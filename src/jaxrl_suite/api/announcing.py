@@ -51,7 +51,7 @@ def announce(
     is_cpu = devices[0].platform == "cpu"
     if is_cpu and members > 1 and not machine.device_count_is_chosen():
         for advice in _setup_advice():
-            messages.info(advice)
+            messages.warn(advice)
 
 
 @functools.cache

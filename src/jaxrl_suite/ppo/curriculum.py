@@ -9,7 +9,9 @@ from jaxrl_suite.envs.config import PREFIX
 from jaxrl_suite.trainer import Hyper
 
 
-def parameters_at(hyper: Hyper, names: Iterable[str], steps: Float[Array, ""]) -> dict[str, Array]:
+def parameters_at(
+    hyper: Hyper, names: Iterable[str], steps: Float[Array, "*when"]
+) -> dict[str, Array]:
     """Return the `env_params` of a curriculum after so many `steps`, by their keys in `hyper`.
 
     Each holds its start, moves along a line to its own value, and stays there. Whole numbers

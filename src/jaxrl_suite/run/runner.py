@@ -205,8 +205,7 @@ class Runner:
         self._write_record()
         if failure:
             again = shlex.join(["jaxrl", "train", str(self._folder.path)])
-            # A simulator's own exceptions arrive as RunError, and a wrong space as InputError.
-            is_bad_input = program.traced.trainer.host_loop and isinstance(failure, InputError)
+            is_bad_input = isinstance(failure, InputError) and not active.pending.iteration
             kind = InputError if is_bad_input else RunError
             raise kind(f"{failure}\nThe run is saved. To go on: {again}") from failure
 

@@ -9,6 +9,7 @@ from collections.abc import Iterator
 from pathlib import Path
 
 import numpy as np
+from jaxtyping import UInt8
 
 from jaxrl_suite.envs.pictures import Picture
 from jaxrl_suite.errors import InputError, RunError
@@ -62,7 +63,7 @@ def _encode(ffmpeg: str, frames: Iterator[Picture], path: Path) -> None:
         raise RunError("ffmpeg could not write the video. Its message is above.")
 
 
-def _enlarged(picture: Picture) -> Picture:
+def _enlarged(picture: Picture) -> UInt8[np.ndarray, "rows columns 3"]:
     """Repeat the pixels of a small picture, which a player would blur, and make its sides even."""
     scale = -(-_SHORTEST_SIDE // min(picture.shape[:2]))
     large = picture.repeat(scale, 0).repeat(scale, 1)
