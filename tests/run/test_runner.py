@@ -161,13 +161,14 @@ def test_a_key_is_called_idle_only_if_every_group_ignores_it(capfd):
     class Noting(Walk):
         def __init__(self, config):
             super().__init__(config)
-            self.notes = ("stride has no effect here.",)
+            self.idle_keys = {"stride": "stride has no effect here."}
             if config.size == 1:
-                self.notes += ("unused_switch has no effect on a line.", "This is a line.")
+                self.idle_keys |= {"unused_switch": "unused_switch has no effect on a line."}
+                self.notes = ("This is a line.",)
 
     train(TOY, trainer=Noting, sweep={"size": [1, 2]}, stop_after=0)
     warnings = re.findall("Warning: (.*)", capfd.readouterr().err)
-    assert warnings == ["stride has no effect here.", "This is a line."]
+    assert warnings == ["This is a line.", "stride has no effect here."]
 
 
 def test_no_empty_array_enters_a_shard_map():

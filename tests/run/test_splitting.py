@@ -72,7 +72,7 @@ def test_shares_of_any_size_add_up(size, devices):
 def test_a_step_on_three_devices_is_the_step_on_one(name):
     # Nothing here divides by three, so both the shares and what is left over are tried.
     (hyper, one), (_, three) = (step_on(devices, *CASES[name]) for devices in (1, 3))
-    given = hyper, one.data, jax.jit(one.init)(hyper, one.data, np.uint32(1)), np.int32(0)
+    given = hyper, one.data, jax.jit(one.init)(hyper, one.data, jax.random.key(1)), np.int32(0)
 
     def numbers(traced):
         return lambda *given: named_numbers(traced.step(*given))

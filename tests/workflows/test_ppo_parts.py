@@ -178,7 +178,9 @@ def test_a_curriculum_moves_every_iteration_and_is_swept_and_logged():
         np.testing.assert_allclose(log["agent/step_reward"], rewards, rtol=1e-6)
         np.testing.assert_allclose(log["ReturnAverage"], returns, rtol=1e-6)
     assert log["finalObs1Min"].tolist() == [1, 1], "the time after the last action"
-    np.testing.assert_allclose(log["agent/std1"], np.exp(-1), rtol=1e-6)
+    np.testing.assert_allclose(
+        log["agent/std1"], 1.5 * np.exp(-1), rtol=1e-6
+    )  # Half the bounds' span.
     assert run.evaluate(2, member=0)[0]["score"] == 10
     plain = load_run(run.path, trust_code=True, curriculum=None, env_params=None)
     assert plain.evaluate(2, member=1)[0]["score"] == 0
