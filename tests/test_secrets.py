@@ -95,7 +95,7 @@ def test_a_secret_reaches_nothing_that_is_made_to_be_shared(given, capfd, monkey
         "log_to=wandb,tensorboard --seeds 2 --dataset data dataset_checkpoints=2 --out run",
         "record run --trust-code --episodes 1 --out demos.npz",
         "record run --trust-code --episodes 1 --out minari:mine/cartpole-v0",
-        "certify run --trust-code --member 0 --environments 8 --return-range 0 500 --out certificate",
+        "certify run --trust-code --member 0 --environments 8 --return-range 0 500 --out proof",
         "export run --trust-code --to safetensors --out policy.safetensors",
         "export run --trust-code --to onnx --out policy.onnx",
         "export run --trust-code --to torch --out policy.pt",
