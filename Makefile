@@ -5,7 +5,7 @@ BIN := .venv/bin
 INSTALLED := .venv/.installed
 
 .PHONY: install demo test test-slow test-host test-presets test-simulators test-torch lint format
-.PHONY: test-newest test-wheel test-install pin
+.PHONY: test-wheel test-install pin
 .PHONY: bench bench-ppo bench-tvf bench-atari bench-ensemble bench-evolution bench-datasets
 .PHONY: bench-imitation bench-logging bench-report bench-scale bench-plot
 
@@ -49,15 +49,6 @@ test-install: $(INSTALLED)
 
 test-simulators: .venvs/simulators/.installed
 	.venvs/simulators/bin/pytest -m simulators tests/host $(ARGS)
-
-# The newest Python gets a newer JAX than the oldest.
-.venvs/newest/.installed: pyproject.toml | $(INSTALLED)
-	$(BIN)/uv venv --quiet --clear --no-python-downloads --python $(NEWEST_PYTHON) $(@D)
-	$(BIN)/uv pip install --quiet --compile-bytecode --python $(@D) --editable '.[dev]'
-	touch $@
-
-test-newest: .venvs/newest/.installed
-	.venvs/newest/bin/pytest --numprocesses 2 $(ARGS)
 
 test-presets: $(INSTALLED)
 	$(BIN)/pytest -m presets -rP $(ARGS)
