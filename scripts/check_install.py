@@ -67,8 +67,8 @@ EXTRAS = {
 }
 """Commands that use each extra, once the chains have ended. JAX pins its own plugins."""
 
-_OURS = re.compile(r"Warning: | *\d+%  ")
-"""Our warnings and progress. Any other line is a dependency's."""
+_OURS = re.compile(r"Warning: | *\d+%  |wandb: WARNING `resume` will be ignored")
+"""Our warnings and progress, and W&B's note that it is offline. Any other line is a fault."""
 
 
 def require(condition, problem):
