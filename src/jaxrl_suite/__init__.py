@@ -16,7 +16,7 @@ if TYPE_CHECKING:
     from jaxrl_suite.datasets.pairs import load_dataset
     from jaxrl_suite.diagnostics.logger import Logger
     from jaxrl_suite.errors import InputError, JaxrlWarning, RunError
-    from jaxrl_suite.pac_bayes.certificate_folder import certify_costs
+    from jaxrl_suite.pac_bayes.certificate import certify_costs
     from jaxrl_suite.planning.mppi import MPPI
     from jaxrl_suite.run.machine import setup
     from jaxrl_suite.trainer.policy import Policy
@@ -50,7 +50,7 @@ _HOMES = {
     "Policy": "trainer.policy",
     "Run": "api.runs",
     "RunError": "errors",
-    "certify_costs": "pac_bayes.certificate_folder",
+    "certify_costs": "pac_bayes.certificate",
     "import_run": "api.importing",
     "load_dataset": "datasets.pairs",
     "load_run": "api.runs",

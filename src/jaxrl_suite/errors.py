@@ -2,10 +2,12 @@
 
 import contextlib
 import difflib
+import numbers
 import sysconfig
 import traceback
 from collections.abc import Iterable, Iterator
 from pathlib import Path
+from typing import Any
 
 
 class InputError(ValueError):
@@ -30,17 +32,24 @@ def nearest(word: str, known: Iterable[str]) -> str:
     return f" Did you mean {by_folded[matches[0]]!r}?" if matches else ""
 
 
+def check_count(option: str, value: Any, least: int) -> int:
+    """Return an option's value as an int, or refuse one that is no whole number from `least`."""
+    if isinstance(value, bool) or not isinstance(value, numbers.Real) or value % 1 or value < least:
+        raise InputError(f"{option} should be a whole number, {least} or more, not {value!r}.")
+    return int(float(value))
+
+
 def gist(error: BaseException) -> str:
     """Return the first line of another program's error, to quote in one of ours."""
     return str(error).strip().partition("\n")[0]
 
 
 @contextlib.contextmanager
-def as_input_error(doing: str) -> Iterator[None]:
-    """Turn a failure in a user's code into an `InputError` that points at their line."""
+def as_input_error(doing: str, but: type[Exception] = InputError) -> Iterator[None]:
+    """Turn any failure `but` that kind into an `InputError` that points at the user's line."""
     try:
         yield
-    except InputError:
+    except (InputError, but):
         raise
     except Exception as error:
         libraries = (

@@ -10,7 +10,7 @@ import pytest
 
 from jaxrl_suite.errors import InputError
 from jaxrl_suite.pac_bayes.bounds import FORMULAS, bounds_of, kl_inverse
-from jaxrl_suite.pac_bayes.certificate import certificate_of
+from jaxrl_suite.pac_bayes.certificate import certify_costs
 from jaxrl_suite.pac_bayes.posterior import gibbs_posterior
 
 
@@ -35,12 +35,6 @@ def test_kl_inverse_at_its_limits():
     assert kl_inverse(1, 0.1) == kl_inverse(0.3, math.inf) == 1
 
 
-@pytest.mark.parametrize(("q", "c"), [(-0.1, 1), (1.1, 1), (0.5, -1), (math.nan, 1), (0, math.nan)])
-def test_kl_inverse_refuses_what_is_outside_its_domain(q, c):
-    with pytest.raises(InputError, match="needs q in"):
-        kl_inverse(q, c)
-
-
 @pytest.mark.parametrize("n", range(1, 9))
 def test_maurer_s_constant_also_holds_below_eight_environments(n):
     exact = sum(
@@ -53,41 +47,19 @@ def test_maurer_s_constant_also_holds_below_eight_environments(n):
 @pytest.mark.parametrize("delta", [0, 1, -0.1, 99, math.nan, math.inf])
 def test_delta_must_be_a_probability(delta):
     with pytest.raises(InputError, match="above 0 and below 1"):
-        certificate_of([[0.5]], delta=delta)
-
-
-@pytest.mark.parametrize(
-    ("means", "posterior", "environments", "message"),
-    [
-        ([0.1, 0.2], [0.5, 0.4], 10, "sum to 1"),
-        ([0.1, 0.2], [1.5, -0.5], 10, "sum to 1"),
-        ([0.1, 0.2], [math.nan, 1], 10, "sum to 1"),
-        ([0.1, 0.2], [1], 10, "must be 2 probabilities"),
-        ([0.1, 1.2], [0.5, 0.5], 10, "mean costs"),
-        ([], [], 10, "mean costs"),
-        ([0.1], [1], 0, "at least one environment"),
-    ],
-)
-def test_bounds_refuse_what_would_void_them(means, posterior, environments, message):
-    with pytest.raises(InputError, match=message):
-        bounds_of(means, posterior, environments, 0.01)
-
-
-def test_an_unknown_objective_is_named():
-    with pytest.raises(InputError, match="Did you mean 'mcallester'"):
-        gibbs_posterior([0.5], 10, 0.01, "McAllister")
+        certify_costs([[0.5]], delta=delta)
 
 
 @pytest.mark.filterwarnings("error")
 @pytest.mark.parametrize("shape", [(1, 1), (30, 1), (1, 7), (30, 49)])
 @pytest.mark.parametrize("cost", [0, 0.3, 1])
 def test_equal_policies_keep_the_prior(shape, cost):
-    found = certificate_of(np.full(shape, cost))
+    found = certify_costs(np.full(shape, cost))
     n, m = shape
-    assert found.beta == 0
-    assert found.posterior.tolist() == [1 / m] * m
-    assert found.bound == found.uniform_bound
-    assert found.bound == pytest.approx(kl_inverse(cost, math.log(2 * n**0.5 / 0.01) / n))
+    assert found["beta"] == 0
+    assert found["posterior"] == [1 / m] * m
+    assert found["bound"] == found["uniform_bound"]
+    assert found["bound"] == pytest.approx(kl_inverse(cost, math.log(2 * n**0.5 / 0.01) / n))
 
 
 @pytest.mark.parametrize("objective", FORMULAS)
@@ -119,9 +91,9 @@ def test_fifty_thousand_policies():
 def test_test_costs_change_only_the_test_cost():
     rng = np.random.default_rng(0)
     costs, test = rng.random((60, 5)) * np.linspace(0.3, 1, 5), rng.random((9, 5))
-    alone, tested = certificate_of(costs), certificate_of(costs, test)
-    assert (alone.test_cost, alone.test_environments) == (None, 0)
-    assert (tested.environments, tested.test_environments, tested.policies) == (60, 9, 5)
-    assert tested.test_cost == pytest.approx((test @ alone.posterior).mean())
-    assert tested.empirical_cost < tested.bound == alone.bound < alone.uniform_bound
-    assert tested.bound <= min(tested.mcallester, tested.quadratic)
+    alone, tested = certify_costs(costs), certify_costs(costs, test)
+    assert (alone["test_cost"], alone["test_environments"]) == (None, 0)
+    assert (tested["environments"], tested["test_environments"], tested["policies"]) == (60, 9, 5)
+    assert tested["test_cost"] == pytest.approx((test @ alone["posterior"]).mean())
+    assert tested["empirical_cost"] < tested["bound"] == alone["bound"] < alone["uniform_bound"]
+    assert tested["bound"] <= min(tested["mcallester"], tested["quadratic"])

@@ -10,7 +10,7 @@ import pytest
 from numpy.lib import format as npy
 
 from jaxrl_suite.errors import InputError
-from jaxrl_suite.pac_bayes.certificate import certificate_of
+from jaxrl_suite.pac_bayes.certificate import certify_costs
 from jaxrl_suite.pac_bayes.matrices import check_costs, read_costs
 
 COSTS = np.array([[0, 0.25, 1], [0.5, 1, 0]])
@@ -92,9 +92,9 @@ def test_lists_and_bfloat16_are_accepted(costs):
 def test_a_bad_array_is_refused_by_source_and_cause(message):
     bad = BAD_ARRAYS[message]
     with pytest.raises(InputError, match=f"^costs .*{message}"):
-        certificate_of(bad)
+        certify_costs(bad)
     with pytest.raises(InputError, match=f"^test_costs .*{message}"):
-        certificate_of(COSTS, bad)
+        certify_costs(COSTS, bad)
     with pytest.raises(InputError, match=f"^C.npy .*{message}"):
         read(written(np.save, bad))
 
@@ -106,7 +106,7 @@ def test_ragged_rows_are_refused():
 
 def test_test_costs_of_other_policies_are_refused():
     with pytest.raises(InputError, match="different numbers of columns, 3 and 2"):
-        certificate_of(COSTS, COSTS.T)
+        certify_costs(COSTS, COSTS.T)
 
 
 @pytest.mark.parametrize("name", BAD_FILES)

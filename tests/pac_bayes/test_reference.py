@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 from jaxrl_suite.pac_bayes.bounds import bounds_of, kl_inverse
-from jaxrl_suite.pac_bayes.certificate import certificate_of
+from jaxrl_suite.pac_bayes.certificate import certify_costs
 from jaxrl_suite.pac_bayes.matrices import read_costs
 from jaxrl_suite.pac_bayes.posterior import gibbs_posterior
 from tests.support.helpers import reference_cases
@@ -65,19 +65,19 @@ def test_each_search_finds_the_gibbs_optimum_and_never_exceeds_the_original(case
 
 @pytest.mark.parametrize("case", cases("optimised"))
 def test_certificate(case):
-    found = certificate_of(*matrices_of(case), case["delta"])
+    found = certify_costs(*matrices_of(case), delta=case["delta"])
     best = case["gibbs"]["kl_inverse"]
-    assert found.bound == close_to(best["bound"])
-    assert found.mcallester == close_to(case["gibbs"]["mcallester"]["bound"])
-    assert found.quadratic == close_to(case["gibbs"]["quadratic"]["bound"])
-    assert found.empirical_cost == close_to(best["emp_cost"])
-    assert found.test_cost == (close_to(best["test_cost"]) if "test_cost" in best else None)
-    assert (found.beta, found.kl) == pytest.approx((best["beta"], best["kl"]), rel=1e-4)
-    assert found.uniform_bound == close_to(case["uniform"]["kl_inverse"])
-    assert found.bound <= min(theirs["kl_inverse"] for theirs in case["original"].values())
+    assert found["bound"] == close_to(best["bound"])
+    assert found["mcallester"] == close_to(case["gibbs"]["mcallester"]["bound"])
+    assert found["quadratic"] == close_to(case["gibbs"]["quadratic"]["bound"])
+    assert found["empirical_cost"] == close_to(best["emp_cost"])
+    assert found["test_cost"] == (close_to(best["test_cost"]) if "test_cost" in best else None)
+    assert (found["beta"], found["kl"]) == pytest.approx((best["beta"], best["kl"]), rel=1e-4)
+    assert found["uniform_bound"] == close_to(case["uniform"]["kl_inverse"])
+    assert found["bound"] <= min(theirs["kl_inverse"] for theirs in case["original"].values())
 
 
 def test_the_published_quadrotor_matrix_gives_the_published_bound():
-    found = certificate_of(published("C_quadrotor.npy"), published("C_quadrotor_emp_test.npy"))
-    assert round(found.bound, 6) == 0.211109
-    assert round(found.test_cost, 3) == 0.184
+    found = certify_costs(published("C_quadrotor.npy"), published("C_quadrotor_emp_test.npy"))
+    assert round(found["bound"], 6) == 0.211109
+    assert round(found["test_cost"], 3) == 0.184

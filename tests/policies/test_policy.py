@@ -152,7 +152,6 @@ def test_a_policy_keeps_its_precision_wherever_it_is_called():
 def test_members_of_a_group_stack_although_they_were_saved_apart(monkeypatch):
     run = train("ppo/cartpole", sweep={"gamma": [0.9, 0.99]}, stop_after=0, **SMALL_PPO)
     run = load_run(run.path)
-    monkeypatch.setattr(run._opened.weights, "part_of", lambda member: member)
     monkeypatch.setattr(run._opened.weights, "description_of", lambda member: {})
     assert jax.tree.structure(run.policy(0)) == jax.tree.structure(run.policy(1))
 

@@ -3,14 +3,13 @@
 import dataclasses
 import glob
 import math
-import numbers
 import os
 from collections.abc import Collection, Mapping
 from pathlib import Path
 from typing import Any
 
 from jaxrl_suite.api.configs import read_source
-from jaxrl_suite.errors import InputError
+from jaxrl_suite.errors import InputError, check_count
 from jaxrl_suite.io.files import stamp
 from jaxrl_suite.run.request import Request
 from jaxrl_suite.run.settings import Settings
@@ -60,14 +59,7 @@ def resolve_job(
     if restore not in RESTORE_MODES:
         raise InputError(f"restore should be auto, always or never, not {restore!r}.")
     if stop_after is not None:
-        if (
-            type(stop_after) is bool
-            or not isinstance(stop_after, numbers.Real)
-            or not stop_after >= 0
-            or stop_after % 1
-        ):
-            raise InputError(f"--stop-after should be a whole number of steps, not {stop_after!r}.")
-        stop_after = int(stop_after)
+        stop_after = check_count("--stop-after", stop_after, 0)
     request, name, notes, trusted, stored, run = read_source(source, overrides, trust_code)
     out = (out or run) if run else out
     path = Path(out) if out is not None else _under_runs(request.settings().name or name, restore)

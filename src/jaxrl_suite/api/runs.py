@@ -1,24 +1,20 @@
-"""A saved run, from Python. Methods import what they need, so a run loads only its own trainer."""
+"""A saved run, from Python. `saved` does the work, and a method imports only its own part."""
 
 import os
 from collections.abc import Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 
 from jaxrl_suite.fields import nest
+from jaxrl_suite.io.figures import check_figure, save_figure
 from jaxrl_suite.io.files import expanded
-from jaxrl_suite.io.redaction import redacted
 from jaxrl_suite.run.request import DRAW_SETTINGS, Request
-from jaxrl_suite.saved.acting import on_device, policy_of
 from jaxrl_suite.saved.evaluation import episode_seeds, evaluate_members, unseen_seeds
 from jaxrl_suite.saved.opened import OpenedRun
 from jaxrl_suite.store.manifest import Member
 from jaxrl_suite.trainer import Policy
-
-if TYPE_CHECKING:
-    from jaxrl_suite.ensemble.model import Model
 
 
 class Run:
@@ -74,12 +70,8 @@ class Run:
             "compile_seconds": record.compile_seconds,
             "train_seconds": record.train_seconds,
             "steps_per_second": sum(steps) / record.train_seconds if record.train_seconds else 0.0,
-            "members": [member.model_dump() | self._setting_of(member) for member in self.members],
+            "members": [m.model_dump() | self._opened.setting_of(m.index) for m in self.members],
         }
-
-    def _setting_of(self, member: Member) -> dict[str, Any]:
-        draw = self._opened.draw_of(member.index)
-        return {"swept": redacted(member.swept)} | ({} if draw is None else {"draw_index": draw})
 
     def progress(self, member: int | None = None) -> dict[str, np.ndarray]:
         """Read the log.
@@ -144,14 +136,14 @@ class Run:
             (1,)
         """
         if certificate is None:
-            return policy_of(self._opened, member, self._weights.of(member, weights))
+            return self._opened.policy_of(member, self._weights.of(member, weights))
         from jaxrl_suite.pac_bayes.certificate_folder import SavedCertificate
         from jaxrl_suite.saved.certifying import certified_policy
 
         saved = SavedCertificate.read(certificate)
-        return policy_of(self._opened, *certified_policy(self._opened, saved, member))
+        return self._opened.policy_of(*certified_policy(self._opened, saved, member))
 
-    def model(self, member: int = 0, weights: str = "best") -> "Model":
+    def model(self, member: int = 0, weights: str = "best") -> Any:
         """Return an ensemble's dynamics model. It needs neither the run's data nor its environment.
 
         Args:
@@ -167,9 +159,7 @@ class Run:
             >>> run.model()([1.0, 0.0, 0.5], [0.3]).shape
             (3,)
         """
-        from jaxrl_suite.ensemble.saved_model import model_of
-
-        return model_of(self._opened, member, weights)
+        return self._opened.class_of(member).saved_model(self._opened, member, weights)
 
     def member_config(self, member: int = 0) -> dict[str, Any]:
         """Read the config that one member was trained with.
@@ -261,25 +251,16 @@ class Run:
             >>> [member["score"] < 0 for member in run.evaluate(2)]
             [True, True]
         """
-        seeds = (
-            unseen_seeds(self._opened, episodes) if seed is None else episode_seeds(seed, episodes)
-        )
-        chosen = self.members if member is None else [self.members[self._weights.check(member)]]
-        self._opened.point_of(chosen[0].index)  # Refuse bad overrides even if no member can play.
-        with on_device(self._opened):
+        run = self._opened
+        seeds = unseen_seeds(run, episodes) if seed is None else episode_seeds(seed, episodes)
+        chosen = range(len(self.members)) if member is None else [member]
+        run.point_of(chosen[0])  # Refuse bad overrides even if no member can play.
+        with run.on_device():
             if video is not None:
                 from jaxrl_suite.saved.video import film
 
-                film(self._opened, chosen[0].index, weights, int(seeds[0]), video, overwrite)
-            results = evaluate_members(
-                self._opened, {m.index for m in chosen}, weights, seeds, data
-            )
-        return [
-            m.model_dump(include={"index", "seed", "swept", "status"})
-            | self._setting_of(m)
-            | {"score": None, **results.get(m.index, {})}
-            for m in chosen
-        ]
+                film(run, chosen[0], weights, int(seeds[0]), video, overwrite)
+            return evaluate_members(run, chosen, weights, seeds, data)
 
     def record(
         self,
@@ -315,7 +296,7 @@ class Run:
         from jaxrl_suite.saved.record import record_member
 
         seeds = episode_seeds(seed, episodes)
-        with on_device(self._opened):
+        with self._opened.on_device():
             return record_member(self._opened, out, member, weights, seeds, epsilon, overwrite)
 
     def certify(
@@ -358,21 +339,11 @@ class Run:
             >>> 0 < certificate["bound"] <= 1
             True
         """
-        from jaxrl_suite.saved.certifying import certify_run
+        from jaxrl_suite.saved.certifying import certify, choose_policies
 
-        with on_device(self._opened):
-            return certify_run(
-                self._opened,
-                environments=environments,
-                test_environments=test_environments,
-                policies=policies,
-                delta=delta,
-                return_range=return_range,
-                member=member,
-                weights=weights,
-                seed=seed,
-                out=out,
-            )
+        with (run := self._opened).on_device():
+            chosen = choose_policies(run, member, weights, policies, return_range)
+            return certify(run, chosen, environments, test_environments, delta, seed, out)
 
     def draw(
         self,
@@ -406,22 +377,13 @@ class Run:
             >>> run.draw("weights.png", show="parameters").exists()
             True
         """
-        from jaxrl_suite.evolution.drawing import draw
-        from jaxrl_suite.saved.certifying import certified_policy
-
-        path = expanded(out)
-        with on_device(self._opened):
-            draw(
-                self._opened,
-                path,
-                show,
-                member,
-                weights,
-                seed,
-                certificate,
-                overwrite,
-                certified_policy,
-            )
+        run, path, trainer = self._opened, expanded(out), self._opened.class_of(member or 0)
+        chosen = [show, member or 0, weights, seed, certificate and Path(certificate).resolve()]
+        inputs = ["draw", *run.identity(), *chosen]
+        check_figure(path, "--out", overwrite, inputs)
+        with run.on_device():
+            figure = trainer.saved_figure(run, show, member, weights, seed, certificate)
+        save_figure(figure, path, overwrite, inputs)
         return path
 
 

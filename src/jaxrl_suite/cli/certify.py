@@ -103,7 +103,7 @@ def certify(
             option = next(iter(of_run)).replace("_", "-")
             raise InputError(f"--{option} is for a run, not for --costs. Drop it.")
         else:
-            from jaxrl_suite.pac_bayes.certificate_folder import certify_costs
+            from jaxrl_suite.pac_bayes.certificate import certify_costs
 
             result = certify_costs(costs, test_costs, **of_both)
 

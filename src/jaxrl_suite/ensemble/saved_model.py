@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from jaxrl_suite.diagnostics.messages import Messages, warn
-from jaxrl_suite.ensemble import KIND, files
+from jaxrl_suite.ensemble import files
 from jaxrl_suite.ensemble.assessment import assess
 from jaxrl_suite.ensemble.config import FILES
 from jaxrl_suite.ensemble.log import Log
@@ -26,11 +26,6 @@ from jaxrl_suite.saved.opened import OpenedRun
 
 def model_of(run: OpenedRun, member: int, which: str) -> Model:
     """Do what `Run.model` describes."""
-    if run.kind(member) != KIND:
-        raise InputError(
-            f"{run.folder.path} holds no dynamics model: its trainer is "
-            f"{run.record.config['trainer']}, not ensemble."
-        )
     if run.record.members[member].status == "diverged":
         warn(f"Member {member} diverged. These are weights from before that.")
     return Model.of(nest(run.weights.of(member, which), "/"), run.weights.description_of(member))

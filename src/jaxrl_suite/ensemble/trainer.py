@@ -22,7 +22,7 @@ from jaxrl_suite.ensemble.model import Model
 from jaxrl_suite.ensemble.network import Params, Weights
 from jaxrl_suite.ensemble.origins import open_source, unread_keys
 from jaxrl_suite.ensemble.recorded import Recorded
-from jaxrl_suite.ensemble.saved_model import assess_members
+from jaxrl_suite.ensemble.saved_model import assess_members, model_of
 from jaxrl_suite.ensemble.synthetic import task_params
 from jaxrl_suite.ensemble.units import Clock, check_same_unit
 from jaxrl_suite.errors import InputError
@@ -166,6 +166,10 @@ class Ensemble(Trainer):
         cls, run: Any, members: Sequence[int], which: str, seeds: np.ndarray, data: str | None
     ) -> list[dict[str, Any]]:
         return assess_members(run, members, which, seeds, data)
+
+    @classmethod
+    def saved_model(cls, run: Any, member: int, which: str) -> Model:
+        return model_of(run, member, which)
 
     def model(self, weights: Weights) -> Model:
         return Model.of(weights, self.description)

@@ -1,9 +1,6 @@
 """Pictures of an evolved member: its rollouts on a robot, and its weights."""
 
 import collections
-import os
-from collections.abc import Callable
-from pathlib import Path
 from typing import Any
 
 import jax
@@ -13,12 +10,10 @@ from matplotlib.figure import Figure
 from jaxrl_suite.diagnostics.messages import warn
 from jaxrl_suite.envs.robots.episodes import RobotEpisodes
 from jaxrl_suite.errors import InputError
-from jaxrl_suite.evolution import KIND
-from jaxrl_suite.evolution.plot import plot_parameters
-from jaxrl_suite.io.figures import check_figure, save_figure
+from jaxrl_suite.io.figures import save_figure
 from jaxrl_suite.pac_bayes.certificate_folder import SavedCertificate
 from jaxrl_suite.run.request import Request
-from jaxrl_suite.saved.acting import episodes_of, policy_of
+from jaxrl_suite.saved.certifying import certified_policy
 from jaxrl_suite.saved.evaluation import episode_seeds
 from jaxrl_suite.saved.opened import OpenedRun
 from jaxrl_suite.store.folder import RunFolder
@@ -28,34 +23,17 @@ _DEMONSTRATED = 5
 
 
 def draw(
-    run: OpenedRun,
-    path: Path,
-    show: str,
-    member: int | None,
-    weights: str,
-    seed: int,
-    certificate: str | os.PathLike[str] | None,
-    overwrite: bool,
-    certified_policy: Callable[[OpenedRun, SavedCertificate, int], Any],
-) -> None:
-    """Do what `Run.draw` describes. `certified_policy` gives a policy's member and weights."""
+    run: OpenedRun, show: str, member: int | None, weights: str, seed: int, certificate: Any
+) -> Figure:
+    """Return the figure that `Run.draw` describes."""
     if show not in SHOWN:
         raise InputError(f"show should be {' or '.join(SHOWN)}, not {show!r}.")
-    chosen = [show, member or 0, weights, seed, certificate and Path(certificate).resolve()]
-    inputs = ["draw", *run.identity(), *chosen]
-    check_figure(path, "--out", overwrite, inputs)
-    if run.kind(member or 0) != KIND:
-        raise InputError(
-            f"draw takes a run of evolution, and the trainer of {run.folder.path} is "
-            f"{run.record.config['trainer']}."
-        )
     if certificate is not None and (show != "rollout" or member is not None):
         raise InputError(
             "--certificate chooses the policies of a rollout. Drop --show and --member."
         )
     if show == "parameters":
-        save_figure(_parameter_figure(run, member or 0, weights), path, overwrite, inputs)
-        return
+        return _parameter_figure(run, member or 0, weights)
     seeds = episode_seeds(seed, 1, "The number of environments")
     if certificate is None:
         players = {"mean weights": (member or 0, run.weights.of(member or 0, weights))}
@@ -67,7 +45,7 @@ def draw(
             f"policy {at}" + f" (× {count})" * (count > 1): certified_policy(run, saved, at)
             for at, count in sorted(collections.Counter(drawn).items())
         }
-    save_figure(_rollout_figure(run, players, seeds), path, overwrite, inputs)
+    return _rollout_figure(run, players, seeds)
 
 
 def draw_latest(folder: RunFolder) -> None:
@@ -81,22 +59,35 @@ def draw_latest(folder: RunFolder) -> None:
 
 
 def _parameter_figure(run: OpenedRun, member: int, which: str) -> Figure:
+    """Scatter each weight's mean and standard deviation against its place in the vector."""
     weights, steps = run.weights.of(member, which), run.record.members[member].steps
     title = f"{run.subject([member])}: member {member}, {which} weights"
     title += f" after {steps:,} generations" if steps else ""
-    return plot_parameters(weights["mu"], weights["logvar"], title)
+    figure = Figure(figsize=(9, 5.5), layout="constrained")
+    grid = figure.subplots(2, sharex=True)
+    mu, sigma = weights["mu"], np.exp(weights["logvar"].astype(np.float64) / 2)
+    size = float(np.clip(120 / np.sqrt(len(mu)), 0.5, 5))
+    for axes, values, name in zip(grid, (mu, sigma), ("mean μ", "deviation σ"), strict=True):
+        axes.plot(values, linestyle="none", marker=".", markersize=size, rasterized=True)
+        axes.set_ylabel(name)
+    if sigma.max() > 30 * sigma.min() > 0:
+        grid[1].set_yscale("log")
+    grid[1].set_xlabel("parameter index")
+    figure.align_ylabels()
+    figure.suptitle(title)
+    return figure
 
 
 def _rollout_figure(run: OpenedRun, players: dict[str, Any], seeds: np.ndarray) -> Figure:
     from jaxrl_suite.envs.robots.drawing import draw_rollouts
 
     member = next(iter(players.values()))[0]
-    episodes = episodes_of(run, member)
+    episodes = run.episodes_of(member)
     if not isinstance(episodes, RobotEpisodes):
         raise InputError("Only the robots' rollouts can be drawn. Try --show parameters.")
     robot, rollout = episodes.robot, jax.jit(lambda *arguments: episodes.rollout(*arguments))
     world = jax.tree.map(lambda x: x[0], robot.worlds(seeds))
-    played = [rollout(policy_of(run, *player), world) for player in players.values()]
+    played = [rollout(run.policy_of(*player), world) for player in players.values()]
     costs, traces = zip(*jax.device_get(played), strict=True)
     title = f"{robot.label}, seed {seeds[0]}"
     return draw_rollouts(robot, world, traces, costs, list(players), title)

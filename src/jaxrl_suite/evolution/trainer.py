@@ -116,6 +116,14 @@ class Evolution(Trainer):
 
             draw_latest(folder)
 
+    @classmethod
+    def saved_figure(
+        cls, run: Any, show: str, member: int | None, which: str, seed: int, certificate: Any
+    ) -> Any:
+        from jaxrl_suite.evolution.drawing import draw
+
+        return draw(run, show, member, which, seed, certificate)
+
     def init(self, hyper: Hyper, data: Any, key: PRNGKeyArray) -> EvolutionState:
         network_key, key = jax.random.split(key)
         mu, network = jnp.zeros(self.problem.size), self.problem.network

@@ -11,7 +11,6 @@ from jaxrl_suite.export.policy_graph import graph_of
 from jaxrl_suite.extras import need
 from jaxrl_suite.io.files import expanded
 from jaxrl_suite.io.outputs import is_folder, write_outputs
-from jaxrl_suite.saved.acting import policy_of
 from jaxrl_suite.saved.opened import OpenedRun
 from jaxrl_suite.trainer import Policy
 
@@ -62,7 +61,7 @@ def export_policy(
     to: str, opened: OpenedRun, index: int, which: str, out: str | os.PathLike[str], overwrite: bool
 ) -> list[Path]:
     """Write a member's policy in one of `FORMATS`, and return the files, the weights first."""
-    policy = policy_of(opened, index, opened.weights.of(index, which))
+    policy = opened.policy_of(index, opened.weights.of(index, which))
     if not isinstance(policy, Policy):
         raise InputError(
             "This trainer's policy is a plain function, whose observations are unknown. To export "

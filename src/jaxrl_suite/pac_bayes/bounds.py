@@ -25,7 +25,6 @@ from jaxrl_suite.errors import InputError
 
 # More than the relative rounding error of either term of the binary KL divergence.
 ROUNDING = 8 * sys.float_info.epsilon
-SUM_TOLERANCE = 1e-6  # A posterior that was kept in float32 is this close to summing to 1.
 
 
 class Bounds(NamedTuple):
@@ -41,8 +40,6 @@ class Bounds(NamedTuple):
 
 def kl_inverse(q: float, c: float) -> float:
     """Return the largest b ≤ 1 with q ln(q/b) + (1 − q) ln((1 − q)/(1 − b)) ≤ c, rounded upward."""
-    if not (0 <= q <= 1 and c >= 0):
-        raise InputError(f"The KL inverse needs q in [0, 1] and c ≥ 0, not q = {q} and c = {c}.")
     if c == 0:
         return float(q)
     # The result rises with q, so lifting q off zero, to divide by it, errs on the safe side.
@@ -75,17 +72,6 @@ def check_delta(delta: float) -> None:
         )
 
 
-def check_problem(mean_costs: ArrayLike, environments: int, delta: float) -> Float[np.ndarray, "m"]:
-    """Refuse a c̄, N or δ for which the bounds do not hold. Return c̄ in float64."""
-    check_delta(delta)
-    if not environments >= 1:
-        raise InputError(f"A bound needs at least one environment, not {environments}.")
-    means = np.asarray(mean_costs, np.float64)
-    if means.ndim != 1 or not means.size or not np.all((means >= 0) & (means <= 1)):
-        raise InputError("The mean costs must be a vector of one number in [0, 1] for each policy.")
-    return means
-
-
 def terms_of(
     means: Float[np.ndarray, "m"],
     posterior: Float[np.ndarray, "m"],
@@ -103,12 +89,6 @@ def bounds_of(
     mean_costs: ArrayLike, posterior: ArrayLike, environments: int, delta: float
 ) -> Bounds:
     """Return McAllester's L + √R, the quadratic (√(L + R) + √R)², and kl⁻¹(L, 2R)."""
-    means = check_problem(mean_costs, environments, delta)
-    weights = np.asarray(posterior, np.float64)
-    is_distribution = np.all(weights >= 0) and abs(weights.sum() - 1) <= SUM_TOLERANCE
-    if weights.shape != means.shape or not is_distribution:
-        raise InputError(
-            f"The posterior must be {means.size} probabilities that sum to 1, one for each policy."
-        )
+    means, weights = np.asarray(mean_costs, np.float64), np.asarray(posterior, np.float64)
     cost, kl, r = terms_of(means, weights / weights.sum(), environments, delta)
     return Bounds(cost, kl, r, **{name: formula(cost, r) for name, formula in FORMULAS.items()})

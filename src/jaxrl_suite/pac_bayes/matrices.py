@@ -41,15 +41,6 @@ def check_costs(array: ArrayLike, source: str) -> Float[np.ndarray, "N m"]:
     return costs
 
 
-def check_same_policies(costs: Float[np.ndarray, "N m"], test: Float[np.ndarray, "T n"]) -> None:
-    """Refuse test costs that cannot be those of the same policies."""
-    if test.shape[1] != costs.shape[1]:
-        raise InputError(
-            f"The costs and the test costs have different numbers of columns, {costs.shape[1]} and "
-            f"{test.shape[1]}. Give both a column for each of the same policies, in the same order."
-        )
-
-
 def read_costs(path: str | os.PathLike[str]) -> Float[np.ndarray, "N m"]:
     """Read and check a .npy file. Nothing is unpickled, or allocated on the header's word."""
     source, content = str(path), _npy_bytes(Path(path))

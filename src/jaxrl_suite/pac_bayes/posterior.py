@@ -8,8 +8,7 @@ import numpy as np
 from jaxtyping import Float
 from numpy.typing import ArrayLike
 
-from jaxrl_suite.errors import InputError, nearest
-from jaxrl_suite.pac_bayes.bounds import FORMULAS, check_problem, terms_of
+from jaxrl_suite.pac_bayes.bounds import FORMULAS, terms_of
 
 LOG_BETAS, SPACING = np.linspace(-2, 7, 91, retstep=True)
 
@@ -18,14 +17,9 @@ def gibbs_posterior(
     mean_costs: ArrayLike, environments: int, delta: float, objective: str = "kl_inverse"
 ) -> tuple[Float[np.ndarray, "m"], float]:
     """Return the softmax(−βc̄) with the least bound, and β, which is 0 if none beats the prior."""
-    from scipy.optimize import minimize_scalar  # Slow to import, and every command loads this file.
+    from scipy.optimize import minimize_scalar  # Slow to import, and drawing loads this file.
 
-    if objective not in FORMULAS:
-        raise InputError(
-            f"There is no bound called {objective!r}.{nearest(objective, FORMULAS)} "
-            f"Choose from {', '.join(FORMULAS)}."
-        )
-    means = check_problem(mean_costs, environments, delta)
+    means = np.asarray(mean_costs, np.float64)
     excess = means - means.min()
 
     def posterior_at(beta: float) -> Float[np.ndarray, "m"]:

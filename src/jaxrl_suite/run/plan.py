@@ -16,7 +16,7 @@ from jaxrl_suite.run import inputs
 from jaxrl_suite.run.inference_keys import check_inference_keys
 from jaxrl_suite.run.sweep import Sweep
 from jaxrl_suite.run.traced import TracedTrainer
-from jaxrl_suite.run.unused_keys import check_effects
+from jaxrl_suite.run.unused_keys import check_effects, refuse_env_params
 from jaxrl_suite.store.manifest import Input, Launch, Part, RunManifest
 from jaxrl_suite.trainer import SavedMember, sharing_reads
 
@@ -81,12 +81,8 @@ class Plan:
         ]
 
     def check_env_params(self) -> None:
-        """Refuse a parameter that is never read: the result would pass for another task's."""
-        for key in (key for key in self.unread_keys() if key.startswith("env_params.")):
-            raise InputError(
-                f"The environment never reads {key}, so the run would be the same without it. Drop "
-                "it, or make the environment read it from `params` at each reset or step."
-            )
+        """Refuse a parameter of the environment that training never reads."""
+        refuse_env_params(self.unread_keys())
 
     def group_of(self, part: Part) -> Group:
         """Return the group that a part belongs to."""

@@ -42,6 +42,15 @@ def check_effects(sweep: Sweep, groups: Groups) -> None:
             )
 
 
+def refuse_env_params(unread: Sequence[str]) -> None:
+    """Refuse `env_params` among the `unread` keys: the result would pass for another task's."""
+    for key in (key for key in unread if key.startswith("env_params.")):
+        raise InputError(
+            f"The environment never reads {key}, so the result would be the same without it. Drop "
+            "it, or make the environment read it from `params` at each reset or step."
+        )
+
+
 def _read(traced: TracedTrainer, point: Point) -> list[bytes]:
     return [point.hyper[key].tobytes() for key in sorted(traced.reads)]
 

@@ -1,12 +1,11 @@
 """Certifying a run: a set of its policies, their costs in new environments, and the bound."""
 
-import dataclasses
 import hashlib
 import json
 import math
 import os
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from jaxtyping import Float, UInt32
@@ -14,16 +13,16 @@ from jaxtyping import Float, UInt32
 from jaxrl_suite import references, trees
 from jaxrl_suite.diagnostics.messages import warn
 from jaxrl_suite.envs.config import is_env_key
-from jaxrl_suite.errors import InputError
+from jaxrl_suite.errors import InputError, check_count
 from jaxrl_suite.io.files import stamp
 from jaxrl_suite.io.redaction import redacted
 from jaxrl_suite.pac_bayes import certificate_folder
 from jaxrl_suite.pac_bayes.bounds import check_delta
-from jaxrl_suite.pac_bayes.certificate_folder import SavedCertificate, check_count
+from jaxrl_suite.pac_bayes.certificate import issue
+from jaxrl_suite.pac_bayes.certificate_folder import SavedCertificate
 from jaxrl_suite.pac_bayes.matrices import check_costs
 from jaxrl_suite.run.restoring import changes_between
 from jaxrl_suite.run.settings import Settings
-from jaxrl_suite.saved.acting import episodes_of
 from jaxrl_suite.saved.evaluation import (
     CUT_REMEDY,
     episode_seeds,
@@ -32,7 +31,6 @@ from jaxrl_suite.saved.evaluation import (
     training_seeds,
 )
 from jaxrl_suite.saved.opened import OpenedRun
-from jaxrl_suite.trainer import Prior
 
 DRAWS = 50
 _LOWEST_SEED = 10**9
@@ -48,65 +46,77 @@ _UNCERTIFIED = ("total_steps", "init_from", "delta", "plot_parameters")
 Player = tuple[int, dict[str, np.ndarray]]
 
 
-@dataclasses.dataclass(frozen=True)
-class PolicySet:
+class PolicySet(NamedTuple):
     """The policies to certify.
 
     Attributes:
-        parts: Each policy's member and weights, gathered by the part that can play them.
+        players: Each policy's member and weights, in the members' order.
         sources: A hash of each set of saved weights that the policies come from.
-        returns: The metric that holds a return, if the task has one.
-        return_range: The run's own mapping from returns to costs.
+        metric: The one that holds an episode's return, or its cost.
+        facts: What the certificate says of them. Its `return_range` is None for costs.
     """
 
-    parts: list[list[Player]]
+    players: list[Player]
     sources: list[str]
-    returns: str | None
-    return_range: Sequence[float] = ()
+    metric: str
+    facts: dict[str, Any]
 
 
-def certify_run(
+def choose_policies(
     run: OpenedRun,
-    *,
-    environments: int,
-    test_environments: int | None,
-    policies: int | None,
-    delta: float | None,
-    return_range: Sequence[float] | None,
     member: int | None,
-    weights: str,
-    seed: int | None,
-    out: str | os.PathLike[str] | None,
-) -> dict[str, Any]:
-    """Do what `Run.certify` describes."""
-    environments = check_count("--environments", environments, 1)
-    tests = environments if test_environments is None else test_environments
-    tests = check_count("--test-environments", tests, 0)
-    policies = None if policies is None else check_count("--policies", policies, 1)
-    if delta is None:
-        delta = getattr(run.point_of(member or 0).config, "delta", 0.01)
-    check_delta(delta)
-    kept = run.folder.path / "certificates"
-    folder = certificate_folder.check_free(out or kept / stamp())
-
-    prior, episodes = run.trainer_of(member or 0).trainer.prior, episodes_of(run, member or 0)
-    if not (prior or episodes or run.record.higher_is_better):
+    which: str,
+    count: int | None,
+    return_range: Sequence[float] | None,
+) -> PolicySet:
+    """Draw policies from a member's distribution if its trainer has a prior, or take members."""
+    count = None if count is None else check_count("--policies", count, 1)
+    first = member or 0
+    prior, episodes = run.trainer_of(first).trainer.prior, run.episodes_of(first)
+    if prior:
+        arrays, count = run.weights.of(first, which), count or DRAWS
+        _check_size(count * run.trainer_of(first).parameter_count, "weights")
+        if run.record.members[first].status == "diverged":
+            warn(f"Member {first} diverged. These are draws from weights before that.")
+        players = [(first, drawn) for drawn in prior.draw(arrays, count)]
+        sources, returns, limits = [trees.sha256(arrays)], prior.returns, prior.return_range
+    elif episodes or run.record.higher_is_better:
+        players = _members(run, member, which, count)
+        sources, returns, limits = [trees.sha256(arrays) for _, arrays in players], "score", ()
+    else:
         raise InputError(
             f"Only policies can be certified, and the score of {run.folder.path} is "
             f"{run.record.score_name}, not a return. For costs of your own, use --costs."
         )
-    if prior:
-        chosen = _draws(run, prior, member or 0, weights, policies or DRAWS)
-    else:
-        chosen = _members(run, member, weights, policies)
-    limits = _limits(chosen, return_range)
-    players = [player for part in chosen.parts for player in part]
-    order = np.argsort([index for index, _ in players], kind="stable")
-    players = [players[at] for at in order]
-    _check_size(len(players) * (environments + tests), "costs")
     facts = _played_under(run, [index for index, _ in players])
-    facts |= {"weights": weights, "return_range": limits or None, "drawn": bool(prior)}
-    facts["measure"] = "cost" if not limits else episodes.measure if episodes else "score"
+    facts |= {"weights": which, "return_range": None, "drawn": bool(prior), "measure": "cost"}
+    if returns:
+        facts["return_range"] = _checked_range(limits if return_range is None else return_range)
+        facts["measure"] = episodes.measure if episodes else "score"
+    elif return_range is not None:
+        raise InputError("This task has costs, not returns. Drop --return-range.")
+    return PolicySet(players, sources, returns or "score", facts)
+
+
+def certify(
+    run: OpenedRun,
+    chosen: PolicySet,
+    environments: int,
+    tests: int | None,
+    delta: float | None,
+    seed: int | None,
+    out: str | os.PathLike[str] | None,
+) -> dict[str, Any]:
+    """Play the policies in new environments, and issue what `Run.certify` describes."""
+    players, facts = chosen.players, dict(chosen.facts)
+    environments = check_count("--environments", environments, 1)
+    tests = environments if tests is None else check_count("--test-environments", tests, 0)
+    _check_size(len(players) * (environments + tests), "costs")
+    if delta is None:
+        delta = getattr(run.point_of(players[0][0]).config, "delta", 0.01)
+    check_delta(delta)
+    kept = run.folder.path / "certificates"
+    folder = certificate_folder.check_free(out or kept / stamp())
     read = sorted({each.sha256 for m in facts["members"] for each in run.sweep_of(m).inputs})
     facts["choice_sha256"] = choice = _hash_choice(
         facts, [*chosen.sources, *read], environments, delta
@@ -125,12 +135,12 @@ def certify_run(
             "member or settings, this bound does not hold: drop --seed to get fresh ones."
         )
 
-    costs, clipped = _costs_of(_play(run, chosen, seeds)[:, order], limits)
+    costs, clipped = _costs_of(_play(run, chosen, seeds), facts["return_range"])
     costs = check_costs(costs, f"the cost matrix of {run.folder.path}")
     facts |= {"first_seed": first, "clipped": clipped}
     saved = {f"{at}/{k}": x for at, (_, arrays) in enumerate(players) for k, x in arrays.items()}
     test_costs = costs[environments:] if tests else None
-    return certificate_folder.issue(costs[:environments], test_costs, delta, folder, facts, saved)
+    return issue(costs[:environments], test_costs, delta, folder, facts, saved)
 
 
 def certified_policy(run: OpenedRun, saved: SavedCertificate, policy: int) -> Player:
@@ -213,10 +223,12 @@ def _play(
     run: OpenedRun, chosen: PolicySet, seeds: UInt32[np.ndarray, " environments"]
 ) -> Float[np.ndarray, "environments policies"]:
     """Return each episode's return, or its cost, if all of them were played to their end."""
-    scores = []
-    for part in chosen.parts:
-        played = play_episodes(run, part, seeds)
-        scores.append(score := played[chosen.returns or "score"])
+    members = [member for member, _ in chosen.players]
+    scores = np.empty((len(members), len(seeds)))
+    for part in run.weights.readable(set(members)):
+        places = np.flatnonzero(np.isin(members, part))
+        played = play_episodes(run, [chosen.players[at] for at in places], seeds)
+        scores[places] = score = played[chosen.metric]
         if cut := np.count_nonzero(played.get("cut", 0)):
             raise InputError(
                 f"{cut:,} of {score.size:,} episodes were cut before they ended, so their returns "
@@ -227,20 +239,10 @@ def _play(
                 f"{failed:,} of {score.size:,} episodes gave NaN or infinity, and no bound holds "
                 "for those. Make the task give a failed episode its worst finite result."
             )
-    return np.vstack(scores).T
+    return scores.T
 
 
-def _draws(run: OpenedRun, prior: Prior, member: int, which: str, count: int) -> PolicySet:
-    """Draw policies from a member's distribution."""
-    arrays = run.weights.of(member, which)
-    _check_size(count * run.trainer_of(member).parameter_count, "weights")
-    if run.record.members[member].status == "diverged":
-        warn(f"Member {member} diverged. These are draws from weights before that.")
-    players = [(member, drawn) for drawn in prior.draw(arrays, count)]
-    return PolicySet([players], [trees.sha256(arrays)], prior.returns, prior.return_range)
-
-
-def _members(run: OpenedRun, member: int | None, which: str, count: int | None) -> PolicySet:
+def _members(run: OpenedRun, member: int | None, which: str, count: int | None) -> list[Player]:
     """Take a sweep's members, but for those that diverged or have no checkpoint yet."""
     record = run.record
     wanted = range(len(record.members)) if member is None else [run.weights.check(member)]
@@ -270,21 +272,14 @@ def _members(run: OpenedRun, member: int | None, which: str, count: int | None) 
             f"These members act on different tasks ({'; '.join(sorted(map(str, subjects)))}), but "
             "a certificate is for one. Choose it with task=NAME, or give --member."
         )
-    parts = [
-        [(index, run.weights.of(index, which)) for index in part]
-        for part in run.weights.readable(set(usable))
-    ]
-    sources = {index: trees.sha256(arrays) for part in parts for index, arrays in part}
-    return PolicySet(parts, [sources[index] for index in usable], "score")
+    in_parts = (index for part in run.weights.readable(set(usable)) for index in part)
+    arrays = {index: run.weights.of(index, which) for index in in_parts}  # Each part is read once.
+    return [(index, arrays[index]) for index in usable]
 
 
-def _limits(chosen: PolicySet, return_range: Sequence[float] | None) -> list[float]:
-    """Return the returns that cost 1 and 0, or nothing for a task that has costs of its own."""
-    if chosen.returns is None:
-        if return_range is not None:
-            raise InputError("This task has costs, not returns. Drop --return-range.")
-        return []
-    limits = list(map(float, chosen.return_range if return_range is None else return_range))
+def _checked_range(return_range: Sequence[float]) -> list[float]:
+    """Return the returns that cost 1 and 0."""
+    limits = list(map(float, return_range))
     if len(limits) != 2 or not 0 < limits[1] - limits[0] < math.inf:
         raise InputError(
             "Give --return-range LOW HIGH, with LOW below HIGH: the lowest and highest return "
@@ -293,7 +288,7 @@ def _limits(chosen: PolicySet, return_range: Sequence[float] | None) -> list[flo
     return limits
 
 
-def _costs_of(played: np.ndarray, limits: Sequence[float]) -> tuple[np.ndarray, int]:
+def _costs_of(played: np.ndarray, limits: Sequence[float] | None) -> tuple[np.ndarray, int]:
     """Map returns to costs, and count those above the range.
 
     Counting such a return as HIGH only loosens the bound. Raising one to LOW would falsify it.

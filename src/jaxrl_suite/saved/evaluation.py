@@ -3,7 +3,7 @@
 import math
 import operator
 import os
-from collections.abc import Collection, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 import jax
@@ -16,7 +16,7 @@ from jaxrl_suite.run.devices import choose_devices
 from jaxrl_suite.run.machine import cached_compilation
 from jaxrl_suite.run.placement import Placement
 from jaxrl_suite.run.traced import Traced, TracedTrainer, shapes_of
-from jaxrl_suite.saved.acting import episodes_of
+from jaxrl_suite.run.unused_keys import refuse_env_params
 from jaxrl_suite.saved.opened import OpenedRun
 from jaxrl_suite.trainer import checks, matmul_precision
 from jaxrl_suite.trainer.episodes import HostEpisodes
@@ -60,13 +60,11 @@ def play_episodes(
     """Play the episodes of `seeds` with each player: a member of one part, and weights for it."""
     traced, settings = run.trainer_of(players[0][0]), run.overrides.settings()
     trainer = traced.trainer
-    members: list[Any] = [
-        (dict(run.point_of(m).hyper), run.tree_of(m, arrays)) for m, arrays in players
-    ]
+    members = [run.arguments_of(*player) for player in players]
     messages = Messages(quiet=settings.quiet)
     placement = Placement(choose_devices(settings), len(members), trainer.cpu_block)
     with messages.bar(), cached_compilation(settings.compilation_cache):
-        episodes = episodes_of(run, players[0][0])
+        episodes = run.episodes_of(players[0][0])
         if isinstance(episodes, HostEpisodes):
             policies = [trainer.policy(*member) for member in members]
             blocks = episodes.play_all(placement.spread, policies, seeds)
@@ -107,12 +105,8 @@ def _play_in_jax(
     if "score" not in episode.outputs or any(x.ndim for x in episode.outputs.values()):
         raise InputError(f"{traced.name}.evaluate should return scalars, `score` among them.")
 
-    for key in (key for key in changed if key not in episode.reads):
-        if key.startswith("env_params."):
-            raise InputError(
-                f"The environment never reads {key}, so the score would be that without it. Drop "
-                "it, or make the environment read it from `params` at each reset or step."
-            )
+    refuse_env_params(unread := [key for key in changed if key not in episode.reads])
+    for key in unread:
         messages.warn(f"{key} has no effect on this evaluation.")
 
     def of_block(block: Any, shared: Any) -> Any:
@@ -146,21 +140,26 @@ def _play_in_jax(
 
 def evaluate_members(
     run: OpenedRun,
-    members: Collection[int],
+    members: Sequence[int],
     which: str,
     seeds: UInt32[np.ndarray, " episodes"],
     data: str | os.PathLike[str] | None,
-) -> dict[int, dict[str, Any]]:
-    """Return the metrics of those of `members` that have weights and did not diverge."""
+) -> list[dict[str, Any]]:
+    """Return what `Run.evaluate` does. Members that have weights and did not diverge play."""
     results: dict[int, dict[str, Any]] = {}
     files = None if data is None else os.fspath(data)
-    for part in run.weights.readable(members):
+    for part in run.weights.readable(set(members)):
         if not (sound := [m for m in part if run.record.members[m].status != "diverged"]):
             continue
         trainer = run.sweep_of(sound[0]).trainer
         metrics = trainer.evaluate_saved(run, sound, which, seeds, files)
         results |= zip(sound, metrics or mean_metrics(run, sound, which, seeds), strict=True)
-    return results
+    return [
+        run.record.members[member].model_dump(include={"index", "seed", "swept", "status"})
+        | run.setting_of(member)
+        | {"score": None, **results.get(member, {})}
+        for member in members
+    ]
 
 
 def mean_metrics(

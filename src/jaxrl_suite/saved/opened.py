@@ -1,17 +1,21 @@
 """A saved run with its members' configs and trainers built again, under a user's overrides."""
 
 from collections.abc import Hashable, Mapping, Sequence
+from contextlib import AbstractContextManager
 from pathlib import Path
 from typing import Any
 
+import jax
 import numpy as np
 
 from jaxrl_suite import references, trees
+from jaxrl_suite.algorithms import BUILT_IN, find_trainer
 from jaxrl_suite.diagnostics.messages import warn
 from jaxrl_suite.errors import InputError
 from jaxrl_suite.fields import traits_of
+from jaxrl_suite.io.redaction import redacted
 from jaxrl_suite.run import inputs
-from jaxrl_suite.run.devices import start_backend
+from jaxrl_suite.run.devices import choose_devices, start_backend
 from jaxrl_suite.run.inference_keys import check_inference_keys
 from jaxrl_suite.run.request import DRAW_SETTINGS, Request
 from jaxrl_suite.run.sweep import Point, Sweep
@@ -19,6 +23,7 @@ from jaxrl_suite.run.traced import TracedTrainer
 from jaxrl_suite.run.trust import build_sweep
 from jaxrl_suite.saved.weights import SavedWeights
 from jaxrl_suite.store.folder import RunFolder
+from jaxrl_suite.trainer import Episodes, Policy, Trainer, matmul_precision
 
 
 class OpenedRun:
@@ -61,6 +66,11 @@ class OpenedRun:
         """Return the kind of weights that a member has, where its trainer recorded one."""
         return self.weights.description_of(member).get("kind")
 
+    def class_of(self, member: int) -> type[Trainer]:
+        """Return the built-in trainer that reads a member's kind of weights, and no user's code."""
+        kind = self.kind(member)
+        return find_trainer(kind) if kind in BUILT_IN else Trainer  # type: ignore[type-abstract]
+
     def subject(self, members: Sequence[int] | None = None) -> str | None:
         """Name what the members act on, where their trainer recorded that."""
         given, saved = self.overrides.values, self.record.config
@@ -76,9 +86,12 @@ class OpenedRun:
         names = dict.fromkeys(each["subject"] for each in found if "subject" in each)
         return ", ".join(names) or None
 
-    def draw_of(self, member: int) -> int | None:
-        """Return the number of a member's draw, if the run has random keys."""
-        return self._axes.place(self._random[0], member // self._seeds) if self._random else None
+    def setting_of(self, member: int) -> dict[str, Any]:
+        """Return a member's `swept` values, less secrets, and the number of its draw, if any."""
+        setting: dict[str, Any] = {"swept": redacted(self.record.members[member].swept)}
+        if self._random:
+            setting["draw_index"] = self._axes.place(self._random[0], member // self._seeds)
+        return setting
 
     def point_of(self, member: int) -> Point:
         """Return a member's own config and hyper fields."""
@@ -123,10 +136,29 @@ class OpenedRun:
             return isinstance(given, str) == any(map(references.is_placeholder, saved))
         return given not in saved
 
+    def on_device(self) -> AbstractContextManager[Any]:
+        """Build trainers and arrays on the device that the user chose, as training does."""
+        return jax.default_device(choose_devices(self.overrides.settings())[0])
+
     def tree_of(self, member: int, arrays: Mapping[str, np.ndarray]) -> Any:
         """Shape named arrays as a member's trainer takes its weights."""
         like = self.trainer_of(member).weights["last"]
         return trees.from_arrays(like, arrays, str(self.folder.path))
+
+    def arguments_of(self, member: int, arrays: Mapping[str, np.ndarray]) -> tuple[Any, Any]:
+        """Return the `hyper` and `weights` that a member's trainer takes, as NumPy arrays."""
+        return dict(self.point_of(member).hyper), self.tree_of(member, arrays)
+
+    def episodes_of(self, member: int) -> Episodes | None:
+        """Return where a member's policy is played, if it has one."""
+        hyper: Any = self.point_of(member).hyper
+        return self.trainer_of(member).trainer.make_episodes(hyper)
+
+    def policy_of(self, member: int, arrays: Mapping[str, np.ndarray]) -> Any:
+        """Return the trainer's policy. A user's plain function gets the run's precision here."""
+        traced = self.trainer_of(member)
+        act = traced.trainer.policy(*jax.device_put(self.arguments_of(member, arrays)))
+        return act if isinstance(act, Policy) else matmul_precision(traced.config.precision)(act)
 
     def sweep_of(self, member: int) -> Sweep:
         """Return a member's own config, with the overrides, as a sweep of one."""

@@ -1,11 +1,11 @@
 """Recording a saved member's episodes as demonstrations."""
 
-import contextlib
 import functools
 import os
 from collections.abc import Callable, Generator, Iterable, Iterator
 from typing import Any
 
+import jax
 import numpy as np
 from jaxtyping import UInt32
 
@@ -19,7 +19,6 @@ from jaxrl_suite.errors import InputError, RunError, as_input_error
 from jaxrl_suite.io.files import expanded
 from jaxrl_suite.io.outputs import check_absent, check_writable
 from jaxrl_suite.run.machine import cached_compilation
-from jaxrl_suite.saved.acting import arguments_of
 from jaxrl_suite.saved.opened import OpenedRun
 from jaxrl_suite.trainer import Demonstration, matmul_precision
 
@@ -72,7 +71,7 @@ def _play(
     if run.record.members[run.weights.check(member)].status == "diverged":
         raise InputError(f"Member {member} diverged. Give another with --member.")
     traced, point, settings = run.trainer_of(member), run.point_of(member), run.overrides.settings()
-    hyper, weights = arguments_of(run, member, run.weights.of(member, which))
+    hyper, weights = jax.device_put(run.arguments_of(member, run.weights.of(member, which)))
     messages = Messages(quiet=settings.quiet)
 
     def counted(episodes: Iterable[Demonstration]) -> Iterator[Demonstration]:
@@ -86,7 +85,7 @@ def _play(
         messages.bar(),
         cached_compilation(settings.compilation_cache),
         matmul_precision(traced.config.precision),
-        _blaming(f"{traced.name}.demonstrate"),
+        as_input_error(f"{traced.name}.demonstrate", but=RunError),  # A simulator may die.
     ):
         recorded = traced.trainer.demonstrate(hyper, weights, seeds, epsilon)
         label = f"The recording of member {member}"
@@ -102,18 +101,6 @@ def _play(
         finally:
             if isinstance(recorded.episodes, Generator):  # It may hold simulators open.
                 recorded.episodes.close()
-
-
-@contextlib.contextmanager
-def _blaming(doing: str) -> Iterator[None]:
-    """A fault in a user's code is bad input. A simulator that dies is not."""
-    with as_input_error(doing):
-        try:
-            yield
-            return
-        except RunError as error:
-            failure = error
-    raise failure
 
 
 def _env_of(config: Any) -> dict[str, Any] | None:

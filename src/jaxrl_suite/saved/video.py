@@ -8,6 +8,7 @@ import tempfile
 from collections.abc import Iterator
 from pathlib import Path
 
+import jax
 import numpy as np
 from jaxtyping import UInt8
 
@@ -16,7 +17,6 @@ from jaxrl_suite.errors import InputError, RunError
 from jaxrl_suite.extras import need
 from jaxrl_suite.io.files import expanded
 from jaxrl_suite.io.outputs import check_outputs, write_output
-from jaxrl_suite.saved.acting import arguments_of
 from jaxrl_suite.saved.opened import OpenedRun
 
 _FRAME_RATE = 30
@@ -38,7 +38,7 @@ def film(
     check_outputs([path], overwrite, inputs)
     ffmpeg = need("imageio_ffmpeg", "video", "--video")
 
-    hyper, weights = arguments_of(run, member, run.weights.of(member, which))
+    hyper, weights = jax.device_put(run.arguments_of(member, run.weights.of(member, which)))
     pictures = run.trainer_of(member).trainer.frames(hyper, weights, seed)
     with tempfile.TemporaryDirectory() as folder:
         draft = Path(folder, f"video{path.suffix}")

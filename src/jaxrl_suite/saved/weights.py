@@ -37,13 +37,10 @@ class SavedWeights:
             )
         return member
 
-    def part_of(self, member: int) -> int:
-        """Return the number of a member's part."""
-        return self._places[self.check(member)][0]
-
     def description_of(self, member: int) -> dict[str, Any]:
         """Return what a member's trainer recorded about its weights."""
-        return self._parts[self.part_of(member)].description
+        number, _ = self._places[self.check(member)]
+        return self._parts[number].description
 
     def values_of(self, member: int) -> dict[str, Any]:
         """Return a member's saved config by dotted key, with its own value of each swept key."""

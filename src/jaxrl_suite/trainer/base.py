@@ -224,6 +224,20 @@ class Trainer(abc.ABC):
             raise InputError(f"A run of {cls.__name__} holds no dynamics model. Drop --data.")
         return None
 
+    @classmethod
+    def saved_model(cls, run: Any, member: int, which: str) -> Any:
+        """Return the dynamics model of an `OpenedRun`'s member, from its files alone."""
+        trainer = run.record.config["trainer"]
+        raise InputError(f"{run.folder.path} holds no dynamics model: its trainer is {trainer}.")
+
+    @classmethod
+    def saved_figure(
+        cls, run: Any, show: str, member: int | None, which: str, seed: int, certificate: Any
+    ) -> Any:
+        """Return the Matplotlib figure of an `OpenedRun` that `Run.draw` describes."""
+        trainer = run.record.config["trainer"]
+        raise InputError(f"{run.folder.path} has nothing to draw: its trainer is {trainer}.")
+
     def _episodes_for(self, hyper: Hyper, verb: str, method: str) -> Episodes:
         if (episodes := self.make_episodes(hyper)) is None:
             raise InputError(
