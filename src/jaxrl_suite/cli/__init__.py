@@ -10,19 +10,7 @@ from typing import Annotated
 import typer
 
 from jaxrl_suite import __version__
-from jaxrl_suite.cli import (
-    certify,
-    convert,
-    dataset,
-    dataset_import,
-    draw,
-    evaluate,
-    plan,
-    presets,
-    record,
-    report,
-    train,
-)
+from jaxrl_suite.cli import certify, convert, dataset, plan, play, presets, report, train
 from jaxrl_suite.cli.common import Command
 
 app = typer.Typer(
@@ -34,15 +22,14 @@ app = typer.Typer(
 )
 app.command("presets", cls=Command)(presets.presets)
 app.command("train", cls=Command)(train.train)
-app.command("eval", cls=Command)(evaluate.evaluate)
+app.command("eval", cls=Command)(play.evaluate)
 app.command("report", cls=Command)(report.report)
-app.command("record", cls=Command)(record.record)
+app.command("record", cls=Command)(play.record)
 app.command("plan", cls=Command)(plan.plan)
 app.command("certify", cls=Command)(certify.certify)
-app.command("draw", cls=Command)(draw.draw)
+app.command("draw", cls=Command)(play.draw)
 app.command("import", cls=Command)(convert.import_)
 app.command("export", cls=Command)(convert.export)
-dataset.app.command("import", cls=Command)(dataset_import.import_)
 app.add_typer(dataset.app, name="dataset")
 
 

@@ -7,21 +7,25 @@ from typing import Annotated, Any
 
 import typer
 
+import jaxrl_suite
 from jaxrl_suite.cli.common import (
     Json,
     Overrides,
+    Result,
     TrustCode,
     Weights,
     number_option,
     open_run,
-    print_json,
-    working,
 )
 from jaxrl_suite.cli.tables import print_table
 from jaxrl_suite.errors import InputError
 
+_OF_BOTH = ("environments", "test_environments", "policies", "delta", "out")
+_OF_A_RUN = ("return_range", "member", "weights", "seed")
+
 
 def certify(
+    context: typer.Context,
     path: Annotated[
         Path | None, typer.Argument(metavar="[RUN]", help="A run of a trainer that acts.")
     ] = None,
@@ -69,7 +73,7 @@ def certify(
     ] = None,
     trust_code: TrustCode = False,
     as_json: Json = False,
-) -> None:
+) -> Result:
     """Bound the expected cost of a run's policies in environments that they have never seen.
 
     \b
@@ -79,35 +83,20 @@ def certify(
       jaxrl certify --costs C.npy --test-costs C_test.npy
       jaxrl certify --costs C.npy --environments 1000 --policies 20
     """
-    shared: dict[str, Any] = {
-        "environments": environments,
-        "test_environments": test_environments,
-        "policies": policies,
-        "delta": delta,
-        "out": out,
-    }
-    options: dict[str, Any] = {
-        "return_range": return_range,
-        "member": member,
-        "weights": None if weights == "best" else weights,
-        "seed": seed,
-    }
-    of_run = {name: value for name, value in options.items() if value is not None}
-    of_both = {name: value for name, value in shared.items() if value is not None}
-    with working(as_json):
-        if path is not None and costs is None and test_costs is None:
-            result = open_run(path, overrides, trust_code).certify(**of_run, **of_both)
-        elif path is not None or costs is None:
-            raise InputError("Give either a RUN, or --costs C.npy and perhaps --test-costs.")
-        elif of_run:
-            option = next(iter(of_run)).replace("_", "-")
-            raise InputError(f"--{option} is for a run, not for --costs. Drop it.")
-        else:
-            from jaxrl_suite.pac_bayes.certificate import certify_costs
-
-            result = certify_costs(costs, test_costs, **of_both)
-
-    (print_json if as_json else _print_result)(result)
+    given = context.params
+    of_both = {name: given[name] for name in _OF_BOTH if given[name] is not None}
+    of_run = {name: given[name] for name in _OF_A_RUN if given[name] not in (None, "best")}
+    if path is not None and costs is None and test_costs is None:
+        run, _ = open_run(**context.params)
+        result = run.certify(**of_run, **of_both)
+    elif path is not None or costs is None:
+        raise InputError("Give either a RUN, or --costs C.npy and perhaps --test-costs.")
+    elif of_run:
+        option = next(iter(of_run)).replace("_", "-")
+        raise InputError(f"--{option} is for a run, not for --costs. Drop it.")
+    else:
+        result = jaxrl_suite.certify_costs(costs, test_costs, **of_both)
+    return Result(result, lambda: _print_result(result))
 
 
 def _print_result(result: dict[str, Any]) -> None:

@@ -2,14 +2,13 @@
 
 import contextlib
 import json
-import math
 import os
 import re
 import signal
 import sys
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any, Literal
+from typing import TYPE_CHECKING, Annotated, Any, Literal, NamedTuple
 
 import typer
 from typer.core import TyperCommand
@@ -48,8 +47,39 @@ TYPED = "jaxrl.typed"
 """Where a command's context keeps its words as they were typed, less secrets."""
 
 
+class Result(NamedTuple):
+    """What a command returns.
+
+    Attributes:
+        summary: What `--json` prints.
+        show: Prints the result for people.
+        error: What went wrong, although there is a result.
+    """
+
+    summary: dict[str, Any]
+    show: Callable[[], None]
+    exit_code: int = 0
+    error: str | None = None
+
+
 class Command(TyperCommand):
-    """A command that keeps the promise of `--json` even when its arguments cannot be parsed."""
+    """A command that prints its `Result`. With `--json` it prints one object, whatever happens.
+
+    The function declares `as_json: Json`, and leaves it to this class. Its other options are named
+    as the API's keywords are, so it can pass them on as `context.params`.
+    """
+
+    def invoke(self, ctx: Any) -> None:
+        as_json = ctx.params.pop("as_json")
+        with _working(as_json):
+            result: Result = super().invoke(ctx)
+        if as_json:
+            _print_json(result.summary)
+        else:
+            result.show()
+        if result.error:
+            print(f"Error: {result.error}", file=sys.stderr)
+        raise typer.Exit(result.exit_code)
 
     def parse_args(self, ctx: Any, args: list[str]) -> list[str]:
         as_json = "--json" in args
@@ -58,15 +88,13 @@ class Command(TyperCommand):
             return super().parse_args(ctx, args)
         except Exception as error:
             flag = getattr(error, "option_name", "")
-            if flag.startswith("--") and hasattr(error, "possibilities") and self._takes_keys():
+            takes_keys = any(each.name == "overrides" for each in self.params)
+            if flag.startswith("--") and hasattr(error, "possibilities") and takes_keys:
                 key = flag[2:].replace("-", "_")
                 error.message += f". A config key is given as {key}=VALUE."  # type: ignore[attr-defined]
             if as_json and hasattr(error, "format_message"):
-                print_json({"error": error.format_message()})
+                _print_json({"error": error.format_message()})
             raise
-
-    def _takes_keys(self) -> bool:
-        return any(each.name == "overrides" for each in self.params)
 
 
 def _without_secrets(word: str) -> str:
@@ -103,17 +131,19 @@ def start_jax(values: dict[str, Any]) -> "Request":
     return given
 
 
-def open_run(path: Path, overrides: list[str] | None, trust_code: bool) -> "Run":
-    """Start JAX, and open a run to play its members."""
+def open_run(
+    path: str, overrides: list[str] | None, trust_code: bool, **options: Any
+) -> tuple["Run", dict[str, Any]]:
+    """Start JAX, and open the run that a command names. Also return the command's other options."""
     given = start_jax(parse_assignments(overrides or []))
 
     from jaxrl_suite.api.runs import Run
 
-    return Run(path, given, trust_code)
+    return Run(Path(path), given, trust_code), options
 
 
 @contextlib.contextmanager
-def working(as_json: bool) -> Iterator[None]:
+def _working(as_json: bool) -> Iterator[None]:
     """Keep standard output for the result, and turn errors into a message and an exit code."""
 
     def interrupt(number: int, _: object) -> None:
@@ -126,11 +156,11 @@ def working(as_json: bool) -> Iterator[None]:
     except (InputError, RunError, OSError) as error:
         print(f"Error: {error}", file=sys.stderr)
         if as_json:
-            print_json({"error": str(error)})
+            _print_json({"error": str(error)})
         raise typer.Exit(2 if isinstance(error, InputError) else 1) from None
     except KeyboardInterrupt as interruption:
         if as_json:
-            print_json({"error": "Interrupted."})
+            _print_json({"error": "Interrupted."})
         raise typer.Exit(143 if signal.SIGTERM in interruption.args else 130) from None
     finally:
         signal.signal(signal.SIGTERM, before)
@@ -150,14 +180,6 @@ def _stdout_to_stderr() -> Iterator[None]:
         os.close(kept)
 
 
-def print_json(result: dict[str, Any]) -> None:
+def _print_json(result: dict[str, Any]) -> None:
     """Print one object, with null for every number that is not finite."""
-    print(json.dumps(_finite(result)))
-
-
-def _finite(value: Any) -> Any:
-    if isinstance(value, dict):
-        return {key: _finite(item) for key, item in value.items()}
-    if isinstance(value, list | tuple):
-        return [_finite(item) for item in value]
-    return None if isinstance(value, float) and not math.isfinite(value) else value
+    print(json.dumps(json.loads(json.dumps(result), parse_constant=lambda _: None)))

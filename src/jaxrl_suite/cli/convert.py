@@ -10,13 +10,12 @@ from jaxrl_suite.cli.common import (
     Json,
     Overrides,
     Overwrite,
+    Result,
     RunPath,
     TrustCode,
     Weights,
     number_option,
-    print_json,
     start_jax,
-    working,
 )
 from jaxrl_suite.run.values import parse_assignments
 
@@ -32,7 +31,7 @@ def import_(
         ),
     ] = None,
     as_json: Json = False,
-) -> None:
+) -> Result:
     """Make a run of another program's weights.
 
     FILE is the zip of a Stable-Baselines3 PPO model, or its folder in the zoo; an ensemble of the
@@ -47,19 +46,15 @@ def import_(
       jaxrl import model.zip env=gymnasium:CartPole-v1 --out runs/theirs
       jaxrl import mu_quadrotor_best.pt task=quadrotor --out runs/published
     """
-    with working(as_json):
-        values = parse_assignments(overrides or [])
-        start_jax(values)
+    values = parse_assignments(overrides or [])
+    normalizer = values.pop("vec_normalize", vec_normalize)
+    given = start_jax(values)
 
-        from jaxrl_suite.api.importing import import_file
-        from jaxrl_suite.run.request import Request
+    from jaxrl_suite.api.importing import import_file
 
-        normalizer = values.pop("vec_normalize", vec_normalize)
-        run, reader = import_file(file, out, normalizer, Request.of(values))
+    run, reader = import_file(file, out, normalizer, given)
 
-    if as_json:
-        print_json(run.summary())
-    else:
+    def show() -> None:
         facts = {"count": run.members[0].parameter_count, "subject": run.summary()["subject"]}
         print(f"Imported {reader.summary.format_map(run.config | facts)}.")
         if run.config["env"] == "spaces":
@@ -68,6 +63,8 @@ def import_(
             )
         else:
             print(f"Next: jaxrl eval {shlex.quote(str(out))}")
+
+    return Result(run.summary(), show)
 
 
 def export(
@@ -87,7 +84,7 @@ def export(
     overwrite: Overwrite = False,
     trust_code: TrustCode = False,
     as_json: Json = False,
-) -> None:
+) -> Result:
     """Write a member for another program.
 
     torch, safetensors and onnx give a policy that needs no JAX, with its normaliser inside. It maps
@@ -106,21 +103,21 @@ def export(
       jaxrl export runs/cartpole --to onnx --out policy.onnx
       jaxrl export runs/cartpole --to viskit --out logs/cartpole
     """
-    with working(as_json):
-        # An accelerator may be busy, and would not help.
-        given = start_jax({"device": "cpu"} | parse_assignments(overrides or []))
+    # An accelerator may be busy, and would not help.
+    given = start_jax({"device": "cpu"} | parse_assignments(overrides or []))
 
-        from jaxrl_suite.api.exporting import export_member
-        from jaxrl_suite.saved.opened import OpenedRun
+    from jaxrl_suite.api.exporting import export_member
+    from jaxrl_suite.saved.opened import OpenedRun
 
-        opened = OpenedRun(path, given, trust_code)
-        files = export_member(opened, to, member, weights, out, overwrite)
+    opened = OpenedRun(path, given, trust_code)
+    files = export_member(opened, to, member, weights, out, overwrite)
+    is_default = member is None and to != "viskit"
 
-    if as_json:
-        run_dir, paths = str(opened.folder.path), [str(each.absolute()) for each in files]
-        member = 0 if member is None and to != "viskit" else member
-        print_json({"run_dir": run_dir, "member": member, "file": paths[0], "files": paths})
-    else:
+    def show() -> None:
         print(f"Wrote {' and '.join(map(str, files))}")
-        if member is None and to != "viskit" and (count := len(opened.record.members)) > 1:
+        if is_default and (count := len(opened.record.members)) > 1:
             print(f"That is member 0 of {count:,}. --member chooses another.")
+
+    paths = [str(each.absolute()) for each in files]
+    about = {"run_dir": str(opened.folder.path), "member": 0 if is_default else member}
+    return Result(about | {"file": paths[0], "files": paths}, show)

@@ -1,11 +1,12 @@
-"""`jaxrl dataset inspect` and `jaxrl dataset curate`."""
+"""`jaxrl dataset`, with its commands `inspect` and `curate`."""
 
 from pathlib import Path
 from typing import Annotated, Any, Literal
 
 import typer
 
-from jaxrl_suite.cli.common import Command, Json, Overwrite, number_option, print_json, working
+from jaxrl_suite.cli import dataset_import
+from jaxrl_suite.cli.common import Command, Json, Overwrite, Result, number_option
 from jaxrl_suite.cli.tables import print_table
 
 app = typer.Typer(
@@ -30,18 +31,17 @@ _SHOWN = 20
 @app.command("inspect", cls=Command)
 def inspect(
     directory: Directory, task: Task = None, shapes: Shapes = None, as_json: Json = False
-) -> None:
+) -> Result:
     """Summarise a dataset's runs, network and metrics, without scanning its weights."""
-    with working(as_json):
-        from jaxrl_suite.datasets.summary import summarise
+    from jaxrl_suite.datasets.summary import summarise
 
-        result = summarise(directory, task=task, shapes=shapes)
-
-    (print_json if as_json else _print_summary)(result)
+    result = summarise(directory, task=task, shapes=shapes)
+    return Result(result, lambda: _print_summary(result))
 
 
 @app.command("curate", cls=Command)
 def curate(
+    context: typer.Context,
     directory: Directory,
     test_runs: Annotated[
         int | None,
@@ -88,7 +88,7 @@ def curate(
     ] = False,
     overwrite: Overwrite = False,
     as_json: Json = False,
-) -> None:
+) -> Result:
     """Find a dataset's bad runs, split the others, measure their scale and write a manifest.
 
     The dataset is only read, unless you give --quarantine. The scan is saved as it goes, so an
@@ -100,30 +100,13 @@ def curate(
       jaxrl dataset curate data/mnist --metric avg_test_err --test-runs 500 --out mnist-err.json
       jaxrl dataset curate data/cifar10 --stage scan --quarantine
     """
-    with working(as_json):
-        from jaxrl_suite.datasets import curation
+    from jaxrl_suite.datasets import curation
 
-        result = curation.curate(
-            directory,
-            out=out,
-            task=task,
-            shapes=shapes,
-            metric=metric,
-            higher_is_better=higher_is_better,
-            workers=workers,
-            rescan=rescan,
-            quarantine=quarantine,
-            overwrite=overwrite,
-            test_runs=test_runs,
-            drop_unfinished=drop_unfinished,
-            max_train_runs=max_train_runs,
-            max_abs=max_abs,
-            samples=samples,
-            seed=seed,
-            stage=stage,
-        )
+    result = curation.curate(**context.params)
+    return Result(result, lambda: _print_curation(result))
 
-    (print_json if as_json else _print_curation)(result)
+
+app.command("import", cls=Command)(dataset_import.import_)
 
 
 def _ids(runs: list[str]) -> str:

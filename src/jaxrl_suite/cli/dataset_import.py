@@ -8,7 +8,8 @@ from typing import Annotated, Any, Literal
 
 import typer
 
-from jaxrl_suite.cli.common import Json, Overrides, Overwrite, TrustCode, print_json, working
+from jaxrl_suite.cli.common import Json, Overrides, Overwrite, Result, TrustCode, start_jax
+from jaxrl_suite.diagnostics.messages import Messages, warn
 from jaxrl_suite.errors import InputError
 from jaxrl_suite.run.values import parse_assignments
 
@@ -39,7 +40,7 @@ def import_(
     trust_code: TrustCode = False,
     overwrite: Overwrite = False,
     as_json: Json = False,
-) -> None:
+) -> Result:
     """Make a run of one checkpoint, or a memory-mapped array of many.
 
     A run can be evaluated and started from. An array has the good runs' checkpoints as rows.
@@ -50,48 +51,27 @@ def import_(
       jaxrl dataset import cartpole.manifest.json --split train --checkpoint -1 --out final.npy
     """
     is_array = out.suffix == ".npy"
-    with working(as_json):
-        values = parse_assignments(overrides or [])
-        if split != "all" and not source.is_file():
-            raise InputError(
-                "--split needs the manifest of `jaxrl dataset curate` in place of DIR."
-            )
+    values = parse_assignments(overrides or [])
+    if split != "all" and not source.is_file():
+        raise InputError("--split needs the manifest of `jaxrl dataset curate` in place of DIR.")
 
-        from jaxrl_suite.datasets.reader import check_outside
+    from jaxrl_suite.datasets.reader import check_outside
 
-        check_outside(out, source)
-        if out.suffix in (".npz", ".pt", ".json"):
-            raise InputError(
-                f"--out takes a folder for a run, or FILE.npy, not a {out.suffix} file."
-            )
-        if overwrite and not is_array:
-            raise InputError("--overwrite is for FILE.npy. A run is never replaced: drop it.")
-        if not is_array:
-            result = _import_run(source, out, run, checkpoint or "-1", values, trust_code)
-        elif values:
-            raise InputError(f"{next(iter(values))}= is for a run, and an array has no config.")
-        else:
-            result = _import_array(source, out, run, checkpoint, split, overwrite)
-
-    if as_json:
-        print_json(result)
-    elif is_array:
-        print(
-            f"Wrote {result['out']}, and each row's run, index and metric in {result['rows_file']}"
-        )
-    else:
-        metrics = "".join(
-            f", {k} {x:.6g}" for k, x in result["metrics"].items() if type(x) is float
-        )
-        subject = f" for {result['subject']}" if result["subject"] else ""
-        print(f"Imported {result['checkpoint']}{subject}{metrics}.")
-        trust = " --trust-code" if result["user_code"] else ""
-        print(f"Next: jaxrl eval {shlex.quote(str(out))}{trust}")
+    check_outside(out, source)
+    if out.suffix in (".npz", ".pt", ".json"):
+        raise InputError(f"--out takes a folder for a run, or FILE.npy, not a {out.suffix} file.")
+    if overwrite and not is_array:
+        raise InputError("--overwrite is for FILE.npy. A run is never replaced: drop it.")
+    if not is_array:
+        return _import_run(source, out, run, checkpoint or "-1", values, trust_code)
+    if values:
+        raise InputError(f"{next(iter(values))}= is for a run, and an array has no config.")
+    return _import_array(source, out, run, checkpoint, split, overwrite)
 
 
 def _import_run(
     source: Path, out: Path, run: str | None, chosen: str, values: dict[str, Any], trust_code: bool
-) -> dict[str, Any]:
+) -> Result:
     if source.is_file() or set(",:") & set(f"{run}{chosen}"):
         raise InputError(
             "A run is made of one checkpoint from a dataset's folder. For several, or with a "
@@ -100,42 +80,47 @@ def _import_run(
 
     from jaxrl_suite.api.importing import free_folder, save_imported
     from jaxrl_suite.interop.gpt.importing import read_checkpoint
-    from jaxrl_suite.run import machine
-    from jaxrl_suite.run.request import Request
 
-    given = Request.of(values)
-    machine.start(given.settings())
+    given = start_jax(values)
     index_or_key = int(chosen) if re.fullmatch(r"-?\d+", chosen) else chosen
     folder = free_folder(out)
     imported, checkpoint = read_checkpoint(source, run, index_or_key, given, trust_code)
-    made = save_imported(folder, imported)
-    return made.summary() | {"checkpoint": checkpoint.key, "metrics": checkpoint.metrics}
+    result = save_imported(folder, imported).summary()
+    metrics = "".join(f", {k} {x:.6g}" for k, x in checkpoint.metrics.items() if type(x) is float)
+    subject = f" for {result['subject']}" if result["subject"] else ""
+    trust = " --trust-code" if result["user_code"] else ""
+
+    def show() -> None:
+        print(f"Imported {checkpoint.key}{subject}{metrics}.")
+        print(f"Next: jaxrl eval {shlex.quote(str(out))}{trust}")
+
+    return Result(result | {"checkpoint": checkpoint.key, "metrics": checkpoint.metrics}, show)
 
 
 def _import_array(
     source: Path, out: Path, runs: str | None, chosen: str | None, split: str, overwrite: bool
-) -> dict[str, Any]:
+) -> Result:
     from jaxrl_suite.datasets import arrays
-    from jaxrl_suite.diagnostics.messages import Messages
 
-    messages, indices = Messages(), None if chosen is None else _indices(chosen)
+    indices = None if chosen is None else _indices(chosen)
     ids = None if runs is None else [run.strip() for run in runs.split(",")]
     with tempfile.TemporaryDirectory() as scratch:
         manifest = source if source.is_file() else _curated(source, Path(scratch, "manifest.json"))
-        return arrays.write_array(
+        result = arrays.write_array(
             manifest,
             out,
             split=split,
             runs=ids,
             checkpoints=indices,
-            announce=messages.info,
+            announce=Messages().info,
             overwrite=overwrite,
         )
+    line = f"Wrote {result['out']}, and each row's run, index and metric in {result['rows_file']}"
+    return Result(result, lambda: print(line))
 
 
 def _curated(directory: Path, manifest: Path) -> Path:
     from jaxrl_suite.datasets import curation, reader
-    from jaxrl_suite.diagnostics.messages import warn
 
     reader.list_runs(directory)  # Curating by hand would not mend what this refuses.
     try:

@@ -7,16 +7,16 @@ from typing import Annotated, Any
 
 import typer
 
+import jaxrl_suite
 from jaxrl_suite.cli.common import (
     EpisodeSeed,
     Json,
     Overrides,
     Overwrite,
+    Result,
     Weights,
     number_option,
-    print_json,
     start_jax,
-    working,
 )
 from jaxrl_suite.cli.tables import print_table
 from jaxrl_suite.errors import InputError
@@ -27,6 +27,7 @@ _COLUMNS = ("reward", "observations", "utility", "normalized_reward", "normalize
 
 
 def plan(
+    context: typer.Context,
     source: Annotated[
         str, typer.Argument(metavar="RUN|FILE.pt|oracle", help="The model to plan with.")
     ],
@@ -60,7 +61,7 @@ def plan(
     seed: EpisodeSeed = 0,
     overwrite: Overwrite = False,
     as_json: Json = False,
-) -> None:
+) -> Result:
     """Control a continuous-time task by MPPI, and compare policies that choose when to observe.
 
     \b
@@ -68,32 +69,18 @@ def plan(
       jaxrl plan oracle env=oderl-acrobot --policy continuous_planning
       jaxrl plan runs/pendulum --policy all horizon=15 --plot episode.png
     """
-    with working(as_json):
-        values = parse_assignments(overrides or [])
-        flags: dict[str, Any] = {
-            "policy": policy,
-            "episodes": episodes,
-            "threshold": threshold,
-            "discrete": discrete,
-            "plot": plot,
-            "member": member,
-            "weights": weights,
-            "seed": seed,
-            "overwrite": overwrite,
-        }
-        if both := sorted(set(values) & set(flags)):
-            raise InputError(f"{both[0]} is an option here. Write --{both[0]} {values[both[0]]}.")
-        with contextlib.suppress(ValueError):  # Any other text is checked below.
-            flags["threshold"] = threshold and float(threshold)
-        start_jax(values)
+    values = parse_assignments(overrides or [])
+    flags = {k: v for k, v in context.params.items() if k not in ("source", "overrides")}
+    if both := sorted(set(values) & set(flags)):
+        raise InputError(f"{both[0]} is an option here. Write --{both[0]} {values[both[0]]}.")
+    with contextlib.suppress(ValueError):  # Any other text is checked below.
+        flags["threshold"] = threshold and float(threshold)
+    start_jax(values)
+    result = jaxrl_suite.plan(source, **flags, **values)
+    return Result(result, lambda: _print_result(result, episodes, plot))
 
-        from jaxrl_suite.api import planning
 
-        result = planning.plan(source, **flags, **values)
-
-    if as_json:
-        print_json(result)
-        return
+def _print_result(result: dict[str, Any], episodes: int, plot: Path | None) -> None:
     rows = result["policies"]
     columns = [name for name in _COLUMNS if name in rows[0]]
     print(f"\n{result['env']}: means of {counted(episodes, 'episode')}, with 95% intervals\n")

@@ -7,7 +7,7 @@ from typing import Annotated, Any
 import typer
 
 from jaxrl_suite.cli import completion
-from jaxrl_suite.cli.common import Json, print_json, working
+from jaxrl_suite.cli.common import Json, Result
 from jaxrl_suite.cli.tables import print_table
 from jaxrl_suite.run import presets as files
 
@@ -21,21 +21,18 @@ def presets(
         ),
     ] = None,
     as_json: Json = False,
-) -> None:
+) -> Result:
     """List the presets, or show every key of one."""
     if name is None:
         found = {name: files.description(path) for name, path in files.presets().items()}
-        if as_json:
-            print_json({"presets": [{"name": k, "description": v} for k, v in found.items()]})
-        else:
-            print_table(list(found.items()), left=2)
-        return
+        listed = [{"name": k, "description": v} for k, v in found.items()]
+        return Result({"presets": listed}, lambda: print_table(list(found.items()), left=2))
+    trainer, keys = _keys_of(name)
+    result = {"name": name, "trainer": trainer, "keys": keys}
+    return Result(result, lambda: _print_config(trainer, keys))
 
-    with working(as_json):
-        trainer, keys = _keys_of(name)
-    if as_json:
-        print_json({"name": name, "trainer": trainer, "keys": keys})
-        return
+
+def _print_config(trainer: str, keys: list[dict[str, Any]]) -> None:
     print(f"trainer: {trainer}")
     for key in keys:
         about = f"{key['help']} [{key['kind']}]"

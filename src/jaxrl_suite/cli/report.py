@@ -5,7 +5,8 @@ from typing import TYPE_CHECKING, Annotated, Literal
 
 import typer
 
-from jaxrl_suite.cli.common import Json, Overwrite, print_json, working
+import jaxrl_suite
+from jaxrl_suite.cli.common import Json, Overwrite, Result
 from jaxrl_suite.cli.tables import print_table
 from jaxrl_suite.errors import InputError
 from jaxrl_suite.report.text import listed, plain
@@ -15,6 +16,7 @@ if TYPE_CHECKING:
 
 
 def report(
+    context: typer.Context,
     paths: Annotated[
         list[str],
         typer.Argument(
@@ -61,7 +63,7 @@ def report(
     ] = None,
     overwrite: Overwrite = False,
     as_json: Json = False,
-) -> None:
+) -> Result:
     """Compare runs: print a table, and write a page and figures with 95% intervals.
 
     \b
@@ -70,29 +72,12 @@ def report(
       jaxrl report ours=runs/my-run SB3=logs/sb3 --out paper/cartpole.html
       jaxrl report runs/my-sweep --across env --baselines scores.csv --where 'seed<8'
     """
-    with working(as_json):
-        from jaxrl_suite.api.reporting import make_report
-
-        try:
-            result = make_report(
-                *paths,
-                out=out,
-                column=column,
-                better=better,
-                where=where or (),
-                across=across or (),
-                task=task,
-                baselines=baselines,
-                csv=csv,
-                overwrite=overwrite,
-            )
-        except InputError as error:  # It may quote a stranger's log.
-            raise InputError(plain(error)) from error
-
-    if as_json:
-        print_json(result.summary())
-    else:
-        _print_report(result)
+    options = {name: value for name, value in context.params.items() if value is not None}
+    try:
+        result = jaxrl_suite.make_report(*options.pop("paths"), **options)
+    except InputError as error:  # It may quote a stranger's log.
+        raise InputError(plain(error)) from error
+    return Result(result.summary(), lambda: _print_report(result))
 
 
 def _print_report(result: "Report") -> None:

@@ -8,6 +8,7 @@ from typing import Any
 from rich.cells import cell_len
 
 from jaxrl_suite.io.redaction import redacted
+from jaxrl_suite.report.text import number, setting
 
 MOST_DRAWS, MOST_GRIDS = 20, 3
 """Of a random sweep, the settings that get a line, and those that get a table of their own."""
@@ -52,9 +53,9 @@ def print_scores(members: Sequence[dict[str, Any]], higher_is_better: bool) -> N
         first, last = group[0]["index"], group[-1]["index"]
         rows.append(
             [
-                *(_value(value) for value in redacted(group[0]["swept"]).values()),
+                *(setting(value) for value in redacted(group[0]["swept"]).values()),
                 f"{first}-{last}" if last > first else str(first),
-                *(_score(summary(scores)) if scores else "-" for summary in summaries),
+                *(number(summary(scores)) if scores else "-" for summary in summaries),
                 str(sum(member["status"] == "diverged" for member in group)),
                 *(str(sum(member.get(name, 0) for member in group)) for name in counts),
             ]
@@ -67,7 +68,7 @@ def print_scores(members: Sequence[dict[str, Any]], higher_is_better: bool) -> N
     scored = [member for member in members if member["score"] is not None]
     if len(scored) > 1:
         best = (max if higher_is_better else min)(scored, key=lambda member: member["score"])
-        print(f"\nBest: member {best['index']} (seed {best['seed']}), {_score(best['score'])}")
+        print(f"\nBest: member {best['index']} (seed {best['seed']}), {number(best['score'])}")
 
 
 def print_grids(members: Sequence[dict[str, Any]]) -> None:
@@ -86,10 +87,10 @@ def print_grids(members: Sequence[dict[str, Any]]) -> None:
             continue
         rows, columns = (list(dict.fromkeys(names)) for names in zip(*cells, strict=True))
         swept = redacted(group[0]["swept"])
-        setting = " ".join(f"{key}={_value(value)}" for key, value in swept.items())
+        values = " ".join(f"{key}={setting(value)}" for key, value in swept.items())
         seeds = max(map(len, cells.values()))
         spread = f", mean ± 95% interval over {seeds} seeds" if seeds > 1 else ""
-        print(f"\n{title} scores{f' at {setting}' * bool(setting)}{spread}:\n")
+        print(f"\n{title} scores{f' at {values}' * bool(values)}{spread}:\n")
         lines = [[row, *(_mean(cells.get((row, name))) for name in columns)] for row in rows]
         print_table([["", *columns], *lines], left=1)
 
@@ -111,11 +112,3 @@ def _mean(values: list[float] | None) -> str:
 
     half = stats.t.ppf(0.975, len(values) - 1) * stats.sem(values)
     return f"{statistics.fmean(values):.2f} ± {half:.2f}"
-
-
-def _score(score: float) -> str:
-    return f"{score:.1f}" if 100 <= abs(score) < 1e7 else f"{score:.4g}"
-
-
-def _value(value: Any) -> str:
-    return str(value).lower() if value is None or isinstance(value, bool) else str(value)

@@ -11,19 +11,16 @@ from typing import Annotated, Any, Literal
 import typer
 
 from jaxrl_suite.cli import completion
-from jaxrl_suite.cli.common import (
-    TYPED,
-    Json,
-    Overrides,
-    TrustCode,
-    number_option,
-    print_json,
-    working,
-)
+from jaxrl_suite.cli.common import TYPED, Json, Overrides, Result, TrustCode, number_option
 from jaxrl_suite.cli.tables import is_cell, print_grids, print_scores, print_table
 from jaxrl_suite.errors import InputError
 from jaxrl_suite.report.text import counted
 from jaxrl_suite.run.values import parse_assignments, parse_sweeps
+
+_DIVERGED = (
+    "every member diverged. Lower the learning rate, or look for a NaN or an infinity in the "
+    "inputs and rewards."
+)
 
 
 def train(
@@ -84,60 +81,53 @@ def train(
     ] = False,
     trust_code: TrustCode = False,
     as_json: Json = False,
-) -> None:
+) -> Result:
     """Train seeds × swept values, or go on with a saved run.
 
     \b
     Example:
       jaxrl train ppo/cartpole --seeds 64 --sweep learning_rate=1e-4,3e-4,1e-3
     """
-    with working(as_json):
-        values = parse_assignments(overrides or [])
-        flags = {
-            "seeds": seeds,
-            "seed": seed,
-            "sweep": parse_sweeps(sweep or []) or None,
-            "draws": draws,
-            "dataset": dataset and str(dataset),
-            "profile": profile or None,
-            "quiet": quiet or None,
-        }
-        for key, value in flags.items():
-            if value is not None and values.setdefault(key, value) != value:
-                raise InputError(f"--{key} and {key}= are both given. Keep one.")
+    values = parse_assignments(overrides or [])
+    flags = {
+        "seeds": seeds,
+        "seed": seed,
+        "sweep": parse_sweeps(sweep or []) or None,
+        "draws": draws,
+        "dataset": dataset and str(dataset),
+        "profile": profile or None,
+        "quiet": quiet or None,
+    }
+    for key, value in flags.items():
+        if value is not None and values.setdefault(key, value) != value:
+            raise InputError(f"--{key} and {key}= are both given. Keep one.")
 
-        from jaxrl_suite.api.dry_run import dry_run as describe
-        from jaxrl_suite.api.job import resolve_job
-        from jaxrl_suite.api.training import run_job
-        from jaxrl_suite.run import distributed, machine
+    from jaxrl_suite.api.dry_run import dry_run as describe
+    from jaxrl_suite.api.job import resolve_job
+    from jaxrl_suite.api.training import run_job
+    from jaxrl_suite.run import distributed, machine
 
-        job = resolve_job(
-            config, values, out=out, restore=restore, stop_after=stop_after, trust_code=trust_code
-        )
-        job = dataclasses.replace(job, command=context.meta[TYPED])
-        joining = {"coordinator": coordinator, "processes": processes, "process_id": process_id}
-        machine.start(job.request.settings(), **{k: v for k, v in joining.items() if v is not None})
-        if dry_run:
-            result = describe(job)
-        else:
-            run, stopped_by = run_job(job)
-            result = run.summary()
+    job = resolve_job(
+        config, values, out=out, restore=restore, stop_after=stop_after, trust_code=trust_code
+    )
+    job = dataclasses.replace(job, command=context.meta[TYPED])
+    joining = {"coordinator": coordinator, "processes": processes, "process_id": process_id}
+    machine.start(job.request.settings(), **{k: v for k, v in joining.items() if v is not None})
 
-    if as_json:
-        print_json(result)
-    elif distributed.is_first():
-        (_print_plan if dry_run else _print_result)(result)
+    def show() -> None:
+        if distributed.is_first():
+            (_print_plan if dry_run else _print_result)(result)
+
     if dry_run:
-        return
+        result = describe(job)
+        return Result(result, show)
+    run, stopped_by = run_job(job)
+    result = run.summary()
     if stopped_by is not None:
-        raise typer.Exit(128 + stopped_by)
+        return Result(result, show, 128 + stopped_by)
     if all(member.status == "diverged" for member in run.members):
-        print(
-            "Error: every member diverged. Lower the learning rate, or look for a NaN or an "
-            "infinity in the inputs and rewards.",
-            file=sys.stderr,
-        )
-        raise typer.Exit(1)
+        return Result(result, show, 1, _DIVERGED)
+    return Result(result, show)
 
 
 def _print_plan(plan: dict[str, Any]) -> None:
