@@ -43,7 +43,7 @@ def curve(data):
 
 
 def scales(data):
-    return baselines._from_file(file_of(data))
+    return baselines._read(file_of(data))
 
 
 def test_a_log_of_transitions_comes_back_however_it_is_saved():

@@ -9,13 +9,12 @@ import numpy as np
 import pytest
 
 from jaxrl_suite.errors import InputError
-from jaxrl_suite.report import cautions, fonts, plots, style, tables
+from jaxrl_suite.report import cautions, fonts, plots, style
 from jaxrl_suite.report.baselines import normalise
-from jaxrl_suite.report.comparison import Row, compare
-from jaxrl_suite.report.curves import MOST_POINTS, mean_curve
-from jaxrl_suite.report.entries import NamedGroup, assemble, one_for_each_task
+from jaxrl_suite.report.comparison import MOST_ROWS, Row, compare
+from jaxrl_suite.report.curves import MOST_POINTS, curves_csv, mean_curve
+from jaxrl_suite.report.entries import assemble, one_for_each_task
 from jaxrl_suite.report.results import Curve, Group, Trial
-from jaxrl_suite.report.spreadsheet import curves_csv
 from jaxrl_suite.report.tasks import is_task_key
 
 
@@ -33,7 +32,7 @@ def group(path, scores, task="A", higher=True, **swept):
 
 
 def joined(*groups, label=None, across=(), task=None):
-    return assemble([NamedGroup(each, label) for each in groups], across, task)
+    return assemble([dataclasses.replace(each, label=label) for each in groups], across, task)
 
 
 def ranked(*groups, **options):
@@ -142,7 +141,7 @@ def test_a_swept_key_can_be_the_tasks():
     groups = [group("s", [1, 2], task=env, env=env, rate=rate) for env in "AB" for rate in (1, 2)]
     [found] = ranked(*groups, across=["env"])
     assert (names(found.rows), found.tasks) == (["rate=1", "rate=2"], ("A", "B"))
-    assert tables.settings_table(found) == {"rate": ["1", "2"]}
+    assert found.settings_table() == {"rate": ["1", "2"]}
 
 
 def test_a_repeated_seed_counts_once_and_mixed_settings_are_named():
@@ -182,7 +181,7 @@ def test_a_large_sweep_shows_its_best_and_the_baseline():
     rates = np.geomspace(1e-5, 1, 200).tolist()
     [found] = ranked(*(group("s", [rate], rate=rate) for rate in rates), group("torch", [-1]))
     assert names(found.shown) == [*(f"rate={rate}" for rate in rates[:-8:-1]), "torch"]
-    assert len(tables.leading(found)) == tables.MOST_ROWS + 1
+    assert len(found.leading) == MOST_ROWS + 1
     [axes] = plots.figures(found)["sweep"].axes
     assert axes.get_xscale() == "log"
     assert axes.lines[1].get_xydata() == pytest.approx(np.c_[rates, rates])

@@ -6,6 +6,7 @@ import os
 import re
 from collections.abc import Sequence
 from pathlib import Path
+from typing import Any
 
 from jaxrl_suite.api.rerun import can_rerun, rerun_command
 from jaxrl_suite.errors import InputError
@@ -14,20 +15,18 @@ from jaxrl_suite.io.outputs import check_outputs, check_writable, write_output, 
 from jaxrl_suite.report import cautions, page, plots, style
 from jaxrl_suite.report.baselines import normalise
 from jaxrl_suite.report.comparison import Comparison, Row, compare
-from jaxrl_suite.report.entries import NamedGroup, assemble, one_for_each_task
+from jaxrl_suite.report.curves import curves_csv
+from jaxrl_suite.report.entries import assemble, one_for_each_task
 from jaxrl_suite.report.findings import Report, Section
 from jaxrl_suite.report.hiding import without_secrets
 from jaxrl_suite.report.readers import read_groups
 from jaxrl_suite.report.readers.own import PROGRAM
 from jaxrl_suite.report.results import Group
-from jaxrl_suite.report.selection import Condition, select
-from jaxrl_suite.report.spreadsheet import curves_csv
-from jaxrl_suite.run.values import parse_sweeps
+from jaxrl_suite.report.selection import parse_condition, select
 
 REPORTS = Path("reports")
 _MOST_DRAWN = 4
 _PREFIXES = ["", *(f"{at}-" for at in range(2, _MOST_DRAWN + 1))]
-_CONDITION = re.compile(r"\s*([^\s=!<>]+)\s*(!=|<=|>=|==?|<|>)\s*(\S.*)", re.DOTALL)
 _LOG_NAMES = ("progress.csv", "monitor.csv", "training_log.csv")
 
 PathLike = str | os.PathLike[str]
@@ -79,7 +78,7 @@ def make_report(
         raise InputError("Give at least one run folder, or a folder of logs.")
     if better not in (None, "higher", "lower"):
         raise InputError(f"better should be higher or lower, not {better!r}.")
-    conditions = [_condition(text) for text in _several(where)]
+    conditions = [parse_condition(text) for text in _several(where)]
     named = list(dict.fromkeys(map(_named, paths)))
     inputs = ["report", *sorted({str(path.resolve()) for _, path in named})]
     page_file = _page_file(out, [path for _, path in named], inputs)
@@ -87,33 +86,30 @@ def make_report(
     for file in filter(None, [page_file, csv_file]):
         check_outputs([file], overwrite, inputs)
 
-    read = [(label, group) for label, path in named for group in read_groups(path, column)]
-    groups = without_secrets([group for _, group in read])
-    sources = [NamedGroup(group, label) for group, (label, _) in zip(groups, read, strict=True)]
-    kept, notes = select(groups, conditions)
-    changes = {"higher_is_better": better == "higher"} if better else {}
-    sources = [
-        source._replace(group=dataclasses.replace(source.group, trials=trials, **changes))  # type: ignore[arg-type]
-        for source, trials in zip(sources, kept, strict=True)
-        if trials
+    changes: dict[str, Any] = {"higher_is_better": better == "higher"} if better else {}
+    read = [
+        dataclasses.replace(group, label=label, **changes)
+        for label, path in named
+        for group in read_groups(path, column)
     ]
-    entries, joining = assemble(sources, _several(across), task)
+    groups, notes = select(without_secrets(read), conditions)
+    entries, joining = assemble(groups, _several(across), task)
     if baselines is None:
         entries = one_for_each_task(entries)
     else:
         normalise(entries, os.fspath(baselines))
         if os.fspath(baselines) == "atari" and task is None:
-            _check_atari([source.group for source in sources])
+            _check_atari(groups)
     rows = [Row(entry) for entry in entries]
     comparisons = compare(rows)
 
-    notes += [*(note for source in sources for note in source.group.notes), *joining]
-    if column and not better and sources[0].group.higher_is_better is not None:
-        direction = "higher" if sources[0].group.higher_is_better else "lower"
+    notes += [*(note for group in groups for note in group.notes), *joining]
+    if column and not better and groups[0].higher_is_better is not None:
+        direction = "higher" if groups[0].higher_is_better else "lower"
         notes.append(f"For {column}, {direction} is taken to be better. --better changes that.")
     notes += cautions.about_all(comparisons, _MOST_DRAWN)
     notes += style.give_aliases(comparisons[:_MOST_DRAWN])
-    used = {trial.seed for group in groups for trial in group.trials if trial.seed is not None}
+    used = {trial.seed for group in read for trial in group.trials if trial.seed is not None}
     taken: set[Path] = set()
     sections = [_section(comparison, used, taken) for comparison in comparisons]
     report = Report(rows, sections, list(dict.fromkeys(notes)), page_file, csv_file)
@@ -166,22 +162,6 @@ def _write(report: Report, overwrite: bool, inputs: list[str]) -> None:
 
 def _several(value: str | Sequence[str]) -> list[str]:
     return [value] if isinstance(value, str) else list(value)
-
-
-def _condition(text: str) -> Condition:
-    if not (match := _CONDITION.fullmatch(text)):
-        raise InputError(
-            f"Cannot read --where {text!r}. Write KEY=A,B, KEY!=A,B or a bound such as 'KEY<4', "
-            "in quotes."
-        )
-    key, relation, rest = match.groups()
-    try:
-        values = parse_sweeps([f"{key}={rest}"])[key]
-    except InputError as error:
-        raise InputError(f"Cannot read the values of --where {text!r}. Write A,B,C.") from error
-    if relation[0] in "<>" and [type(value) for value in values] not in ([int], [float]):
-        raise InputError(f"--where {text!r} should have one number after {relation}.")
-    return Condition(key, relation.replace("==", "="), values)
 
 
 def _named(argument: PathLike) -> tuple[str | None, Path]:

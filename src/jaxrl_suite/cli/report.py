@@ -9,7 +9,7 @@ import jaxrl_suite
 from jaxrl_suite.cli.common import Json, Overwrite, Result
 from jaxrl_suite.cli.tables import print_table
 from jaxrl_suite.errors import InputError
-from jaxrl_suite.report.text import listed, plain
+from jaxrl_suite.report.text import listed, number, plain, span
 
 if TYPE_CHECKING:
     from jaxrl_suite.report.findings import Report, Section
@@ -93,16 +93,19 @@ def _print_report(result: "Report") -> None:
 
 
 def _print_section(section: "Section") -> None:
-    from jaxrl_suite.report import tables
-
     comparison, command, cautions = section
     print(plain(f"{comparison.title} ({comparison.order}):"), end="\n\n")
-    rows = tables.leading(comparison)
-    print_table([list(map(plain, line)) for line in tables.score_table(rows)], left=1)
-    if more := len(comparison.rows) - len(rows):
+    table = [["group", "runs", "diverged", "mean", "median", "IQM", "95% interval"]]
+    for row in comparison.leading:
+        scores = ["-"] * 4
+        if row.aggregates:
+            scores = [*(number(x.value) for x in row.aggregates), span(row.aggregates.iqm.interval)]
+        table.append([plain(row.entry.name), f"{row.runs:,}", f"{row.diverged:,}", *scores])
+    print_table(table, left=1)
+    if more := len(comparison.rows) - len(comparison.leading):
         print(f"... and {more:,} more, on the page and in --json")
     print()
-    if keys := tables.differing(comparison):
+    if keys := comparison.differing:
         print(plain(f"Groups differ in: {listed(keys, 10)}"))
     if comparison.best and len(comparison.rows) > 1:
         for line in (f"Best: {comparison.best.entry.name}", *cautions):

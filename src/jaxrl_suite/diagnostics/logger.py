@@ -6,6 +6,7 @@ import dataclasses
 import math
 import numbers
 import os
+import sys
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any, Literal, Self
@@ -16,7 +17,6 @@ from jaxrl_suite.diagnostics import rlpyt_files, values
 from jaxrl_suite.diagnostics.csv_file import CsvFile
 from jaxrl_suite.diagnostics.messages import warn
 from jaxrl_suite.diagnostics.sinks.base import RowSource
-from jaxrl_suite.diagnostics.sinks.console import show
 from jaxrl_suite.diagnostics.sinks.writers import Choice, MetricWriters
 from jaxrl_suite.diagnostics.snapshots import Snapshots
 from jaxrl_suite.diagnostics.stats import five_stats
@@ -313,7 +313,8 @@ class Logger:
     def _say(self, text: str) -> None:
         lines = rlpyt_files.stamped(text)
         if self._is_shown:
-            show(lines)
+            with contextlib.suppress(OSError):  # A closed pipe or terminal must not end the run.
+                sys.stderr.write(f"{lines}\n")
         with self._writing("debug.log"):
             rlpyt_files.append_debug(self.path, lines)
 

@@ -12,14 +12,14 @@ from jaxrl_suite.trainer import Count, Latest, Rate, Total, Window
 MEMBER = "member"
 ITERATION = "Diagnostics/Iteration"
 STEPS = "Diagnostics/CumSteps"
-_TIME = "Diagnostics/CumTime (s)"
+SECONDS = "Diagnostics/CumTime (s)"
 _RATE = "Diagnostics/StepsPerSecond"
-RUNNER_COLUMNS = (MEMBER, ITERATION, STEPS, _TIME, _RATE)
+RUNNER_COLUMNS = (MEMBER, ITERATION, STEPS, SECONDS, _RATE)
 _RLPYT_ORDER = (
     "Diagnostics/NewCompletedTrajs",
     "Diagnostics/StepsInTrajWindow",
     ITERATION,
-    _TIME,
+    SECONDS,
     STEPS,
     "Diagnostics/CumCompletedTrajs",
     "Diagnostics/CumUpdates",
@@ -94,7 +94,7 @@ class Pending:
         steps = (self.iteration - self.row_iteration) * self._units
         row = {
             ITERATION: np.full(members, self.iteration - 1),
-            _TIME: np.full(members, self.seconds),
+            SECONDS: np.full(members, self.seconds),
             STEPS: np.full(members, self.iteration * self._units),
             _RATE: np.full(members, steps / seconds),
         }

@@ -1,9 +1,10 @@
 """The scores that count as 0 and as 1 on each task."""
 
+import functools
 import math
 import re
 import unicodedata
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from pathlib import Path
 
 import numpy as np
@@ -21,7 +22,8 @@ _FORM = "Write the line task,low,high and then one such as CartPole-v1,22,500 fo
 
 def normalise(entries: Sequence[Entry], source: str) -> None:
     """Give the entries their scales, from a CSV file or from the table named `atari`."""
-    find = _atari if source == "atari" else _from_file(expanded(source))
+    path = expanded(source)
+    find = _atari if source == "atari" else functools.partial(_look_up, path, _read(path))
     for entry in entries:
         entry.scales = {task: find(task) for task in entry.tasks}
         if len({high > low for low, high in entry.scales.values()}) > 1:
@@ -48,20 +50,13 @@ def _atari(task: str) -> tuple[float, float]:
     return -at_zero / (at_one - at_zero), (1 - at_zero) / (at_one - at_zero)
 
 
-def _from_file(path: Path) -> Callable[[str], tuple[float, float]]:
-    table = _read(path)
-
-    def find(task: str) -> tuple[float, float]:
-        for name in map(_composed, (task, _without_settings(task))):
-            if name in table:
-                return table[name]
-        if not task:
-            raise InputError("--baselines needs a task, and the logs name none. Give --task NAME.")
-        raise InputError(
-            f"{path} has no line for the task {task!r}.{nearest(task, table)} Add one."
-        )
-
-    return find
+def _look_up(path: Path, table: dict[str, tuple[float, float]], task: str) -> tuple[float, float]:
+    for name in map(_composed, (task, _without_settings(task))):
+        if name in table:
+            return table[name]
+    if not task:
+        raise InputError("--baselines needs a task, and the logs name none. Give --task NAME.")
+    raise InputError(f"{path} has no line for the task {task!r}.{nearest(task, table)} Add one.")
 
 
 def _composed(text: str) -> str:

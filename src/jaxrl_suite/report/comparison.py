@@ -8,10 +8,11 @@ import numpy as np
 from jaxtyping import Float
 
 from jaxrl_suite.report import estimates
-from jaxrl_suite.report.entries import Entry
+from jaxrl_suite.report.entries import Entry, differences
 from jaxrl_suite.report.estimates import Aggregates, Estimate
+from jaxrl_suite.report.text import listed, setting
 
-MOST_SHOWN = 8
+MOST_SHOWN, MOST_ROWS = 8, 20
 _NO_DIRECTION = "The groups are not ranked, since {} does not say which is better. Give --better."
 _VARIANTS = (
     "The groups are not ranked, since the sweep changes the task itself. To rank them all the "
@@ -116,6 +117,29 @@ class Comparison:
         leaders = {row.entry.family: row for row in reversed(self.rows)}.values()
         chosen = sorted(self.rows, key=lambda row: row not in leaders)[:MOST_SHOWN]
         return [row for row in self.rows if row in chosen]
+
+    @property
+    def leading(self) -> list[Row]:
+        """The rows of a short table: the best, and all that the figures show."""
+        return [row for at, row in enumerate(self.rows) if at < MOST_ROWS or row in self.shown]
+
+    @functools.cached_property
+    def differing(self) -> list[str]:
+        """The settings in which the rows differ on some task."""
+        by_task = [
+            [group for row in self.rows for group in row.entry.tasks.get(task, row.entry.groups)]
+            for task in self.tasks
+        ]
+        return list(dict.fromkeys(key for groups in by_task for key in differences(groups)))
+
+    def settings_table(self) -> dict[str, list[str]]:
+        """Give the values of those settings for each row that the figures show."""
+
+        def cell(row: Row, key: str) -> str:
+            known = (group.settings[key] for group in row.entry.groups if key in group.settings)
+            return listed(map(setting, known)) or "-"
+
+        return {key: [cell(row, key) for row in self.shown] for key in self.differing}
 
     def improvement_over(self, row: Row) -> Estimate | None:
         """Estimate the chance that a run of the best row beats a run of this one."""

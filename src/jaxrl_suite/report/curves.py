@@ -1,6 +1,8 @@
 """Many runs' curves as one: their mean and its band, where the runs have data."""
 
-from collections.abc import Sequence
+import csv
+import io
+from collections.abc import Iterable, Sequence
 from typing import Literal, NamedTuple
 
 import numpy as np
@@ -9,6 +11,7 @@ from jaxtyping import Float, Int
 from jaxrl_suite.report.entries import Entry
 from jaxrl_suite.report.estimates import Band, mean_band
 from jaxrl_suite.report.results import Curve
+from jaxrl_suite.report.text import plain
 
 Axis = Literal["steps", "seconds"]
 AXES: tuple[Axis, ...] = ("steps", "seconds")
@@ -72,6 +75,23 @@ def mean_curve(entry: Entry, axis: Axis) -> MeanCurve | None:
     ]
     extent = (float(np.min(sound)), float(np.max(sound))) if sound else None
     return MeanCurve(x, band, np.sum(~np.isnan(pooled), axis=0), extent)
+
+
+def curves_csv(entries: Iterable[Entry]) -> bytes:
+    """Write a line for each point of the curves, in a form that a spreadsheet can open safely."""
+    file = io.StringIO()
+    file.write("group,axis,x,mean,low,high,runs\r\n")
+    writer = csv.writer(file, quoting=csv.QUOTE_NONNUMERIC)
+    for entry in entries:
+        name = plain(entry.name)
+        if name.lstrip().startswith(tuple("=+-@＝＋－＠")):  # It would be run as a formula.
+            name = f"'{name}"
+        for axis in AXES:
+            if curve := mean_curve(entry, axis):
+                points = zip(np.c_[curve.x, *curve.band].tolist(), curve.runs.tolist(), strict=True)
+                writer.writerows([name, axis, *numbers, runs] for numbers, runs in points)
+    text = file.getvalue()
+    return text.encode("utf-8" if text.isascii() else "utf-8-sig")  # Excel needs the mark.
 
 
 def _line(curve: Curve, axis: Axis) -> _Line | None:

@@ -4,19 +4,12 @@ import collections
 import dataclasses
 from collections.abc import Collection, Sequence
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 
 from jaxrl_suite.errors import InputError, nearest
-from jaxrl_suite.report.results import Group, Trial
+from jaxrl_suite.report.results import Group, Trial, grouped
 from jaxrl_suite.report.tasks import SOURCE, Task, identify
-from jaxrl_suite.report.text import counted, listed, setting
-
-
-class NamedGroup(NamedTuple):
-    """A group, and the user's name for the path that it was read from."""
-
-    group: Group
-    label: str | None
+from jaxrl_suite.report.text import counted, listed, setting, setting_name
 
 
 @dataclasses.dataclass
@@ -77,47 +70,41 @@ class Entry:
 
 
 def assemble(
-    sources: Sequence[NamedGroup], across: Collection[str], task: str | None
+    groups: Sequence[Group], across: Collection[str], task: str | None
 ) -> tuple[list[Entry], list[str]]:
     """Name the groups, and join those of one name. Return them and what to tell the user.
 
     Args:
-        sources: What was read.
+        groups: What was read.
         across: Swept keys whose values are tasks, not settings to choose among.
         task: The one task of all groups, whatever their logs call it.
     """
-    swept_keys = {key for source in sources for key in source.group.swept}
+    swept_keys = {key for group in groups for key in group.swept}
     for key in sorted(set(across) - swept_keys):
         raise InputError(
             f"--across {key}: no run sweeps that key.{nearest(key, swept_keys)} To join separate "
             "runs, give them one name: NAME=PATH NAME=PATH."
         )
-    sources, notes = _without_repeated_draws(sources)
-    joined: dict[tuple[str, str, str], list[tuple[NamedGroup, Task]]] = {}
-    found = identify([_what_names_task(source.group) for source in sources])
-    for source, own_task in zip(sources, found, strict=True):
-        values = ", ".join(f"{k}={setting(v)}" for k, v in _swept(source, across).items())
-        score = "" if source.label else source.group.score_name  # A folder may hold two.
-        joined.setdefault((source.label or str(source.group.path), values, score), []).append(
-            (source, own_task)
-        )
+    groups, notes = _without_repeated_draws(groups)
+    tasks = identify([_what_names_task(group) for group in groups])
+    joined = grouped(zip(groups, tasks, strict=True), lambda pair: _entry_key(pair[0], across))
 
     entries = []
     for (family, values, _), together in joined.items():
-        (first, label), _ = together[0]
-        if label:
-            name = ", ".join(filter(None, [label, values]))
+        first, _ = together[0]
+        if first.label:
+            name = ", ".join(filter(None, [first.label, values]))
         else:
             name = values or (first.path.name if first.swept else first.name)
-        entry = Entry(name, family, {}, _swept(together[0][0], across))
-        has_folders = len({source.group.path for source, _ in together}) > 1
-        for (group, _), own_task in together:
+        entry = Entry(name, family, {}, _swept(first, across))
+        has_folders = len({group.path for group, _ in together}) > 1
+        for group, own_task in together:
             if task:
                 own_task = Task(task, {})
             elif has_folders and not own_task.subject:
                 own_task = own_task._replace(subject=group.path.name)
             notes += _add(entry, _task_name(own_task, group, across, bool(task)), group)
-        if has_folders and not (task or all(source.group.subject for source, _ in together)):
+        if has_folders and not (task or all(group.subject for group, _ in together)):
             notes.append(
                 "Where logs name no task, each folder of a group counts as a task. If they are "
                 "one task, use --task NAME."
@@ -154,16 +141,14 @@ def differences(groups: Sequence[Group]) -> list[str]:
     return found
 
 
-def _without_repeated_draws(sources: Sequence[NamedGroup]) -> tuple[list[NamedGroup], list[str]]:
+def _without_repeated_draws(groups: Sequence[Group]) -> tuple[list[Group], list[str]]:
     """Equal draws train the same seeds again, which would pass for further evidence."""
     kept, repeats = [], collections.Counter[Path]()
-    for group, label in sources:
-        firsts: dict[int | None, Trial] = {}
-        for trial in group.trials:
-            firsts.setdefault(trial.seed, trial)
-        trials = list(firsts.values()) if group.drawn else group.trials
+    for group in groups:
+        firsts = [same[0] for same in grouped(group.trials, lambda trial: trial.seed).values()]
+        trials = firsts if group.drawn else group.trials
         repeats[group.path] += len(group.trials) - len(trials)
-        kept.append(NamedGroup(dataclasses.replace(group, trials=trials), label))
+        kept.append(dataclasses.replace(group, trials=trials))
     return kept, [
         f"Some draws of {path} are equal. A seed counts once at each setting, which leaves out "
         f"{counted(count, 'run')}."
@@ -173,10 +158,7 @@ def _without_repeated_draws(sources: Sequence[NamedGroup]) -> tuple[list[NamedGr
 
 def _tell_apart(entries: Sequence[Entry]) -> None:
     """Put as much of its path as it takes before a name that several entries have."""
-    alike = collections.defaultdict(list)
-    for entry in entries:
-        alike[entry.name].append(entry)
-    for name, same in alike.items():
+    for name, same in grouped(entries, lambda entry: entry.name).items():
         paths = [Path(entry.family).parts for entry in same]
         depth = 1
         while len({parts[-depth:] for parts in paths}) < len(set(paths)):
@@ -186,8 +168,14 @@ def _tell_apart(entries: Sequence[Entry]) -> None:
             entry.name = f"{folder}, {name}" if entry.swept else folder
 
 
-def _swept(source: NamedGroup, across: Collection[str]) -> dict[str, Any]:
-    return {key: value for key, value in source.group.swept.items() if key not in across}
+def _entry_key(group: Group, across: Collection[str]) -> tuple[str, str, str]:
+    """Return the family, setting and score that the groups of one entry share."""
+    score = "" if group.label else group.score_name  # A folder may hold two.
+    return group.label or str(group.path), setting_name(_swept(group, across)), score
+
+
+def _swept(group: Group, across: Collection[str]) -> dict[str, Any]:
+    return {key: value for key, value in group.swept.items() if key not in across}
 
 
 def _what_names_task(group: Group) -> tuple[str | None, dict[str, Any]]:

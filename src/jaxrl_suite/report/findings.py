@@ -4,7 +4,6 @@ import dataclasses
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from jaxrl_suite.report import tables
 from jaxrl_suite.report.comparison import Comparison, Row
 from jaxrl_suite.report.estimates import Aggregates
 
@@ -52,7 +51,7 @@ class Report:
                     "score_name": comparison.score_name,
                     "tasks": list(filter(None, comparison.tasks)),
                     "among": len(comparison.rows),
-                    "differing": tables.differing(comparison),
+                    "differing": comparison.differing,
                     "command": command,
                     "cautions": cautions,
                 }

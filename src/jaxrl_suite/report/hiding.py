@@ -5,8 +5,8 @@ from collections.abc import Sequence
 from typing import Any
 
 from jaxrl_suite.io.redaction import redacted, scrubbed, secrets_in
-from jaxrl_suite.report.readers.own import setting_name
 from jaxrl_suite.report.results import Group
+from jaxrl_suite.report.text import setting_name
 
 
 def without_secrets(groups: Sequence[Group]) -> list[Group]:

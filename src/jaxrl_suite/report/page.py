@@ -6,7 +6,7 @@ from typing import Any
 
 import jinja2
 
-from jaxrl_suite.report import tables, text
+from jaxrl_suite.report import text
 from jaxrl_suite.report.findings import Report
 from jaxrl_suite.report.plots import Picture
 from jaxrl_suite.report.style import COLOURS
@@ -24,7 +24,6 @@ def render(report: Report, pictures: Sequence[Sequence[Picture]]) -> bytes:
     )
     environment.filters |= {
         "base64": lambda data: base64.b64encode(data).decode(),
-        "chance": tables.chance,
         "counted": text.counted,
         "number": text.number,
         "span": text.span,
@@ -36,7 +35,6 @@ def render(report: Report, pictures: Sequence[Sequence[Picture]]) -> bytes:
         sources={str(group.path): group.program for group in groups},
         runs=sum(row.runs for row in report.rows),
         colours=COLOURS,
-        tables=tables,
     )
     return page.encode()
 

@@ -1,11 +1,15 @@
 """What a report knows of runs, whichever program logged them."""
 
 import dataclasses
+from collections.abc import Callable, Hashable, Iterable
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 from jaxtyping import Float
+
+T = TypeVar("T")
+K = TypeVar("K", bound=Hashable)
 
 
 class Curve(NamedTuple):
@@ -14,6 +18,16 @@ class Curve(NamedTuple):
     steps: Float[np.ndarray, " rows"]
     seconds: Float[np.ndarray, " rows"] | None
     values: Float[np.ndarray, " rows"]
+
+    def take(self, rows: np.ndarray | slice) -> "Curve":
+        """Keep some rows."""
+        seconds = None if self.seconds is None else self.seconds[rows]
+        return Curve(self.steps[rows], seconds, self.values[rows])
+
+    def newest(self) -> float | None:
+        """Return the last value that is not a gap; None if there is none, or it is infinite."""
+        logged = self.values[~np.isnan(self.values)]
+        return float(logged[-1]) if len(logged) and np.isfinite(logged[-1]) else None
 
 
 @dataclasses.dataclass(frozen=True)
@@ -50,6 +64,7 @@ class Group:
         drawn: For each of those keys that was drawn at random, `uniform` or `loguniform`.
         notes: What to tell the user about the logs.
         source: What implements the task of a run of ours: a simulator, or the user's code.
+        label: The user's name for the path that it was read from.
     """
 
     name: str
@@ -65,3 +80,12 @@ class Group:
     drawn: dict[str, str] = dataclasses.field(default_factory=dict)
     notes: tuple[str, ...] = ()
     source: str | None = None
+    label: str | None = None
+
+
+def grouped(items: Iterable[T], key: Callable[[T], K]) -> dict[K, list[T]]:
+    """Gather the items that have the same key, in the order in which they come."""
+    parts: dict[K, list[T]] = {}
+    for item in items:
+        parts.setdefault(key(item), []).append(item)
+    return parts

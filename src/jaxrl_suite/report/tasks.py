@@ -7,7 +7,8 @@ from typing import Any, NamedTuple
 
 from jaxrl_suite.io.redaction import HIDDEN
 from jaxrl_suite.references import SIMULATORS
-from jaxrl_suite.report.text import setting
+from jaxrl_suite.report.results import grouped
+from jaxrl_suite.report.text import setting_name
 
 SOURCE = "source"
 """The setting that tells apart tasks of one name: their simulator, or a hash of their code."""
@@ -49,8 +50,7 @@ class Task(NamedTuple):
     settings: dict[str, Any]
 
     def __str__(self) -> str:
-        values = (f"{key}={setting(value)}" for key, value in self.settings.items())
-        return ", ".join(filter(None, [self.subject, *values]))
+        return ", ".join(filter(None, [self.subject, setting_name(self.settings)]))
 
 
 def subject_in(settings: Mapping[str, Any]) -> str | None:
@@ -73,9 +73,7 @@ def identify(runs: Sequence[tuple[str | None, Mapping[str, Any]]]) -> list[Task]
     >>> [str(task) for task in identify(runs)]
     ['A, env_params.g=5', 'A', 'B']
     """
-    namesakes: dict[str, list[int]] = {}
-    for at, (subject, _) in enumerate(runs):
-        namesakes.setdefault(_bare(subject).casefold(), []).append(at)
+    namesakes = grouped(range(len(runs)), lambda at: _bare(runs[at][0]).casefold())
     tasks = {}
     for places in namesakes.values():
         subject = _bare(runs[places[0]][0])

@@ -1,7 +1,7 @@
 """Names, values and numbers as a report shows them."""
 
 import math
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from typing import Any
 
 
@@ -35,6 +35,11 @@ def setting(value: Any) -> str:
     if isinstance(value, list | tuple):
         return f"[{','.join(map(setting, value))}]"
     return str(value).lower() if value is None or isinstance(value, bool) else str(value)
+
+
+def setting_name(values: Mapping[str, Any]) -> str:
+    """Name a setting by its values."""
+    return ", ".join(f"{key}={setting(value)}" for key, value in values.items())
 
 
 def counted(count: int, noun: str) -> str:

@@ -1,8 +1,8 @@
-"""What every row sink is given, and what it does."""
+"""What every row sink is given and does, and the one that needs no other package."""
 
 import abc
 import dataclasses
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from typing import Any
 
 
@@ -44,3 +44,20 @@ class RowSink(abc.ABC):
     def close(self) -> None:
         """Let go of what it holds."""
         return
+
+
+class ConsoleSink(RowSink):
+    """Says each row as rlpyt's aligned table, under `title` if there is one."""
+
+    def __init__(self, say: Callable[[str], None], title: str) -> None:
+        self._say, self._title = say, [title] if title else []
+
+    def rewind(self, step: float) -> float:
+        return step
+
+    def write(self, step: int, row: Mapping[str, float]) -> None:
+        cells = {name: f"{x}" if isinstance(x, int) else f"{x:.6g}" for name, x in row.items()}
+        left, right = max(map(len, cells)), max(map(len, cells.values()))
+        rule = f"{'-' * left}  {'-' * right}"
+        lines = [f"{name:<{left}}  {text:>{right}}" for name, text in cells.items()]
+        self._say("\n".join([*self._title, rule, *lines, rule]))

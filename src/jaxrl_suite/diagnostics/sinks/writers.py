@@ -3,7 +3,6 @@
 import contextlib
 import dataclasses
 import fnmatch
-import functools
 import re
 import time
 from collections.abc import Callable, Iterator, Mapping
@@ -11,8 +10,7 @@ from pathlib import Path
 from typing import Any
 
 from jaxrl_suite import extras
-from jaxrl_suite.diagnostics.sinks.base import RowSink, RowSource
-from jaxrl_suite.diagnostics.sinks.console import ConsoleSink
+from jaxrl_suite.diagnostics.sinks.base import ConsoleSink, RowSink, RowSource
 from jaxrl_suite.diagnostics.summary import Summary
 from jaxrl_suite.errors import InputError, gist, nearest
 
@@ -109,6 +107,7 @@ class MetricWriters:
 
     Attributes:
         stuck: The sinks that timed out. Closing each of their sources would wait as long again.
+        shows: Whether the sinks get a column. With no pattern, they get all.
     """
 
     def __init__(
@@ -124,7 +123,7 @@ class MetricWriters:
         self._is_sweep = is_sweep
         self._working = [name for name in dict.fromkeys(choice.names) if name != "csv"]
         self.stuck: set[str] = set()
-        self.shows = functools.cache(self._shows)
+        self.shows = re.compile("|".join(map(fnmatch.translate, choice.columns))).match
 
     def open(self, source: RowSource, step: float, summary: Summary) -> MetricWriter:
         """Begin a source, or go on with it after `step`. Its earlier rows are to be given again."""
@@ -163,7 +162,3 @@ class MetricWriters:
                     f"Logging to {name} failed, and stops here: {type(error).__name__}: {reason}\n"
                     "The run goes on, and progress.csv keeps its rows."
                 )
-
-    def _shows(self, column: str) -> bool:
-        patterns = self._choice.columns
-        return not patterns or any(fnmatch.fnmatchcase(column, pattern) for pattern in patterns)

@@ -51,12 +51,6 @@ def running_mean(values: Float[np.ndarray, " episodes"]) -> Float[np.ndarray, " 
     return sums / np.minimum(np.arange(1, len(values) + 1), EPISODE_WINDOW)
 
 
-def take(curve: Curve, rows: np.ndarray | slice) -> Curve:
-    """Keep some rows of a curve."""
-    seconds = None if curve.seconds is None else curve.seconds[rows]
-    return Curve(curve.steps[rows], seconds, curve.values[rows])
-
-
 def is_shuffled(values: Float[np.ndarray, " rows"]) -> bool:
     """Whether a count falls back more often than restarts would explain, as after a sort."""
     return bool(np.count_nonzero(np.diff(values) < 0) > max(1, len(values) / 10))
@@ -66,7 +60,7 @@ def in_order(curve: Curve, source: object, notes: list[str]) -> Curve:
     """Order rows by their steps. Where a run went back, its later rows replace the earlier."""
     if is_shuffled(curve.steps):
         notes.append(f"The rows of {source} are out of order, and were sorted by their steps.")
-        return take(curve, np.argsort(curve.steps, kind="stable"))
+        return curve.take(np.argsort(curve.steps, kind="stable"))
     following = np.append(curve.steps[1:], np.inf)
     returns_to = np.where(following < curve.steps, following, np.inf)
     is_kept = curve.steps < np.minimum.accumulate(returns_to[::-1])[::-1]
@@ -75,13 +69,7 @@ def in_order(curve: Curve, source: object, notes: list[str]) -> Curve:
             f"The steps in {source} go back, as after a restart. {np.count_nonzero(~is_kept):,} "
             "earlier row(s) gave way to later ones."
         )
-    return take(curve, is_kept)
-
-
-def newest(curve: Curve) -> float | None:
-    """Return a curve's last value that is not a gap; None if there is none, or it is infinite."""
-    logged = curve.values[~np.isnan(curve.values)]
-    return float(logged[-1]) if len(logged) and np.isfinite(logged[-1]) else None
+    return curve.take(is_kept)
 
 
 def no_column(source: object, column: str, known: Iterable[str]) -> InputError:

@@ -48,12 +48,12 @@ def read_events(paths: Sequence[Path], column: str | None, notes: list[str]) -> 
     for event in _events(paths, notes):
         start = start or event.wall_time
         for value in event.summary.value:
+            is_simple = value.HasField("simple_value")
             if value.tag.partition("/")[0] == _FLAGS:
                 settings |= _flags(b"".join(value.tensor.string_val).decode(errors="replace"))
-            elif value.HasField("simple_value") or _is_scalar(value):
+            elif is_simple or value.metadata.plugin_data.plugin_name == "scalars":
                 tags[value.tag] = None
                 if value.tag in rows:
-                    is_simple = value.HasField("simple_value")
                     number = value.simple_value if is_simple else make_ndarray(value.tensor).item()
                     rows[value.tag].append((event.step, event.wall_time - start, number))
     program = next((name for tag, name in PROGRAMS.items() if tag in tags), None)
@@ -89,10 +89,6 @@ def _events(paths: Sequence[Path], notes: list[str]) -> Iterator[Any]:
                 f"{path} is cut short or damaged. Its last {size - read:,} of {size:,} bytes "
                 "were left out."
             )
-
-
-def _is_scalar(value: Any) -> bool:
-    return bool(value.metadata.plugin_data.plugin_name == "scalars")
 
 
 def _flags(table: str) -> dict[str, object]:

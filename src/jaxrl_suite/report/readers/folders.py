@@ -46,7 +46,7 @@ class Search:
             found = _Found(own.read_run(root.parent, self._column), [])
         else:
             found = _Found([], [foreign.read_file(root, self._column)])
-        if groups := found.groups + self._gather(root, found.runs):
+        if groups := found.groups + gather(root, root, found.runs):
             notes = [
                 f"Left out of {root}, {why}: "
                 f"{listed((x.relative_to(root).as_posix() for x in paths), _MOST_LISTED)}."
@@ -120,7 +120,7 @@ class Search:
             if len(found.runs) == 1 and not found.groups:
                 runs += found.runs
             else:
-                groups += self._gather(path, found.runs)
+                groups += gather(self._root, path, found.runs)
             empty += [path] * (not any(found))
         kept = [run for run in runs if not _repeats_table(run, runs, folder)]
         training = [run for run in kept if run.reading.score_name != evaluations.RETURNS]
@@ -160,10 +160,6 @@ class Search:
                 "log into a subfolder of its own."
             )
         self._skip("since they lie within a run's folder", list(below))
-
-    def _gather(self, folder: Path, runs: list[ForeignRun]) -> list[Group]:
-        name = (Path(self._root.resolve().name) / folder.relative_to(self._root)).as_posix()
-        return gather(name, folder, runs)
 
 
 def _is_own(folder: Path) -> bool:

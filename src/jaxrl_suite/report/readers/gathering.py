@@ -1,17 +1,17 @@
 """Sorting another program's runs into groups: one for each task, score and setting."""
 
+import functools
 import re
-from collections.abc import Callable, Hashable, Sequence
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any, TypeVar
 
 from jaxrl_suite.errors import InputError
 from jaxrl_suite.report import tasks
-from jaxrl_suite.report.readers.curves import RETURN, direction, newest
+from jaxrl_suite.report.readers.curves import RETURN, direction
 from jaxrl_suite.report.readers.foreign import ForeignRun
-from jaxrl_suite.report.readers.own import setting_name
-from jaxrl_suite.report.results import Group, Trial
-from jaxrl_suite.report.text import listed
+from jaxrl_suite.report.results import Group, Trial, grouped
+from jaxrl_suite.report.text import listed, setting_name
 
 T = TypeVar("T")
 
@@ -31,7 +31,7 @@ _BOOKKEEPING = re.compile(
 _SEED = re.compile(r"(seed|run|trial)[\W_]?\d+", re.IGNORECASE)
 
 
-def gather(name: str, folder: Path, runs: Sequence[ForeignRun]) -> list[Group]:
+def gather(root: Path, folder: Path, runs: Sequence[ForeignRun]) -> list[Group]:
     """Make the groups of a folder's runs. Only runs that differ in just their seed share one."""
     programs = {run.reading.program: _name(run, folder) for run in runs if run.reading.program}
     if len(programs) > 1:
@@ -41,20 +41,14 @@ def gather(name: str, folder: Path, runs: Sequence[ForeignRun]) -> list[Group]:
             "Put each program's runs in a folder of their own, or name each run as a path."
         )
     program = next(iter(programs), "unknown")
+    name = (Path(root.resolve().name) / folder.relative_to(root)).as_posix()
     groups = []
     for alike in _by_task_and_score(runs):
-        for point in _partition(alike, lambda run: repr(run.swept)):
+        for point in grouped(alike, lambda run: repr(run.swept)).values():
             keys = _distinguishing(point)
-            for same in _partition(point, lambda run, keys=keys: _values(run, keys)):  # type: ignore[misc]
+            for same in grouped(point, functools.partial(_values, keys=keys)).values():
                 groups.append(_group(name, folder, program, same, keys))
     return groups
-
-
-def _partition(items: Sequence[T], key: Callable[[T], Hashable]) -> list[list[T]]:
-    parts: dict[Hashable, list[T]] = {}
-    for item in items:
-        parts.setdefault(key(item), []).append(item)
-    return list(parts.values())
 
 
 def _by_task_and_score(runs: Sequence[ForeignRun]) -> list[list[ForeignRun]]:
@@ -65,7 +59,7 @@ def _by_task_and_score(runs: Sequence[ForeignRun]) -> list[list[ForeignRun]]:
     scores = _completed(
         [r.reading.score_name and (r.reading.score_name, r.reading.unit) for r in runs]
     )
-    parts = _partition(range(len(runs)), lambda at: (on[at], scores[at]))
+    parts = grouped(range(len(runs)), lambda at: (on[at], scores[at])).values()
     return [[runs[at] for at in part] for part in parts]
 
 
@@ -136,7 +130,7 @@ def _name(run: ForeignRun, folder: Path) -> str:
 
 
 def _trial(name: str, run: ForeignRun) -> Trial:
-    score = None if run.status == "diverged" else newest(run.reading.curve)
+    score = None if run.status == "diverged" else run.reading.curve.newest()
     return Trial(name, run.seed, run.status, score, run.reading.curve)
 
 

@@ -10,7 +10,7 @@ from jaxtyping import Float, Int
 from jaxrl_suite.errors import InputError
 from jaxrl_suite.report.readers.csv_log import CsvLog, counted
 from jaxrl_suite.report.readers.curves import EMPTY, RETURN, Reading, is_shuffled, running_mean
-from jaxrl_suite.report.results import Curve
+from jaxrl_suite.report.results import Curve, grouped
 
 PROGRAM = "Stable-Baselines3"
 COLUMNS = ("r", "l", "t")
@@ -36,11 +36,9 @@ def is_monitor(names: Collection[str]) -> bool:
 
 def by_run(logs: Sequence[CsvLog]) -> list[list[CsvLog]]:
     """Sort one folder's files into runs: by their task, and by a seed's number in their names."""
-    named = {env.lower() for log in logs if (env := _env(log))}
-    runs: dict[tuple[str, ...], list[CsvLog]] = {}
-    for log in logs:
-        task = (_env(log) or "").lower() if len(named) > 1 else ""
-        runs.setdefault((task, *_RUN.findall(log.path.name)), []).append(log)
+    tasks = {log: (_env(log) or "").lower() for log in logs}
+    has_several = len(set(tasks.values()) - {""}) > 1
+    runs = grouped(logs, lambda log: (has_several and tasks[log], *_RUN.findall(log.path.name)))
     return list(runs.values())
 
 

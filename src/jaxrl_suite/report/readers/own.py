@@ -7,18 +7,17 @@ from typing import Any
 
 import numpy as np
 
-from jaxrl_suite.diagnostics.rows import MEMBER, STEPS
+from jaxrl_suite.diagnostics.rows import MEMBER, SECONDS, STEPS
 from jaxrl_suite.fields import flatten
 from jaxrl_suite.references import SIMULATORS
 from jaxrl_suite.report.readers.csv_log import CsvLog, counted, measured
-from jaxrl_suite.report.readers.curves import EMPTY, direction, newest, no_column, take
-from jaxrl_suite.report.results import Curve, Group, Trial
-from jaxrl_suite.report.text import setting
+from jaxrl_suite.report.readers.curves import EMPTY, direction, no_column
+from jaxrl_suite.report.results import Curve, Group, Trial, grouped
+from jaxrl_suite.report.text import setting_name
 from jaxrl_suite.store.folder import RunFolder
 from jaxrl_suite.store.manifest import Member, RunManifest
 
 PROGRAM = "jaxrl-suite"
-SECONDS = "Diagnostics/CumTime (s)"
 
 
 def read_run(path: Path, column: str | None) -> list[Group]:
@@ -30,9 +29,7 @@ def read_run(path: Path, column: str | None) -> list[Group]:
     curves = _read_curves(folder.table.path, record, column, notes)
     lost = _diverged_since_saving(record, curves)
 
-    points: dict[str, list[Member]] = {}
-    for member in record.members:
-        points.setdefault(repr(member.swept), []).append(member)
+    points = grouped(record.members, lambda member: repr(member.swept))
     subjects = {i: part.description.get("subject") for part in record.parts for i in part.members}
     shared = trainer_settings(record.config)
     sweep = record.config.get("sweep")
@@ -107,8 +104,8 @@ def _read_curves(path: Path, record: RunManifest, column: str, notes: list[str])
         raise cells.error(MEMBER, int(unknown.argmax()), problem)
     rows = Curve(counted(cells, STEPS), measured(cells, SECONDS), measured(cells, column))
     order = np.lexsort((rows.steps, members))
-    rows, ends = take(rows, order), np.searchsorted(members[order], np.arange(count + 1))
-    curves = [take(rows, slice(start, end)) for start, end in itertools.pairwise(ends)]
+    rows, ends = rows.take(order), np.searchsorted(members[order], np.arange(count + 1))
+    curves = [rows.take(slice(start, end)) for start, end in itertools.pairwise(ends)]
     if short := sum(
         member.status == "finished" and curve.steps.max(initial=0) < member.steps
         for member, curve in zip(record.members, curves, strict=True)
@@ -138,10 +135,5 @@ def _trial(member: Member, curve: Curve, is_lost: bool, record: RunManifest, col
     elif column == record.score_name and member.steps >= curve.steps.max(initial=0):
         score = member.score
     else:
-        score = newest(curve)
+        score = curve.newest()
     return Trial(str(member.index), member.seed, status, score, curve)
-
-
-def setting_name(swept: dict[str, Any]) -> str:
-    """Name a setting by its swept values."""
-    return ", ".join(f"{key}={setting(value)}" for key, value in swept.items())
