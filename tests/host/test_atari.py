@@ -6,7 +6,7 @@ from ale_py import roms
 from numpy.testing import assert_array_equal
 
 from jaxrl_suite.envs.simulators.config import SimulatorConfig
-from jaxrl_suite.envs.simulators.pool import describe, open_pool
+from jaxrl_suite.envs.simulators.pool import Pool, describe
 from jaxrl_suite.errors import InputError
 
 pytestmark = pytest.mark.host
@@ -26,7 +26,7 @@ def grey(screen):
 
 def play(env, seeds, actions, **keys):
     """Return the observations, [time, copy, ...], under one sequence of actions."""
-    with open_pool(env, {}, SimulatorConfig(**keys), len(seeds)) as pool:
+    with Pool(env, {}, SimulatorConfig(**keys), len(seeds)) as pool:
         first = pool.reset(np.array(seeds)).copy()
         return np.array([first] + [pool.step(np.full(len(seeds), a)).obs.copy() for a in actions])
 
@@ -50,7 +50,7 @@ def test_observations_match_a_frame_by_frame_computation(game, rom, limit, ends)
 
     config = SimulatorConfig(terminal_on_life_loss=True, time_limit=90 if limit == 90 else None)
     seen = dict.fromkeys(["terminated", "truncated", "life_lost", "reward"], 0)
-    with open_pool(f"atari:{game}", {}, config, 1, renders=True) as pool:
+    with Pool(f"atari:{game}", {}, config, 1, renders=True) as pool:
         assert pool.description.time_limit == limit
         frames, time = start()
         assert_array_equal(pool.reset(np.array([seed]))[0], observation())
@@ -105,7 +105,7 @@ def test_the_spaces_follow_the_keys():
     assert (usual.observation_space.shape, usual.action_space.n) == ((84, 84, 5), 6)
     assert (usual.observation_space.dtype, usual.label) == (np.uint8, "Pong")
     config = SimulatorConfig(color="rgb", frame_size=64, frame_stack=2, full_action_space=True)
-    with open_pool("atari:Pong", {"mode": 1}, config, 1) as pool:
+    with Pool("atari:Pong", {"mode": 1}, config, 1) as pool:
         assert pool.description.action_space.n == 18
         assert pool.reset(np.array([0])).shape == (1, 64, 64, 7)
 

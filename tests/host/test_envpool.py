@@ -6,7 +6,7 @@ import pytest
 from numpy.testing import assert_array_equal
 
 from jaxrl_suite.envs.simulators.config import SimulatorConfig
-from jaxrl_suite.envs.simulators.pool import describe, open_pool
+from jaxrl_suite.envs.simulators.pool import Pool, describe
 from jaxrl_suite.envs.simulators.simulator import small_seed
 from jaxrl_suite.errors import InputError
 
@@ -43,7 +43,7 @@ def test_procgen_s_frames_are_yuv_with_a_clock_and_the_action_on_every_channel(g
     actions = np.random.default_rng(0).integers(15, size=520, dtype=np.int32)
     config = SimulatorConfig(difficulty=difficulty, workers=2)
     task = f"{game.title()}{difficulty.title()}-v0"
-    with open_pool(f"procgen:{game}", {}, config, len(SEEDS)) as pool:
+    with Pool(f"procgen:{game}", {}, config, len(SEEDS)) as pool:
         for ours, raw, time, action in beside_envpool(pool, task, actions):
             red, green, blue = raw.astype(float)
             y = 0.299 * red + 0.587 * green + 0.114 * blue
@@ -58,7 +58,7 @@ def test_procgen_s_frames_are_yuv_with_a_clock_and_the_action_on_every_channel(g
 
 @pytest.mark.parametrize(("name", "limit"), [("Hopper", 1001), ("Reacher", 51)])
 def test_mujoco_s_observations_are_float32_with_a_clock(name, limit):
-    with open_pool(f"mujoco:{name}", {}, SimulatorConfig(workers=2), len(SEEDS)) as pool:
+    with Pool(f"mujoco:{name}", {}, SimulatorConfig(workers=2), len(SEEDS)) as pool:
         assert pool.description[2:4] == (limit, name)
         shape = pool.description.action_space.shape
         actions = np.random.default_rng(0).uniform(-1, 1, (120, *shape)).astype(np.float32)
@@ -73,7 +73,7 @@ def test_procgen_s_time_limits():
     assert bossfight.time_limit == 8000
     assert "at 4000 steps" in bossfight.notes[0]
     config = SimulatorConfig(time_limit=2, color="rgb", embed_action=False)
-    with open_pool("procgen:coinrun", {}, config, 1, renders=True) as pool:
+    with Pool("procgen:coinrun", {}, config, 1, renders=True) as pool:
         first = pool.reset(np.array([0]))[0].copy()
         assert_array_equal(pool.render(), first[..., :3])
         assert [pool.step(np.array([4])).truncated[0] for _ in range(4)] == [0, 1, 0, 1]
@@ -84,7 +84,7 @@ def test_procgen_s_time_limits():
 def test_mujoco_takes_a_version_and_arguments_and_draws_without_jax():
     kwargs = {"exclude_current_positions_from_observation": False}
     config = SimulatorConfig(embed_time=False)
-    with open_pool("mujoco:HalfCheetah-v5", kwargs, config, 1, renders=True) as pool:
+    with Pool("mujoco:HalfCheetah-v5", kwargs, config, 1, renders=True) as pool:
         assert pool.reset(np.array([0])).shape == (1, 18)
         image = pool.render()
         assert (image.ndim, image.dtype) == (3, np.uint8)

@@ -8,7 +8,7 @@ from numpy.testing import assert_array_equal
 
 from jaxrl_suite.envs.simulators.config import SimulatorConfig
 from jaxrl_suite.envs.simulators.names import is_host
-from jaxrl_suite.envs.simulators.pool import describe, open_pool
+from jaxrl_suite.envs.simulators.pool import Pool, describe
 from jaxrl_suite.envs.simulators.spaces import RangeCheck
 from jaxrl_suite.errors import InputError
 from tests.support.simulators import FILE, Counting, NextStep, NoReset, SameStep, Scripted, Spaced
@@ -17,7 +17,7 @@ pytestmark = pytest.mark.host
 
 
 def pool_of(env, count=1, kwargs=None, renders=False, **keys):
-    return open_pool(env, kwargs or {}, SimulatorConfig(**keys), count, renders=renders)
+    return Pool(env, kwargs or {}, SimulatorConfig(**keys), count, renders=renders)
 
 
 @pytest.mark.parametrize("env", [f"{FILE}:Scripted", NextStep, SameStep, NoReset])
@@ -221,17 +221,9 @@ def test_an_observation_that_would_only_broadcast_is_refused():
         pool.reset(np.array([0]))
 
 
-def test_a_wrong_call_is_refused_and_leaves_the_pool_usable():
+def test_the_shared_arrays_are_read_only():
     with pool_of(Scripted, 2, workers=1) as pool:
-        with pytest.raises(InputError, match="Call reset"):
-            pool.step(np.zeros(2, np.int32))
-        with pytest.raises(InputError, match="from 0 to"):
-            pool.reset(np.array([-1, 0]))
         obs = pool.reset(np.array([0, 1]))
-        with pytest.raises(InputError, match=r"shape \(2,\), not \(1,\)"):
-            pool.step(np.zeros(1, np.int32))
-        with pytest.raises(InputError, match="renders=True"):
-            pool.render()
         with pytest.raises(ValueError, match="read-only"):
             obs[0] = 1
         assert pool.step(np.zeros(2, np.int32)).reward.tolist() == [1, 1]

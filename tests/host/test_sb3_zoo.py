@@ -11,7 +11,7 @@ import yaml
 
 from jaxrl_suite import InputError, import_run, load_run
 from jaxrl_suite.envs.simulators.config import SimulatorConfig
-from jaxrl_suite.envs.simulators.pool import open_pool
+from jaxrl_suite.envs.simulators.pool import Pool
 from jaxrl_suite.torch_io import AsNumPy
 from tests.support import sb3
 from tests.support.helpers import call
@@ -211,7 +211,7 @@ def test_fire_is_pressed_and_the_stack_is_emptied_for_each_life_of_an_atari_mode
     file = idle_atari_model(zoo("BreakoutNoFrameskip-v4", env_wrapper=[wrapper], frame_stack=4))
     config = SimulatorConfig(**import_run(file, "run", env="atari:Breakout").config["simulator"])
     assert config.noop_max == 3
-    with open_pool("atari:Breakout", {}, config, 1) as pool:
+    with Pool("atari:Breakout", {}, config, 1) as pool:
         starts = [pool.reset(np.zeros(1, int)).copy()]
         for _ in range(1000):
             if (step := pool.step(np.zeros(1, int))).terminated:

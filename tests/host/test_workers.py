@@ -9,7 +9,7 @@ import numpy as np
 import pytest
 
 from jaxrl_suite.envs.simulators.config import SimulatorConfig
-from jaxrl_suite.envs.simulators.pool import describe, open_pool
+from jaxrl_suite.envs.simulators.pool import Pool, describe
 from jaxrl_suite.errors import InputError, RunError
 from tests.support.simulators import FILE, Dying, Scripted
 
@@ -19,7 +19,7 @@ ACTIONS = np.zeros(2, np.int32)
 IMPORTS = """
 import sys, gymnasium, numpy as np
 from jaxrl_suite.envs.simulators.config import SimulatorConfig
-from jaxrl_suite.envs.simulators.pool import open_pool
+from jaxrl_suite.envs.simulators.pool import Pool
 """
 
 
@@ -40,7 +40,7 @@ def is_running(pid):
 )
 def test_a_failing_worker_is_an_error_and_takes_the_pool_with_it(how, message):
     config = SimulatorConfig(workers=2, timeout_seconds=2 if how == "hang" else 120)
-    pool = open_pool(Dying, {"how": how, "at": 2}, config, 2)
+    pool = Pool(Dying, {"how": how, "at": 2}, config, 2)
     pool.reset(np.arange(2))
     step = pool.step(ACTIONS)
     with pytest.raises(RunError, match=message):
@@ -58,7 +58,7 @@ def test_a_failure_while_building_is_reported(how, error):
 
 
 def test_workers_outlast_polite_signals_but_a_kill_between_steps_is_noticed():
-    with open_pool(Scripted, {}, SimulatorConfig(workers=2), 2) as pool:
+    with Pool(Scripted, {}, SimulatorConfig(workers=2), 2) as pool:
         pool.reset(np.arange(2))
         for number, count in [(signal.SIGINT, 1), (signal.SIGTERM, 2)]:
             for pid in pool.pids:
@@ -76,7 +76,7 @@ def test_closing_closes_the_simulators_and_leaves_nothing_open(tmp_path):
 
     describe(Closing, {}, SimulatorConfig())
     before = set(Path("/dev/fd").iterdir())
-    with open_pool(Closing, {}, SimulatorConfig(workers=2), 3) as pool:
+    with Pool(Closing, {}, SimulatorConfig(workers=2), 3) as pool:
         pool.reset(np.array([1, 2, 3]))
     assert all((tmp_path / f"closed-{seed}").exists() for seed in (1, 2, 3))
     assert not any(map(is_running, pool.pids))
@@ -99,7 +99,7 @@ class Noisy(gymnasium.Env):
 
 gymnasium.register("Noisy-v0", Noisy)
 for env in (Noisy, "gymnasium:Noisy-v0"):
-    pool = open_pool(env, {}, SimulatorConfig(), 1)  # Never closed.
+    pool = Pool(env, {}, SimulatorConfig(), 1)  # Never closed.
     print(pool.reset(np.arange(1)))
 """
     )
@@ -121,7 +121,7 @@ def test_workers_end_with_a_killed_parent_even_in_the_middle_of_a_step():
     )
     script = f"""{IMPORTS}
 sys.path.append({str(Path(FILE).parents[2])!r})
-pool = open_pool("stuck.py:Stuck", {{}}, SimulatorConfig(workers=2), 2)
+pool = Pool("stuck.py:Stuck", {{}}, SimulatorConfig(workers=2), 2)
 pool.reset(np.arange(2))
 print(*pool.pids, flush=True)
 pool.step(np.arange(2))

@@ -22,7 +22,7 @@ from torch import nn
 
 from jaxrl_suite import import_run, train
 from jaxrl_suite.envs.simulators.config import SimulatorConfig
-from jaxrl_suite.envs.simulators.pool import open_pool
+from jaxrl_suite.envs.simulators.pool import Pool
 from jaxrl_suite.errors import InputError
 from jaxrl_suite.interop.sb3.archive import Archive
 from jaxrl_suite.interop.sb3.model import read_model
@@ -240,7 +240,7 @@ def test_an_atari_model_sees_the_very_frames_of_make_atari_env(game):
     PPO("CnnPolicy", env, **BRIEF, policy_kwargs=small).save("model.zip")
     run = import_run("model.zip", "run", env=f"atari:{game}", simulator={"noop_max": 0})
     rng, lives, score = np.random.default_rng(0), 1, 0
-    with open_pool(f"atari:{game}", {}, SimulatorConfig(**run.config["simulator"]), 1) as pool:
+    with Pool(f"atari:{game}", {}, SimulatorConfig(**run.config["simulator"]), 1) as pool:
         np.testing.assert_array_equal(pool.reset(np.zeros(1, int))[..., ::-1], env.reset())
         while True:
             action = rng.choice([0, 2, 3], 1)  # In Breakout, all but FIRE.

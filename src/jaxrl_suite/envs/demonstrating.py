@@ -10,7 +10,6 @@ from jax.extend.core import ClosedJaxpr, jaxpr_as_fun
 from jaxtyping import Array, ArrayLike, Bool, Float, PRNGKeyArray, Shaped, UInt32
 
 from jaxrl_suite.envs.entries import Entries, to_store
-from jaxrl_suite.envs.simulator_task import entries_of
 from jaxrl_suite.envs.spaces import Actions, Bounds
 from jaxrl_suite.envs.task import Act, Episode, Task, as_actor
 from jaxrl_suite.errors import InputError
@@ -145,7 +144,7 @@ def demonstrate(
             now, first, steps = call(block, blank)
             yield from join_steps(np.asarray(first)[:count], calls(block, now, steps))
 
-    return explorer.describe(task.label, episodes(), entries_of(task))
+    return explorer.describe(task.label, episodes(), task.entries)
 
 
 def blocks_of(

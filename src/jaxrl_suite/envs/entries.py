@@ -65,6 +65,17 @@ def entries_of(space: Any, example: Any = None, keys: tuple[Any, ...] = ()) -> E
     return (Entry(keys, shape, "uint8" if like.dtype == np.uint8 else "float32"),)
 
 
+def is_listable(obs: Any, space: Any) -> bool:
+    """Whether an example is made of arrays, dictionaries and tuples, as `entries_of` needs."""
+    inner: Any = getattr(space, "spaces", None)
+    if type(obs) is dict:
+        known = inner if isinstance(inner, Mapping) else {}
+        return all(is_listable(part, known.get(key)) for key, part in obs.items())
+    if isinstance(obs, tuple) and isinstance(inner, tuple | list):
+        return all(map(is_listable, obs, inner))
+    return isinstance(obs, jax.ShapeDtypeStruct)
+
+
 def _sorted(keys: Any) -> list[Any]:
     with contextlib.suppress(TypeError):
         return sorted(keys)

@@ -9,8 +9,9 @@ import jax.numpy as jnp
 from jaxtyping import Array, Bool, Float, PRNGKeyArray, Shaped
 
 from jaxrl_suite import references, trees
-from jaxrl_suite.envs import adapters, spaces
+from jaxrl_suite.envs import adapters, entries, spaces
 from jaxrl_suite.envs.config import PREFIX, TIME_LIMIT, EnvConfig, observation_space
+from jaxrl_suite.envs.entries import Entries
 from jaxrl_suite.envs.loading import GPT_CARTPOLE, SPACES, load_env
 from jaxrl_suite.envs.parameters import with_values
 from jaxrl_suite.errors import InputError, as_input_error
@@ -91,6 +92,12 @@ class JaxEnv:
         self._start = start = jax.eval_shape(lambda key: self.reset(key, params), key)
         self.obs = start.obs
         self._draws_resets = sum(leaf.size for leaf in jax.tree.leaves(start)) <= _SMALL_RESET
+
+    @property
+    def entries(self) -> Entries | None:
+        """The entries of its observations, if those are arrays, dictionaries and tuples."""
+        is_listable = entries.is_listable(self.raw_obs, self._obs_space)
+        return entries.entries_of(self._obs_space, self.raw_obs) if is_listable else None
 
     def params(self, hyper: Hyper | Mapping[str, Any]) -> Any:
         """Return one member's environment parameters."""

@@ -10,8 +10,7 @@ import numpy as np
 from jaxtyping import Array, Float, Int, UInt32
 
 from jaxrl_suite.envs.demonstrating import Explorer, Steps, blocks_of, join_steps
-from jaxrl_suite.envs.simulator_batch import Batch, hashed_seeds
-from jaxrl_suite.envs.simulator_task import SimulatorTask
+from jaxrl_suite.envs.simulator_task import Batch, SimulatorTask, hashed_seeds
 from jaxrl_suite.trainer import Demonstration, Demonstrations, Policy, Spread, episode_keys
 from jaxrl_suite.trainer.episodes import HostEpisodes
 from jaxrl_suite.trainer.policy import Actor

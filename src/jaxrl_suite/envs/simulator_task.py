@@ -1,18 +1,18 @@
 """A host simulator as PPO uses it. `Task` is the same for an environment written in JAX."""
 
-from collections.abc import Mapping
+from collections.abc import Iterable
 from typing import Any
 
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Array, Shaped
+from jaxtyping import Array, Bool, Int, Shaped, UInt32
 
 from jaxrl_suite import references
 from jaxrl_suite.envs import entries, spaces
-from jaxrl_suite.envs.config import EnvConfig, observation_space
+from jaxrl_suite.envs.config import EnvConfig
 from jaxrl_suite.envs.simulators.config import SimulatorConfig
-from jaxrl_suite.envs.simulators.pool import Pool, describe, open_pool
+from jaxrl_suite.envs.simulators.pool import Pool, describe
 from jaxrl_suite.envs.task import DEFAULT_CAP, Task
 from jaxrl_suite.trainer import Hyper
 
@@ -31,21 +31,19 @@ class SimulatorTask:
         found = describe(*self._source)
         self.name, self.label = references.label(config.env), found.label
         self.notes, self.time_limit = found.notes, found.time_limit
-        from jaxrl_suite.envs.simulators.spaces import (
-            float_box,  # `describe` has asked for Gymnasium.
-        )
+        from jaxrl_suite.envs.simulators.spaces import float_box  # `describe` found Gymnasium.
 
         self._own_actions = own = found.action_space
         self.actions = spaces.read_actions(own)
         self._action_space = own if self.actions.discrete else float_box(own.low, own.high)
-        self.first_action = int(own.start) if self.actions.discrete else 0
+        self.first_action = spaces.start_of(own)
         self.entries = entries.entries_of(found.observation_space)
         self.raw_obs = entries.shapes_of(self.entries)
         self.obs = jax.eval_shape(self.encode, self.raw_obs)
 
     def open(self, count: int, *, renders: bool = False) -> Pool:
         """Start `count` copies."""
-        return open_pool(*self._source, count, renders=renders)
+        return Pool(*self._source, count, renders=renders)
 
     def params(self, hyper: Hyper) -> None:
         """A simulator has no traced parameters."""
@@ -79,19 +77,39 @@ class SimulatorTask:
 AnyTask = Task | SimulatorTask
 
 
-def entries_of(task: AnyTask) -> entries.Entries | None:
-    """List the entries of a task's observations, if those are arrays, dictionaries and tuples."""
-    if isinstance(task, SimulatorTask):
-        return task.entries
-    space = observation_space(task.env, task.params({}))
+def hashed_seeds(seeds: Iterable[int], stream: int, each: int) -> UInt32[np.ndarray, " copies"]:
+    """Derive `each` simulator seeds from every seed. Streams are independent of one another."""
+    return np.concatenate([np.random.SeedSequence([s, stream]).generate_state(each) for s in seeds])
 
-    def is_listable(obs: Any, space: Any) -> bool:
-        inner: Any = getattr(space, "spaces", None)
-        if type(obs) is dict:
-            known = inner if isinstance(inner, Mapping) else {}
-            return all(is_listable(part, known.get(key)) for key, part in obs.items())
-        if isinstance(obs, tuple) and isinstance(inner, tuple | list):
-            return all(map(is_listable, obs, inner))
-        return isinstance(obs, jax.ShapeDtypeStruct)
 
-    return entries.entries_of(space, task.raw_obs) if is_listable(task.raw_obs, space) else None
+class Batch:
+    """A pool, with arrays [members, copies of each, ...]. `obs` is where its copies stand."""
+
+    def __init__(self, pool: Pool, members: int, layout: entries.Entries) -> None:
+        self._pool, self.members, self._entries = pool, members, layout
+        self.obs: Any = None
+
+    def filled(self, value: int) -> Int[np.ndarray, " members"]:
+        return np.full(self.members, value, np.int32)
+
+    def reset(self, seeds: UInt32[np.ndarray, " copies"]) -> None:
+        self._keep(self._pool.reset(seeds))
+
+    def restart(self, mask: Bool[np.ndarray, "members envs"]) -> None:
+        if mask.any():
+            self._keep(self._pool.restart(mask.ravel()))
+
+    def step(self, actions: Array | np.ndarray) -> Any:
+        """Take actions from the devices. The result holds until the next call."""
+        taken = np.asarray(actions)[: self.members]
+        step = self._pool.step(taken.reshape(-1, *taken.shape[2:]))
+        self._keep(step.obs)
+        final = entries.pick(self._entries, step.final_obs)
+        return jax.tree.map(self._split, step._replace(obs=None, final_obs=final))
+
+    def _keep(self, obs: Any) -> None:
+        # A copy: JAX may read an array after the call that took it, and the pool reuses its own.
+        self.obs = tuple(self._split(x).copy() for x in entries.pick(self._entries, obs))
+
+    def _split(self, x: np.ndarray) -> np.ndarray:
+        return x.reshape(self.members, -1, *x.shape[1:])

@@ -6,7 +6,7 @@ import jax.numpy as jnp
 from jaxtyping import Array, Float, Shaped
 
 from jaxrl_suite.envs import entries
-from jaxrl_suite.envs.simulator_task import AnyTask, SimulatorTask, entries_of
+from jaxrl_suite.envs.simulator_task import AnyTask, SimulatorTask
 from jaxrl_suite.trainer import Spaces
 
 
@@ -16,7 +16,7 @@ class TaskSpaces(Spaces):
     entries: entries.Entries | None
 
     def __init__(self, task: AnyTask) -> None:
-        super().__init__(task.raw_obs, task.actions, entries_of(task), task.first_action)
+        super().__init__(task.raw_obs, task.actions, task.entries, task.first_action)
         self.task = task
 
     def __eq__(self, other: object) -> bool:

@@ -9,8 +9,7 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Int, PRNGKeyArray, UInt32
 
-from jaxrl_suite.envs.simulator_batch import Batch, hashed_seeds
-from jaxrl_suite.envs.simulator_task import SimulatorTask
+from jaxrl_suite.envs.simulator_task import Batch, SimulatorTask, hashed_seeds
 from jaxrl_suite.nets.action_scale import ActionScale, to_env
 from jaxrl_suite.ppo.agent import Agent, Weights
 from jaxrl_suite.ppo.config import PPOConfig

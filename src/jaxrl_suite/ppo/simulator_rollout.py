@@ -7,7 +7,7 @@ import jax
 import numpy as np
 from jaxtyping import Array, Bool
 
-from jaxrl_suite.envs.simulator_batch import Batch
+from jaxrl_suite.envs.simulator_task import Batch
 from jaxrl_suite.ppo.normalizers import Moments
 from jaxrl_suite.ppo.rollout import Rollout
 from jaxrl_suite.ppo.warmup import Warmup

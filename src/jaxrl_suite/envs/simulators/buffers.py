@@ -1,30 +1,17 @@
 """The arrays that the parent and its workers share, a row for each copy of the simulator."""
 
+import itertools
 import math
 import mmap
 import os
 import tempfile
-from collections.abc import Callable
-from typing import Any, NamedTuple
 
 import numpy as np
 
-from jaxrl_suite.envs.simulators.recipe import Description
+from jaxrl_suite.envs.simulators.recipe import Description, Step
 from jaxrl_suite.envs.simulators.spaces import leaves_of
 
 _ALIGNMENT = 64
-
-
-class Buffers(NamedTuple):
-    """`obs` and `final_obs` have an array for each leaf of the observation space."""
-
-    actions: np.ndarray
-    reward: np.ndarray
-    terminated: np.ndarray
-    truncated: np.ndarray
-    life_lost: np.ndarray
-    obs: list[np.ndarray]
-    final_obs: list[np.ndarray]
 
 
 def new_memory() -> int:
@@ -35,38 +22,28 @@ def new_memory() -> int:
         return os.dup(file.fileno())
 
 
-def map_buffers(memory: int, description: Description, count: int, rows: slice) -> Buffers:
-    """Lay out the arrays of `count` copies in the file `memory`, and return `rows` of each."""
-    size = 0
+def map_buffers(
+    memory: int, description: Description, count: int, rows: slice
+) -> tuple[np.ndarray, Step]:
+    """Lay out the actions and results of `count` copies in the file `memory`, and return `rows`.
 
-    def measure(shape: tuple[int, ...], dtype: Any) -> int:
-        nonlocal size
-        start, length = size, count * math.prod(shape) * np.dtype(dtype).itemsize
-        size += math.ceil(length / _ALIGNMENT) * _ALIGNMENT
-        return start
-
-    def view(shape: tuple[int, ...], dtype: Any) -> np.ndarray:
-        return np.ndarray((count, *shape), dtype, mapped, measure(shape, dtype))[rows]
-
-    _each(description, measure)
-    if os.fstat(memory).st_size < size:
-        os.ftruncate(memory, size)
-    mapped, size = mmap.mmap(memory, size), 0
-    return _each(description, view)
-
-
-def _each(description: Description, make: Callable[[tuple[int, ...], Any], Any]) -> Buffers:
-    def like(space: Any) -> Any:
-        return make(space.shape, np.int32 if hasattr(space, "n") else space.dtype)
-
-    actions = description.action_space
-    leaves = [space for _, space in leaves_of(description.observation_space)]
-    return Buffers(
-        actions=make(actions.shape, np.int32 if hasattr(actions, "n") else np.float32),
-        reward=make((), np.float32),
-        terminated=make((), bool),
-        truncated=make((), bool),
-        life_lost=make((), bool),
-        obs=[like(space) for space in leaves],
-        final_obs=[like(space) for space in leaves],
+    `obs` and `final_obs` are lists, with an array for each leaf of the observation space.
+    """
+    space = description.action_space
+    action = (space.shape, np.int32 if hasattr(space, "n") else np.float32)
+    leaves = [
+        (leaf.shape, np.int32 if hasattr(leaf, "n") else leaf.dtype)
+        for _, leaf in leaves_of(description.observation_space)
+    ]
+    layout = [action, ((), np.float32), ((), bool), ((), bool), ((), bool), *leaves, *leaves]
+    sizes = (count * math.prod(shape) * np.dtype(dtype).itemsize for shape, dtype in layout)
+    *starts, end = itertools.accumulate((size + -size % _ALIGNMENT for size in sizes), initial=0)
+    if os.fstat(memory).st_size < end:
+        os.ftruncate(memory, end)
+    mapped = mmap.mmap(memory, end)
+    actions, reward, terminated, truncated, life_lost, *frames = (
+        np.ndarray((count, *shape), dtype, mapped, start)[rows]
+        for (shape, dtype), start in zip(layout, starts, strict=True)
     )
+    obs, final_obs = frames[: len(leaves)], frames[len(leaves) :]
+    return actions, Step(obs, final_obs, reward, terminated, truncated, life_lost)

@@ -7,13 +7,14 @@ from jaxrl_suite import references
 from jaxrl_suite.envs.simulators.names import ATARI, GYMNASIUM, MUJOCO, PROCGEN, split
 from jaxrl_suite.envs.simulators.recipe import Recipe
 from jaxrl_suite.errors import InputError
-from jaxrl_suite.fields import Section, kind_of, setting, static
+from jaxrl_suite.fields import Section, setting, static
 
+_PLAIN = {"embed_time": False, "embed_action": False, "color": "rgb", "frame_stack": 1}
 _DEFAULTS: dict[str, dict[str, Any]] = {
-    GYMNASIUM: {},
+    GYMNASIUM: _PLAIN,
     ATARI: {"embed_time": True, "embed_action": True, "color": "grey", "frame_stack": 4},
-    PROCGEN: {"embed_time": True, "embed_action": True, "color": "yuv"},
-    MUJOCO: {"embed_time": True},
+    PROCGEN: {"embed_time": True, "embed_action": True, "color": "yuv", "frame_stack": 1},
+    MUJOCO: _PLAIN | {"embed_time": True},
 }
 _ONLY_FOR = {
     "color": (ATARI, PROCGEN),
@@ -28,6 +29,7 @@ _ONLY_FOR = {
     "full_action_space": (ATARI,),
     "difficulty": (PROCGEN,),
 }
+_HOW_IT_RUNS = {"workers", "timeout_seconds"}
 
 
 class SimulatorConfig(Section):
@@ -93,8 +95,7 @@ class SimulatorConfig(Section):
     @staticmethod
     def defaults_for(env: Any) -> dict[str, Any]:
         """Return what None stands for in `env`'s family, by dotted key."""
-        defaults = Recipe._field_defaults | _DEFAULTS[split(env)[0]]
-        return {f"simulator.{key}": value for key, value in defaults.items()}
+        return {f"simulator.{key}": value for key, value in _DEFAULTS[split(env)[0]].items()}
 
     def recipe(self, env: Any, env_kwargs: Mapping[str, Any]) -> Recipe:
         """Fill in the defaults of `env`'s family, and refuse the keys that it has no use for."""
@@ -102,11 +103,7 @@ class SimulatorConfig(Section):
         title = references.label(env)
         if name == "":
             raise InputError(f"env={title} needs a name after the colon, as in atari:Pong.")
-        chosen = {
-            key: getattr(self, key)
-            for key, field in self.declared().items()
-            if kind_of(field) == "static" and getattr(self, key) != field.default
-        }
+        chosen = self.model_dump(exclude=_HOW_IT_RUNS, exclude_defaults=True)
         for key in chosen:
             if family not in (families := _ONLY_FOR.get(key, (family,))):
                 raise InputError(
@@ -114,5 +111,12 @@ class SimulatorConfig(Section):
                     f"{' and '.join(f'{other}:NAME' for other in families)}. Leave it out."
                 )
         source = env if name is None else None
-        values = _DEFAULTS[family] | chosen
-        return Recipe(title, family, name or "", source, dict(env_kwargs), **values)
+        values = self.model_dump(exclude=_HOW_IT_RUNS) | _DEFAULTS[family] | chosen
+        return Recipe(
+            title=title,
+            family=family,
+            name=name or "",
+            source=source,
+            kwargs=dict(env_kwargs),
+            **values,
+        )

@@ -12,7 +12,7 @@ from gymnasium import spaces
 from jaxrl_suite.envs.simulators.names import PROCGEN
 from jaxrl_suite.envs.simulators.recipe import SMALLEST_IMAGE, Recipe
 from jaxrl_suite.envs.simulators.simulator import Simulator
-from jaxrl_suite.envs.simulators.spaces import Keys, float_box, leaves_of, plain_observations
+from jaxrl_suite.envs.simulators.spaces import Keys, float_box, leaves_of, place, plain_observations
 from jaxrl_suite.errors import InputError
 
 if TYPE_CHECKING:
@@ -119,35 +119,29 @@ class Composer:
         except ValueError:  # The copies disagree.
             values = np.asarray([x for x in frames if np.shape(x) != space.shape][:1])
         if values.shape[1:] != space.shape or values.dtype.kind not in "biuf":
-            where = f" at {'.'.join(map(str, keys))}" if keys else ""
             raise InputError(
                 f"env={self._recipe.title} gave an observation of shape {values.shape[1:]} and "
-                f"type {values.dtype}{where}, but its space has shape {space.shape} and type "
-                f"{space.dtype}. Make the two agree."
+                f"type {values.dtype}{place(keys)}, but its space has shape {space.shape} and "
+                f"type {space.dtype}. Make the two agree."
             )
         return values - space.start if isinstance(space, spaces.Discrete) else values
 
     def _check(self, action_space: Any, is_vector: bool) -> None:
         recipe = self._recipe
         can_paint = self._is_image and isinstance(action_space, spaces.Discrete)
-        for key, lacks, what in [
-            ("frame_stack", recipe.frame_stack > 1 and not self._is_image, "uint8 images"),
-            (
-                "embed_action",
-                recipe.embed_action and not can_paint,
-                "uint8 images and discrete actions",
-            ),
-            (
-                "embed_time",
-                recipe.embed_time and not (self._is_image or is_vector),
-                "observations that are vectors or uint8 images",
-            ),
-        ]:
-            if lacks:
-                raise InputError(
-                    f"simulator.{key} needs {what}, which env={recipe.title} does not have. "
-                    "Leave it out."
-                )
+
+        def lacks(key: str, what: str) -> InputError:
+            return InputError(
+                f"simulator.{key} needs {what}, which env={recipe.title} does not have. "
+                "Leave it out."
+            )
+
+        if recipe.frame_stack > 1 and not self._is_image:
+            raise lacks("frame_stack", "uint8 images")
+        if recipe.embed_action and not can_paint:
+            raise lacks("embed_action", "uint8 images and discrete actions")
+        if recipe.embed_time and not (self._is_image or is_vector):
+            raise lacks("embed_time", "observations that are vectors or uint8 images")
         if recipe.embed_time and self._limit is None:
             raise InputError(
                 f"simulator.embed_time needs a time limit, and env={recipe.title} declares none. "

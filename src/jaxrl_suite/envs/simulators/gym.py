@@ -133,8 +133,7 @@ def _make(spec: Any, recipe: Recipe, kwargs: dict[str, Any]) -> Any:
             )
         kwargs["max_episode_steps"] = recipe.time_limit
     try:
-        with warnings.catch_warnings():
-            warnings.simplefilter("ignore", DeprecationWarning)
+        with warnings.catch_warnings(action="ignore", category=DeprecationWarning):
             return gymnasium.make(spec, **{"disable_env_checker": True} | kwargs)
     except (gymnasium.error.DependencyNotInstalled, ImportError) as error:
         raise InputError(f"env={recipe.title} needs a package: {error}") from None

@@ -4,22 +4,19 @@ import itertools
 import os
 import weakref
 from collections.abc import Mapping, Sequence
-from typing import Any, NamedTuple, Self
+from typing import Any, Self
 
 import numpy as np
-from jaxtyping import Bool, Float, Integer, Shaped, UInt8
+from jaxtyping import Bool, Integer, Shaped, UInt8
 
 from jaxrl_suite import references
 from jaxrl_suite.cores import usable_cores
 from jaxrl_suite.envs.simulators.config import SimulatorConfig
-from jaxrl_suite.envs.simulators.extras import check_installed
-from jaxrl_suite.envs.simulators.names import GYMNASIUM
-from jaxrl_suite.envs.simulators.recipe import Description
-from jaxrl_suite.errors import InputError, RunError, as_input_error
+from jaxrl_suite.envs.simulators.names import GYMNASIUM, check_installed
+from jaxrl_suite.envs.simulators.recipe import Description, Step
+from jaxrl_suite.errors import RunError, as_input_error
 from jaxrl_suite.extras import need
 from jaxrl_suite.io.workers import Worker, WorkerHung, WorkerLost, end_workers
-
-__all__ = ["Description", "Pool", "Step", "describe", "open_pool"]
 
 _SERVICE = "jaxrl_suite.envs.simulators.worker:service"
 _START_SECONDS = 60.0
@@ -30,25 +27,10 @@ _BUILD_SECONDS = 1.0
 _described: dict[tuple[bytes, str | None], Description] = {}
 
 
-class Step(NamedTuple):
-    """One step of every copy, in read-only arrays that the pool's next call overwrites.
-
-    Attributes:
-        obs: Where an episode has ended, the first observation of the next one.
-        final_obs: Where an episode has ended, its last observation. Other rows are stale.
-        life_lost: The game goes on with a life fewer. Only with `terminal_on_life_loss`.
-    """
-
-    obs: Any
-    reward: Float[np.ndarray, " count"]
-    terminated: Bool[np.ndarray, " count"]
-    truncated: Bool[np.ndarray, " count"]
-    final_obs: Any
-    life_lost: Bool[np.ndarray, " count"]
-
-
 class Pool:
     """Workers and the memory that they share. It closes itself after any failure of theirs.
+
+    The arrays that it returns are read-only. With `renders`, the first copy can be drawn.
 
     Attributes:
         pids: The workers' process ids.
@@ -56,18 +38,17 @@ class Pool:
 
     def __init__(
         self,
-        title: str,
-        recipe: bytes,
-        description: Description,
+        env: Any,
+        env_kwargs: Mapping[str, Any],
         config: SimulatorConfig,
         count: int,
-        renders: bool,
+        renders: bool = False,
     ) -> None:
-        from jaxrl_suite.envs.simulators import buffers, spaces
+        self.description = description = describe(env, env_kwargs, config)
+        from jaxrl_suite.envs.simulators import buffers, spaces  # `describe` found Gymnasium.
 
-        self.description, self.count = description, count
-        self._title, self._timeout, self._renders = title, config.timeout_seconds, renders
-        self._is_seeded = False
+        title, recipe = references.label(env), _pickled_recipe(env, env_kwargs, config)
+        self._title, self._timeout = title, config.timeout_seconds
         size = min(count, config.workers or usable_cores())
         edges = [count * index // size for index in range(size + 1)]
         self._rows = [slice(*pair) for pair in itertools.pairwise(edges)]
@@ -76,7 +57,7 @@ class Pool:
         self._end = weakref.finalize(self, _end, self._workers, os.getpid())
         memory = buffers.new_memory()
         try:
-            shared = buffers.map_buffers(memory, description, count, slice(None))
+            self._actions, shared = buffers.map_buffers(memory, description, count, slice(None))
             self._workers.extend(Worker(_SERVICE, [memory]) for _ in self._rows)
         except OSError as error:
             self.close()
@@ -87,7 +68,6 @@ class Pool:
         finally:
             os.close(memory)
         self.pids = tuple(worker.pid for worker in self._workers)
-        self._actions = shared.actions
         flags = (shared.terminated, shared.truncated, shared.life_lost)
         for array in (shared.reward, *flags, *shared.obs, *shared.final_obs):
             array.flags.writeable = False
@@ -95,42 +75,30 @@ class Pool:
             spaces.nest(description.observation_space, iter(leaves))
             for leaves in (shared.obs, shared.final_obs)
         )
-        self._step = Step(
-            obs, shared.reward, shared.terminated, shared.truncated, final_obs, shared.life_lost
-        )
+        self._step = shared._replace(obs=obs, final_obs=final_obs)
         opening = ("open", title, recipe, description, memory, count)
         requests = [(*opening, rows, renders and rows.start == 0) for rows in self._rows]
         self._call(requests, self._build_timeout + _START_SECONDS)
 
     def reset(self, seeds: Integer[np.ndarray, " count"]) -> Any:
         """Seed each copy, from 0 to 2**32 - 1, and return the first observations."""
-        seeds = _checked("seeds", seeds, (self.count,))
-        if seeds.dtype.kind not in "iu" or seeds.min() < 0 or int(seeds.max()) >= 2**32:
-            raise InputError("A simulator's seeds should be whole numbers from 0 to 2**32 - 1.")
         self._call([("reset", seeds[rows].tolist()) for rows in self._rows], self._build_timeout)
-        self._is_seeded = True
         return self._step.obs
 
     def restart(self, mask: Bool[np.ndarray, " count"]) -> Any:
         """Start new episodes where `mask` is true, and return every copy's observation."""
-        self._check_seeded()
-        mask = _checked("mask", mask, (self.count,))
         requests = [("restart", np.flatnonzero(mask[rows]).tolist()) for rows in self._rows]
         self._call(requests, self._build_timeout)
         return self._step.obs
 
     def step(self, actions: Shaped[np.ndarray, "count ..."]) -> Step:
         """Step every copy. One whose episode ends starts the next at once."""
-        self._check_seeded()
-        self._actions[...] = _checked("actions", actions, self._actions.shape)
+        self._actions[...] = actions
         self._call([("step",)] * len(self._rows), self._timeout)
         return self._step
 
     def render(self) -> UInt8[np.ndarray, "height width 3"]:
         """Draw the first copy."""
-        self._check_seeded()
-        if not self._renders:
-            raise InputError("This pool does not draw. Open it with renders=True.")
         return self._call([("render",)], self._timeout + _START_SECONDS)[0]
 
     def close(self) -> None:
@@ -142,10 +110,6 @@ class Pool:
 
     def __exit__(self, *_: object) -> None:
         self.close()
-
-    def _check_seeded(self) -> None:
-        if not self._is_seeded:
-            raise InputError("The simulators have no episodes yet. Call reset(seeds) first.")
 
     def _call(self, requests: Sequence[Any], patience: float) -> list[Any]:
         """Ask the first workers, one for each request."""
@@ -169,22 +133,6 @@ def describe(env: Any, env_kwargs: Mapping[str, Any], config: SimulatorConfig) -
         finally:
             end_workers(workers)
     return _described[key]
-
-
-def open_pool(
-    env: Any,
-    env_kwargs: Mapping[str, Any],
-    config: SimulatorConfig,
-    count: int,
-    *,
-    renders: bool = False,
-) -> Pool:
-    """Start `count` copies of a simulator. With `renders`, the first one can be drawn."""
-    if count < 1:
-        raise InputError(f"A pool needs at least one simulator, not {count}.")
-    description = describe(env, env_kwargs, config)
-    recipe = _pickled_recipe(env, env_kwargs, config)
-    return Pool(references.label(env), recipe, description, config, count, renders)
 
 
 def _exchange(
@@ -215,16 +163,9 @@ def _pickled_recipe(env: Any, env_kwargs: Mapping[str, Any], config: SimulatorCo
     check_installed(recipe.family, recipe.title)
     if recipe.family == GYMNASIUM and recipe.name:
         gymnasium = need("gymnasium", "gymnasium", f"env={recipe.title}")
-        recipe = recipe._replace(source=gymnasium.registry.get(recipe.name))
+        recipe.source = gymnasium.registry.get(recipe.name)
     with as_input_error(f"Sending env={recipe.title} to its workers"):
         return bytes(need("cloudpickle", "gymnasium", f"env={recipe.title}").dumps(recipe))
-
-
-def _checked(name: str, values: Any, shape: tuple[int, ...]) -> np.ndarray:
-    array = np.asarray(values)
-    if array.shape != shape:
-        raise InputError(f"The simulators' {name} should have shape {shape}, not {array.shape}.")
-    return array
 
 
 def _end(workers: Sequence[Worker], owner: int) -> None:

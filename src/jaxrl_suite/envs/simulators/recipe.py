@@ -1,6 +1,9 @@
 """What the parent and a worker tell each other about a simulator."""
 
+from types import SimpleNamespace
 from typing import Any, NamedTuple
+
+import numpy as np
 
 ATARI_TIME_LIMIT = 27_000
 SMALLEST_IMAGE = 16
@@ -12,14 +15,15 @@ def procgen_time_limit(game: str) -> int:
     return {"bigfish": 6000, "bossfight": 8000, "plunder": 4000}.get(game, 1000)
 
 
-class Recipe(NamedTuple):
-    """How to build a simulator: `SimulatorConfig`, with the family's defaults filled in.
+class Recipe(SimpleNamespace):
+    """How to build a simulator: the fields of `SimulatorConfig`, with its family's defaults.
+
+    A worker cannot take the config itself, whose module is slow to import.
 
     Attributes:
         title: The value of `env`, for messages.
         name: The game or id. Empty for a user's own environment.
         source: A user's reference, class or object, or an id's entry in the parent's registry.
-        time_limit: None leaves it to the simulator.
     """
 
     title: str
@@ -27,21 +31,6 @@ class Recipe(NamedTuple):
     name: str
     source: Any
     kwargs: dict[str, Any]
-    time_limit: int | None = None
-    embed_time: bool = False
-    clock: str = "elapsed"
-    embed_action: bool = False
-    color: str = "rgb"
-    frame_stack: int = 1
-    stack_padding: str = "first"
-    preprocessing: str = "dna"
-    frame_skip: int = 4
-    frame_size: int = 84
-    noop_max: int = 30
-    terminal_on_life_loss: bool = False
-    sticky_actions: float = 0.0
-    full_action_space: bool = False
-    difficulty: str = "hard"
 
 
 class Description(NamedTuple):
@@ -60,3 +49,20 @@ class Description(NamedTuple):
     time_limit: int | None
     label: str
     notes: tuple[str, ...]
+
+
+class Step(NamedTuple):
+    """One step, in shared arrays with a row for each copy, which the next call overwrites.
+
+    Attributes:
+        obs: Where an episode has ended, the first observation of the next one.
+        final_obs: Where an episode has ended, its last observation. Other rows are stale.
+        life_lost: The game goes on with a life fewer. Only with `terminal_on_life_loss`.
+    """
+
+    obs: Any
+    final_obs: Any
+    reward: np.ndarray
+    terminated: np.ndarray
+    truncated: np.ndarray
+    life_lost: np.ndarray

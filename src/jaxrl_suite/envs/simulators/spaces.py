@@ -89,7 +89,7 @@ class RangeCheck:
             if is_wrong.any():
                 raise InputError(
                     f"env={self._title} gave the observation {values[is_wrong][0]:.10g}"
-                    f"{_place(keys)}, which its space {leaf} does not hold. Make the two agree."
+                    f"{place(keys)}, which its space {leaf} does not hold. Make the two agree."
                 )
         return frames
 
@@ -104,7 +104,8 @@ def _whole_range(space: Any) -> tuple[Any, Any] | None:
     return (0, 255) if isinstance(space, spaces.Box) and space.dtype == np.uint8 else None
 
 
-def _place(keys: Keys) -> str:
+def place(keys: Keys) -> str:
+    """Say where in an observation a leaf lies, for a message."""
     return f" at {'.'.join(map(str, keys))}" if keys else ""
 
 
@@ -126,7 +127,7 @@ def _plain_leaf(space: Any, keys: Keys, title: str) -> Any:
     if isinstance(space, spaces.MultiDiscrete):
         return float_box(space.start, space.start + space.nvec - 1)
     raise InputError(
-        f"env={title} has a {type(space).__name__} observation space{_place(keys)}, which is not "
+        f"env={title} has a {type(space).__name__} observation space{place(keys)}, which is not "
         "supported. Wrap it to give Box, Discrete, MultiBinary or MultiDiscrete, or a Dict or "
         "Tuple of those."
     )

@@ -60,8 +60,6 @@ class OneOfVector:
         return final[0] if isinstance(final, np.ndarray | list) else self._first(final)
 
     def _first(self, obs: Any) -> Any:
-        return (
-            obs[0]
-            if isinstance(obs, np.ndarray)
-            else next(iterate(self._env.observation_space, obs))
-        )
+        if isinstance(obs, np.ndarray):
+            return obs[0]
+        return next(iterate(self._env.observation_space, obs))

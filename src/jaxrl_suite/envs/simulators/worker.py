@@ -2,6 +2,7 @@
 
 import os
 import pickle
+import random
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -16,7 +17,6 @@ from jaxrl_suite.envs.simulators.gym import GymnasiumCopies
 from jaxrl_suite.envs.simulators.recipe import Description, Recipe
 from jaxrl_suite.envs.simulators.simulator import Simulator
 from jaxrl_suite.envs.simulators.spaces import plain_actions
-from jaxrl_suite.envs.simulators.stepper import Stepper
 from jaxrl_suite.errors import InputError, RunError, as_input_error
 
 _FAMILIES: dict[str, Callable[[Recipe, int, bool], Simulator]] = {
@@ -32,8 +32,6 @@ class _Service:
 
     def __init__(self) -> None:
         self.title = ""
-        self.simulator: Simulator
-        self._stepper: Stepper
 
     def __call__(self, request: str, *args: Any) -> Any:
         """Return the answer to a request, or the error that the parent is to raise."""
@@ -49,13 +47,13 @@ class _Service:
                 return RunError(str(worded))
 
     def close(self) -> None:
-        self.simulator.close()
+        self._simulator.close()
 
     def describe(self, title: str, pickled: bytes) -> Description:
         self.title = title
         with as_input_error(f"Building env={title}"):
             recipe = pickle.loads(pickled)
-            self.simulator = simulator = _build(recipe, 1, renders=False)
+            self._simulator = simulator = _FAMILIES[recipe.family](recipe, 1, False)
             actions = plain_actions(simulator.action_space, title)
             composer = Composer(recipe, simulator)
         notes = simulator.notes + composer.notes
@@ -73,23 +71,48 @@ class _Service:
     ) -> None:
         self.title = title
         recipe = pickle.loads(pickled)
-        buffers = map_buffers(memory, description, count, rows)
+        self._actions, self._shared = map_buffers(memory, description, count, rows)
         os.close(memory)
-        self.simulator = _build(recipe, len(buffers.actions), renders)
-        self._stepper = Stepper(recipe, self.simulator, buffers)
+        self._simulator = _FAMILIES[recipe.family](recipe, len(self._actions), renders)
+        self._composer = Composer(recipe, self._simulator)
+        self._time = np.zeros(len(self._actions), np.int64)
 
     def reset(self, seeds: Sequence[int]) -> None:
-        self._stepper.reset(seeds)
+        """Seed every copy and start its first episode."""
+        # For simulators that draw from the global generators, against Gymnasium's advice.
+        random.seed(seeds[0])
+        np.random.seed(seeds[0])
+        self._time[:] = 0
+        self._composer.write(self._shared.obs, self._simulator.reset(seeds), self._time, None)
 
     def restart(self, rows: Sequence[int]) -> None:
-        self._stepper.restart(rows)
+        """Start new episodes in `rows`."""
+        for row in rows:
+            self._time[row] = 0
+            one = slice(row, row + 1)
+            out = [leaf[one] for leaf in self._shared.obs]
+            self._composer.write(out, [self._simulator.restart(row)], self._time[one], None)
 
     def step(self) -> None:
-        self._stepper.step()
+        """Step every copy, and reset those whose episode ends."""
+        shared, limit = self._shared, self._simulator.time_limit
+        outcome = self._simulator.step(self._actions)
+        self._time += 1
+        self._composer.write(shared.obs, outcome.frames, self._time, self._actions)
+        shared.reward[:] = np.ravel(outcome.reward)  # Some tasks pay arrays of one number.
+        shared.terminated[:] = outcome.terminated
+        shared.truncated[:] = outcome.truncated
+        shared.life_lost[:] = outcome.life_lost
+        if limit is not None:
+            np.logical_or(shared.truncated, self._time >= limit, out=shared.truncated)
+        if ended := (shared.terminated | shared.truncated).nonzero()[0].tolist():
+            for final, obs in zip(shared.final_obs, shared.obs, strict=True):
+                final[ended] = obs[ended]
+            self.restart(ended)
 
     def render(self) -> np.ndarray:
         with as_input_error(f"Drawing env={self.title}"):
-            image = np.asarray(self.simulator.render())
+            image = np.asarray(self._simulator.render())
         if image.ndim != 3 or image.shape[-1] not in (3, 4) or image.dtype != np.uint8:
             raise InputError(
                 f"env={self.title} draws no images. With render_mode='rgb_array', its render "
@@ -99,7 +122,3 @@ class _Service:
 
 
 service = _Service()
-
-
-def _build(recipe: Recipe, count: int, renders: bool) -> Simulator:
-    return _FAMILIES[recipe.family](recipe, count, renders)
