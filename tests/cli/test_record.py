@@ -15,6 +15,7 @@ from jaxrl_suite.envs.robots import Biped, Minitaur, Quadrotor
 from jaxrl_suite.envs.spaces import Actions
 from jaxrl_suite.envs.task import Task
 from jaxrl_suite.trainer import Demonstration, Demonstrations
+from tests.envs.robots.flat import actor
 from tests.support.envs import Echo, Probe
 from tests.support.helpers import BOWL, SMALL_PPO, TOY, call, contents
 from tests.support.toy import Walk
@@ -168,7 +169,7 @@ def test_a_robots_decisions_are_what_it_saw_and_did(robot):
 
     world = jax.tree.map(lambda x: x[0], robot.worlds(np.array([1])))
     found = jax.device_get(
-        jax.jit(lambda w: robot.decisions(w, robot.rollout(policy, w, override)[1]))(world)
+        jax.jit(lambda w: robot.decisions(w, robot.rollout(actor(policy), w, override)[1]))(world)
     )
     jax.effects_barrier()
     assert found.made > 1

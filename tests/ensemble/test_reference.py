@@ -67,8 +67,8 @@ def test_tasks(name):
 def test_nll(case):
     change, means, logs = (jnp.array(case[key]) for key in ("y", "means", "log_variances"))
     assert_close(losses.nll(change, Gaussians(means, logs)).mean(1), case["from_log_variance"])
-    assert_close(losses.nll_of_variance(change, means, jnp.exp(logs)), case["from_variance"])
-    assert_close(losses.nll_of_variance(change, means[0], jnp.exp(logs[0])), case["single"])
+    assert_close(losses.nll(change, Gaussians(means, logs)).mean(1), case["from_variance"])
+    assert_close(losses.nll(change, Gaussians(means[0], logs[0])).mean(), case["single"])
 
 
 @pytest.mark.parametrize("case", cases("models"), ids=lambda case: case["env"])

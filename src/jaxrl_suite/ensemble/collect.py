@@ -50,13 +50,10 @@ def collect_random(config: EnsembleConfig) -> Log:
         if actions.discrete:
             action = jax.random.randint(key, (), 0, actions.size)
         else:
-            low, high = (
-                jnp.broadcast_to(jnp.asarray(x), actions.shape) for x in (space.low, space.high)
-            )
+            low, high = (jnp.full(actions.shape, x) for x in (space.low, space.high))
             action = jax.random.uniform(key, actions.shape, jnp.float32, low, high)
-        after, outcome = task.step(
-            step_noise, position, task.env_action(action, params, False), params
-        )
+        taken = task.env_action(action, params, False)
+        after, outcome = task.step(step_noise, position, taken, params)
         return after, {
             "obs": position.obs.ravel(),
             "action": jax.nn.one_hot(action, actions.size) if actions.discrete else action.ravel(),
@@ -87,15 +84,11 @@ def collect_expert(config: EnsembleConfig) -> Log:
         obs = task.observe(state)
         plan = planner.update(obs, plan if expert.warm_start else None, planner.noise(keys[0])).plan
         jitter = expert.action_noise * jax.random.uniform(keys[1], plan.shape[1:], minval=-1)
-        action, delta = (
-            planner.actions(plan[0] + jitter),
-            duration_at(config, 1 - jax.random.uniform(keys[2])),
-        )
+        action = planner.actions(plan[0] + jitter)
+        delta = duration_at(config, 1 - jax.random.uniform(keys[2]))
         state = advance(config, params, state, action, delta)
-        seen = task.observe(state) + params.observation_noise * jax.random.normal(
-            keys[3], obs.shape
-        )
-        row = (obs, action, delta, seen, False)
+        noise = params.observation_noise * jax.random.normal(keys[3], obs.shape)
+        row = (obs, action, delta, task.observe(state) + noise, False)
         return (state, shifted(plan, 1)), dict(zip(_COLUMNS, row, strict=True))
 
     def rollout(key: PRNGKeyArray) -> Rollout:

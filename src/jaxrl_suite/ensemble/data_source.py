@@ -53,6 +53,6 @@ class DataSource(abc.ABC):
     def validation(self, hyper: Hyper, data: Any) -> Sample:
         """Return the validation rows, which are the same for every seed and at every call."""
 
-    @abc.abstractmethod
     def unseen(self, hyper: Hyper, data: Any, key: PRNGKeyArray) -> Sample:
         """Return rows to evaluate on."""
+        return self.validation(hyper, data)

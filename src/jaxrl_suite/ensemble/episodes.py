@@ -11,7 +11,7 @@ from jaxtyping import Bool, Float, Int, UInt64
 from numpy.lib.stride_tricks import sliding_window_view
 from numpy.typing import ArrayLike
 
-from jaxrl_suite.ensemble.log import Log, Scores, jump_unit, select
+from jaxrl_suite.ensemble.log import EpisodeMarks, Log, jump_unit, select
 from jaxrl_suite.errors import InputError
 
 _COPY_ROWS = 16
@@ -139,7 +139,7 @@ def _jumps(
 
 
 def _starts(
-    obs: Float[np.ndarray, "rows n"], next_obs: Float[np.ndarray, "rows n"], marks: Scores
+    obs: Float[np.ndarray, "rows n"], next_obs: Float[np.ndarray, "rows n"], marks: EpisodeMarks
 ) -> Bool[np.ndarray, " rows"]:
     """Mark each episode's first row: judge which unexplained breaks are resets, and not gaps."""
     if not marks.is_break.any():
@@ -166,15 +166,10 @@ def _starts(
         # After a reset, any other piece's start would lie as near to the end as its own does.
         breaks, starts = np.flatnonzero(is_open), np.flatnonzero(marks.is_start | is_open)
         tried, others = (rows[:: len(rows) // _SAMPLE + 1] for rows in (breaks, starts))
-        chance = sum(
-            np.mean(
-                (
-                    np.abs(obs[others[others != row]] - next_obs[row - 1])
-                    <= radius * speed[row - 1]
-                ).all(1)
-            )
-            for row in tried
-        )
+        chance = 0.0
+        for row in tried:
+            distances = np.abs(obs[others[others != row]] - next_obs[row - 1])
+            chance += (distances <= radius * speed[row - 1]).all(1).mean()
         if len(breaks) and np.mean(jumps[breaks] <= radius) > 1.5 * chance / len(tried):
             is_open &= jumps > radius
     files = len(np.unique(marks.file))

@@ -9,7 +9,7 @@ from jaxtyping import Bool, Float64, Int
 from jaxrl_suite.ensemble.units import UNSTATED, Clock
 
 
-class Scores(NamedTuple):
+class EpisodeMarks(NamedTuple):
     """What a user's files show of each row's episode.
 
     Attributes:
@@ -54,7 +54,7 @@ class Log:
     action_names: tuple[str, ...]
     notes: tuple[str, ...] = ()
     time_unit: str = UNSTATED
-    marks: Scores | None = None
+    marks: EpisodeMarks | None = None
 
     def clock(self, owner: str) -> Clock:
         """Return the median step, with its unit."""

@@ -36,15 +36,6 @@ def nll(
     return (jnp.where(counted, log_variances, 0) + residuals**2).sum(-1)
 
 
-def nll_of_variance(
-    change: Float[Array, "rows n"],
-    mean: Float[Array, "*members rows n"],
-    variance: Float[Array, "*members rows n"],
-) -> Float[Array, "*members"]:
-    """The mean of `nll` over the rows, for one Gaussian or each member, given variances."""
-    return nll(change, Gaussians(mean, jnp.log(variance))).mean(-1)
-
-
 def bound_penalty(params: Params) -> Float[Array, ""]:
     """Return what each member's loss adds to pull the log-variance's bounds together."""
     return BOUND_PENALTY * (params["max_logvar"] - params["min_logvar"]).sum()

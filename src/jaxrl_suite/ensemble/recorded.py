@@ -66,9 +66,6 @@ class Recorded(DataSource):
     def validation(self, hyper: Hyper, data: Any) -> Sample:
         return Sample(data["validation"])
 
-    def unseen(self, hyper: Hyper, data: Any, key: PRNGKeyArray) -> Sample:
-        return Sample(data["validation"])
-
 
 def _model_step(config: EnsembleConfig, delta: Float[np.ndarray, " rows"]) -> float:
     """Return the config's `dt`, if the data teaches steps of that length, or else the median."""

@@ -105,10 +105,8 @@ def held_out(
     if not trainer.config.validation_size:
         raise InputError("This run held out no rows (validation_size=0). Give --data FILE.")
     if traced.data_sha256() not in recorded_hashes:
-        is_split_anew = {"validation_fraction", "collect_rows"} & {
-            *given
-        } and "data_seed" not in given
-        if not trainer.is_data_derived or is_split_anew:
+        is_resized = "validation_fraction" in given or "collect_rows" in given
+        if not trainer.is_data_derived or (is_resized and "data_seed" not in given):
             raise InputError(
                 "The data or its split is not what the run trained on, so the rows that it held "
                 "out are not known. Put the files back, or give files to evaluate on as --data."

@@ -101,11 +101,10 @@ class Synthetic(DataSource):
         """
         shares = self._shares(key, jnp.arange(rows))
         above = (jnp.arange(rows) + (1 - shares[:, self._box_size])) / rows
+        delta = duration_at(self._config, above)
         if self._config.time_grid != "exp":
-            return Sample(
-                self._make(hyper, shares, duration_at(self._config, above)), jnp.ones(rows)
-            )
-        return Sample(self._make(hyper, shares, 2 * duration_at(self._config, above)), 2 * above)
+            return Sample(self._make(hyper, shares, delta), jnp.ones(rows))
+        return Sample(self._make(hyper, shares, 2 * delta), 2 * above)
 
     def _shares(self, key: PRNGKeyArray, ids: Int[Array, "*rows"]) -> Float[Array, "*rows draws"]:
         def draw(key: PRNGKeyArray, number: Array) -> Array:
@@ -125,10 +124,8 @@ class Synthetic(DataSource):
             for corner, end in zip(task.state_box, task.action_box, strict=True)
         )
         state, action = jnp.split(low + box * (high - low), [self._state_size], 1)
-        obs, after = (
-            task.observe(state),
-            task.observe(advance(config, params, state, action, delta)),
-        )
+        obs = task.observe(state)
+        after = task.observe(advance(config, params, state, action, delta))
         # Half of a uniform's spacing keeps it off 0, where the normal's quantile is infinite.
         normal = 2**0.5 * jax.lax.erf_inv(2 * noise - 1 + 2**-23)
         return Batch(obs, action, delta, after - obs + params.observation_noise * normal)

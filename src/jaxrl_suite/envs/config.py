@@ -9,7 +9,7 @@ import pydantic
 from jaxrl_suite import references
 from jaxrl_suite.envs import parameters
 from jaxrl_suite.envs.derived import TIME_LIMIT as TIME_LIMIT
-from jaxrl_suite.envs.loading import load_env, needs_extra
+from jaxrl_suite.envs.loading import BRAX, load_env
 from jaxrl_suite.envs.simulators.names import is_host
 from jaxrl_suite.envs.spaces import read_actions
 from jaxrl_suite.errors import InputError, as_input_error, nearest
@@ -52,8 +52,8 @@ class EnvConfig(TrainerConfig):
         if self.is_hosted:
             self._check_simulator()
             return
-        if needs_extra(self.env) and not self.env_params:
-            return  # Such a config can be printed without the extra.
+        if isinstance(self.env, str) and self.env.startswith(BRAX) and not self.env_params:
+            return  # Such a config can be printed without Brax.
         _, params = load_env(self.env, self.env_kwargs)
         values = flatten(self.env_params)
         for name, value in values.items():

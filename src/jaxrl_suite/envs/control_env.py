@@ -33,15 +33,7 @@ class ControlEnv(environment.Environment):
 
     def __init__(self, task: ControlTask) -> None:
         super().__init__()
-        self.task = task
-
-    @property
-    def name(self) -> str:
-        return f"oderl-{self.task.name}"
-
-    @property
-    def num_actions(self) -> int:
-        return len(self.task.action_names)
+        self.task, self._action_shape = task, (len(task.action_names),)
 
     @property
     def default_params(self) -> ControlParams:
@@ -55,7 +47,7 @@ class ControlEnv(environment.Environment):
     def step_env(
         self, key: PRNGKeyArray, state: ControlState, action: Array, params: ControlParams
     ) -> tuple[Array, ControlState, Array, Array, dict[str, Any]]:
-        action = jnp.reshape(action, self.num_actions)
+        action = jnp.reshape(action, self._action_shape)
         moved = self.task.euler(state.state, action, params.dt, params.friction)
         after = state.replace(time=state.time + 1, state=moved)
         reward = self.task.reward(self.task.observe(moved), action)
@@ -67,11 +59,8 @@ class ControlEnv(environment.Environment):
         obs = self.task.observe(state.state)
         return obs + params.observation_noise * jax.random.normal(key, obs.shape)
 
-    def is_terminated(self, state: ControlState, params: ControlParams) -> Array:
-        return jnp.array(False)
-
     def action_space(self, params: ControlParams | None = None) -> spaces.Box:
-        return spaces.Box(-self.task.limit, self.task.limit, (self.num_actions,), jnp.float32)
+        return spaces.Box(-self.task.limit, self.task.limit, self._action_shape, jnp.float32)
 
     def observation_space(self, params: ControlParams | None = None) -> spaces.Box:
         return spaces.Box(-jnp.inf, jnp.inf, (len(self.task.obs_names),), jnp.float32)

@@ -47,14 +47,6 @@ class ForceCartpole(environment.Environment):
     """Resets come late: an episode's first step ignores its action, and draws the start."""
 
     @property
-    def name(self) -> str:
-        return "gpt-cartpole"
-
-    @property
-    def num_actions(self) -> int:
-        return 1
-
-    @property
     def default_params(self) -> CartpoleParams:
         return CartpoleParams()
 

@@ -11,8 +11,8 @@ from jaxrl_suite.io import named_files
 
 GPT_CARTPOLE = "gpt-cartpole"
 SPACES = "spaces"
+BRAX = "brax:"
 
-_BRAX = "brax:"
 _NEEDED = ("reset", "step", "default_params", "action_space")
 _built: dict[tuple[Any, ...], tuple[Any, Any]] = {}
 
@@ -29,9 +29,8 @@ def load_env(value: Any, kwargs: Mapping[str, Any]) -> tuple[Any, Any]:
             raise InputError(f"env_kwargs needs a name, class or function, but {name} is built.")
         return _checked(found, name)
     files = named_files.named_by("", dict(kwargs))
-    stamps = tuple(
-        (file.stat().st_mtime_ns, file.stat().st_size, file.absolute()) for file in files
-    )
+    stats = ((file.absolute(), file.stat()) for file in files)
+    stamps = tuple((path, stat.st_mtime_ns, stat.st_size) for path, stat in stats)
     key = (found, repr(sorted(kwargs.items())), stamps)
     if key not in _built:
         with as_input_error(f"Building env={name}"):
@@ -49,11 +48,6 @@ def built_in_names() -> list[str]:
     return [*gymnax.registered_envs, *TASKS, *SUITE, GPT_CARTPOLE]
 
 
-def needs_extra(value: Any) -> bool:
-    """Whether `load_env` takes a package that may not be installed."""
-    return isinstance(value, str) and value.startswith(_BRAX)
-
-
 def _is_factory(found: Any) -> bool:
     return callable(found) and not hasattr(found, "step")
 
@@ -67,8 +61,8 @@ def _make(name: str, kwargs: Mapping[str, Any]) -> Any:
     from jaxrl_suite.envs.suite import SUITE, Pixels
     from jaxrl_suite.envs.unplayable import SpacesOnly
 
-    if name.startswith(_BRAX):
-        return Brax(name.removeprefix(_BRAX), **kwargs)
+    if name.startswith(BRAX):
+        return Brax(name.removeprefix(BRAX), **kwargs)
     if name in TASKS:
         return ControlEnv(TASKS[name], **kwargs)
     if name == GPT_CARTPOLE:

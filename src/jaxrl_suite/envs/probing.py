@@ -105,9 +105,8 @@ def check_observations(task: JaxEnv) -> None:
     low, high = np.array(task.bounds(params) or [[-1.0], [1.0]], np.float32)[:, None, None]
 
     def step(step_noise: Any, position: EnvState, action: Array) -> Any:
-        after, outcome = task.step(
-            step_noise, position, task.env_action(action, params, True), params
-        )
+        taken = task.env_action(action, params, True)
+        after, outcome = task.step(step_noise, position, taken, params)
         return after, outcome.reward
 
     def rewards(key: Array) -> Array:

@@ -141,9 +141,6 @@ class Pixels(environment.Environment[PixelsState, PixelsParams]):
         )
         return jnp.concatenate([state.frame, frame], -1), after, reward, done, {}
 
-    def is_terminated(self, state: PixelsState, params: PixelsParams) -> Array:
-        return self._game.is_terminated(state.game, self._params)
-
     def render(self, state: PixelsState, params: PixelsParams) -> np.ndarray:
         """Return the newest frame, enlarged."""
         return np.asarray(state.frame).repeat(16, 0).repeat(16, 1)

@@ -63,14 +63,6 @@ class SpacesOnly(environment.Environment):
         self._actions, self._is_continuous = actions, continuous
 
     @property
-    def name(self) -> str:
-        return self.game
-
-    @property
-    def num_actions(self) -> int:
-        return self._actions
-
-    @property
     def default_params(self) -> SpacesParams:
         return SpacesParams(self._time_limit)
 
@@ -82,9 +74,6 @@ class SpacesOnly(environment.Environment):
     ) -> tuple[Array, Any, Array, Array, dict[str, Any]]:
         obs, after = jnp.zeros(self._shape, self._dtype), state.replace(time=state.time + 1)
         return obs, after, jnp.float32(jnp.nan), jnp.array(False), {}
-
-    def is_terminated(self, state: Any, params: SpacesParams) -> Array:
-        return jnp.array(False)
 
     def action_space(self, params: SpacesParams | None = None) -> spaces.Space:
         if self._is_continuous:

@@ -51,9 +51,8 @@ class Forecast:
         def goes_on(carry: tuple[Array, Particles, Array]) -> Bool[Array, ""]:
             return carry[2] & (carry[0] < most)
 
-        return jax.lax.while_loop(goes_on, advance, (jnp.int32(0), self._start, jnp.array(True)))[
-            :2
-        ]
+        start = (jnp.int32(0), self._start, jnp.array(True))
+        return jax.lax.while_loop(goes_on, advance, start)[:2]
 
     def sure_ticks(self, threshold: ArrayLike, t: Array, particles: Particles) -> Int[Array, ""]:
         """Bisect step `t`, from the particles before it, for when the threshold is reached."""

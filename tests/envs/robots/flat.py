@@ -9,6 +9,7 @@ from jax.flatten_util import ravel_pytree
 
 from jaxrl_suite import torch_io
 from jaxrl_suite.envs.robots.drawing import draw_rollouts
+from jaxrl_suite.trainer.policy import Actor
 from tests.support.samples import sample
 
 
@@ -18,10 +19,14 @@ def shapes_of(robot):
     return jax.eval_shape(lambda: robot.network().init(jax.random.key(0), obs))
 
 
+def actor(function):
+    return Actor(lambda carry, obs, key: (carry, function(obs), True))
+
+
 def flat_policy(robot, flat):
     _, unravel = ravel_pytree(jax.tree.map(lambda x: np.zeros(x.shape, x.dtype), shapes_of(robot)))
     network = robot.network()
-    return lambda obs: network.apply(unravel(flat), jax.tree.map(lambda x: x[None], obs))[0]
+    return actor(lambda obs: network.apply(unravel(flat), jax.tree.map(lambda x: x[None], obs))[0])
 
 
 def published(name):

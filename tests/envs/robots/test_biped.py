@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from jaxrl_suite.envs.robots import Biped
-from tests.envs.robots.flat import check_picture, flat_policy, pick, published
+from tests.envs.robots.flat import actor, check_picture, flat_policy, pick, published
 
 pytestmark = pytest.mark.xdist_group("biped")
 ROBOT = Biped()
@@ -58,7 +58,7 @@ def test_walks_match_a_plain_loop():
         return -xp.abs(turns - wanted) + xp.where(obs[18] ** 2 + obs[19] ** 2 > 16, np.nan, 0)
 
     gains = np.float32([1, -1] * 5)
-    one = jax.vmap(lambda gain, world: robot.rollout(lambda o: scores(o, gain, jnp), world))
+    one = jax.vmap(lambda gain, world: robot.rollout(actor(lambda o: scores(o, gain, jnp)), world))
     costs, traces = jax.device_get(jax.jit(one)(gains, robot.worlds(np.arange(10))))
     assert 0 < traces.fell.sum() < 10
     for seed, gain in enumerate(gains):

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from jaxrl_suite.envs.robots import Minitaur
-from tests.envs.robots.flat import check_picture, flat_policy, pick
+from tests.envs.robots.flat import actor, check_picture, flat_policy, pick
 
 pytestmark = pytest.mark.xdist_group("minitaur")
 ROBOT = Minitaur()
@@ -73,7 +73,7 @@ def test_runs_match_a_plain_loop():
         def policy(obs):  # What it returns after the end is not used.
             return jnp.where(obs["state"][16] > 2, np.nan, command)
 
-        return robot.rollout(policy, world)
+        return robot.rollout(actor(policy), world)
 
     costs, traces = jax.device_get(jax.jit(jax.vmap(one))(commands, robot.worlds(np.arange(16))))
     assert {*(traces.fell + 2 * traces.arrived)} == {0, 1, 2}

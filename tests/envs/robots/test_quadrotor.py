@@ -7,7 +7,7 @@ from jaxrl_suite.envs.robots import Quadrotor
 from jaxrl_suite.envs.robots.corridor_view import EYE
 from jaxrl_suite.envs.robots.primitives import primitives
 from jaxrl_suite.errors import InputError
-from tests.envs.robots.flat import check_picture, flat_policy, pick, published
+from tests.envs.robots.flat import actor, check_picture, flat_policy, pick, published
 from tests.support.helpers import reference_cases
 from tests.support.samples import sample
 
@@ -107,7 +107,7 @@ def test_walls_roof_and_floor_end_a_flight_in_an_empty_corridor():
     world = pick(robot.worlds(np.arange(1)), 0)
     outputs = 1e6 * np.eye(25, dtype=np.float32)[[12, 10, 14, 2, 22, 12]]
     outputs[-1, 0] = -np.inf
-    costs, traces = jax.jit(jax.vmap(lambda o: robot.rollout(lambda _: o, world)))(outputs)
+    costs, traces = jax.jit(jax.vmap(lambda o: robot.rollout(actor(lambda _: o), world)))(outputs)
     costs, traces = np.asarray(costs), pick(traces, slice(5))
     assert traces.primitives[:, 0].tolist() == [12, 2, 22, 14, 10]
     assert traces.collided.tolist() == [False, True, True, True, True]

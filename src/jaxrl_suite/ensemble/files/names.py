@@ -73,10 +73,8 @@ def time_unit(name: str) -> str | None:
 
 def is_numbered(name: str) -> bool:
     """Whether a name is like `obs_0`, `state[1]` or `action2`: an entry of a vector."""
-    return (
-        re.fullmatch(rf"(?:{_OBSERVATION}|acts?|actions?)(?:_?\d+)+", "_".join(words(name)))
-        is not None
-    )
+    pattern = rf"(?:{_OBSERVATION}|acts?|actions?)(?:_?\d+)+"
+    return re.fullmatch(pattern, "_".join(words(name))) is not None
 
 
 def is_next(name: str) -> bool:

@@ -12,7 +12,7 @@ import numpy as np
 from jaxrl_suite.ensemble.files import clock, names
 from jaxrl_suite.ensemble.files.columns import Roles
 from jaxrl_suite.ensemble.files.table import Table
-from jaxrl_suite.ensemble.log import Log, Scores, jump_unit
+from jaxrl_suite.ensemble.log import EpisodeMarks, Log, jump_unit
 from jaxrl_suite.ensemble.units import STEPS, UNSTATED
 
 _ROUNDING = 0.1
@@ -296,7 +296,9 @@ def _renumber(numbers: np.ndarray) -> np.ndarray:
     return np.unique(numbers, return_inverse=True)[1]
 
 
-def _marks(rows: _Rows, chained: np.ndarray, kept: np.ndarray) -> Scores:
+def _marks(rows: _Rows, chained: np.ndarray, kept: np.ndarray) -> EpisodeMarks:
     """Describe the rows `kept`. A link within an episode that is not `chained` is a break."""
     is_start, is_cut = (np.diff(_number(x)[kept], prepend=-1) > 0 for x in (rows.goes_on, chained))
-    return Scores(np.zeros(len(kept), np.int64), rows.label[kept], is_start, is_cut & ~is_start)
+    return EpisodeMarks(
+        np.zeros(len(kept), np.int64), rows.label[kept], is_start, is_cut & ~is_start
+    )

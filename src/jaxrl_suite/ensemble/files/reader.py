@@ -14,7 +14,7 @@ from jaxrl_suite.ensemble.files.columns import Columns, Roles, choose, is_wanted
 from jaxrl_suite.ensemble.files.pairs import Pairing
 from jaxrl_suite.ensemble.files.table import Table
 from jaxrl_suite.ensemble.files.text import read_csv
-from jaxrl_suite.ensemble.log import Log, Scores
+from jaxrl_suite.ensemble.log import EpisodeMarks, Log
 from jaxrl_suite.ensemble.units import STEPS, UNSTATED, Clock, conversion
 from jaxrl_suite.errors import InputError, nearest
 
@@ -46,9 +46,6 @@ def read_log(
     Raises:
         InputError: If a file cannot be read beyond doubt, or there are no transitions.
     """
-    for key, value in (("max_gap", max_gap), ("dt", dt)):
-        if value is not None and not value > 0:
-            raise InputError(f"Bad value {key}={value}: it should be greater than 0.")
     pairing = Pairing(max_gap, dt, columns.delta is not None, is_literal)
     paths, logs, found = _find(os.fspath(pattern)), [], []
     for path in paths:
@@ -83,7 +80,7 @@ def read_log(
         action_names=logs[0].action_names,
         notes=notes,
         time_unit=(clock and clock.unit) or logs[0].time_unit,
-        marks=Scores(*map(np.concatenate, zip(*marks, strict=True))),
+        marks=EpisodeMarks(*map(np.concatenate, zip(*marks, strict=True))),
     )
 
 
@@ -157,10 +154,7 @@ def _pair(
 
 def _check_alike(path: Path, roles: Roles, lead: Path, first: Roles, dt: float | None) -> None:
     """Refuse files whose signals or steps cannot be mixed."""
-    if (len(roles.observations), len(roles.actions)) != (
-        len(first.observations),
-        len(first.actions),
-    ):
+    if len({(len(each.observations), len(each.actions)) for each in (roles, first)}) > 1:
         raise InputError(f"{path} and {lead} have arrays of different widths. Save them alike.")
     ours, theirs = (each.delta or each.time for each in (roles, first))
     if bool(ours) != bool(theirs) and dt is None:

@@ -9,17 +9,11 @@ from flax import linen as nn
 from jaxtyping import Array, Bool, Float, Int, Integer, Shaped
 
 from jaxrl_suite.envs.spaces import Actions, Bounds
-from jaxrl_suite.errors import InputError
 from jaxrl_suite.fields import Section
 from jaxrl_suite.trainer.policy import Actor
 
-Controller = Actor | Callable[[Any], Float[Array, " outputs"]]
-"""Maps one observation, with no batch axis, to the robot's `outputs` numbers."""
-
 Override = Callable[[Array, Int[Array, ""]], Array]
 """Maps the policy's action, and the number of its decision, to the action that is taken."""
-
-LAST_SEED = 2**32 - 1
 
 
 def obey(action: Array, decision: Int[Array, ""]) -> Array:
@@ -42,10 +36,13 @@ class Robot(Section):
     name: ClassVar[str]
     is_stand_in: ClassVar[bool]
     """Whether the dynamics are invented, so that costs cannot be compared with the paper's."""
-    label: ClassVar[str]
-    """The name to show to people."""
     cpu_block: ClassVar[int]
     """How many rollouts to `vmap` at once on a CPU core."""
+
+    @property
+    def label(self) -> str:
+        """The name to show to people."""
+        return f"{self.name} (stand-in dynamics)" if self.is_stand_in else self.name
 
     @property
     @abc.abstractmethod
@@ -70,24 +67,14 @@ class Robot(Section):
 
     @abc.abstractmethod
     def rollout(
-        self, policy: Controller, world: Any, override: Override = obey
+        self, policy: Actor, world: Any, override: Override = obey
     ) -> tuple[Float[Array, ""], Any]:
         """Play one episode in one world. Return its cost and a trace of what happened.
 
+        The policy gets no key, and its action is the robot's `outputs` numbers.
         The cost lies in [0, 1], or is NaN if the robot acted on an output that is not finite.
         """
 
     @abc.abstractmethod
     def decisions(self, world: Any, trace: Any) -> Decisions:
         """Return the observations and actions of a rollout, from its trace."""
-
-
-def checked_seeds(seeds: Integer[np.ndarray, " worlds"]) -> list[int]:
-    """Return the seeds as Python integers, or raise `InputError`."""
-    seeds = np.asarray(seeds)
-    if seeds.ndim != 1 or (seeds.size and seeds.dtype.kind not in "iu"):
-        raise InputError(f"Seeds must be a list of integers, not {seeds.dtype}{list(seeds.shape)}.")
-    for seed in (seeds.min(), seeds.max()) if seeds.size else ():
-        if not 0 <= int(seed) <= LAST_SEED:
-            raise InputError(f"A world's seed must lie in 0 to {LAST_SEED}, but one is {seed}.")
-    return seeds.tolist()

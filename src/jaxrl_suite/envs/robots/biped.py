@@ -10,10 +10,11 @@ import pydantic
 from jax import lax
 from jaxtyping import Array, Bool, Float, Int, Integer
 
-from jaxrl_suite.envs.robots.base import Controller, Decisions, Override, Robot, checked_seeds, obey
+from jaxrl_suite.envs.robots.base import Decisions, Override, Robot, obey
 from jaxrl_suite.envs.robots.hoisting import hoisted
 from jaxrl_suite.fields import static
 from jaxrl_suite.nets.robot_policies import BipedPolicy
+from jaxrl_suite.trainer.policy import Actor
 
 POSTURE = (
     *(0.292, -0.467, -0.115, 0.191, -0.617, 0.359, 0.002, -1.541, 0.500),
@@ -63,7 +64,6 @@ class Biped(Robot):
 
     name: ClassVar[str] = "biped"
     is_stand_in: ClassVar[bool] = True
-    label: ClassVar[str] = "biped (stand-in dynamics)"
     cpu_block: ClassVar[int] = 64
 
     num_steps: int = static(50, "Strides in an episode.", ge=1, le=100_000)
@@ -86,9 +86,9 @@ class Biped(Robot):
         return len(self.actions)
 
     def worlds(self, seeds: Integer[np.ndarray, " worlds"]) -> World:
-        listed, stream = checked_seeds(seeds), np.random.RandomState(0)
-        headings, noise = np.empty((len(listed), SEGMENTS)), np.empty((len(listed), self.num_steps))
-        for row, seed in enumerate(listed):
+        stream = np.random.RandomState(0)
+        headings, noise = np.empty((len(seeds), SEGMENTS)), np.empty((len(seeds), self.num_steps))
+        for row, seed in enumerate(seeds.tolist()):
             stream.seed(seed)
             headings[row] = HEADING_STEP * stream.randint(-3, 4, SEGMENTS)
             noise[row] = TURN_NOISE * stream.standard_normal(self.num_steps)
@@ -103,9 +103,9 @@ class Biped(Robot):
         return BipedPolicy(self.outputs)
 
     def rollout(
-        self, policy: Controller, world: World, override: Override = obey
+        self, policy: Actor, world: World, override: Override = obey
     ) -> tuple[Float[Array, ""], Trace]:
-        decide, memory = hoisted(policy, self)
+        decide, memory = hoisted(policy, self), policy.carry
         turns = self._turns()
 
         def stride(carry: tuple[_State, Any], now: World) -> tuple[tuple[_State, Any], Any]:

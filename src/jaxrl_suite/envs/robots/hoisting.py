@@ -7,27 +7,24 @@ import jax
 from jax.extend.core import ClosedJaxpr, Var, jaxpr_as_fun
 from jaxtyping import Array, Float
 
-from jaxrl_suite.envs.robots.base import Controller, Robot
+from jaxrl_suite.envs.robots.base import Robot
 from jaxrl_suite.errors import InputError
 from jaxrl_suite.trainer.policy import Actor
 
 Step = Callable[[Any, Any], tuple[Any, Float[Array, " outputs"]]]
 
 
-def hoisted(policy: Controller, robot: Robot) -> tuple[Step, Any]:
-    """Return `step(carry, obs)` and the first carry, with all work on the weights alone done now.
+def hoisted(policy: Actor, robot: Robot) -> Step:
+    """Return `step(carry, obs)`, with all work on the weights alone done now.
 
     A policy that cuts its layers out of a flat vector, or transposes them, would otherwise do so at
     every step, because XLA's CPU compiler leaves such work inside a loop.
     """
 
     def step(carry: Any, obs: Any) -> tuple[Any, Array]:
-        return (
-            policy.step(carry, obs, None)[:2] if isinstance(policy, Actor) else (None, policy(obs))
-        )
+        return policy.step(carry, obs, None)[:2]
 
-    first = policy.carry if isinstance(policy, Actor) else None
-    traced, results = jax.make_jaxpr(step, return_shape=True)(first, robot.observation())
+    traced, results = jax.make_jaxpr(step, return_shape=True)(policy.carry, robot.observation())
     shapes = [value.shape for value in jax.tree.leaves(results[1])]
     if shapes != [(robot.outputs,)]:
         raise InputError(
@@ -52,7 +49,7 @@ def hoisted(policy: Controller, robot: Robot) -> tuple[Step, Any]:
     def apply(*arguments: Any) -> tuple[Any, Float[Array, " outputs"]]:
         return jax.tree.unflatten(jax.tree.structure(results), rest(*jax.tree.leaves(arguments)))
 
-    return apply, first
+    return apply
 
 
 def _variables(atoms: Any) -> list[Var]:

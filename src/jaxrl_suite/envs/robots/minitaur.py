@@ -11,11 +11,12 @@ from jax import lax
 from jaxtyping import Array, Bool, Float, Int, Integer
 
 from jaxrl_suite.envs.robots import camera
-from jaxrl_suite.envs.robots.base import Controller, Decisions, Override, Robot, checked_seeds, obey
+from jaxrl_suite.envs.robots.base import Decisions, Override, Robot, obey
 from jaxrl_suite.envs.robots.hoisting import hoisted
 from jaxrl_suite.envs.spaces import Actions, Bounds
 from jaxrl_suite.fields import static
 from jaxrl_suite.nets.robot_policies import MinitaurPolicy
+from jaxrl_suite.trainer.policy import Actor
 
 RIDGES, SPACING = 25, 0.5
 DT = 0.01
@@ -58,7 +59,6 @@ class Minitaur(Robot):
 
     name: ClassVar[str] = "minitaur"
     is_stand_in: ClassVar[bool] = True
-    label: ClassVar[str] = "minitaur (stand-in dynamics)"
     cpu_block: ClassVar[int] = 128
 
     comp_len: int = static(20, "Decisions in an episode.", ge=1, le=10_000)
@@ -86,9 +86,9 @@ class Minitaur(Robot):
         return Actions(False, 4, (4,)), ([0.0] * 4, [1.0] * 4)
 
     def worlds(self, seeds: Integer[np.ndarray, " worlds"]) -> World:
-        listed, stream = checked_seeds(seeds), np.random.RandomState(0)
-        angles = np.empty((len(listed), RIDGES))
-        for row, seed in enumerate(listed):
+        stream = np.random.RandomState(0)
+        angles = np.empty((len(seeds), RIDGES))
+        for row, seed in enumerate(seeds.tolist()):
             stream.seed(seed)
             angles[row] = stream.uniform(0, math.radians(2 / 3 * self.max_angle), RIDGES)
         apex = SPACING * (np.arange(1, RIDGES + 1) + (np.cos(angles) - np.sin(angles)) / 2)
@@ -118,9 +118,9 @@ class Minitaur(Robot):
         }
 
     def rollout(
-        self, policy: Controller, world: World, override: Override = obey
+        self, policy: Actor, world: World, override: Override = obey
     ) -> tuple[Float[Array, ""], Trace]:
-        act, memory = hoisted(policy, self)
+        act, memory = hoisted(policy, self), policy.carry
         world = World(*map(jnp.asarray, world))
 
         def decide(

@@ -10,13 +10,14 @@ from jax import lax
 from jaxtyping import Array, Bool, Float, Int, Integer
 
 from jaxrl_suite.envs.robots import corridor
-from jaxrl_suite.envs.robots.base import Controller, Decisions, Override, Robot, checked_seeds, obey
+from jaxrl_suite.envs.robots.base import Decisions, Override, Robot, obey
 from jaxrl_suite.envs.robots.corridor import START, Box, World
 from jaxrl_suite.envs.robots.corridor_view import farthest_first, render
 from jaxrl_suite.envs.robots.hoisting import hoisted
 from jaxrl_suite.envs.robots.primitives import ADVANCE, primitives
 from jaxrl_suite.fields import static
 from jaxrl_suite.nets.robot_policies import QuadrotorPolicy
+from jaxrl_suite.trainer.policy import Actor
 
 SHELL_PARTS = 3
 """`num_obs` counts the two walls and the roof."""
@@ -46,7 +47,6 @@ class Quadrotor(Robot):
 
     name: ClassVar[str] = "quadrotor"
     is_stand_in: ClassVar[bool] = False
-    label: ClassVar[str] = "quadrotor"
     cpu_block: ClassVar[int] = 1
 
     comp_len: int = static(12, "Decisions in an episode, each about 1.2 m on.", ge=1, le=400)
@@ -90,7 +90,7 @@ class Quadrotor(Robot):
 
     def worlds(self, seeds: Integer[np.ndarray, " worlds"]) -> World:
         limits = np.array([(self.x_min, self.x_max), (self.y_min, self.y_max), self.r_lim])
-        return corridor.draw_worlds(checked_seeds(seeds), self.num_obs - SHELL_PARTS, limits)
+        return corridor.draw_worlds(seeds.tolist(), self.num_obs - SHELL_PARTS, limits)
 
     def observation(self) -> jax.ShapeDtypeStruct:
         return jax.ShapeDtypeStruct((self.image_size,) * 2, jnp.float32)
@@ -103,9 +103,9 @@ class Quadrotor(Robot):
         return render(world, self.boxes, position, self.image_size)
 
     def rollout(
-        self, policy: Controller, world: World, override: Override = obey
+        self, policy: Actor, world: World, override: Override = obey
     ) -> tuple[Float[Array, ""], Trace]:
-        decide, memory = hoisted(policy, self)
+        decide, memory = hoisted(policy, self), policy.carry
         world, horizon = farthest_first(World(*map(jnp.asarray, world))), self.prim_horizon
         library = primitives(horizon)
         offsets = jnp.asarray(library.offsets[:, :horizon].swapaxes(1, 2), jnp.float32)
