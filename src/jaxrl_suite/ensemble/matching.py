@@ -1,24 +1,18 @@
 """Whether a model's columns and its clock are those of something else."""
 
-from collections.abc import Collection, Sequence
-from typing import Protocol
+from collections.abc import Collection
 
+from jaxrl_suite.ensemble.data_source import DataSource
 from jaxrl_suite.ensemble.files.names import is_numbered
+from jaxrl_suite.ensemble.log import Log
+from jaxrl_suite.ensemble.model import Model
 from jaxrl_suite.ensemble.units import UNSTATED, Clock, check_same_unit
 from jaxrl_suite.envs.control import ControlTask
 from jaxrl_suite.errors import InputError
 
 ROLES = ("observations", "actions")
 
-
-class Named(Protocol):
-    """A log, a model or a task."""
-
-    @property
-    def obs_names(self) -> Sequence[str]: ...
-
-    @property
-    def action_names(self) -> Sequence[str]: ...
+Named = Log | DataSource | Model | ControlTask
 
 
 def match_columns(

@@ -57,9 +57,8 @@ class Legacy(Plain):
     def step(self, key: PRNGKeyArray, state: Any, action: Any, params: Any) -> Step:
         obs, after, reward, done, _ = self.env.step_env(key, state, action, params)
         is_timed = hasattr(after, "time") and self._has_limit
-        return Step(
-            obs, after, reward, done, is_timed and self.env.is_truncated(after, params), obs
-        )
+        truncated = is_timed and self.env.is_truncated(after, params)
+        return Step(obs, after, reward, done, truncated, obs)
 
 
 class SelfResetting:

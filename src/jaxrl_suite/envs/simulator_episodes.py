@@ -38,8 +38,8 @@ class SimulatorEpisodes(HostEpisodes):
         self, spread: Spread, policies: Sequence[Policy], seeds: Seeds
     ) -> Iterator[dict[str, Float[np.ndarray, "policies block"]]]:
         size, blocks = blocks_of(seeds, max(_AT_ONCE // len(policies), 1))
-        with self.task.open(len(policies) * size) as pool:
-            start = self._starter(Batch(pool, len(policies), self.task.entries), spread, policies)
+        with self.task.open(len(policies), size) as batch:
+            start = self._starter(batch, spread, policies)
             for block, _ in blocks:
                 totals, lengths = np.zeros((2, len(policies), size))
                 is_playing = np.ones(totals.shape, bool)
@@ -52,14 +52,14 @@ class SimulatorEpisodes(HostEpisodes):
                 yield {"score": totals, "length": lengths, "cut": is_playing}
 
     def film(self, policy: Policy, seed: int) -> Iterator[np.ndarray]:
-        with self.task.open(1, renders=True) as pool:
-            start = self._starter(Batch(pool, 1, self.task.entries), _alone, [policy])
-            steps, picture = start(np.array([seed], np.uint32)), pool.render()
+        with self.task.open(1, 1, renders=True) as batch:
+            start = self._starter(batch, _alone, [policy])
+            steps, picture = start(np.array([seed], np.uint32)), batch.pool.render()
             for _, step in steps:
                 yield picture
                 if step.terminated | step.truncated:
                     return
-                picture = pool.render()
+                picture = batch.pool.render()
 
     def record(self, policy: Policy, seeds: Seeds, epsilon: float) -> Demonstrations:
         task, cap = self.task, self.task.cap(None, self.limit)
@@ -78,8 +78,7 @@ class SimulatorEpisodes(HostEpisodes):
 
         def episodes() -> Iterator[Demonstration]:
             size, blocks = blocks_of(seeds, _AT_ONCE)
-            with task.open(size) as pool:
-                batch = Batch(pool, 1, task.entries)
+            with task.open(1, size) as batch:
                 start = self._starter(batch, _alone, [policy], explorer)
                 for block, count in blocks:
                     steps = kept(batch, start(block))

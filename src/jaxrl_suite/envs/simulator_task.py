@@ -1,6 +1,7 @@
 """A host simulator as PPO uses it. `Task` is the same for an environment written in JAX."""
 
-from collections.abc import Iterable
+import contextlib
+from collections.abc import Iterable, Iterator
 from typing import Any
 
 import jax
@@ -41,9 +42,11 @@ class SimulatorTask:
         self.raw_obs = entries.shapes_of(self.entries)
         self.obs = jax.eval_shape(self.encode, self.raw_obs)
 
-    def open(self, count: int, *, renders: bool = False) -> Pool:
-        """Start `count` copies."""
-        return Pool(*self._source, count, renders=renders)
+    @contextlib.contextmanager
+    def open(self, members: int, each: int, *, renders: bool = False) -> Iterator["Batch"]:
+        """Start `each` copies for every member."""
+        with Pool(*self._source, members * each, renders) as pool:
+            yield Batch(pool, members, self.entries)
 
     def params(self, hyper: Hyper) -> None:
         """A simulator has no traced parameters."""
@@ -86,23 +89,23 @@ class Batch:
     """A pool, with arrays [members, copies of each, ...]. `obs` is where its copies stand."""
 
     def __init__(self, pool: Pool, members: int, layout: entries.Entries) -> None:
-        self._pool, self.members, self._entries = pool, members, layout
+        self.pool, self.members, self._entries = pool, members, layout
         self.obs: Any = None
 
     def filled(self, value: int) -> Int[np.ndarray, " members"]:
         return np.full(self.members, value, np.int32)
 
     def reset(self, seeds: UInt32[np.ndarray, " copies"]) -> None:
-        self._keep(self._pool.reset(seeds))
+        self._keep(self.pool.reset(seeds))
 
     def restart(self, mask: Bool[np.ndarray, "members envs"]) -> None:
         if mask.any():
-            self._keep(self._pool.restart(mask.ravel()))
+            self._keep(self.pool.restart(mask.ravel()))
 
     def step(self, actions: Array | np.ndarray) -> Any:
         """Take actions from the devices. The result holds until the next call."""
         taken = np.asarray(actions)[: self.members]
-        step = self._pool.step(taken.reshape(-1, *taken.shape[2:]))
+        step = self.pool.step(taken.reshape(-1, *taken.shape[2:]))
         self._keep(step.obs)
         final = entries.pick(self._entries, step.final_obs)
         return jax.tree.map(self._split, step._replace(obs=None, final_obs=final))

@@ -9,7 +9,7 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Int, PRNGKeyArray, UInt32
 
-from jaxrl_suite.envs.simulator_task import Batch, SimulatorTask, hashed_seeds
+from jaxrl_suite.envs.simulator_task import SimulatorTask, hashed_seeds
 from jaxrl_suite.nets.action_scale import ActionScale, to_env
 from jaxrl_suite.ppo.agent import Agent, Weights
 from jaxrl_suite.ppo.config import PPOConfig
@@ -76,8 +76,7 @@ class PPOSimulatorLoop(HostLoop):
         self, spread: Spread, hyper: Hyper, state: Any, seeds: Sequence[int], first: int
     ) -> Iterator[Collect]:
         config = self._config
-        with self._task.open(len(seeds) * config.num_envs) as pool:
-            batch = Batch(pool, len(seeds), self._task.entries)
+        with self._task.open(len(seeds), config.num_envs) as batch:
             batch.reset(simulator_seeds(seeds, config.num_envs, first))
             like = jax.eval_shape(self.experience, jax.tree.map(lambda x: x[0], state))
             collector = Collector(batch, spread(self._act), like)
