@@ -57,7 +57,7 @@ def subcommand(args):
 
 def validate(source, values):
     options = {"out": "unused", "restore": "auto", "stop_after": None, "trust_code": False}
-    assert build_sweep(resolve_job(source, values, **options).request).points
+    assert build_sweep(resolve_job(source, values, **options).config.request).points
 
 
 def check_command(args):

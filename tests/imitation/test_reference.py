@@ -105,7 +105,7 @@ def test_parameter_counts(case):
         net_task_spec_layers=case["n_task_spec_layers"],
         **{f"net_{key}": case[key] for key in ("use_bn", "coord_conv", "attention")},
     )
-    network = Network.of(config, (96, 96, 12), case["n_tasks"], Actions(True, 18, ()))
+    network = Network(config, case["n_tasks"], Actions(True, 18, ()))
     shapes = jax.eval_shape(lambda: network.init(jax.random.key(0), jnp.zeros((1, 96, 96, 12)), 0))
     assert sum(leaf.size for leaf in jax.tree.leaves(shapes["params"])) == case["n_params"]
 

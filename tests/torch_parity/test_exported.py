@@ -18,7 +18,7 @@ from gymnax.environments import spaces
 from safetensors import safe_open
 from safetensors.torch import load_file
 
-from jaxrl_suite import load_run, train
+from jaxrl_suite import load_run, torch_io, train
 from jaxrl_suite.export import onnx_model, safetensors_file, torch_module
 from jaxrl_suite.export.policy_graph import graph_of
 from jaxrl_suite.nets.encoders import BUILT_IN
@@ -115,7 +115,7 @@ def assert_all_give(wanted, obs, unit=1):
 
 def write(graph):
     Path("policy.py").write_bytes(torch_module.dumps_source(graph, "policy.pt"))
-    Path("policy.pt").write_bytes(torch_module.dumps_weights(graph))
+    Path("policy.pt").write_bytes(torch_io.dumps(graph.tensors))
     Path("policy.safetensors").write_bytes(safetensors_file.dumps(graph))
     Path("policy.onnx").write_bytes(onnx_model.dumps(graph))
 

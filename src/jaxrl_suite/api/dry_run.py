@@ -33,7 +33,7 @@ def dry_run(job: Job) -> dict[str, Any]:
         "groups": groups,
         "parts": [{"members": part.members} for part in prepared.parts],
         **{key: max(group[key] for group in groups) for key in _memory(Bytes(0))},
-        "warnings": [*job.notes, *notes, *prepared.notes, *plan.notes()],
+        "warnings": [*job.config.notes, *notes, *prepared.notes, *plan.notes()],
     }
 
 

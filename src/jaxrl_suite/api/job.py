@@ -4,11 +4,11 @@ import dataclasses
 import glob
 import math
 import os
-from collections.abc import Collection, Mapping
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
-from jaxrl_suite.api.configs import read_source
+from jaxrl_suite.api.configs import ConfigSource, read_source
 from jaxrl_suite.errors import InputError, check_count
 from jaxrl_suite.io.files import stamp
 from jaxrl_suite.run.request import Request
@@ -26,23 +26,17 @@ class Job:
     """A training command, resolved.
 
     Attributes:
-        request: The config, with the user's changes.
-        trusted: The keys that may name code; None for all.
+        config: What to train. It goes on from the `stored` config of any run in the folder.
         folder: Where to train.
         restore: auto, always or never.
         stop_after: The step at which to save and stop.
-        notes: What to tell the user about the config file.
-        stored: The saved config that it goes on from, if any.
         command: The command line, less secrets. A Python caller's arguments are never kept.
     """
 
-    request: Request
-    trusted: Collection[str] | None
+    config: ConfigSource
     folder: RunFolder
     restore: str
     stop_after: int | None
-    notes: list[str]
-    stored: Request | None
     command: tuple[str, ...] = ()
 
 
@@ -60,13 +54,15 @@ def resolve_job(
         raise InputError(f"restore should be auto, always or never, not {restore!r}.")
     if stop_after is not None:
         stop_after = check_count("--stop-after", stop_after, 0)
-    request, name, notes, trusted, stored, run = read_source(source, overrides, trust_code)
-    out = (out or run) if run else out
-    path = Path(out) if out is not None else _under_runs(request.settings().name or name, restore)
-    if (folder := RunFolder(path)).holds_run() and restore != "never":
+    config = read_source(source, overrides, trust_code)
+    request, out = config.request, (out or config.run) if config.run else out
+    if out is None:
+        out = _under_runs(request.settings().name or config.name, restore)
+    if (folder := RunFolder(Path(out))).holds_run() and restore != "never":
         stored = Request.of(folder.read_record().config)
         request = request if _KEEP in overrides else _keeping_checkpoints(request, stored)
-    return Job(request, trusted, folder, restore, stop_after, notes, stored)
+        config = config._replace(request=request, stored=stored)
+    return Job(config, folder, restore, stop_after)
 
 
 def _keeping_checkpoints(request: Request, stored: Request) -> Request:

@@ -54,7 +54,7 @@ def checked_sweep(job: Job) -> tuple[Sweep, RunManifest | None]:
     """Validate a job's config. Return it, and the run that it would restore."""
     with distributed.together():
         start_backend()
-        sweep = build_sweep(job.request, job.trusted, job.stored)
+        sweep = build_sweep(job.config.request, job.config.trusted, job.config.stored)
         choice_of(sweep.settings).check()
         saved, _ = find_saved(job, sweep)
     return sweep, saved

@@ -105,17 +105,14 @@ def run_job(job: Job) -> tuple[Run, signal.Signals | None]:
     with distributed.leaving_on_failure():
         if distributed.count() > 1:  # Without --out, each process has named a folder of its own.
             path = Path(distributed.of_first(str(job.folder.path)))
-            job = (
-                job
-                if distributed.is_first()
-                else dataclasses.replace(job, folder=ReadOnlyRunFolder(path))
-            )
+            if not distributed.is_first():
+                job = dataclasses.replace(job, folder=ReadOnlyRunFolder(path))
         sweep, saved = checked_sweep(job)
         with sweep.trainer.making_inputs(sweep, job.folder, saved, train) as (sweep, _):
             stopped_by = _train(job, prepare(job, sweep, saved), saved)
         distributed.wait()
     # The returned run keeps this command's objects and devices.
-    values, swept = job.request.values, job.request.sweep
+    values, swept = job.config.request.values, job.config.request.sweep
     kept = Request(
         {k: v for k, v in values.items() if k == "trainer" or sweep.kind(k) in ("code", "setting")},
         {key: items for key, items in swept.items() if sweep.kind(key) == "code"},
@@ -144,7 +141,7 @@ def _train(job: Job, prepared: Prepared, saved: RunManifest | None) -> signal.Si
         if saved is not None and runner.is_done:
             unlogged = Messages(quiet=quiet) if is_first else messages
             unlogged.info("The run has come this far already.")
-            for note in job.notes:
+            for note in job.config.notes:
                 unlogged.warn(note)
             if not folder.read_only_path():
                 runner.catch_up()
@@ -156,8 +153,9 @@ def _train(job: Job, prepared: Prepared, saved: RunManifest | None) -> signal.Si
                 folder.write_config(record)
                 if sink:
                     sink.reserve(record)
+                    notes += sink.notes
                 announce(messages, plan, record, runner.devices, saved is not None, folder.path)
-                for note in (*job.notes, *prepared.notes, *notes, *(sink.notes if sink else ())):
+                for note in (*job.config.notes, *prepared.notes, *notes):
                     messages.warn(note)
                 runner.run()
                 if is_first:

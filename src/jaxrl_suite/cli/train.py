@@ -112,7 +112,9 @@ def train(
     )
     job = dataclasses.replace(job, command=context.meta[TYPED])
     joining = {"coordinator": coordinator, "processes": processes, "process_id": process_id}
-    machine.start(job.request.settings(), **{k: v for k, v in joining.items() if v is not None})
+    machine.start(
+        job.config.request.settings(), **{k: v for k, v in joining.items() if v is not None}
+    )
 
     def show() -> None:
         if distributed.is_first():

@@ -1,6 +1,6 @@
 """The built-in encoders as steps. Images pass through them channels first, as torch wants."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from typing import Any
 
 from jaxrl_suite.export.graph import Builder
@@ -28,7 +28,7 @@ def add_encoder(
             graph.then("unsqueeze", dim=1)
         else:
             graph.then("permute", dims=[0, 3, 1, 2])
-        channels = _TRUNKS[config.network](graph, config, layers, [*shape, 1][2])
+        channels = _add_convolutions(graph, config, layers, [*shape, 1][2])
     if len(shape) > 1:
         graph.then("flatten", start_dim=1)
     if config.network in ("mlp", "conv"):
@@ -69,47 +69,32 @@ def _pool(graph: Builder, size: int, padding: int) -> None:
     graph.then("max_pool2d", kernel_size=[size] * 2, stride=[2, 2], padding=[padding] * 2)
 
 
-def _conv(graph: Builder, config: EncoderConfig, layers: Layers, channels: int) -> int:
-    for at in range(len(config.channels)):
-        channels = _convolve(graph, layers, f"conv_{at}", config.stride, 0)
-        _activate(graph, config.activation)
+def _add_convolutions(graph: Builder, config: EncoderConfig, layers: Layers, channels: int) -> int:
+    """Add an encoder's convolutions, from the `channels` of its input to those of its output."""
+    match config.network:
+        case "conv":
+            for at in range(len(config.channels)):
+                channels = _convolve(graph, layers, f"conv_{at}", config.stride, 0)
+                _activate(graph, config.activation)
+        case "nature":
+            for at, (_, _, stride) in enumerate(NATURE_CONVS, 1):
+                channels = _convolve(graph, layers, f"conv{at}", stride, 0)
+                graph.then("relu")
+        case "rtg":
+            for at, (_, _, stride, padding) in enumerate(RTG_CONVS, 1):
+                channels = _convolve(graph, layers, f"conv{at}", stride, padding)
+                _pool(graph, size=2, padding=0)
+                graph.then("relu")
+        case "impala":
+            stride = 2 if config.down_sample == "stride" else 1
+            for stack in (f"stacks_{at}" for at in range(len(STACK_CHANNELS))):
+                channels = _convolve(graph, layers, f"{stack}_firstconv", stride, 1)
+                if config.down_sample == "pool":
+                    _pool(graph, size=3, padding=1)
+                for block in range(config.n_block):
+                    for conv in ("conv0", "conv1"):
+                        graph.then("relu", to="y")
+                        _convolve(graph, layers, f"{stack}_blocks_{block}_{conv}", 1, 1, to="y")
+                    graph.step("add", "x", "y")
+            graph.then("relu")
     return channels
-
-
-def _nature(graph: Builder, config: EncoderConfig, layers: Layers, channels: int) -> int:
-    for at, (_, _, stride) in enumerate(NATURE_CONVS, 1):
-        channels = _convolve(graph, layers, f"conv{at}", stride, 0)
-        graph.then("relu")
-    return channels
-
-
-def _impala(graph: Builder, config: EncoderConfig, layers: Layers, channels: int) -> int:
-    stride = 2 if config.down_sample == "stride" else 1
-    for at in range(len(STACK_CHANNELS)):
-        channels = _convolve(graph, layers, f"stacks_{at}_firstconv", stride, 1)
-        if config.down_sample == "pool":
-            _pool(graph, size=3, padding=1)
-        for block in range(config.n_block):
-            for conv in ("conv0", "conv1"):
-                graph.then("relu", to="y")
-                _convolve(graph, layers, f"stacks_{at}_blocks_{block}_{conv}", 1, 1, to="y")
-            graph.step("add", "x", "y")
-    graph.then("relu")
-    return channels
-
-
-def _rtg(graph: Builder, config: EncoderConfig, layers: Layers, channels: int) -> int:
-    for at, (_, _, stride, padding) in enumerate(RTG_CONVS, 1):
-        channels = _convolve(graph, layers, f"conv{at}", stride, padding)
-        _pool(graph, size=2, padding=0)
-        graph.then("relu")
-    return channels
-
-
-_TRUNKS: dict[str, Callable[[Builder, EncoderConfig, Layers, int], int]] = {
-    "conv": _conv,
-    "nature": _nature,
-    "impala": _impala,
-    "rtg": _rtg,
-}
-"""Each adds an encoder's convolutions, from the channels of its input to those of its output."""

@@ -1,9 +1,9 @@
 """Writing a member's policy for programs that have neither JAX nor this package."""
 
 import os
-from collections.abc import Callable
 from pathlib import Path
 
+from jaxrl_suite import torch_io
 from jaxrl_suite.errors import InputError
 from jaxrl_suite.export import safetensors_file, torch_module
 from jaxrl_suite.export.graph import Graph
@@ -13,6 +13,9 @@ from jaxrl_suite.io.files import expanded
 from jaxrl_suite.io.outputs import is_folder, write_outputs
 from jaxrl_suite.saved.opened import OpenedRun
 from jaxrl_suite.trainer import Policy
+
+SUFFIXES = {"torch": ".pt", "safetensors": ".safetensors", "onnx": ".onnx"}
+"""That of each format's main file."""
 
 
 def _torch_files(graph: Graph, path: Path) -> dict[Path, bytes]:
@@ -25,7 +28,7 @@ def _torch_files(graph: Graph, path: Path) -> dict[Path, bytes]:
             "Give another name."
         )
     return {
-        weights: torch_module.dumps_weights(graph),
+        weights: torch_io.dumps(graph.tensors),
         source: torch_module.dumps_source(graph, weights.name),
     }
 
@@ -38,39 +41,28 @@ def _is_someone_elses(source: Path) -> bool:
         return False
 
 
-def _safetensors_files(graph: Graph, path: Path) -> dict[Path, bytes]:
-    return {path: safetensors_file.dumps(graph)}
-
-
-def _onnx_files(graph: Graph, path: Path) -> dict[Path, bytes]:
-    need("onnx", "onnx", "Writing ONNX")
-    from jaxrl_suite.export import onnx_model
-
-    return {path: onnx_model.dumps(graph)}
-
-
-FORMATS: dict[str, tuple[str, Callable[[Graph, Path], dict[Path, bytes]]]] = {
-    "torch": ("policy.pt", _torch_files),
-    "safetensors": ("policy.safetensors", _safetensors_files),
-    "onnx": ("policy.onnx", _onnx_files),
-}
-"""Each format's file name in a folder, and what makes its files."""
-
-
 def export_policy(
     to: str, opened: OpenedRun, index: int, which: str, out: str | os.PathLike[str], overwrite: bool
 ) -> list[Path]:
-    """Write a member's policy in one of `FORMATS`, and return the files, the weights first."""
+    """Write a member's policy in the format `to`, and return the files, the weights first."""
     policy = opened.policy_of(index, opened.weights.of(index, which))
     if not isinstance(policy, Policy):
         raise InputError(
             "This trainer's policy is a plain function, whose observations are unknown. To export "
             "it, return a jaxrl_suite.Policy from the trainer's `policy`."
         )
-    name, make = FORMATS[to]
     path = expanded(out)
     if is_folder(out) or not path.suffix:
-        path /= name
-    files = make(graph_of(policy, opened.subject([index]) or "the task"), path)
+        path /= f"policy{SUFFIXES[to]}"
+    graph = graph_of(policy, opened.subject([index]) or "the task")
+    if to == "torch":
+        files = _torch_files(graph, path)
+    elif to == "safetensors":
+        files = {path: safetensors_file.dumps(graph)}
+    else:
+        need("onnx", "onnx", "Writing ONNX")
+        from jaxrl_suite.export import onnx_model
+
+        files = {path: onnx_model.dumps(graph)}
     write_outputs(files, overwrite)
     return list(files)

@@ -1,8 +1,7 @@
-"""A graph as the source of an `nn.Module`, and the state dict that it loads."""
+"""A graph as the source of an `nn.Module`, whose state dict is the graph's tensors."""
 
 import string
 
-from jaxrl_suite import torch_io
 from jaxrl_suite.export.graph import INPUT, Graph, Input, Step
 
 HEADER = '"""A policy written by `jaxrl export`.'
@@ -57,11 +56,6 @@ _FUNCTIONS = {
 """The module of each operator that is not written as a tensor's method."""
 _LAYERS = ("linear", "conv2d")
 _NEXT_LINE = "\n" + 8 * " "
-
-
-def dumps_weights(graph: Graph) -> bytes:
-    """Return the state dict's file."""
-    return torch_io.dumps(graph.tensors)
 
 
 def dumps_source(graph: Graph, weights: str) -> bytes:

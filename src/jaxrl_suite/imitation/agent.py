@@ -1,17 +1,20 @@
-"""A cloned policy's weights, and its network's predictions."""
+"""From a cloned policy's weights and observations to its network's predictions."""
 
+from collections.abc import Mapping
 from typing import Any, NamedTuple
 
 import jax.numpy as jnp
 from jaxtyping import Array, Float, Int, PRNGKeyArray, Shaped
 
+from jaxrl_suite.demos.preprocessors import from_layout
+from jaxrl_suite.envs import entries
 from jaxrl_suite.imitation.config import ImitationConfig
-from jaxrl_suite.imitation.layout import Layout
+from jaxrl_suite.imitation.layout import Layout, TaskEntry
 from jaxrl_suite.imitation.network import Network
 from jaxrl_suite.imitation.pairs import Scales
-from jaxrl_suite.imitation.spaces import ClonedSpaces
 from jaxrl_suite.nets.action_scale import ActionScale, to_env
 from jaxrl_suite.nets.distributions import Distribution, Gaussian
+from jaxrl_suite.trainer.spaces import Spaces, as_batch
 
 
 class Weights(NamedTuple):
@@ -26,14 +29,39 @@ class Weights(NamedTuple):
     action_scale: ActionScale | None = None
 
 
+class ClonedSpaces(Spaces):
+    """Recorded observations, or the environment's own: for MAGICAL, its preprocessor's."""
+
+    def __init__(self, layout: Layout, task: TaskEntry) -> None:
+        super().__init__(layout.obs, layout.actions, task.entries, task.first_action)
+        self.preprocessor, self._entries = layout.preprocessor, task.entries or ()
+
+    def read(self, obs: Any) -> tuple[Any, tuple[int, ...]]:
+        if self.preprocessor is not None:
+            return super().read(from_layout(obs, self.preprocessor))
+        if self._entries and not self._is_recorded(obs):
+            return as_batch(entries.read(self._entries, obs), entries.shapes_of(self._entries))
+        return super().read(obs)
+
+    def encode(self, obs: Any) -> Shaped[Array, "*obs"]:
+        if not isinstance(obs, tuple):
+            return obs
+        return entries.join(self._entries, [x[None] for x in obs], jnp)[0]
+
+    def _is_recorded(self, obs: Any) -> bool:
+        if self._entries[0].keys:
+            return not isinstance(obs, Mapping | tuple)
+        array = jnp.asarray(obs)  # The environment's own is one number, or a batch of them.
+        return array.dtype.kind != "i" and array.shape[-1:] == self.observation.shape
+
+
 class Agent:
     """The network of a config, for a layout's tasks and spaces."""
 
     def __init__(self, config: ImitationConfig, layout: Layout) -> None:
         self.layout = layout
-        self.network = Network.of(config, layout.obs_shape, len(layout.tasks), layout.actions)
+        self.network = Network(config, len(layout.tasks), layout.actions)
         self.spaces = [ClonedSpaces(layout, task) for task in layout.tasks]
-        self.precision = config.precision
 
     def init(self, key: PRNGKeyArray, scales: Scales | None) -> Weights:
         """Draw the first weights."""

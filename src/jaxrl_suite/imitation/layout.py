@@ -13,7 +13,6 @@ from jaxrl_suite.envs.entries import Entries
 from jaxrl_suite.envs.spaces import Actions
 from jaxrl_suite.errors import InputError, nearest
 
-KIND = "imitation"
 _SUFFIX = re.compile(rf"(-({'|'.join(PREPROCESSORS)}|Pixels))?(-v\d+)?$")
 
 

@@ -1,6 +1,5 @@
 """A shared trunk, and a head for each task."""
 
-import dataclasses
 import functools
 import math
 from typing import Any
@@ -34,35 +33,19 @@ _KEPT, _EPSILON = 0.9, 1e-5
 _LOG_STD = (-5.0, 2.0)
 
 
-@dataclasses.dataclass(frozen=True)
-class Architecture:
-    """The `net_*` keys that decide the weights' shapes, without their prefix."""
-
-    convs: str
-    width_mul: int
-    use_bn: bool
-    coord_conv: bool
-    attention: bool
-    task_spec_layers: int
-
-    @classmethod
-    def of(cls, config: ImitationConfig, shape: tuple[int, ...]) -> "Architecture":
-        """Settle `net_convs=auto` for observations of this shape."""
-        convs: str = config.net_convs
-        if len(shape) != 3 and convs not in ("auto", "dense"):
-            raise InputError(
-                f"net_convs={convs} needs images, and the observations are {list(shape)}. Use auto."
-            )
-        if convs == "auto" and len(shape) == 3:
-            convs = "small" if max(shape[:2]) <= _SMALL_SIDE else "magical"
-        if convs in ("auto", "dense"):
-            if config.net_coord_conv or config.net_attention:
-                raise InputError("net_coord_conv and net_attention need images and convolutions.")
-            return cls(
-                "dense", config.net_width_mul, False, False, False, config.net_task_spec_layers
-            )
-        values = {f.name: getattr(config, f"net_{f.name}") for f in dataclasses.fields(cls)}
-        return dataclasses.replace(cls(**values), convs=convs)
+def choose_convs(config: ImitationConfig, shape: tuple[int, ...]) -> str:
+    """Return the key of `CONVS` for observations of this shape."""
+    convs: str = config.net_convs
+    if convs == "auto":
+        for_images = "small" if max(shape[:2], default=0) <= _SMALL_SIDE else "magical"
+        convs = for_images if len(shape) == 3 else "dense"
+    if convs != "dense" and len(shape) != 3:
+        raise InputError(
+            f"net_convs={convs} needs images, and the observations are {list(shape)}. Use auto."
+        )
+    if convs == "dense" and (config.net_coord_conv or config.net_attention):
+        raise InputError("net_coord_conv and net_attention need images and convolutions.")
+    return convs
 
 
 class BatchNorm(nn.Module):
@@ -117,21 +100,9 @@ class Network(nn.Module):
     others are the means and then the log deviations.
     """
 
-    architecture: Architecture
+    config: ImitationConfig
     tasks: int
     actions: Actions
-    has_normal_heads: bool = False
-    precision: jax.lax.Precision | None = None
-
-    @classmethod
-    def of(
-        cls, config: ImitationConfig, shape: tuple[int, ...], tasks: int, actions: Actions
-    ) -> "Network":
-        """Build the network of a config, for observations of this shape."""
-        is_normal = config.net_head_init == "normal"
-        return cls(
-            Architecture.of(config, shape), tasks, actions, is_normal, conv_precision(config)
-        )
 
     @nn.compact
     def __call__(
@@ -141,35 +112,35 @@ class Network(nn.Module):
         is_training: bool = False,
         dropout: Float[Array, ""] | None = None,
     ) -> Distribution:
-        plan = self.architecture
-        for at, (channels, size, stride) in enumerate(CONVS[plan.convs]):
-            if plan.coord_conv:
+        config, convs = self.config, CONVS[choose_convs(self.config, x.shape[1:])]
+        for at, (channels, size, stride) in enumerate(convs):
+            if config.net_coord_conv:
                 x = _with_coordinates(x)
             x = Conv(
-                channels * plan.width_mul,
+                channels * config.net_width_mul,
                 size,
                 stride,
-                self.precision,
+                conv_precision(config),
                 **_torch_init(size * size * x.shape[-1]),
                 padding=size // 2,
-                use_bias=not plan.use_bn,
+                use_bias=not config.net_use_bn,
                 name=f"conv{at}",
             )(x)
             x = nn.relu(self._drop(x, dropout))
-            if plan.use_bn:
+            if config.net_use_bn:
                 rows = x.reshape(-1, x.shape[-1])
                 x = BatchNorm(name=f"norm{at}")(rows, is_training).reshape(x.shape)
-        if plan.attention:
+        if config.net_attention:
             x = self._attend(x.reshape(len(x), -1, x.shape[-1]))
-        x, units = x.reshape(len(x), -1), _UNITS * plan.width_mul
+        x, units = x.reshape(len(x), -1), _UNITS * config.net_width_mul
         for at in range(2):
             x = nn.relu(Dense(units, **_torch_init(x.shape[-1]), name=f"dense{at}")(x))
             x = self._drop(x, dropout)
 
         size = self.actions.size
         outputs = size + 1 if self.actions.discrete else 2 * size + 1
-        sizes = (*[units] * (plan.task_spec_layers - 1), outputs)
-        x = Heads(self.tasks, sizes, self.has_normal_heads, name=HEADS)(x, task)
+        sizes = (*[units] * (config.net_task_spec_layers - 1), outputs)
+        x = Heads(self.tasks, sizes, config.net_head_init == "normal", name=HEADS)(x, task)
         if self.actions.discrete:
             return Categorical(x[:, :size])
         low, high = _LOG_STD  # A bound that never cuts the gradient, with 0 near 0.

@@ -38,7 +38,7 @@ class ClonedPolicy(Policy):
             **weights._asdict(),
             spaces=agent.spaces[number],
             bounds=bounds and tuple(jnp.float32(x).reshape(layout.actions.shape) for x in bounds),
-            precision=agent.precision,
+            precision=agent.network.config.precision,
             agent=agent,
             task=task,
         )

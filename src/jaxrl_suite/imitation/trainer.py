@@ -1,6 +1,5 @@
 """Multi-task cloning on the trainer contract: an iteration is a few updates of a round."""
 
-import dataclasses
 import functools
 from collections.abc import Mapping
 from typing import Any, NamedTuple, Self
@@ -19,8 +18,9 @@ from jaxrl_suite.imitation.callback import CallbackEvaluator
 from jaxrl_suite.imitation.config import ImitationConfig
 from jaxrl_suite.imitation.corpus import Corpus, blank_corpus, build_corpus
 from jaxrl_suite.imitation.evaluators import SCORE, EnvEvaluator, Evaluator, Scores
-from jaxrl_suite.imitation.layout import KIND, Layout
+from jaxrl_suite.imitation.layout import Layout
 from jaxrl_suite.imitation.learner import Batch, RoundLosses, Trained
+from jaxrl_suite.imitation.network import choose_convs
 from jaxrl_suite.imitation.pairs import Data
 from jaxrl_suite.imitation.policy import ClonedPolicy
 from jaxrl_suite.imitation.rounds import Rounds
@@ -62,18 +62,18 @@ class Imitation(Trainer):
     unit = "updates"
     is_concurrent = True
     episode_block = 32
+    making_inputs = staticmethod(with_teachers)
 
     def __init__(self, config: ImitationConfig, corpus: Corpus | None = None) -> None:
         super().__init__(config)
-        if corpus is None and not config.demos:
-            raise InputError(
-                "The config needs demos=FILES, such as demos='demos/*.npz'. `jaxrl record RUN` "
-                "makes them, and teachers.games=Breakout trains a teacher first."
-            )
         if corpus is None:
-            corpus = build_corpus(
-                config, read_shared(read_sources, config.demos, config.add_preproc)
-            )
+            if not config.demos:
+                raise InputError(
+                    "The config needs demos=FILES, such as demos='demos/*.npz'. `jaxrl record RUN` "
+                    "makes them, and teachers.games=Breakout trains a teacher first."
+                )
+            sources = read_shared(read_sources, config.demos, config.add_preproc)
+            corpus = build_corpus(config, sources)
         self.layout = layout = corpus.layout
         self.data = pairs.shared(corpus.data)
         if config.aug_mode:
@@ -82,8 +82,7 @@ class Imitation(Trainer):
             layout.number_of(config.task)
         self.agent, self.rounds = Agent(config, layout), Rounds.of(config, layout)
         self.units_per_step, self.log_interval = self.rounds.updates, config.eval_every_n_batches
-        architecture = self.agent.network.architecture
-        self.cpu_block = CPU_BLOCK if architecture.convs == "dense" else 1
+        self.cpu_block = CPU_BLOCK if choose_convs(config, layout.obs_shape) == "dense" else 1
 
         self.evaluator = (CallbackEvaluator if config.evaluator else EnvEvaluator)(
             config, self.agent
@@ -105,15 +104,8 @@ class Imitation(Trainer):
                 f"No built-in environment plays {', '.join(idle)}. For scores there, give "
                 "evaluator=FILE.py:NAME.",
             )
-        self.description = layout.model_dump(mode="json") | {
-            "kind": KIND,
-            "subject": ", ".join(task.tag for task in layout.tasks),
-            "architecture": dataclasses.asdict(architecture),
-        }
-
-    @classmethod
-    def making_inputs(cls, sweep: Any, folder: Any, saved: Any, train: Any) -> Any:
-        return with_teachers(sweep, folder, saved, train)
+        tags = ", ".join(task.tag for task in layout.tasks)
+        self.description = layout.model_dump(mode="json") | {"kind": "imitation", "subject": tags}
 
     @classmethod
     def reopen(cls, config: ImitationConfig, description: Mapping[str, Any]) -> Self:

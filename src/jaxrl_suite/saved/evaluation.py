@@ -10,7 +10,7 @@ import jax
 import numpy as np
 from jaxtyping import Float, UInt32
 
-from jaxrl_suite.diagnostics.messages import Messages
+from jaxrl_suite.diagnostics.messages import Messages, warn
 from jaxrl_suite.errors import InputError, as_input_error
 from jaxrl_suite.run.devices import choose_devices
 from jaxrl_suite.run.machine import cached_compilation
@@ -71,7 +71,7 @@ def play_episodes(
         else:
             changed = sorted(set(run.overrides.values) & set(members[0][0]))
             stacked = jax.tree.map(lambda *each: np.stack(each), *members)
-            blocks = _play_in_jax(traced, placement, stacked, seeds, changed, messages)
+            blocks = _play_in_jax(traced, placement, stacked, seeds, changed)
         results, title = [], f"{len(members):,} × {len(seeds):,} episodes"
         messages.progress(0, title)
         for block in blocks:
@@ -86,7 +86,6 @@ def _play_in_jax(
     members: Any,
     seeds: UInt32[np.ndarray, " episodes"],
     changed: Sequence[str],
-    messages: Messages,
 ) -> Iterator[dict[str, np.ndarray]]:
     """Yield a block of episodes at a time. `members` are their stacked hypers and weights."""
     trainer, member = traced.trainer, jax.tree.map(lambda x: x[0], members)
@@ -107,7 +106,7 @@ def _play_in_jax(
 
     refuse_env_params(unread := [key for key in changed if key not in episode.reads])
     for key in unread:
-        messages.warn(f"{key} has no effect on this evaluation.")
+        warn(f"{key} has no effect on this evaluation.")
 
     def of_block(block: Any, shared: Any) -> Any:
         data, episodes = shared
@@ -166,19 +165,19 @@ def mean_metrics(
     run: OpenedRun, members: Sequence[int], which: str, seeds: UInt32[np.ndarray, " episodes"]
 ) -> list[dict[str, Any]]:
     """Play members of one part. Return their means, `score_std`, and the count of `cut`."""
-    players, messages = [(member, run.weights.of(member, which)) for member in members], Messages()
+    players = [(member, run.weights.of(member, which)) for member in members]
     if overlap := shared_seeds(training_seeds(run, *players[0]), seeds):
-        messages.warn(f"{overlap} For unseen environments, give another --seed, or none.")
+        warn(f"{overlap} For unseen environments, give another --seed, or none.")
     played = play_episodes(run, players, seeds)
     scores = played["score"]
     cut = np.count_nonzero(played.pop("cut", np.zeros_like(scores)), axis=1)
     if cut.any():
-        messages.warn(
+        warn(
             f"{cut.sum():,} of {scores.size:,} episodes were cut before they ended, and count "
             f"with their score so far. {CUT_REMEDY}"
         )
     if failed := np.count_nonzero(~np.isfinite(scores).all(1)):
-        messages.warn(
+        warn(
             f"{failed:,} of {len(members):,} members have no score, because an episode gave NaN "
             "or infinity."
         )
