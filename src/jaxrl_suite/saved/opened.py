@@ -69,7 +69,7 @@ class OpenedRun:
     def class_of(self, member: int) -> type[Trainer]:
         """Return the built-in trainer that reads a member's kind of weights, and no user's code."""
         kind = self.kind(member)
-        return find_trainer(kind) if kind in BUILT_IN else Trainer  # type: ignore[type-abstract]
+        return find_trainer(kind) if kind in BUILT_IN else Trainer
 
     def subject(self, members: Sequence[int] | None = None) -> str | None:
         """Name what the members act on, where their trainer recorded that."""
