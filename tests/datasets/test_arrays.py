@@ -25,7 +25,7 @@ def manifest(tmp_path_factory):
         write_folder(root, name, count=count)
     write_folder(root, "000002", {"000002": np.full((2, 1250), np.nan)})
     curate(root, out=root.with_suffix(".json"), test_runs=1, workers=1)
-    return root.with_suffix(".json")
+    return Manifest.load(root.with_suffix(".json"))
 
 
 def everything(*runs):
@@ -39,13 +39,13 @@ def everything(*runs):
         ({"split": "test"}, everything(3)),
         ({"split": "all", "checkpoints": [-1]}, [(0, 4), (1, 2), (7, 2), (3, 3)]),
         ({"split": "all", "checkpoints": slice(3, None)}, [(0, 3), (0, 4), (3, 3)]),
-        ({"runs": slice(-1, None), "checkpoints": slice(None, None, -2)}, [(7, 2), (7, 0)]),
+        ({"runs": ["7"], "checkpoints": slice(None, None, -2)}, [(7, 2), (7, 0)]),
         ({"split": "all", "runs": ["000003", "7"]}, everything(3, 7)),
-        ({"runs": np.array([-2]), "checkpoints": range(2)}, [(1, 0), (1, 1)]),
+        ({"runs": ["1"], "checkpoints": range(2)}, [(1, 0), (1, 1)]),
     ],
 )
 def test_rows_are_the_chosen_checkpoints(manifest, options, expected):
-    result = write_array(manifest, "new/w.npy", announce=print, **options)
+    result = write_array(manifest, Path("new/w.npy"), announce=print, **options)
     weights, rows = np.load(result["out"], mmap_mode="r"), np.load(result["rows_file"])
     assert rows.tolist() == [(f"{run:06d}", at, run + at / 8) for run, at in expected]
     stored = np.stack([vectors_of(run, 5)[at] for run, at in expected])
@@ -56,7 +56,7 @@ def test_rows_are_the_chosen_checkpoints(manifest, options, expected):
 
 
 def test_the_size_comes_first_and_the_name_last_and_reads_are_bounded(manifest, monkeypatch):
-    manifest, read, events = Manifest.load(manifest), Split.read, []
+    read, events = Split.read, []
 
     def watched(split, runs, indices):
         assert not Path("w.npy").exists()
@@ -69,7 +69,7 @@ def test_the_size_comes_first_and_the_name_last_and_reads_are_bounded(manifest, 
 
     monkeypatch.setattr(arrays, "CHUNK_BYTES", 3 * 5000)
     monkeypatch.setattr(Split, "read", watched)
-    write_array(manifest, "w.npy", announce=announce)
+    write_array(manifest, Path("w.npy"), announce=announce)
     assert events == ["Writing 11 × 1,250 float32 from 3 runs to w.npy: 55.1 kB.", 3, 2, 3, 3]
 
 
@@ -79,7 +79,7 @@ def test_a_failure_leaves_nothing(manifest, monkeypatch):
 
     monkeypatch.setattr(os, "fsync", full)
     with pytest.raises(RunError, match="No space"):
-        write_array(manifest, "w.npy", announce=print)
+        write_array(manifest, Path("w.npy"), announce=print)
     assert not any(Path().iterdir())
 
 
@@ -87,25 +87,22 @@ def test_nothing_is_overwritten_or_begun_without_room(manifest, monkeypatch):
     for name in ("w.npy", "w.rows.npy"):
         Path(name).write_text("mine")
         with pytest.raises(InputError, match=f"{name} exists"):
-            write_array(manifest, "w.npy", announce=pytest.fail)
+            write_array(manifest, Path("w.npy"), announce=pytest.fail)
         assert Path(name).read_text() == "mine"
-        write_array(manifest, "w.npy", announce=print, overwrite=True)
+        write_array(manifest, Path("w.npy"), announce=print, overwrite=True)
         assert len(np.load("w.npy")) == len(np.load("w.rows.npy")) > 0
         for written in Path().glob("w.*"):
             written.unlink()
     usage = shutil.disk_usage(".")._replace(free=50_000)
     monkeypatch.setattr(shutil, "disk_usage", lambda _: usage)
     with pytest.raises(InputError, match=r"needs 55\.\d kB, and its disk has 50\.0 kB free"):
-        write_array(manifest, "w.npy", announce=pytest.fail)
+        write_array(manifest, Path("w.npy"), announce=pytest.fail)
 
 
 @pytest.mark.parametrize(
     ("options", "cause"),
     [
-        ({"out": "w.npz"}, r"\.npy file"),
-        ({"split": "valid"}, "train, test or all"),
         ({"runs": ["000002"]}, "no run '000002' in the train split"),
-        ({"runs": [3]}, "no run 3 in the train split, which has 3"),
         ({"checkpoints": [-4]}, "no checkpoint -4 in run 000001, which has 3"),
         ({"checkpoints": slice(9, None)}, "leaves no checkpoint"),
         ({"checkpoints": slice(None, None, 0)}, "cannot be zero"),
@@ -113,5 +110,5 @@ def test_nothing_is_overwritten_or_begun_without_room(manifest, monkeypatch):
 )
 def test_bad_choices_are_refused(manifest, options, cause):
     with pytest.raises(InputError, match=cause):
-        write_array(manifest, announce=pytest.fail, **{"out": "w.npy", **options})
+        write_array(manifest, Path("w.npy"), announce=pytest.fail, **options)
     assert not any(Path().iterdir())

@@ -16,13 +16,14 @@ import pytest
 from jaxrl_suite.datasets import layouts, manifest, statistics
 from jaxrl_suite.datasets.curation import curate
 from jaxrl_suite.datasets.manifest import Manifest
-from jaxrl_suite.datasets.reader import list_runs, read_checkpoint
+from jaxrl_suite.datasets.reader import list_runs
 from jaxrl_suite.datasets.scan import saved_scan
 from jaxrl_suite.diagnostics.messages import Messages
 from jaxrl_suite.errors import InputError
 from tests.support.datasets import (
     edit_record,
     key_of,
+    read_checkpoint,
     scan_here,
     vectors_of,
     write_dataset,
@@ -99,7 +100,8 @@ def test_the_originals_runs_and_constants():
     vector = read_checkpoint(dataset, key.partition("/")[0], key).vector
     assert hashlib.sha256(vector).hexdigest() == whole["forward"]["sha256"]
     assert settings["target_std"] == statistics.TARGET_STD
-    left = statistics.last_alpha_bar(settings["diffusion_steps"])
+    assert settings["diffusion_steps"] == statistics.DIFFUSION_STEPS
+    left = statistics.last_alpha_bar()
     assert left == pytest.approx(whole["alpha_bar_last"], rel=1e-9, abs=0)
 
 
@@ -191,17 +193,16 @@ def test_a_split_reads_what_was_written_with_one_handle_from_many_threads():
         for found in pool.map(split.read, [runs] * 4, [indices] * 4):
             np.testing.assert_array_equal(found, expected, strict=True)
     np.testing.assert_array_equal(split.metrics(runs, indices), runs + indices / 8)
-    assert split.key(12, -1) == key_of("000012", 2)
     assert split.read([], []).shape == (0, 7)
     for run, index in [(40, 0), (-1, 0), (0, 3)]:
         with pytest.raises(IndexError):
             split.read([run], [index])
 
     os.close(lowest_free := os.open(os.devnull, os.O_RDONLY))
-    limits, out = resource.getrlimit(resource.RLIMIT_NOFILE), np.empty_like(expected)
+    limits = resource.getrlimit(resource.RLIMIT_NOFILE)
     resource.setrlimit(resource.RLIMIT_NOFILE, (lowest_free + 1, limits[1]))
     try:
-        assert split.read(runs, indices, out) is out
+        out = split.read(runs, indices)
     finally:
         resource.setrlimit(resource.RLIMIT_NOFILE, limits)
     np.testing.assert_array_equal(out, expected)

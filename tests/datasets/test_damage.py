@@ -10,9 +10,8 @@ import pytest
 
 from jaxrl_suite.datasets.curation import curate
 from jaxrl_suite.datasets.manifest import Manifest
-from jaxrl_suite.datasets.reader import read_checkpoint
 from jaxrl_suite.errors import InputError
-from tests.support.datasets import key_of, scan_here, vectors_of, write_folder
+from tests.support.datasets import key_of, read_checkpoint, scan_here, vectors_of, write_folder
 
 DATA = Path("data")
 PAGE = os.sysconf("SC_PAGESIZE")

@@ -34,13 +34,13 @@ def test_shapes_come_from_a_mapping_from_text_or_from_a_file():
             "z.bias": slice(6, 9),
             "a": slice(9, 10),
         }
-    assert declared(SHAPES) != declared(dict(sorted(SHAPES.items())))
+    assert declared(SHAPES).to_json() != declared(dict(sorted(SHAPES.items()))).to_json()
 
 
 @pytest.mark.parametrize("layout", [*LAYOUTS.values(), declared(SHAPES), flat_layout([3.0, 1.0])])
 def test_a_layout_survives_json_with_sorted_keys(layout):
     again = Layout.from_json(json.loads(json.dumps(layout.to_json(), sort_keys=True)))
-    assert (again, hash(again), again.sizes) == (layout, hash(layout), layout.sizes)
+    assert (again, again.spans, again.sizes) == (layout, layout.spans, layout.sizes)
     with pytest.raises(InputError, match="damaged"):
         Layout.from_json({"name": layout.name})
 

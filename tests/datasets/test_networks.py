@@ -9,7 +9,6 @@ import numpy as np
 import pytest
 
 from jaxrl_suite.datasets.choice import choose_orders
-from jaxrl_suite.datasets.draws import TorchDraws
 from jaxrl_suite.datasets.layouts import LAYOUTS, declared, flat_layout
 from jaxrl_suite.datasets.networks import from_flax, module_of, to_flax
 from jaxrl_suite.datasets.permutation import BLOCK, chain_of, permute
@@ -64,8 +63,7 @@ def test_the_policy_is_the_originals(case):
 @pytest.mark.parametrize("case", reference_cases("curation.json", "permutation"))
 def test_the_permutation_is_the_originals(case):
     vector, chain = stored(reference("forward")["key"]), chain_of(CARTPOLE)
-    draws = TorchDraws(case["seed"])
-    permute(chain, vector[None, None], [draws.permutation(width)[None] for width in chain.widths])
+    permute(chain, vector[None, None], [np.array([order]) for order in case["hidden"]])
     assert hashlib.sha256(vector).hexdigest() == case["sha256"]
 
 

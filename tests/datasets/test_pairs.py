@@ -12,10 +12,10 @@ import pytest
 from jaxrl_suite import InputError, load_dataset
 from jaxrl_suite.datasets import choice
 from jaxrl_suite.datasets.curation import curate
-from jaxrl_suite.datasets.draws import TorchDraws
 from jaxrl_suite.datasets.layouts import LAYOUTS
 from jaxrl_suite.datasets.manifest import Manifest
 from jaxrl_suite.datasets.prefetch import prefetched
+from jaxrl_suite.datasets.reader import read_record
 from jaxrl_suite.datasets.split import Split
 from tests.support.datasets import edit_record, vectors_of, write_dataset, write_folder
 from tests.support.helpers import ROOT, reference_cases
@@ -68,9 +68,10 @@ def test_the_pairs_and_the_facts_are_the_originals(tmp_path):
     split = Manifest.load(path).split("train")
     for case in reference_cases("curation.json", "pairs"):
         runs = choice.choose_runs(range(len(case["items"])), len(split.ids), seed=None)
-        words = TorchDraws(case["seed"]).words(2 * len(runs)).reshape(-1, 2)
+        words = np.random.RandomState(case["seed"]).randint(0, 2**32, (len(runs), 2), np.uint32)
         indices = choice.choose_checkpoints(split.counts[runs], 1, None, words)
-        keys = [[split.key(run, at) for at in indices[:, row]] for row, run in enumerate(runs)]
+        names = [list(read_record(run).checkpoints) for run in split.runs]
+        keys = [[names[run][at] for at in indices[:, row]] for row, run in enumerate(runs)]
         assert keys == case["items"]
     scaled = [kept[f"{end}_parameter_val"] * kept["coefficient_f64"] for end in ("min", "max")]
     for data in (load_dataset(path), load_dataset(path, split="test")):

@@ -3,12 +3,13 @@ import numpy as np
 import pytest
 
 from jaxrl_suite.datasets.database import Database
-from jaxrl_suite.datasets.reader import list_runs, read_checkpoint, read_record
+from jaxrl_suite.datasets.reader import list_runs, read_record
 from jaxrl_suite.errors import InputError
 from tests.support.datasets import (
     CARTPOLE,
     edit_record,
     key_of,
+    read_checkpoint,
     vectors_of,
     write_dataset,
     write_folder,

@@ -91,3 +91,11 @@ def scan_here(monkeypatch):
 
     monkeypatch.setattr(workers, "run_tasks", run_tasks)
     return read
+
+
+def read_checkpoint(directory, run, index_or_key):
+    from jaxrl_suite.datasets import reader
+
+    return reader.checkpoint_of(
+        reader.find_run(reader.list_runs(directory), str(run)), index_or_key
+    )

@@ -5,22 +5,21 @@ import pytest
 import torch
 from torch import nn
 
-from jaxrl_suite.datasets.draws import TorchDraws
 from jaxrl_suite.datasets.layouts import LAYOUTS
 from jaxrl_suite.datasets.networks import module_of, to_flax
+from jaxrl_suite.datasets.statistics import draw_checkpoints
 
 
 @pytest.mark.parametrize("seed", [0, 10, 2**32 + 5, 2**64 - 1, -3])
 def test_one_stream_of_draws_is_torchs(seed):
-    draws, generator = TorchDraws(seed), torch.Generator().manual_seed(seed)
-    ranges = [1, 2, 200, 47976, 2**28 - 1, 2**28, 2**32 - 1, 2**32, 2**62 + 1, 7]
-    for limit in ranges:
-        expected = torch.randint(limit, (700,), generator=generator)
-        assert draws.integers(700, limit).tolist() == expected.tolist()
-    expected = [torch.randint(limit, (), generator=generator).item() for limit in ranges]
-    assert draws.integers(len(ranges), ranges).tolist() == expected
-    for n in (0, 1, 2, 10, 32, 1000, 16):
-        assert draws.permutation(n).tolist() == torch.randperm(n, generator=generator).tolist()
+    generator = torch.Generator().manual_seed(seed)
+    for counts in ([1], [2, 200, 7], [2**28 - 1] * 47976):
+        runs = torch.randint(len(counts), (700,), generator=generator.manual_seed(seed)).tolist()
+        indices = [torch.randint(counts[run], (), generator=generator).item() for run in runs]
+        assert [x.tolist() for x in draw_checkpoints(np.array(counts), 700, seed)] == [
+            runs,
+            indices,
+        ]
 
 
 class Cartpole(nn.Module):

@@ -9,10 +9,11 @@ import numpy as np
 import pytest
 
 from jaxrl_suite import InputError, RunError, load_dataset, load_run, train
-from jaxrl_suite.datasets import layouts, networks, reader
+from jaxrl_suite.datasets import layouts, networks
 from jaxrl_suite.datasets.curation import curate
 from jaxrl_suite.datasets.writer import RunWriter
 from jaxrl_suite.interop.gpt.dataset_writer import kept_iterations
+from tests.support.datasets import read_checkpoint
 from tests.support.helpers import TOY, call, contents, reference_cases
 from tests.support.samples import sample
 
@@ -95,6 +96,7 @@ TINY |= {"total_steps": 32, "episode_window": 1, "policy_head_scale": 0.3}
     [
         {"env": "CartPole-v1", "widths": [5, 5, 3], "last_activation": "selu", "head_bias": False},
         {"env": "Pendulum-v1", "widths": [6], "activation": "silu"},
+        {"env": "Pendulum-v1", "widths": [6], "trainer": "jaxrl_suite.ppo.trainer:PPO"},
     ],
 )
 def test_a_sweep_s_dataset_gives_its_network_and_imports_as_the_same_policy(values, capfd):
@@ -102,11 +104,11 @@ def test_a_sweep_s_dataset_gives_its_network_and_imports_as_the_same_policy(valu
     curate("data", test_runs=0)
     data = load_dataset("data.manifest.json")
     obs = np.random.default_rng(0).normal(size=(50, data.shapes["actor.0.weight"][1]))
-    output = data.module().apply(data.to_flax(reader.read_checkpoint("data", 0, -1).vector), obs)
+    output = data.module().apply(data.to_flax(read_checkpoint("data", 0, -1).vector), obs)
     actions = output[0].clip(-2, 2) if "log_std" in data.shapes else output.argmax(-1)
     assert len(np.unique(actions)) > 1
-    assert call(capfd, "dataset", "import", "data", "--out", "again")[0] == 0
-    for policy in (run.policy(), load_run("again").policy()):
+    assert call(capfd, "dataset", "import", "data", "--out", "again", "--trust-code")[0] == 0
+    for policy in (run.policy(), load_run("again", trust_code=True).policy()):
         np.testing.assert_allclose(actions, policy(obs), atol=1e-5)
 
 
@@ -145,7 +147,7 @@ def test_a_diverged_run_is_unfinished_and_ends_where_it_diverged(run, data, capf
         ["000040", "000041"],
         {},
     )
-    assert reader.read_checkpoint(data, 43, -1).key == "000043/it00000.pt"
+    assert read_checkpoint(data, 43, -1).key == "000043/it00000.pt"
 
 
 def test_a_sweep_that_dies_between_its_writes_resumes_to_the_same_bytes(data, monkeypatch):
@@ -245,7 +247,7 @@ def test_an_array_holds_the_chosen_checkpoints_and_its_size_comes_first(data, ca
     args = ("--run", "41,40", "--checkpoint", "0,-1", "--out", "ends.npy")
     code, _, err = call(capfd, "dataset", "import", data, *args)
     assert (code, "4 × 1,250 float32" in err) == (0, True)
-    wanted = [reader.read_checkpoint(data, run, at).vector for run in (41, 40) for at in (0, -1)]
+    wanted = [read_checkpoint(data, run, at).vector for run in (41, 40) for at in (0, -1)]
     np.testing.assert_array_equal(np.load("ends.npy", mmap_mode="r"), wanted)
 
 

@@ -101,13 +101,14 @@ def _import_array(
     source: Path, out: Path, runs: str | None, chosen: str | None, split: str, overwrite: bool
 ) -> Result:
     from jaxrl_suite.datasets import arrays
+    from jaxrl_suite.datasets.manifest import Manifest
 
-    indices = None if chosen is None else _indices(chosen)
+    indices = _indices(":" if chosen is None else chosen)
     ids = None if runs is None else [run.strip() for run in runs.split(",")]
     with tempfile.TemporaryDirectory() as scratch:
         manifest = source if source.is_file() else _curated(source, Path(scratch, "manifest.json"))
         result = arrays.write_array(
-            manifest,
+            Manifest.load(manifest),
             out,
             split=split,
             runs=ids,

@@ -1,7 +1,6 @@
 """Many checkpoints as one .npy file, which NumPy can map into memory."""
 
 import io
-import numbers
 import os
 import shutil
 from collections.abc import Callable, Iterator, Sequence
@@ -9,7 +8,6 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
-from jaxtyping import Int
 from numpy.lib import format as npy
 from rich.filesize import decimal
 
@@ -30,28 +28,24 @@ class _Run(NamedTuple):
     id: str
     split: Split
     place: int
-    indices: Int[np.ndarray, " n"]
+    indices: Sequence[int]
 
 
 def write_array(
-    manifest: Manifest | str | os.PathLike[str],
-    out: str | os.PathLike[str],
+    manifest: Manifest,
+    out: Path,
     *,
     split: str = "train",
-    runs: slice | Sequence[int] | Sequence[str] | None = None,
-    checkpoints: slice | Sequence[int] | None = None,
+    runs: Sequence[str] | None = None,
+    checkpoints: slice | Sequence[int] = slice(None),
     announce: Callable[[str], None],
     overwrite: bool = False,
 ) -> dict[str, Any]:
     """Write raw checkpoints, one a row, and beside them each row's run, index and metric.
 
-    `runs` are ids, or places in the split. `checkpoints` are places in each run. Negative places
-    count from the end. `announce` is told the size before anything is written.
+    `runs` are ids. `checkpoints` are places in each run, and negative ones count from the end.
+    `announce` is told the size before anything is written.
     """
-    manifest = manifest if isinstance(manifest, Manifest) else Manifest.load(manifest)
-    out = Path(out)
-    if out.suffix != ".npy":
-        raise InputError(f"An array is written as a .npy file. Give a path such as {out}.npy.")
     rows_file = out.with_suffix(".rows.npy")
     check_outputs([out, rows_file], overwrite)
 
@@ -75,10 +69,10 @@ def write_array(
             file.write(header)
             companion.write(rows_header)
             for run, indices in _chunks(chosen, max(1, CHUNK_BYTES // (4 * shape[1]))):
-                places, rows = np.full(len(indices), run.place), np.empty(len(indices), row_type)
+                rows = np.empty(len(indices), row_type)
                 rows["run"], rows["index"] = run.id, indices
-                rows["metric"] = run.split.metrics(places, indices)
-                file.write(np.ascontiguousarray(run.split.read(places, indices), "<f4").data)
+                rows["metric"] = run.split.metrics(run.place, indices)
+                file.write(np.ascontiguousarray(run.split.read(run.place, indices), "<f4").data)
                 companion.write(rows.tobytes())
             file.flush()
             os.fsync(file.fileno())
@@ -95,61 +89,48 @@ def write_array(
     }
 
 
-def _choose(manifest: Manifest, split: str, runs: Any, checkpoints: Any) -> list[_Run]:
-    if split not in SPLITS:
-        raise InputError(f"There is no split {split!r}. Give train, test or all.")
+def _choose(
+    manifest: Manifest, split: str, ids: Sequence[str] | None, checkpoints: Any
+) -> list[_Run]:
     where = "the manifest" if split == "all" else f"the {split} split"
-    present = [
-        (str(name), part, place)
+    present = {
+        name: (part, place)
         for part in map(manifest.split, SPLITS[split])
         for place, name in enumerate(part.ids)
-    ]
+    }
     if not present:
         raise InputError(f"There are no runs in {where}. Give another split.")
-    if runs is not None and not isinstance(runs, slice):
-        places = {name: at for at, (name, _, _) in enumerate(present)}
-        runs = [_place_of(run, places, where) if isinstance(run, str) else run for run in runs]
-
-    chosen, by_count = [], {}
-    for at in _select(runs, len(present), "run", where):
-        name, part, place = present[at]
-        if (count := int(part.counts[place])) not in by_count:
-            by_count[count] = _select(checkpoints, count, "checkpoint", f"run {name}")
-        if len(by_count[count]):
-            chosen.append(_Run(name, part, place, by_count[count]))
+    chosen = []
+    for typed in present if ids is None else ids:
+        name = typed if typed in present else typed.zfill(6)
+        if name not in present:
+            raise InputError(
+                f"There is no run {typed!r} in {where}: it is bad, in another split or absent. "
+                f"Give one of its {len(present):,} ids, from {min(present)} to {max(present)}."
+            )
+        part, place = present[name]
+        if indices := _select(checkpoints, int(part.counts[place]), name):
+            chosen.append(_Run(name, part, place, indices))
     if not chosen:
         raise InputError(f"That choice leaves no checkpoint of {where}. Give a wider range.")
     return chosen
 
 
-def _place_of(name: str, places: dict[str, int], where: str) -> int:
-    """Find a run by its id, with or without the leading zeros."""
-    place = places.get(name, places.get(name.zfill(6)))
-    if place is None:
-        raise InputError(
-            f"There is no run {name!r} in {where}: it is bad, in another split or absent. "
-            f"Give one of its {len(places):,} ids, from {min(places)} to {max(places)}."
-        )
-    return place
-
-
-def _select(wanted: Any, count: int, noun: str, where: str) -> Int[np.ndarray, " n"]:
+def _select(wanted: slice | Sequence[int], count: int, run: str) -> Sequence[int]:
     """Index as into a list of `count` items: a slice is cut to fit, and an index must exist."""
-    if wanted is None or isinstance(wanted, slice):
-        try:
-            return np.arange(count)[slice(None) if wanted is None else wanted]
-        except (TypeError, ValueError) as error:
-            raise InputError(f"Cannot choose {noun}s with {wanted}: {error}.") from error
-    for at in wanted:
-        if not isinstance(at, numbers.Integral) or not -count <= int(at) < count:
-            raise InputError(
-                f"There is no {noun} {at!r} in {where}, which has {count:,}. "
-                f"Give an index from {-count} to {count - 1}, or a range."
-            )
-    return np.array([at % count for at in wanted], np.int64)
+    if isinstance(wanted, slice):
+        if wanted.step == 0:
+            raise InputError("The step of a range of checkpoints cannot be zero.")
+        return range(count)[wanted]
+    if outside := [at for at in wanted if not -count <= at < count]:
+        raise InputError(
+            f"There is no checkpoint {outside[0]} in run {run}, which has {count:,}. "
+            f"Give an index from {-count} to {count - 1}, or a range."
+        )
+    return [at % count for at in wanted]
 
 
-def _chunks(chosen: list[_Run], rows: int) -> Iterator[tuple[_Run, Int[np.ndarray, " n"]]]:
+def _chunks(chosen: list[_Run], rows: int) -> Iterator[tuple[_Run, Sequence[int]]]:
     for run in chosen:
         for start in range(0, len(run.indices), rows):
             yield run, run.indices[start : start + rows]

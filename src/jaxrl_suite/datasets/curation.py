@@ -5,7 +5,7 @@ import dataclasses
 import math
 import os
 from pathlib import Path
-from typing import Any
+from typing import Any, Literal
 
 import numpy as np
 
@@ -14,11 +14,10 @@ from jaxrl_suite.datasets import reader, statistics, verdicts
 from jaxrl_suite.datasets.layouts import Layout
 from jaxrl_suite.datasets.manifest import check_replaceable, write_manifest
 from jaxrl_suite.datasets.scan import Scan, saved_scan, saved_scan_path
-from jaxrl_suite.diagnostics.messages import Messages
+from jaxrl_suite.diagnostics.messages import Messages, warn
 from jaxrl_suite.errors import InputError
 from jaxrl_suite.io.outputs import check_writable
 
-STAGES = ("scan", "statistics", "prior-kl")
 TEST_SHARE = 0.04
 _MOST_SAMPLES = 10**7
 _LATER_RESULTS = (
@@ -37,17 +36,17 @@ class Settings:
     max_abs: float = 10.0
     samples: int = 25000
     seed: int = 10
-    stage: str = STAGES[-1]
+    stage: Literal["scan", "statistics", "prior-kl"] = "prior-kl"
 
     def __post_init__(self) -> None:
         for name, least in (("test_runs", 0), ("max_train_runs", 1), ("samples", 1), ("seed", 0)):
             _check_least(name, getattr(self, name), least)
         if self.samples > _MOST_SAMPLES:
             raise InputError(f"--samples must be at most {_MOST_SAMPLES:,}, not {self.samples:,}.")
+        if self.seed >= 2**64:
+            raise InputError(f"The seed {self.seed} does not fit in 64 bits. Give a smaller one.")
         if not self.max_abs > 0:
             raise InputError(f"--max-abs must be above 0, or inf for no limit, not {self.max_abs}.")
-        if self.stage not in STAGES:
-            raise InputError(f"There is no stage {self.stage!r}. Give one of {', '.join(STAGES)}.")
 
 
 def curate(
@@ -62,11 +61,10 @@ def curate(
     rescan: bool = False,
     quarantine: bool = False,
     overwrite: bool = False,
-    messages: Messages | None = None,
     **options: Any,
 ) -> dict[str, Any]:
     """Do what `jaxrl dataset curate` does, and return its JSON. `options` are `Settings`."""
-    settings, messages = Settings(**options), messages or Messages()
+    settings = Settings(**options)
     _check_least("workers", workers, 1)
     given = verdicts.given_layout(task, shapes)
     runs = reader.list_runs(directory)
@@ -81,17 +79,18 @@ def curate(
         check_writable(root / quarantining.FOLDER / "run")
 
     with saved_scan(saved_scan_path(root, path.parent)) as scan:
-        scan.update(runs, workers, messages, rescan=rescan)
+        scan.update(runs, workers, Messages(), rescan=rescan)
         facts = [scan.facts[run.id] for run in runs]
         layout = verdicts.choose_layout(dict(zip(runs, facts, strict=True)), given)
         metric = verdicts.choose_metric(facts, layout, metric)
         bad = verdicts.find_bad_runs(runs, scan, layout, metric, settings.max_abs)
+        limit = settings.max_abs if math.isfinite(settings.max_abs) else None
         result: dict[str, Any] = {
             "dataset": str(root),
             "task": layout and layout.name,
             "layout": layout and layout.to_json(),
             "metric": metric,
-            "settings": dataclasses.asdict(settings) | {"max_abs": _finite(settings.max_abs)},
+            "settings": dataclasses.asdict(settings) | {"max_abs": limit},
             **dict.fromkeys(_LATER_RESULTS),
             "runs": len(runs),
             "bad_runs": bad,
@@ -102,12 +101,12 @@ def curate(
         if settings.stage != "scan" and layout and metric:
             sound = [r for r in runs if r.id not in bad]
             sound = [r for r in sound if r.is_done or not settings.drop_unfinished]
-            copies = _find_copies(scan, sound, messages)
+            copies = _find_copies(scan, sound)
             good = [run for run in sound if run.id not in copies]
-            train, test = _split([run.id for run in good], len(runs), layout, settings, messages)
+            train, test = _split([run.id for run in good], len(runs), layout, settings)
             result |= {"train_runs": train, "test_runs": test, "copied_runs": copies}
-            _check_runs(scan, good, {*train, *test}, messages)
-            _warn_of_metrics(scan, train + test, metric, messages)
+            _check_runs(scan, good, {*train, *test})
+            _warn_of_metrics(scan, train + test, metric)
             result |= _best(scan, train, metric, higher_is_better)
             result |= _measure(scan, train, settings)
 
@@ -123,10 +122,6 @@ def curate(
         "scanned_folders": scan.scanned_folders,
         "quarantined": list(leaving),
     }
-
-
-def _finite(number: float) -> float | None:
-    return number if math.isfinite(number) else None
 
 
 def _check_least(name: str, value: int | None, least: int) -> None:
@@ -162,7 +157,7 @@ def _all_bad(bad: dict[str, list[dict[str, Any]]]) -> InputError:
     )
 
 
-def _find_copies(scan: Scan, runs: list[reader.RunEntry], messages: Messages) -> dict[str, str]:
+def _find_copies(scan: Scan, runs: list[reader.RunEntry]) -> dict[str, str]:
     """Map each run that has an earlier one's weights to that one. Kept, it could be tested on."""
     alike: dict[tuple[Any, ...], list[str]] = collections.defaultdict(list)
     for run in runs:
@@ -177,14 +172,12 @@ def _find_copies(scan: Scan, runs: list[reader.RunEntry], messages: Messages) ->
             if first != name:
                 copies[name] = first
     for name, first in list(copies.items())[:1]:
-        messages.warn(
-            f"Leaving out {len(copies):,} runs that are copies, such as {name} of {first}."
-        )
+        warn(f"Leaving out {len(copies):,} runs that are copies, such as {name} of {first}.")
     return copies
 
 
 def _split(
-    good: list[str], found: int, layout: Layout, settings: Settings, messages: Messages
+    good: list[str], found: int, layout: Layout, settings: Settings
 ) -> tuple[list[str], list[str]]:
     if not good:
         raise InputError("No good run has a DONE.txt. Curate without --drop-unfinished.")
@@ -196,18 +189,16 @@ def _split(
         else:
             count = min(max(1, round(TEST_SHARE * len(good))), len(good) - 1)
             source = f"{count / len(good):.0%} of the {len(good):,} good ones"
-        messages.info(f"Test runs: {count:,}, {source}. --test-runs sets another number.")
+        Messages().info(f"Test runs: {count:,}, {source}. --test-runs sets another number.")
     _check_test_runs(count, len(good), "good runs")
     cut = len(good) - count
     return good[:cut][: settings.max_train_runs], good[cut:]
 
 
-def _check_runs(
-    scan: Scan, runs: list[reader.RunEntry], kept: set[str], messages: Messages
-) -> None:
+def _check_runs(scan: Scan, runs: list[reader.RunEntry], kept: set[str]) -> None:
     runs = [run for run in runs if run.id in kept]
     if unfinished := [run.id for run in runs if not run.is_done]:
-        messages.warn(
+        warn(
             f"Keeping {len(unfinished):,} runs without DONE.txt, such as {unfinished[0]}, which "
             "may have stopped or diverged. `curate --drop-unfinished` leaves them out."
         )
@@ -220,16 +211,16 @@ def _check_runs(
                 "training, as json.dump does without sort_keys."
             )
     if unordered:
-        messages.warn(
+        warn(
             f"The keys are out of order in the runs.json of {len(unordered):,} of the good runs, "
             f"such as {unordered[0].id}. The file's order decides which checkpoint counts as the "
             "earlier one."
         )
 
 
-def _warn_of_metrics(scan: Scan, ids: list[str], metric: str, messages: Messages) -> None:
+def _warn_of_metrics(scan: Scan, ids: list[str], metric: str) -> None:
     if odd := [run for run in ids if metric in scan.facts[run].non_finite_metrics]:
-        messages.warn(
+        warn(
             f"{metric} is NaN or infinite in {len(odd):,} of the good runs, such as {odd[0]}. "
             "Their weights are sound, so they are kept."
         )

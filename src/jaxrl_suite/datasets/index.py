@@ -4,24 +4,18 @@ The file's name holds a checksum of its content and of the runs that it describe
 never replaces the one that the manifest on disk still names.
 """
 
-from __future__ import annotations
-
 import json
 import re
 import zlib
 from pathlib import Path
-from typing import TYPE_CHECKING
 
 import numpy as np
+from jaxtyping import Shaped
 from numpy.lib import format as npy
 
+from jaxrl_suite.datasets.scan import Scan
 from jaxrl_suite.errors import InputError
 from jaxrl_suite.io.files import replacing
-
-if TYPE_CHECKING:
-    from jaxtyping import Shaped
-
-    from jaxrl_suite.datasets.scan import Scan
 
 
 def _first_crc(ids: list[str], counts: list[int], metric: str) -> int:

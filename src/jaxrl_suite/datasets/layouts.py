@@ -23,7 +23,7 @@ FORM = (
 )
 
 
-@dataclasses.dataclass(frozen=True, eq=False)
+@dataclasses.dataclass(frozen=True)
 class Layout:
     """A network's tensors in file order, shaped as in torch, and its dataset's published facts."""
 
@@ -59,16 +59,8 @@ class Layout:
         """Undo `to_json`."""
         try:
             return cls(**{**data, "shapes": _checked(data["shapes"], "The saved layout")})
-        except InputError:
-            raise
         except (TypeError, ValueError, KeyError) as error:
             raise InputError("The saved layout is damaged. Curate the dataset again.") from error
-
-    def __eq__(self, other: object) -> bool:
-        return isinstance(other, Layout) and self.to_json() == other.to_json()
-
-    def __hash__(self) -> int:
-        return hash((self.name, *self.shapes.items()))
 
 
 def _dense(name: str, outputs: int, inputs: int) -> dict[str, tuple[int, ...]]:
@@ -121,10 +113,10 @@ def flat_layout(sizes: Iterable[float]) -> Layout:
 
 def declared(shapes: str | os.PathLike[str] | Mapping[str, Iterable[int]]) -> Layout:
     """Describe a user's network, given name → shape as a mapping, JSON text or a JSON file."""
-    if isinstance(shapes, Mapping):
-        return Layout(DECLARED, _checked(shapes.items(), "The declaration of shapes"))
-    text = os.fspath(shapes)
     source = "The declaration of shapes"
+    if isinstance(shapes, Mapping):
+        return Layout(DECLARED, _checked(shapes.items(), source))
+    text = os.fspath(shapes)
     if not text.lstrip().startswith(("{", "[")):
         source = text
         try:
@@ -134,26 +126,14 @@ def declared(shapes: str | os.PathLike[str] | Mapping[str, Iterable[int]]) -> La
                 f"Cannot read the shapes in {source!r}: {error.strerror}. "
                 f"Give a JSON file, or the JSON itself. {FORM}"
             ) from error
-        except ValueError as error:
-            raise InputError(f"{source} is not a JSON file: {error} {FORM}") from error
     try:
-        parse_json(text)  # Refuses a depth that could not even be quoted in a message.
-        pairs = json.loads(text, object_pairs_hook=_Members)
+        parsed = parse_json(text)
     except ValueError as error:
         raise InputError(f"{source} is not valid JSON: {error}. {FORM}") from error
-    if not isinstance(pairs, _Members):
+    if not isinstance(parsed, dict):
         raise InputError(f"{source} is not a JSON object of names and shapes. {FORM}")
-    return Layout(DECLARED, _checked(pairs.pairs, source))
-
-
-@dataclasses.dataclass(repr=False)
-class _Members:
-    """A JSON object as it was written. A dict would hide a repeated name."""
-
-    pairs: list[tuple[str, Any]]
-
-    def __repr__(self) -> str:
-        return repr(dict(self.pairs))
+    names = [name for name, _ in json.loads(text, object_pairs_hook=list)]  # With any repeats.
+    return Layout(DECLARED, _checked([(name, parsed[name]) for name in names], source))
 
 
 def _checked(pairs: Iterable[tuple[Any, Any]], source: str) -> dict[str, tuple[int, ...]]:

@@ -1,16 +1,15 @@
 """The result of a curation, as a file that names its dataset and notices a change to it."""
 
-from __future__ import annotations
-
 import json
 import os
 import re
 import zlib
 from collections.abc import Sequence
 from pathlib import Path
-from typing import Any
+from typing import Annotated, Any, Self
 
 import numpy as np
+import pydantic
 
 from jaxrl_suite import formats
 from jaxrl_suite.datasets import index, reader
@@ -25,16 +24,8 @@ from jaxrl_suite.io.outputs import check_absent, check_writable
 
 _REREAD_BYTES = 2**28
 """Files with new dates are compared in full up to this total, else by each run's last vector."""
-_NUMBER, _MAYBE_NUMBER = (int, float), (int, float, type(None))
-_FIELDS: dict[str, type | tuple[type, ...]] = {
-    **dict.fromkeys(("dataset", "dataset_from_here", "metric", "index"), str),
-    **dict.fromkeys(("train_runs", "test_runs", "checkpoints", "unfinished_runs"), list),
-    **dict.fromkeys(("layout", "folders", "settings"), dict),
-    **dict.fromkeys(("std", "coefficient", "min_parameter_val", "max_parameter_val"), _NUMBER),
-    **dict.fromkeys(("optimal_metric", "prior_kl_bpd"), _MAYBE_NUMBER),
-    "higher_is_better": bool,
-    "format_version": int,
-}
+_Positive = Annotated[float, pydantic.Field(gt=0, allow_inf_nan=False)]
+_FolderState = Annotated[list[int], pydantic.Field(min_length=5, max_length=5)]
 
 
 def write_manifest(
@@ -87,7 +78,7 @@ def _is_manifest_of(path: Path, dataset: Path) -> bool:
     return next((place for place in places if place.is_dir()), dataset) == dataset
 
 
-class Manifest:
+class Manifest(pydantic.BaseModel, strict=True):
     """A curated dataset. `Manifest.load` makes one.
 
     Attributes:
@@ -103,34 +94,94 @@ class Manifest:
         optimal_metric: Its best metric.
         train_runs: Ids, in run order.
         test_runs: Likewise.
+        checkpoints: The count of each train run, and then of each test run.
+        folders: The size and date of each one's data.mdb and runs.json, and the latter's CRC.
     """
 
-    def __init__(self, path: Path, content: dict[str, Any], dataset: Path) -> None:
-        self.dataset = dataset.absolute()
-        self.layout = Layout.from_json(content["layout"])
-        self.metric: str = content["metric"]
-        self.higher_is_better: bool = content["higher_is_better"]
-        self.std: float = content["std"]
-        self.coefficient: float = content["coefficient"]
-        self.prior_kl_bpd: float | None = content["prior_kl_bpd"]
-        self.min_parameter_val: float = content["min_parameter_val"]
-        self.max_parameter_val: float = content["max_parameter_val"]
-        self.optimal_metric: float | None = content["optimal_metric"]
-        self.train_runs: list[str] = content["train_runs"]
-        self.test_runs: list[str] = content["test_runs"]
+    format_version: int
+    dataset: Path = pydantic.Field(strict=False)
+    dataset_from_here: str
+    index: str
+    settings: dict[str, Any]
+    layout: Annotated[Layout, pydantic.PlainValidator(Layout.from_json)]
+    metric: str
+    higher_is_better: bool
+    std: _Positive
+    coefficient: _Positive
+    prior_kl_bpd: float | None
+    min_parameter_val: float
+    max_parameter_val: float
+    optimal_metric: float | None
+    train_runs: list[str]
+    test_runs: list[str]
+    unfinished_runs: list[str]
+    checkpoints: list[int]
+    folders: dict[str, _FolderState]
+    _splits: dict[str, Split]
 
-        ids, counts = self.train_runs + self.test_runs, content["checkpoints"]
-        entries = index.load_index(path.with_name(content["index"]), ids, counts, self.metric)
+    @classmethod
+    def load(
+        cls, path: str | os.PathLike[str], dataset: str | os.PathLike[str] | None = None
+    ) -> Self:
+        """Open a manifest, and refuse it unless its dataset is as it was when curated.
+
+        Without `dataset`, that is looked for relative to the manifest, then at its former path.
+        """
+        manifest = cls._parse(Path(path))
+        path = Path(path).resolve()
+        if dataset is not None:
+            return manifest._open(path, Path(dataset))
+        near = Path(os.path.normpath(path.parent / manifest.dataset_from_here))
+        errors = []
+        for place in filter(os.path.isdir, dict.fromkeys([near, manifest.dataset])):
+            try:
+                return manifest._open(path, place)
+            except InputError as error:
+                errors.append(error)
+        if errors:
+            raise errors[0]
+        raise InputError(
+            f"The dataset of {path} is no longer at {manifest.dataset}. "
+            "Give its new folder as `dataset`, or curate it again."
+        )
+
+    def split(self, name: str) -> Split:
+        """Return the `train` or the `test` runs."""
+        return self._splits[name]
+
+    @classmethod
+    def _parse(cls, path: Path) -> Self:
+        remedy = "Give the file that `jaxrl dataset curate` wrote."
+        try:
+            content = parse_json(path.read_bytes(), any_length=True)
+        except OSError as error:
+            raise InputError(f"Cannot read {path}: {error.strerror}. {remedy}") from error
+        except ValueError as error:
+            raise InputError(f"{path} is not valid JSON: {error}. {remedy}") from error
+        if not isinstance(content, dict) or "format_version" not in content:
+            raise InputError(f"{path} is not a dataset's manifest. {remedy}")
+        formats.refuse_newer(path, content["format_version"], formats.MANIFEST)
+        try:
+            return cls.model_validate(content)
+        except pydantic.ValidationError as error:
+            name = error.errors()[0]["loc"][0]
+            raise InputError(f"The manifest {path} has no valid {name!r}. {AGAIN}") from None
+
+    def _open(self, path: Path, dataset: Path) -> Self:
+        """Find the splits in `dataset`, if that is as it was when curated."""
+        ids = self.train_runs + self.test_runs
+        beside = path.parent / Path(self.index).name
+        entries = index.load_index(beside, ids, self.checkpoints, self.metric)
         runs = {run.id: run for run in reader.list_runs(dataset)}
         try:
-            _compare_runs(content, runs)
-            touched = _compare_files(content["folders"], self.dataset)
+            self._compare_runs(runs)
+            touched = _compare_files(self.folders, dataset)
         except DamageError as difference:
             raise InputError(
                 f"The manifest {path} does not match the dataset {dataset}: {difference}. {AGAIN}"
             ) from None
 
-        members, counts = [runs[run] for run in ids], np.array(counts, np.int64)
+        members, counts = [runs[run] for run in ids], np.array(self.checkpoints, np.int64)
         cut, size = len(self.train_runs), self.layout.size
         edge = counts[:cut].sum()
         self._splits = {
@@ -138,94 +189,36 @@ class Manifest:
             "test": Split(members[cut:], counts[cut:], entries[edge:], size),
         }
         try:
-            self._compare_values(runs, touched)
+            self._compare_values(touched)
         except InputError as error:
             raise InputError(f"The manifest {path} does not match its dataset. {error}") from None
+        self.dataset = dataset.absolute()
+        return self
 
-    @classmethod
-    def load(
-        cls, path: str | os.PathLike[str], dataset: str | os.PathLike[str] | None = None
-    ) -> Manifest:
-        """Open a manifest, and refuse it unless its dataset is as it was when curated.
+    def _compare_runs(self, runs: dict[str, reader.RunEntry]) -> None:
+        names = {run.folder.name for run in runs.values()}
+        if gone := sorted(self.folders.keys() - names):
+            raise DamageError(f"the folder {_some(gone)} is missing")
+        if new := sorted(names - self.folders.keys()):
+            raise DamageError(f"the folder {_some(new)} is new")
+        if gone := [run for run in self.train_runs + self.test_runs if run not in runs]:
+            raise DamageError(f"run {_some(gone)} is missing")
+        if self.settings.get("drop_unfinished"):
+            unfinished = {run.id for run in runs.values() if not run.is_done}
+            if changed := sorted(unfinished ^ set(self.unfinished_runs)):
+                raise DamageError(f"run {_some(changed)} has gained or lost its DONE.txt")
 
-        Without `dataset`, that is looked for relative to the manifest, then at its former path.
-        """
-        content = _parse(Path(path))
-        path = Path(path).resolve()
-        if dataset is not None:
-            return cls(path, content, Path(dataset))
-        near = Path(os.path.normpath(path.parent / content["dataset_from_here"]))
-        errors = []
-        for place in filter(os.path.isdir, dict.fromkeys([near, Path(content["dataset"])])):
-            try:
-                return cls(path, content, place)
-            except InputError as error:
-                errors.append(error)
-        if errors:
-            raise errors[0]
-        raise InputError(
-            f"The dataset of {path} is no longer at {content['dataset']}. "
-            "Give its new folder as `dataset`, or curate it again."
-        )
-
-    def split(self, name: str) -> Split:
-        """Return the `train` or the `test` runs."""
-        if name not in self._splits:
-            raise InputError(f"There is no split {name!r}. Give train or test.")
-        return self._splits[name]
-
-    def _compare_values(self, runs: dict[str, reader.RunEntry], touched: dict[str, int]) -> None:
+    def _compare_values(self, touched: dict[str, int]) -> None:
         """Tell a copy from an edit. What is not compared here is compared when it is read."""
         is_small = sum(touched.values()) <= _REREAD_BYTES
         for split in self._splits.values():
-            for position, run in enumerate(split.ids):
-                if runs[run].folder.name in touched:
-                    split.read(position, np.arange(split.counts[position]) if is_small else -1)
-
-
-def _parse(path: Path) -> dict[str, Any]:
-    remedy = "Give the file that `jaxrl dataset curate` wrote."
-    try:
-        content = parse_json(path.read_bytes(), any_length=True)
-    except OSError as error:
-        raise InputError(f"Cannot read the manifest {path}: {error.strerror}. {remedy}") from error
-    except ValueError as error:
-        raise InputError(f"The manifest {path} is not valid JSON: {error}. {remedy}") from error
-    if not isinstance(content, dict) or "format_version" not in content:
-        raise InputError(f"{path} is not a dataset's manifest. {remedy}")
-    formats.refuse_newer(path, content["format_version"], formats.MANIFEST)
-    for name, kind in _FIELDS.items():
-        if not isinstance(content.get(name, ...), kind) or not _is_sound(name, content[name]):
-            raise InputError(f"The manifest {path} has no valid {name!r}. {AGAIN}")
-    return content
-
-
-def _is_sound(name: str, value: Any) -> bool:
-    if name == "folders":
-        return all(isinstance(facts, list) and len(facts) == 5 for facts in value.values())
-    if name == "unfinished_runs":
-        return all(isinstance(run, str) for run in value)
-    if name == "index":
-        return value.endswith(".npy") and Path(value).name == value
-    return name not in ("std", "coefficient") or 0 < value < np.inf
+            for position, run in enumerate(split.runs):
+                if run.folder.name in touched:
+                    split.read(position, np.arange(split.counts[position]) if is_small else [-1])
 
 
 def _some(names: Sequence[str]) -> str:
     return names[0] + (f" (and {len(names) - 1:,} more)" if len(names) > 1 else "")
-
-
-def _compare_runs(content: dict[str, Any], runs: dict[str, reader.RunEntry]) -> None:
-    names = {run.folder.name for run in runs.values()}
-    if gone := sorted(content["folders"].keys() - names):
-        raise DamageError(f"the folder {_some(gone)} is missing")
-    if new := sorted(names - content["folders"].keys()):
-        raise DamageError(f"the folder {_some(new)} is new")
-    if gone := [run for run in content["train_runs"] + content["test_runs"] if run not in runs]:
-        raise DamageError(f"run {_some(gone)} is missing")
-    if content["settings"].get("drop_unfinished"):
-        unfinished = {run.id for run in runs.values() if not run.is_done}
-        if changed := sorted(unfinished ^ set(content["unfinished_runs"])):
-            raise DamageError(f"run {_some(changed)} has gained or lost its DONE.txt")
 
 
 def _compare_files(folders: dict[str, list[int]], dataset: Path) -> dict[str, int]:

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import collections
-import contextlib
 import functools
 import math
 import re
@@ -71,17 +70,14 @@ class Measured(NamedTuple):
 
 def measure_folder(folder: str, ids: list[str]) -> list[Measured]:
     """Measure some runs of a folder, opening each of its files once."""
+    results = []
     try:
         text = reader.read_bytes(Path(folder, "runs.json"))
-        whole = reader.parse_records(text)
+        whole, crc = reader.parse_records(text), zlib.crc32(text)
+        database = Database(Path(folder))
     except (DamageError, OSError) as error:
         return [_unreadable(error)] * len(ids)
-    crc, results = zlib.crc32(text), []
-    with contextlib.ExitStack() as stack:
-        try:
-            database = stack.enter_context(Database(Path(folder)))
-        except (DamageError, OSError) as error:
-            return [_unreadable(error)] * len(ids)
+    with database:
         for run in ids:
             try:
                 results.append(_measure_run(database, reader.record_in(whole, run), crc))

@@ -1,5 +1,6 @@
 """A dataset's network in Flax, and flat vectors as Flax parameters."""
 
+import functools
 import itertools
 import math
 import re
@@ -16,7 +17,7 @@ from jaxtyping import Array, Float, Num
 from jaxrl_suite.datasets import reader
 from jaxrl_suite.datasets.layouts import LAYOUTS, Layout
 from jaxrl_suite.errors import InputError
-from jaxrl_suite.nets.convolution import convolve
+from jaxrl_suite.nets.convolution import Conv
 from jaxrl_suite.nets.flat import FlatCodec, Vectors
 from jaxrl_suite.nets.layers import ACTIVATIONS
 
@@ -71,23 +72,11 @@ class Cifar10Classifier(nn.Module):
     def __call__(self, pixels: Num[Array, "*batch 32 32 3"]) -> Float[Array, "*batch 10"]:
         x = _images(pixels, (32, 32, 3)).reshape(-1, 32, 32, 3)
         x = (x - jnp.array([[[[125.3, 123.0, 113.9]]]])) / jnp.array([[[[63.0, 62.1, 66.7]]]])
-        x = nn.relu(_PaddedConv(16, stride=2, name="conv1")(x))
-        x = nn.relu(_PaddedConv(32, stride=1, name="conv2")(x))
+        # One zero on each side, which at stride 2 is not `SAME`.
+        conv = functools.partial(Conv, size=3, padding=1, use_bias=False)
+        x = nn.relu(conv(16, stride=2, name="conv1")(x))
+        x = nn.relu(conv(32, stride=1, name="conv2")(x))
         return nn.Dense(10, name="fc")(x.mean((1, 2))).reshape(*pixels.shape[:-3], 10)
-
-
-class _PaddedConv(nn.Module):
-    """3 × 3, without a bias, and with one zero on each side, which at stride 2 is not `SAME`."""
-
-    features: int
-    stride: int
-
-    @nn.compact
-    def __call__(self, x: Float[Array, "batch h w c"]) -> Float[Array, "batch y x features"]:
-        shape = (3, 3, x.shape[-1], self.features)
-        kernel = self.param("kernel", nn.initializers.lecun_normal(), shape)
-        padded = jnp.pad(x, ((0, 0), (1, 1), (1, 1), (0, 0)))
-        return convolve(padded, jnp.asarray(kernel, x.dtype), self.stride)
 
 
 def _images(pixels: Num[Array, "..."], shape: tuple[int, ...]) -> Float[Array, "..."]:

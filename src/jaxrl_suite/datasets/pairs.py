@@ -123,7 +123,7 @@ class PairDataset:
         self._layout, self._split = manifest.layout, manifest.split(split)
         self._rows, self._seed, self._gaps, self._prefetch = rows, seed, gaps, prefetch
         self._shuffle_seed = seed if is_shuffled else None
-        self._counts = np.asarray(self._split.counts, np.int64)
+        self._counts = self._split.counts
         self._runs = _long_enough(self._counts, gaps[0], split)
         is_permuted = split == "train" if permute is None else permute
         self._chain = permutation.chain_of(self._layout) if is_permuted else None

@@ -121,9 +121,9 @@ def check_outside(out: Path, directory: Path) -> None:
 
 
 def settings_of(run: RunEntry) -> dict[str, Any] | None:
-    """Return the config of the PPO member that wrote a run, if one of ours did."""
+    """Return the config of the member that wrote a run, if one of our sweeps did."""
     settings = read_record(run).metadata.get("settings")
-    return settings if isinstance(settings, dict) and settings.get("trainer") == "ppo" else None
+    return settings if isinstance(settings, dict) and "trainer" in settings else None
 
 
 def read_bytes(path: Path) -> bytes:
@@ -190,10 +190,10 @@ def parse_sizes(arch: bytes) -> tuple[int, ...] | None:
     return None
 
 
-def find_run(runs: Sequence[RunEntry], run_id: str | int) -> RunEntry:
+def find_run(runs: Sequence[RunEntry], run_id: str) -> RunEntry:
     """Find a run by its id, with or without the leading zeros."""
     by_id = {run.id: run for run in runs}
-    found = by_id.get(str(run_id)) or by_id.get(str(run_id).zfill(6))
+    found = by_id.get(run_id) or by_id.get(run_id.zfill(6))
     if found is None:
         raise InputError(
             f"{runs[0].folder.parent} has no run {run_id}. "
@@ -202,15 +202,8 @@ def find_run(runs: Sequence[RunEntry], run_id: str | int) -> RunEntry:
     return found
 
 
-def read_checkpoint(
-    directory: str | os.PathLike[str], run_id: str | int, index_or_key: int | str
-) -> Checkpoint:
-    """Read one checkpoint by its key or its index, which counts from the end if negative."""
-    return checkpoint_of(find_run(list_runs(directory), run_id), index_or_key)
-
-
 def checkpoint_of(run: RunEntry, index_or_key: int | str) -> Checkpoint:
-    """Read one checkpoint of a run that is listed already."""
+    """Read one checkpoint by its key or its index, which counts from the end if negative."""
     checkpoints = read_record(run).checkpoints
     key = _key_of(run, list(checkpoints), index_or_key)
     with _reading(run), Database(run.folder) as database:

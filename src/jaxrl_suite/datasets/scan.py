@@ -169,13 +169,13 @@ def saved_scan(path: Path) -> Iterator[Scan]:
     try:
         path.parent.mkdir(parents=True, exist_ok=True)
         try:
-            connection = _connect(path)
+            _create_table(path)
         except sqlite3.OperationalError:  # Locked, read-only or out of space, but not damaged.
             raise
         except sqlite3.DatabaseError:
             path.unlink()
-            connection = _connect(path)
-        with contextlib.closing(connection):
+            _create_table(path)
+        with contextlib.closing(sqlite3.connect(path, timeout=60)) as connection:
             yield Scan(connection)
     except sqlite3.Error as error:
         raise RunError(
@@ -184,13 +184,8 @@ def saved_scan(path: Path) -> Iterator[Scan]:
         ) from error
 
 
-def _connect(path: Path) -> sqlite3.Connection:
-    connection = sqlite3.connect(path, timeout=60)
-    try:
+def _create_table(path: Path) -> None:
+    with contextlib.closing(sqlite3.connect(path, timeout=60)) as connection:
         connection.execute(
             "CREATE TABLE IF NOT EXISTS runs (id BLOB PRIMARY KEY, stamp, facts, metrics, rows)"
         )
-    except sqlite3.Error:
-        connection.close()
-        raise
-    return connection

@@ -1,20 +1,15 @@
 """The train or test runs of a manifest, and fast reads of their checkpoints."""
 
-from __future__ import annotations
-
 import itertools
 import os
-from typing import TYPE_CHECKING
 
 import numpy as np
+from jaxtyping import Float32, Float64, Int, Shaped
+from numpy.typing import ArrayLike
 
 from jaxrl_suite.datasets import reader
 from jaxrl_suite.datasets.values import checksums, read_rows, row_views
 from jaxrl_suite.errors import InputError
-
-if TYPE_CHECKING:
-    from jaxtyping import Float32, Float64, Int, Shaped
-    from numpy.typing import ArrayLike
 
 AGAIN = "Curate the dataset again."
 
@@ -42,36 +37,15 @@ class Split:
         self.runs, self._index, self._size = runs, index, size
         self._starts = np.cumsum(counts) - counts
         self._files = [f"{run.folder}/data.mdb" for run in runs]
-        self._last_keys: tuple[int, list[str]] = (-1, [])
-
-    def __len__(self) -> int:
-        return len(self.ids)
 
     def metrics(self, runs: ArrayLike, indices: ArrayLike) -> Float64[np.ndarray, " n"]:
         """Return the manifest's metric for each checkpoint."""
         return self._index["metric"][self._places(runs, indices)[1]]
 
-    def key(self, run: int, index: int) -> str:
-        """Return a checkpoint's key, from its run's runs.json."""
-        self._places(run, index)
-        known, keys = self._last_keys
-        if known != run:
-            keys = list(reader.read_record(self.runs[run]).checkpoints)
-            if len(keys) != self.counts[run]:
-                raise InputError(f"{self.runs[run].folder / 'runs.json'} has changed. {AGAIN}")
-            self._last_keys = (run, keys)
-        return keys[index]
-
-    def read(
-        self, runs: ArrayLike, indices: ArrayLike, out: Float32[np.ndarray, "n D"] | None = None
-    ) -> Float32[np.ndarray, "n D"]:
+    def read(self, runs: ArrayLike, indices: ArrayLike) -> Float32[np.ndarray, "n D"]:
         """Read raw vectors, each file once and in order, and check that they are as scanned."""
-        positions, places = (array.ravel() for array in self._places(runs, indices))
-        shape = (len(places), self._size)
-        if out is None:
-            out = np.empty(shape, np.float32)
-        elif out.shape != shape or out.dtype != np.float32 or not out.flags.carray:
-            raise ValueError(f"out must be a writable, contiguous float32 array of shape {shape}.")
+        positions, places = self._places(runs, indices)
+        out = np.empty((len(places), self._size), np.float32)
         if not len(places):
             return out
 
@@ -107,12 +81,9 @@ class Split:
         self, runs: ArrayLike, indices: ArrayLike
     ) -> tuple[Int[np.ndarray, " n"], Int[np.ndarray, " n"]]:
         """Return the checkpoints' runs and their rows of the index."""
-        runs, indices = np.broadcast_arrays(runs, indices)
-        if runs.size and not (runs.dtype.kind in "iu" and indices.dtype.kind in "iu"):
-            raise TypeError("Runs and checkpoints are given by position, as whole numbers.")
-        runs, indices = runs.astype(np.int64), indices.astype(np.int64)
-        if ((runs < 0) | (runs >= len(self))).any():
-            raise IndexError(f"A run's position is outside the split's {len(self):,} runs.")
+        runs, indices = np.array(np.broadcast_arrays(runs, indices), np.int64).reshape(2, -1)
+        if ((runs < 0) | (runs >= len(self.ids))).any():
+            raise IndexError(f"A run's position is outside the split's {len(self.ids):,} runs.")
         counts = self.counts[runs]
         if ((indices < -counts) | (indices >= counts)).any():
             raise IndexError("A checkpoint's index is outside its run.")

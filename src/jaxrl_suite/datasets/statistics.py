@@ -1,20 +1,14 @@
 """The spread of a dataset's parameters, and what a diffusion model derives from it."""
 
-from __future__ import annotations
-
 import math
-from typing import TYPE_CHECKING, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
+from jaxtyping import Int
 
-from jaxrl_suite.datasets.draws import TorchDraws
 from jaxrl_suite.datasets.measure import ROW
+from jaxrl_suite.datasets.scan import Scan
 from jaxrl_suite.errors import InputError
-
-if TYPE_CHECKING:
-    from jaxtyping import Int
-
-    from jaxrl_suite.datasets.scan import Scan
 
 TARGET_STD = 0.538
 DIFFUSION_STEPS = 1000
@@ -32,9 +26,10 @@ def draw_checkpoints(
     counts: Int[np.ndarray, " runs"], samples: int, seed: int
 ) -> tuple[Int[np.ndarray, " samples"], Int[np.ndarray, " samples"]]:
     """Draw all the runs and then a checkpoint of each, with replacement, as torch would."""
-    draws = TorchDraws(seed)
-    runs = draws.integers(samples, len(counts))
-    return runs, draws.integers(samples, counts[runs])
+    # Torch seeds this Mersenne Twister with the low 32 bits, and takes a word modulo the range.
+    words = np.random.RandomState(seed % 2**32).randint(0, 2**32, (2, samples), np.uint32)
+    runs = words[0].astype(np.int64) % len(counts)
+    return runs, words[1] % counts[runs]
 
 
 def sample_moments(scan: Scan, ids: list[str], samples: int, seed: int) -> Moments:
@@ -59,9 +54,9 @@ def sample_moments(scan: Scan, ids: list[str], samples: int, seed: int) -> Momen
     return Moments(total / count, squares / count, math.sqrt(spread / (count - 1)))
 
 
-def last_alpha_bar(steps: int = DIFFUSION_STEPS) -> float:
+def last_alpha_bar() -> float:
     """Return the share of the signal's variance that the linear noise schedule leaves."""
-    return float(np.prod(1 - np.linspace(1e-4, 0.02, steps)))
+    return float(np.prod(1 - np.linspace(1e-4, 0.02, DIFFUSION_STEPS)))
 
 
 def prior_kl_bpd(mean_square: float) -> float:

@@ -1,7 +1,6 @@
 """A dataset at a glance, from its runs.json files and one checkpoint."""
 
 import collections
-import contextlib
 import os
 from pathlib import Path
 from typing import Any
@@ -17,14 +16,10 @@ from jaxrl_suite.errors import InputError
 
 
 def summarise(
-    directory: str | os.PathLike[str],
-    *,
-    task: str | None = None,
-    shapes: Any = None,
-    messages: Messages | None = None,
+    directory: str | os.PathLike[str], *, task: str | None = None, shapes: Any = None
 ) -> dict[str, Any]:
     """Do what `jaxrl dataset inspect` does, and return its JSON."""
-    messages, given = messages or Messages(), verdicts.given_layout(task, shapes)
+    messages, given = Messages(), verdicts.given_layout(task, shapes)
     runs = reader.list_runs(directory)
     folders = by_folder(runs)
     counts, unreadable = {}, {}
@@ -68,12 +63,10 @@ def first_layout(
 ) -> layouts.Layout | None:
     """Return the network of the first run that can be read, checking it against a given one."""
     for run in runs:
-        first = None
-        with contextlib.suppress(InputError):
+        try:
             first = reader.checkpoint_of(run, 0)
-        if first and (first.sizes or given):
-            facts = Facts(size=len(first.vector), sizes=list(first.sizes or ()))
-            return verdicts.choose_layout({run: facts}, given)
-        if first:
-            break
+        except InputError:
+            continue
+        facts = Facts(size=len(first.vector), sizes=list(first.sizes or ()))
+        return verdicts.choose_layout({run: facts}, given) if first.sizes or given else None
     return given

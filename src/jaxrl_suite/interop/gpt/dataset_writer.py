@@ -199,7 +199,7 @@ def _layout_of(plan: Plan) -> layouts.Layout:
     from jaxrl_suite.ppo import flat  # Every trainer's run imports this file.
     from jaxrl_suite.ppo.config import PPOConfig
 
-    distinct = set()
+    shapes = []
     for group in plan.groups:
         traced, config = group.traced, group.traced.config
         if not isinstance(config, PPOConfig) or config.network != "mlp":
@@ -216,9 +216,9 @@ def _layout_of(plan: Plan) -> layouts.Layout:
                 f"A dataset's keys count up to {MAX_ITERATION:,} iterations, and this run takes "
                 f"{traced.iterations:,}. Raise num_envs or rollout_steps, or lower total_steps."
             )
-        distinct.add(layouts.declared(flat.shapes_of(traced.weights["last"].params["policy_net"])))
-    if len(distinct) > 1:
+        shapes.append(flat.shapes_of(traced.weights["last"].params["policy_net"]))
+    if any(each != shapes[0] for each in shapes):
         raise InputError(
             "A dataset's networks have one shape. Write each shape to its own dataset."
         )
-    return distinct.pop()
+    return layouts.declared(shapes[0])
