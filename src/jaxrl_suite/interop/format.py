@@ -11,6 +11,7 @@ from pathlib import Path
 from typing import Any, ClassVar, NamedTuple
 
 from jaxrl_suite import torch_io
+from jaxrl_suite.diagnostics.messages import warn
 from jaxrl_suite.errors import InputError
 from jaxrl_suite.run.plan import Plan
 from jaxrl_suite.run.request import Request
@@ -79,7 +80,7 @@ class Format:
 
     def can_write(self, run: OpenedRun, member: int) -> bool:
         """Whether `write` takes this member."""
-        return True
+        return run.kind(member) == self.trainer
 
     def write(
         self, run: OpenedRun, member: Any, which: str, out: Out, overwrite: bool
@@ -108,3 +109,12 @@ def check_single(changes: Request, holds: str) -> None:
     """Refuse overrides that would make more than the one member."""
     if changes.sweep or changes.settings().seeds > 1 or "trainer" in changes.values:
         raise InputError(f"A file holds one {holds}, so sweep, seeds and trainer cannot be set.")
+
+
+def warn_untranslated(settings: list[str]) -> None:
+    """Name the settings of an agent's training, if any, for which we have no key."""
+    if settings:
+        warn(
+            f"The config leaves out {', '.join(settings)}. That changes how the agent would train "
+            "on, not how it acts."
+        )

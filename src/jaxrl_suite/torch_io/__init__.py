@@ -1,13 +1,12 @@
 """Reading and writing the files of `torch.save`, without torch."""
 
 from jaxrl_suite.torch_io.reader import (
+    explaining,
     load,
-    load_member,
     load_note,
     load_pickle,
     loads,
     loads_pickle,
-    members,
     parsed_note,
 )
 from jaxrl_suite.torch_io.unpickler import Global, StandIn
@@ -18,12 +17,11 @@ __all__ = [
     "Global",
     "StandIn",
     "dumps",
+    "explaining",
     "load",
-    "load_member",
     "load_note",
     "load_pickle",
     "loads",
     "loads_pickle",
-    "members",
     "parsed_note",
 ]

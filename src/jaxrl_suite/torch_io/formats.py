@@ -62,21 +62,6 @@ def read_note(data: bytes) -> str | None:
         return file.read(2**20).decode()
 
 
-def read_member(data: bytes, packed: int, name: str, largest: int) -> bytes:
-    """Read a member of any zip, unless it declares more than `largest` bytes."""
-    require(zipfile.is_zipfile(io.BytesIO(data)), "the end of its zip archive is missing")
-    archive = zipfile.ZipFile(io.BytesIO(data))
-    # What is left of a cut zip may end with a whole torch file, which zipfile would read instead.
-    is_outer = any(info.header_offset == 0 for info in archive.infolist())
-    require(is_outer, "the end of its zip archive is missing")
-    require(name in archive.namelist(), f"its member {name!r} is missing")
-    info = member_of(archive, name)
-    require(info.file_size <= largest, f"its member {name!r} declares {info.file_size:,} bytes")
-    check_packing(packed, info.file_size)
-    with archive.open(info) as file:
-        return file.read(info.file_size)
-
-
 def read_pickle(data: bytes, packed: int) -> Any:
     """Read a bare pickle, with stand-ins. It has no storages."""
     if not data.startswith(pickle.PROTO):

@@ -13,14 +13,7 @@ from jaxrl_suite.errors import InputError
 from jaxrl_suite.io.json_text import parse_json
 from jaxrl_suite.io.limits import Refusal, check_packing, require
 from jaxrl_suite.io.packed import GZIP, gzip_sizes
-from jaxrl_suite.torch_io.formats import (
-    LEGACY_MAGIC,
-    read_legacy,
-    read_member,
-    read_note,
-    read_pickle,
-    read_zip,
-)
+from jaxrl_suite.torch_io.formats import LEGACY_MAGIC, read_legacy, read_note, read_pickle, read_zip
 from jaxrl_suite.torch_io.limits import RESAVE, Allowance
 
 _AGAIN = "Download or copy it again."
@@ -43,25 +36,6 @@ def parsed_note(note: str, source: object) -> Iterator[Any]:
         yield parse_json(note)
     except (ValueError, KeyError, TypeError, AttributeError, OverflowError) as error:
         raise _error(f"{source} is damaged: its note cannot be read. Export it again.") from error
-
-
-def members(path: Path) -> set[str]:
-    """Name the members of a zip: of one that is cut short, at least the first."""
-    names = set()
-    with contextlib.suppress(Exception):  # Whoever reads the file will say what is wrong with it.
-        with path.open("rb") as file:
-            if (header := file.read(30)).startswith(b"PK"):
-                names.add(file.read(int.from_bytes(header[26:28], "little")).decode())
-        with zipfile.ZipFile(path) as archive:
-            names.update(archive.namelist())
-    return names
-
-
-def load_member(path: Path, name: str, largest: int) -> bytes:
-    """Return a member of a zip. One that declares more than `largest` bytes is not expanded."""
-    return _explained(
-        lambda data, packed: read_member(data, packed, name, largest), _bytes_of(path), str(path)
-    )
 
 
 def load_pickle(path: Path) -> Any:

@@ -3,6 +3,7 @@
 import io
 import math
 import pickle
+import pickletools
 import struct
 import sys
 import zipfile
@@ -58,20 +59,8 @@ def _encode(value: Any, storages: list[bytes]) -> bytes:
     match value:
         case np.generic():
             return _encode(value.item(), storages)
-        case None:
-            return pickle.NONE
-        case bool():
-            return pickle.NEWTRUE if value else pickle.NEWFALSE
-        case int() if -(2**31) <= value < 2**31:
-            return pickle.BININT + struct.pack("<i", value)
-        case int():
-            size = value.bit_length() // 8 + 1
-            return pickle.LONG1 + bytes([size]) + value.to_bytes(size, "little", signed=True)
-        case float():
-            return pickle.BINFLOAT + struct.pack(">d", value)
-        case str():
-            text = value.encode("utf-8", "surrogatepass")
-            return pickle.BINUNICODE + struct.pack("<I", len(text)) + text
+        case None | int() | float() | str():
+            return _plain(value)
         case tuple():
             return _tuple(*(_encode(item, storages) for item in value))
         case list():
@@ -110,31 +99,25 @@ def _tensor(array: np.ndarray, storages: list[bytes]) -> bytes:
         extra = [_global(f"torch.{name}")]
     sizes = [max(size, 1) for size in array.shape]
     strides = tuple(math.prod(sizes[axis + 1 :]) for axis in range(array.ndim))
-    storage = _tuple(*_plain("storage"), _global(f"torch.{kind}"), *_plain(key, "cpu", count))
+    storage = _tuple(_plain("storage"), _global(f"torch.{kind}"), _plain(key, "cpu", count))
     return _call(
         f"torch._utils._rebuild_tensor_v{version}",
         storage + pickle.BINPERSID,
-        *_plain(0, array.shape, strides, False, OrderedDict()),
+        _plain(0, array.shape, strides, False, OrderedDict()),
         *extra,
     )
 
 
 def _ndarray(array: np.ndarray) -> bytes:
     """Pickle an array of numbers under the names that NumPy 1 and 2 both read."""
-    order, code = array.dtype.str[0], array.dtype.str[1:]
-    dtype = _call("numpy.dtype", *_plain(code, False, True))
-    dtype += _tuple(*_plain(3, order, None, None, None, -1, -1, 0)) + pickle.BUILD
-    empty = _global("numpy.ndarray"), *_plain((0,)), _bytes(b"b")
-    state = _tuple(*_plain(1, array.shape), dtype, *_plain(False), _bytes(array.tobytes()))
+    empty = _global("numpy.ndarray"), _plain((0,), b"b")
+    state = _plain((1, array.shape, array.dtype, False, array.tobytes()))
     return _call("numpy.core.multiarray._reconstruct", *empty) + state + pickle.BUILD
 
 
-def _bytes(data: bytes) -> bytes:
-    return _call("_codecs.encode", *_plain(data.decode("latin-1"), "latin1"))
-
-
-def _plain(*values: Any) -> list[bytes]:
-    return [_encode(value, []) for value in values]
+def _plain(*values: Any) -> bytes:
+    """Let pickle spell each value, without its header, its STOP and any unused memo entries."""
+    return b"".join(pickletools.optimize(pickle.dumps(value, 2))[2:-1] for value in values)
 
 
 def _tuple(*items: bytes) -> bytes:

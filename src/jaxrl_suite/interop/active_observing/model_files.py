@@ -11,6 +11,7 @@ from jaxrl_suite import torch_io
 from jaxrl_suite.ensemble.network import Network, Params, Scales, Weights, layers_of
 from jaxrl_suite.envs.control import TASKS
 from jaxrl_suite.errors import InputError
+from jaxrl_suite.interop.state_dict import Tensors
 
 StateDict = dict[str, np.ndarray]
 
@@ -66,11 +67,14 @@ _NAME = re.compile(
 _LAYERS = 4
 _TIME_PER_DT = 8
 """The original divides a duration by this many times its `dt` buffer."""
+_REMEDY = "If the file's name is wrong, set env, model, ensemble_size or widths as KEY=VALUE."
 
 
 def config_of(name: str, state: Any, source: str) -> dict[str, Any]:
     """Return the config that a file's name gives. A renamed file's tensors tell most of it."""
-    first = _tensor(state, "models.0.stack.0.weight", None, source)
+    remedy = "Give an ensemble's state dict from the Active Observing code."
+    tensors = Tensors(state if isinstance(state, dict) else {}, source, "its config needs", remedy)
+    first = tensors.find("models.0.stack.0.weight")
     if match := _NAME.search(name):
         return {
             "model": match["model"],
@@ -84,7 +88,7 @@ def config_of(name: str, state: Any, source: str) -> dict[str, Any]:
             "widths": [int(match["width"])] * (_LAYERS - 1),
             "max_samples": match["samples"] and int(match["samples"]),
         }
-    std, actions = (_tensor(state, key, None, source) for key in ("state_std", "action_mean"))
+    std, actions = tensors.take("state_std", None), tensors.take("action_mean", None)
     config: dict[str, Any] = {
         "model": "pe" if first.size > len(first) * (std.size + actions.size) else "pe-discrete",
         "ensemble_size": sum(str(key).endswith(".stack.0.weight") for key in state),
@@ -130,12 +134,8 @@ def name_of(values: Mapping[str, Any], dt: float) -> str:
 
 def from_state_dict(state: Any, like: Weights, source: str) -> Weights:
     """Read a state dict as weights with the shapes of `like`."""
-    taken = set()
-
-    def take(key: str, *shape: int) -> Any:
-        taken.add(key)
-        return _tensor(state, key, shape, source)
-
+    tensors = Tensors(state, source, "its config needs", _REMEDY)
+    take: Any = tensors.take
     (n,), (m,) = like.scales.obs_mean.shape, like.scales.action_mean.shape
     params: Params = {key: take(key, 1, n)[0] for key in ("max_logvar", "min_logvar")}
     for at, layer in enumerate(layers_of(like.params)):
@@ -161,7 +161,7 @@ def from_state_dict(state: Any, like: Weights, source: str) -> Weights:
         "bound_unit": np.ones_like(std),
         "varies": np.ones(n, bool),
     }
-    if extra := [key for key in state if key not in taken]:
+    if extra := tensors.left:
         raise InputError(f"{source} holds {extra[0]}, which its config has no place for. {_REMEDY}")
     return Weights(params, Scales(**scales))
 
@@ -201,29 +201,3 @@ def to_state_dict(weights: Weights, network: Network) -> StateDict:
             state[f"models.{member}.stack.{2 * at}.weight"] = layer["kernel"][member].T
             state[f"models.{member}.stack.{2 * at}.bias"] = layer["bias"][member]
     return {key: np.asarray(value, np.float32) for key, value in state.items()}
-
-
-_REMEDY = "If the file's name is wrong, set env, model, ensemble_size or widths as KEY=VALUE."
-
-
-def _tensor(state: Any, key: str, shape: tuple[int, ...] | None, source: str) -> np.ndarray:
-    array = state.get(key) if isinstance(state, Mapping) else None
-    if not isinstance(array, np.ndarray) or (shape is None and not (array.ndim and array.size)):
-        raise InputError(
-            f"{source} has no tensor {key}. "
-            + (
-                _REMEDY
-                if shape
-                else "Give an ensemble's state dict from the Active Observing code."
-            )
-        )
-    if shape is not None and array.shape != shape:
-        raise InputError(
-            f"{source} holds {key} with the shape {list(array.shape)}, but its config needs "
-            f"{list(shape)}. {_REMEDY}"
-        )
-    if not np.isfinite(array := array.astype(np.float32)).all():
-        raise InputError(
-            f"{source} holds NaN or infinity in {key}. Give a model that did not diverge."
-        )
-    return array

@@ -92,9 +92,10 @@ def _masks(
     They share one mask. A head that was saved before a step could move it shows the mask exactly.
     Otherwise a masked weight is within one step of zero in both.
     """
-    heads = {net: tensors.tensor(state, f"{net}.tvf_head.weight", None, source) for net in nets}
+    saved = tensors.tensors_of(state, source)
+    heads = {net: saved.find(f"{net}.tvf_head.weight") for net in nets}
     heads |= {
-        net: tensors.tensor(state, f"{net}.tvf_head.weight", heads[nets[0]].shape, source)
+        net: saved.take(f"{net}.tvf_head.weight", *heads[nets[0]].shape)
         for net in tensors.NETS
         if np.any(state.get(f"{net}.tvf_head.weight", 0))
     }

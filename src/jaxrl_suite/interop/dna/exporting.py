@@ -2,7 +2,6 @@
 
 import gzip
 import json
-import os
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
@@ -11,6 +10,7 @@ from jaxrl_suite import torch_io
 from jaxrl_suite.diagnostics.messages import warn
 from jaxrl_suite.errors import InputError
 from jaxrl_suite.interop.dna import checkpoints, flags, games
+from jaxrl_suite.interop.format import Out
 from jaxrl_suite.io.files import expanded
 from jaxrl_suite.io.outputs import is_folder, write_outputs
 from jaxrl_suite.ppo.config import PPOConfig
@@ -18,7 +18,7 @@ from jaxrl_suite.saved.opened import OpenedRun
 
 
 def export_agent(
-    opened: OpenedRun, index: int, which: str, out: str | os.PathLike[str], overwrite: bool
+    opened: OpenedRun, index: int, which: str, out: Out, overwrite: bool
 ) -> list[Path]:
     """Write a checkpoint with params.txt beside it, and return both."""
     config: Any = opened.point_of(index).config
@@ -48,8 +48,7 @@ def export_agent(
         path.with_name(flags.FILE): json.dumps(dict(sorted(theirs.items())), indent=4).encode(),
     }
     write_outputs(files, overwrite)
-    for note in _notes(config, spaces, theirs):
-        warn(note)
+    _warn_of_differences(config, spaces, theirs)
     return list(files)
 
 
@@ -65,22 +64,20 @@ def _game_flags(
     }
 
 
-def _notes(config: PPOConfig, spaces: Mapping[str, Any], theirs: flags.Flags) -> list[str]:
-    notes = []
+def _warn_of_differences(config: PPOConfig, spaces: Mapping[str, Any], theirs: flags.Flags) -> None:
     if spaces["continuous"] != (theirs["env_type"] == "mujoco"):
         kind = "continuous" if spaces["continuous"] else "discrete"
-        notes.append(
+        warn(
             f"params.txt has env_type={theirs['env_type']}, which gives the DNA code this run's "
             f"last activation. Its network loads, but its train.py would not take {kind} actions."
         )
     if spaces["continuous"] and config.clip_actions:
-        notes.append(
+        warn(
             "The DNA code leaves it to the environment to clip actions. The policy is the same "
             "there, but a cost of control will count what lies beyond the bounds."
         )
     if config.rnd.enabled and config.rnd.channel not in (-1, [*spaces["shape"], 1][2] - 1):
-        notes.append(
+        warn(
             f"This run's RND looks at channel {config.rnd.channel}, and the DNA code's at the "
             "last. That changes how the agent would train on there, not how it acts."
         )
-    return notes

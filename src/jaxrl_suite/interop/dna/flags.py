@@ -253,21 +253,13 @@ def to_config(flags: Flags, source: str, *, is_continuous: bool) -> dict[str, An
 
 
 def _network(flags: Flags, source: str) -> dict[str, Any]:
-    encoder, units, encoder_args = (
-        flags[f"model_{x}"] for x in ("encoder", "hidden_units", "encoder_args")
-    )
+    encoder, units = flags["model_encoder"], flags["model_hidden_units"]
+    written = flags["model_encoder_args"] or {}
     try:
-        args = dict(
-            (
-                ast.literal_eval(encoder_args)
-                if encoder_args and isinstance(encoder_args, str)
-                else encoder_args
-            )
-            or {}
-        )
+        args = dict((ast.literal_eval(written) or {}) if isinstance(written, str) else written)
     except (ValueError, SyntaxError, TypeError, RecursionError, MemoryError):
         raise InputError(
-            f"{source} has model_encoder_args={encoder_args!r}, which should be a dict. Correct it."
+            f"{source} has model_encoder_args={written!r}, which should be a dict. Correct it."
         ) from None
     if unknown := [name for name in args if name not in ENCODER_ARGS[encoder]]:
         raise InputError(

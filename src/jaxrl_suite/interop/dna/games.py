@@ -11,7 +11,7 @@ from jaxrl_suite.envs.simulator_task import AnyTask
 from jaxrl_suite.envs.simulators.recipe import ATARI_TIME_LIMIT, procgen_time_limit
 from jaxrl_suite.interop.dna import moments
 from jaxrl_suite.interop.dna.flags import Flag, Flags
-from jaxrl_suite.interop.dna.tensors import tensor
+from jaxrl_suite.interop.dna.tensors import tensors_of
 from jaxrl_suite.io.redaction import HIDDEN, redacted
 
 NOTE = "jaxrl_suite"
@@ -72,9 +72,10 @@ def flags_of_simulator(values: Mapping[str, Any]) -> Flags:
 
 def spaces_of(checkpoint: Mapping[str, Any], flags: Flags, source: str) -> dict[str, Any]:
     """Return the `env_kwargs` of `env=spaces` for one of the original's games."""
-    state, kind, game = checkpoint["model_state_dict"], flags["env_type"], str(flags["env_name"])
+    tensors = tensors_of(checkpoint["model_state_dict"], source)
+    kind, game = flags["env_type"], str(flags["env_name"])
     first = f"policy_net.encoder.{_FIRST_LAYERS[flags['model_encoder']]}.weight"
-    shape = [tensor(state, first, None, source).shape[1]]
+    shape = [tensors.find(first).shape[1]]
     if checkpoint.get("obs_rms") is not None:
         mean, *_ = moments.fields_of(checkpoint["obs_rms"], "obs_rms", source)
         shape = list(moments.channels_last(mean).shape)
@@ -88,7 +89,7 @@ def spaces_of(checkpoint: Mapping[str, Any], flags: Flags, source: str) -> dict[
         "game": game,
         "shape": shape,
         "dtype": "uint8" if len(shape) > 1 and kind != "mujoco" else "float32",
-        "actions": len(tensor(state, "policy_net.policy_head.weight", None, source)),
+        "actions": len(tensors.find("policy_net.policy_head.weight")),
         "continuous": kind == "mujoco",
         "time_limit": int(limit),
     }

@@ -7,10 +7,9 @@ from typing import Any
 
 from jaxrl_suite.diagnostics.messages import warn
 from jaxrl_suite.envs.loading import SPACES
-from jaxrl_suite.envs.simulator_task import AnyTask
 from jaxrl_suite.errors import InputError
 from jaxrl_suite.interop.dna import checkpoints, flags, games
-from jaxrl_suite.interop.format import Imported
+from jaxrl_suite.interop.format import Imported, warn_untranslated
 from jaxrl_suite.ppo.config import PPOConfig
 from jaxrl_suite.run.plan import Plan
 from jaxrl_suite.run.request import Request
@@ -44,8 +43,14 @@ def read_agent(file: Path, changes: Request, checkpoint: Mapping[str, Any]) -> I
     plan = Plan(sweep)
     like = plan.groups[0].traced.weights["last"]
     weights, notes = checkpoints.from_checkpoint(checkpoint, like, config, source)
-    for note in notes + _notes(theirs, task, config):
+    for note in notes:
         warn(note)
+    warn_untranslated(flags.untranslated(theirs))
+    if config.rnd.enabled and config.rnd.channel == -1 and [*task.obs.shape, 1][2:3] != [1]:
+        warn(
+            "The DNA code's RND looks at the last channel, which is the clock or the oldest frame, "
+            "so rnd.channel=-1. To train on with the newest frame, set rnd.channel=0."
+        )
     step = checkpoint.get("step")
     facts = {
         "original_step": step if type(step) is int and step > 0 else 0,
@@ -111,18 +116,3 @@ def _check_fit(ours: Mapping[str, Any], theirs: Mapping[str, Any], env: str, sou
             f"The policy in {source} maps {wanted}, but one for env={env} maps {actual}. Give an "
             "environment whose spaces fit, or none."
         )
-
-
-def _notes(theirs: flags.Flags, task: AnyTask, config: Any) -> list[str]:
-    notes = []
-    if lacking := flags.untranslated(theirs):
-        notes.append(
-            f"The config leaves out {', '.join(lacking)}. That changes how the agent would train "
-            "on, not how it acts."
-        )
-    if config.rnd.enabled and config.rnd.channel == -1 and [*task.obs.shape, 1][2:3] != [1]:
-        notes.append(
-            "The DNA code's RND looks at the last channel, which is the clock or the oldest frame, "
-            "so rnd.channel=-1. To train on with the newest frame, set rnd.channel=0."
-        )
-    return notes

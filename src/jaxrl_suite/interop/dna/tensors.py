@@ -8,6 +8,7 @@ import jax
 import numpy as np
 
 from jaxrl_suite.errors import InputError
+from jaxrl_suite.interop.state_dict import Tensors
 from jaxrl_suite.nets.image_encoders import STACK_CHANNELS
 from jaxrl_suite.ppo.agent import Weights
 from jaxrl_suite.ppo.config import PPOConfig
@@ -74,27 +75,23 @@ def _key(link: _Link, part: str) -> str:
 def from_state_dict(state: StateDict, like: Weights, config: PPOConfig, source: str) -> Weights:
     """Read the networks into weights with the shapes of `like`. The other fields are zeros."""
     weights: Weights = jax.tree.map(lambda leaf: np.zeros(leaf.shape, leaf.dtype), like)
-    kinds = len(tensor(state, "policy_net.value_head.weight", None, source))
+    tensors = tensors_of(state, source)
+    kinds = len(tensors.find("policy_net.value_head.weight"))
     for link in _links(weights, config, kinds):
         for part, ours in link.layer.items():
             outputs, *inputs = to_torch(ours, link.channels).shape
-            array = tensor(state, _key(link, part), (outputs * link.every, *inputs), source)
+            array = tensors.take(_key(link, part), outputs * link.every, *inputs)
             ours[...] = from_torch(array[:: link.every], link.channels)
     if (log_std := weights.params["policy_net"].get("log_std")) is not None:
-        array = tensor(state, "policy_net.log_std", log_std.shape, source)
-        log_std[...] = array / config.log_std_scale
+        log_std[...] = tensors.take("policy_net.log_std", *log_std.shape) / config.log_std_scale
     known = to_state_dict(weights, config)
     if extra := [key for key in state if key not in known]:
         raise InputError(f"{source} holds {extra[0]}, which its flags have no place for. {REMEDY}")
     if "value_net" not in weights.params:
-        _check_single(state, source)
+        for key in (key for key in state if key.startswith("value_net.")):
+            if not np.array_equal(state[key], state.get(key.replace(*NETS[::-1]), [])):
+                raise InputError(f"{source} holds two networks, but its flags say single. {REMEDY}")
     return weights
-
-
-def _check_single(state: StateDict, source: str) -> None:
-    for key in (key for key in state if key.startswith("value_net.")):
-        if not np.array_equal(state[key], state.get(key.replace(*NETS[::-1]), [])):
-            raise InputError(f"{source} holds two networks, but its flags say single. {REMEDY}")
 
 
 def to_state_dict(weights: Weights, config: PPOConfig) -> StateDict:
@@ -121,20 +118,7 @@ def to_state_dict(weights: Weights, config: PPOConfig) -> StateDict:
     return state
 
 
-def tensor(state: StateDict, key: str, shape: tuple[int, ...] | None, source: str) -> np.ndarray:
-    """Return a finite tensor of the given shape or, without one, the weights of any layer."""
-    array = state.get(key)
-    is_tensor = isinstance(array, np.ndarray) and array.dtype.kind not in "SUc"
-    if array is None or not is_tensor or (shape is None and not (array.ndim > 1 and array.size)):
-        raise InputError(f"{source} has no tensor {key}, which its flags call for. {REMEDY}")
-    if shape is not None and array.shape != shape:
-        raise InputError(
-            f"{source} holds {key} with the shape {list(array.shape)}, but its flags and spaces "
-            f"need {list(shape)}. {REMEDY} Without an env, env_kwargs.shape=[H,W,C] sets the "
-            "image's size."
-        )
-    with np.errstate(over="ignore"):
-        array = array.astype(np.float32)
-    if not np.isfinite(array).all():
-        raise InputError(f"{source} holds NaN or infinity in {key}. Use an earlier checkpoint.")
-    return array
+def tensors_of(state: StateDict, source: str) -> Tensors:
+    """Return the reader of a checkpoint's networks."""
+    remedy = f"{REMEDY} Without an env, env_kwargs.shape=[H,W,C] sets the image's size."
+    return Tensors(state, source, "its flags and spaces need", remedy)

@@ -21,24 +21,21 @@ from jaxrl_suite.saved.opened import OpenedRun
 class PacVision(Format):
     """An evolved distribution's two vectors, and the JSON configs that train one."""
 
-    holds, to, trainer = "distribution", "original", "evolution"
+    holds, to, trainer = "distribution", "original", KIND
     summary = "a distribution over {count:,} weights for the {subject}"
 
     def recognises(self, file: ForeignFile, changes: Request) -> bool:
         return "task" in changes.values or holds_vector(file.contents)
 
     def read(self, file: ForeignFile, changes: Request) -> Imported:
-        from jaxrl_suite.interop.pac_vision.importing import read_distribution
+        from jaxrl_suite.interop.pac_vision.runs import read_distribution
 
         return read_distribution(file.path, changes, file.tensors())
-
-    def can_write(self, run: OpenedRun, member: int) -> bool:
-        return run.kind(member) == KIND
 
     def write(
         self, run: OpenedRun, member: int, which: str, out: Out, overwrite: bool
     ) -> list[Path]:
-        from jaxrl_suite.interop.pac_vision.exporting import export_distribution
+        from jaxrl_suite.interop.pac_vision.runs import export_distribution
 
         return export_distribution(run, member, which, out, overwrite)
 

@@ -5,7 +5,9 @@ a class is its name, and an object is its class's name and its attributes.
 """
 
 import base64
+import contextlib
 import math
+import zipfile
 from pathlib import Path
 from typing import Any
 
@@ -14,6 +16,8 @@ import numpy as np
 from jaxrl_suite import torch_io
 from jaxrl_suite.errors import InputError
 from jaxrl_suite.io.json_text import parse_json
+from jaxrl_suite.io.limits import check_packing, require
+from jaxrl_suite.io.packed import member_of
 
 AGAIN = "Copy it again, or save the model again with model.save()."
 
@@ -21,11 +25,24 @@ _DATA, _POLICY = "data", "policy.pth"
 _PICKLE = ":serialized:"
 _TENSORFLOW = {"parameters", "parameter_list"}
 _LARGEST = {_DATA: 2**28, _POLICY: 2**30}
+_CUT = "the end of its zip archive is missing"
 
 
 def is_model(path: Path) -> bool:
     """Whether a file is a zip with any of the members that `model.save` writes."""
-    return not {_DATA, _POLICY, "_stable_baselines3_version"}.isdisjoint(torch_io.members(path))
+    return not {_DATA, _POLICY, "_stable_baselines3_version"}.isdisjoint(_members(path))
+
+
+def _members(path: Path) -> set[str]:
+    """Name the members of a zip: of one that is cut short, at least the first."""
+    names = set()
+    with contextlib.suppress(Exception):  # Whoever reads the file will say what is wrong with it.
+        with path.open("rb") as file:
+            if (header := file.read(30)).startswith(b"PK"):
+                names.add(file.read(int.from_bytes(header[26:28], "little")).decode())
+        with zipfile.ZipFile(path) as archive:
+            names.update(archive.namelist())
+    return names
 
 
 class Archive:
@@ -38,13 +55,18 @@ class Archive:
 
     def __init__(self, path: Path) -> None:
         self.source = str(path)
-        if (members := torch_io.members(path)) & _TENSORFLOW and _POLICY not in members:
+        if (members := _members(path)) & _TENSORFLOW and _POLICY not in members:
             raise InputError(
                 f"{path} is a model of the TensorFlow Stable-Baselines (version 2), which cannot "
                 "be imported. Give a PPO model of Stable-Baselines3."
             )
-        data, policy = (torch_io.load_member(path, *limit) for limit in _LARGEST.items())
-        self._size = Path(path).stat().st_size
+        self._size = path.stat().st_size
+        with torch_io.explaining(self.source):
+            require(zipfile.is_zipfile(path), _CUT)
+            with zipfile.ZipFile(path) as archive:
+                # A cut zip may end with a whole torch file, which zipfile would read.
+                require(any(info.header_offset == 0 for info in archive.infolist()), _CUT)
+                data, policy = (self._member(archive, name) for name in _LARGEST)
         try:
             self._fields = parse_json(data)
         except ValueError as error:
@@ -52,6 +74,14 @@ class Archive:
         self.tensors = torch_io.loads(policy, f"{_POLICY} in {path}", packed=self._size)
         if not (isinstance(self._fields, dict) and isinstance(self.tensors, dict)):
             raise self.damaged("it should hold a dictionary of attributes and one of tensors")
+
+    def _member(self, archive: zipfile.ZipFile, name: str) -> bytes:
+        require(name in archive.namelist(), f"its member {name!r} is missing")
+        size = (info := member_of(archive, name)).file_size
+        require(size <= _LARGEST[name], f"its member {name!r} declares {size:,} bytes")
+        check_packing(self._size, size)
+        with archive.open(info) as file:
+            return file.read(size)
 
     def has(self, key: str) -> bool:
         """Whether the model has an attribute that is not None."""
@@ -67,6 +97,13 @@ class Archive:
         except (ValueError, TypeError) as error:
             raise self.damaged(f"its {key} is not base64") from error
         return torch_io.loads_pickle(data, f"The {key} in {self.source}", packed=self._size)
+
+    def get_if_readable(self, key: str) -> Any:
+        """As `get`, for what may hold anything, such as an episode's info or a function."""
+        try:
+            return self.get(key)
+        except InputError:
+            return None
 
     def damaged(self, cause: str) -> InputError:
         """Return the error for a file that Stable-Baselines3 would not have written."""

@@ -1,12 +1,10 @@
 """Whether a model's last input is a clock, and which way it counts."""
 
-import contextlib
 import math
 from typing import Any
 
 import numpy as np
 
-from jaxrl_suite.errors import InputError
 from jaxrl_suite.interop.sb3.archive import Archive, number_of
 from jaxrl_suite.interop.sb3.model import Model
 
@@ -33,11 +31,11 @@ def _readings(model: Model, time_limit: float) -> tuple[np.ndarray, np.ndarray]:
     archive = model.archive
     # Under VecNormalize, PPO keeps the raw observations only of its very first reset.
     is_first = archive.has("_last_original_obs")
-    obs = _saved(archive, "_last_original_obs" if is_first else "_last_obs")
+    obs = archive.get_if_readable("_last_original_obs" if is_first else "_last_obs")
     if not (_is_array(obs) and obs.shape[1:] == model.obs.shape):
         return np.zeros(0), np.zeros(0)
     oldest = np.full(len(obs), 0 if is_first else _longest(archive) / time_limit or 1.0)
-    starts = _saved(archive, "_last_episode_starts")
+    starts = archive.get_if_readable("_last_episode_starts")
     if _is_array(starts) and starts.shape == oldest.shape:
         oldest[starts != 0] = 0
     return obs[:, -1], oldest
@@ -45,16 +43,10 @@ def _readings(model: Model, time_limit: float) -> tuple[np.ndarray, np.ndarray]:
 
 def _longest(archive: Archive) -> float:
     """Bound the steps of the episodes that were under way. 0 is no bound."""
-    episodes = _saved(archive, "ep_info_buffer")
+    episodes = archive.get_if_readable("ep_info_buffer")
     infos = [x for x in episodes if isinstance(x, dict)] if isinstance(episodes, list) else []
     longest = _LONGER * max((number_of(info.get("l")) or 0 for info in infos), default=0)
     return longest or number_of(archive.get("num_timesteps")) or 0
-
-
-def _saved(archive: Archive, key: str) -> Any:
-    with contextlib.suppress(InputError):  # An episode's info holds whatever its environment gave.
-        return archive.get(key)
-    return None
 
 
 def _is_array(value: Any) -> bool:

@@ -2,17 +2,8 @@
 
 import numpy as np
 
-from jaxrl_suite.interop.sb3.model import Model
 from jaxrl_suite.interop.sb3.networks import Networks, Tower
 from jaxrl_suite.interop.sb3.normalizer import Normalizer
-from jaxrl_suite.ppo.config import PPOConfig
-
-
-def stacked_frames(config: PPOConfig, model: Model) -> int:
-    """Count the frames, if the model's channels are those of a stack that we make. Else 1."""
-    if not (config.is_hosted and model.is_transposed):
-        return 1
-    return config.simulator.recipe(config.env, config.env_kwargs).frame_stack
 
 
 def newest_first(

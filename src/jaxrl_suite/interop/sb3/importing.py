@@ -1,7 +1,6 @@
 """Reading a PPO model of Stable-Baselines3 as a run's plan and weights."""
 
 import re
-from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
@@ -13,7 +12,7 @@ from jaxrl_suite.diagnostics.messages import Messages, warn
 from jaxrl_suite.envs.loading import SPACES
 from jaxrl_suite.envs.task_spaces import action_bounds
 from jaxrl_suite.errors import InputError
-from jaxrl_suite.interop.format import Imported
+from jaxrl_suite.interop.format import Imported, warn_untranslated
 from jaxrl_suite.interop.sb3 import clock, frames, networks, normalizer, spaces
 from jaxrl_suite.interop.sb3.archive import Archive, number_of
 from jaxrl_suite.interop.sb3.env import env_keys
@@ -58,7 +57,8 @@ def read_sb3(file: Path, changes: Request, statistics: Path | None) -> Imported:
         spaces.check_bounds(
             action_bounds(task, hyper, config.clip_actions), model.actions, str(file)
         )
-    if (count := frames.stacked_frames(config, model)) > 1:
+    if config.is_hosted and model.is_transposed:
+        count = config.simulator.recipe(config.env, config.env_kwargs).frame_stack
         nets, norm = frames.newest_first(nets, norm, model.obs.shape[0], count)
 
     unit = 1 / 255 if task.obs.dtype == np.uint8 else 1.0
@@ -71,14 +71,8 @@ def read_sb3(file: Path, changes: Request, statistics: Path | None) -> Imported:
     arrays = trees.to_arrays(Weights(params, moments, normalizer.return_moments(norm)))
     weights = trees.from_arrays(plan.groups[0].traced.weights["last"], arrays, str(file))
 
-    notes = list(_training_notes(nets, norm))
-    if recipe.lacking:
-        notes.append(
-            f"The config leaves out {', '.join(recipe.lacking)}. That changes how the agent would "
-            "train on, not how it acts."
-        )
-    for note in notes:
-        warn(note)
+    _warn_of_training(nets, norm)
+    warn_untranslated(recipe.lacking)
     beside = statistics if statistics == sidecars.statistics else None
     if inputs := _inputs({} if config.env == SPACES else env, changes, beside):
         Messages().info(f"To give the model the inputs that it was trained on: {' '.join(inputs)}")
@@ -134,14 +128,14 @@ def _plan(
         ) from error
 
 
-def _training_notes(nets: Networks, norm: Normalizer) -> Iterator[str]:
+def _warn_of_training(nets: Networks, norm: Normalizer) -> None:
     if nets.critic is None:
-        yield (
+        warn(
             "The model's actor and critic differ in depth, and ours cannot. The actor is "
             "imported; the critic is a new one, so its values mean nothing until it has trained."
         )
     if norm.returns is not None and norm.returns.var < REWARD_EPSILON:
-        yield (
+        warn(
             f"VecNormalize divided rewards by {np.sqrt(norm.returns.var):.3g}, and ours divides by "
             "at least 0.1. If the agent trains on, its critic has to learn the new scale."
         )

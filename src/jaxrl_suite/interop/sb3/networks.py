@@ -6,8 +6,9 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from jaxrl_suite.errors import InputError
+from jaxrl_suite.interop.sb3.archive import AGAIN
 from jaxrl_suite.interop.sb3.model import Model
+from jaxrl_suite.interop.state_dict import Tensors
 from jaxrl_suite.nets.image_encoders import NATURE_CONVS
 from jaxrl_suite.ppo.agent import Params
 from jaxrl_suite.ppo.config import PPOConfig
@@ -42,48 +43,14 @@ class Networks(NamedTuple):
         return self.critic is not None and all(all(map(np.array_equal, *pair)) for pair in pairs)
 
 
-class _Tensors:
-    """Hands out tensors after checking them, and knows which are left."""
-
-    def __init__(self, model: Model) -> None:
-        self._archive, self._all = model.archive, model.archive.tensors
-        self.left = dict.fromkeys(self._all)
-
-    def has(self, layer: str) -> bool:
-        return f"{layer}.weight" in self._all
-
-    def take(self, key: str, *shape: int | None) -> np.ndarray:
-        array = self._all.get(key)
-        if not (isinstance(array, np.ndarray) and array.dtype.kind not in "SUc" and array.size):
-            raise self._archive.damaged(f"its policy has no tensor {key}")
-        wanted = [size or actual for size, actual in zip(shape, array.shape, strict=False)]
-        if array.ndim != len(shape) or list(array.shape) != wanted:
-            need = ", ".join(str(size or "any") for size in shape)
-            raise self._archive.damaged(
-                f"{key} has the shape {list(array.shape)}, but its spaces and other layers need "
-                f"[{need}]"
-            )
-        with np.errstate(over="ignore"):
-            array = array.astype(np.float32)
-        if not np.isfinite(array).all():
-            raise InputError(
-                f"{self._archive.source} holds NaN or infinity in {key}. Use an earlier checkpoint."
-            )
-        self.left.pop(key, None)
-        return array
-
-    def layer(self, name: str, *shape: int | None, channels: int = 1) -> Layer:
-        weight = self.take(f"{name}.weight", *shape)
-        return Layer(from_torch(weight, channels), self.take(f"{name}.bias", len(weight)))
-
-
 def read_networks(model: Model) -> Networks:
     """Read the actor and the critic, for observations with their channels last."""
-    tensors, archive = _Tensors(model), model.archive
+    archive = model.archive
+    tensors = Tensors(archive.tensors, archive.source, "its spaces and layers need", AGAIN)
     actor = _tower(model, tensors, "pi", "policy_net", "action_net", model.actions.size)
     critic = _tower(model, tensors, "vf", "value_net", "value_net", 1)
     log_std = tensors.take("log_std", model.actions.size) if model.actions.kind == "Box" else None
-    copies = "features_extractor." if tensors.has("pi_features_extractor.cnn.0") else ()
+    copies = "features_extractor." if "pi_features_extractor.cnn.0.weight" in tensors.state else ()
     if extra := [key for key in tensors.left if not str(key).startswith(copies)]:
         raise archive.refusal(f"has the tensor {extra[0]!a}", "with MlpPolicy or CnnPolicy")
     if model.is_cnn:
@@ -91,7 +58,7 @@ def read_networks(model: Model) -> Networks:
     return Networks(*_equalised(actor, critic, model.activation), log_std)
 
 
-def _tower(model: Model, tensors: _Tensors, role: str, net: str, head: str, outputs: int) -> Tower:
+def _tower(model: Model, tensors: Tensors, role: str, net: str, head: str, outputs: int) -> Tower:
     # Before version 1.8, the first layers of net_arch could be shared.
     names = [*_numbered(tensors, "shared_net"), *_numbered(tensors, net)]
     if model.is_cnn and names:
@@ -101,28 +68,33 @@ def _tower(model: Model, tensors: _Tensors, role: str, net: str, head: str, outp
         inputs = len(tower[-1].bias) if tower else model.obs.size
         channels = model.obs.shape[0] if model.is_transposed and not tower else 1
         size = outputs if name == head else None
-        tower.append(tensors.layer(name, size, inputs, channels=channels))
+        tower.append(_layer(tensors, name, size, inputs, channels=channels))
     return tower
 
 
-def _numbered(tensors: _Tensors, net: str) -> Iterator[str]:
+def _layer(tensors: Tensors, name: str, *shape: int | None, channels: int = 1) -> Layer:
+    weight = tensors.take(f"{name}.weight", *shape)
+    return Layer(from_torch(weight, channels), tensors.take(f"{name}.bias", len(weight)))
+
+
+def _numbered(tensors: Tensors, net: str) -> Iterator[str]:
     """Name the dense layers of a sequence in which each is followed by its activation."""
     names = (f"mlp_extractor.{net}.{at}" for at in itertools.count(0, 2))
-    return itertools.takewhile(tensors.has, names)
+    return itertools.takewhile(lambda name: f"{name}.weight" in tensors.state, names)
 
 
-def _nature(model: Model, tensors: _Tensors, role: str) -> Tower:
+def _nature(model: Model, tensors: Tensors, role: str) -> Tower:
     of_role = f"{role}_features_extractor"
-    prefix = of_role if tensors.has(f"{of_role}.cnn.0") else "features_extractor"
+    prefix = of_role if f"{of_role}.cnn.0.weight" in tensors.state else "features_extractor"
     tower, (channels, *sides) = [], model.obs.shape
     for at, (times, size, stride) in enumerate(NATURE_CONVS):
         features = times * _NATURE_CHANNELS
-        tower.append(tensors.layer(f"{prefix}.cnn.{2 * at}", features, channels, size, size))
+        tower.append(_layer(tensors, f"{prefix}.cnn.{2 * at}", features, channels, size, size))
         channels, sides = features, [(side - size) // stride + 1 for side in sides]
     if min(sides) < 1:
         raise model.archive.damaged("its images are too small for its NatureCNN")
     inputs = channels * sides[0] * sides[1]
-    return [*tower, tensors.layer(f"{prefix}.linear.0", None, inputs, channels=channels)]
+    return [*tower, _layer(tensors, f"{prefix}.linear.0", None, inputs, channels=channels)]
 
 
 def _equalised(actor: Tower, critic: Tower, activation: str) -> tuple[Tower, Tower | None]:
@@ -162,15 +134,10 @@ def config_of(model: Model, networks: Networks) -> dict[str, Any]:
     widths = [len(layer.bias) for layer in networks.actor[:-1]]
     common = {"last_activation": None, "head_bias": True, "observation_scaling": "scaled"}
     common |= {"scale_actions": False, "clip_actions": True}
-    if model.is_cnn:
-        encoder = {
-            "network": "nature",
-            "base_channels": _NATURE_CHANNELS,
-            "hidden_units": widths[-1],
-        }
-    else:
-        encoder = {"network": "mlp", "widths": widths, "activation": model.activation}
-    return common | encoder
+    if not model.is_cnn:
+        return common | {"network": "mlp", "widths": widths, "activation": model.activation}
+    sizes = {"base_channels": _NATURE_CHANNELS, "hidden_units": widths[-1]}
+    return common | {"network": "nature", **sizes}
 
 
 def to_params(networks: Networks, config: PPOConfig, input_gain: float) -> Params:

@@ -1,12 +1,10 @@
 """A model's hyperparameters as our keys. They matter only to a run that trains on from it."""
 
-import contextlib
 import math
 import re
 from collections.abc import Mapping
 from typing import Any, NamedTuple
 
-from jaxrl_suite.errors import InputError
 from jaxrl_suite.interop.sb3.archive import attributes_of, name_of, number_of
 from jaxrl_suite.interop.sb3.model import Model
 from jaxrl_suite.ppo.config import nearest_divisor
@@ -81,9 +79,7 @@ def _add_schedules(recipe: Recipe, model: Model, zoo_config: Mapping[str, Any]) 
         if linear := _ZOO_SCHEDULE.fullmatch(str(zoo_config.get(theirs))):
             recipe.keys.update({ours: float(linear[1]), anneals: True})
             continue
-        schedule = None
-        with contextlib.suppress(InputError):  # A function's pickle holds whatever it refers to.
-            schedule = model.archive.get(theirs)
+        schedule = model.archive.get_if_readable(theirs)
         schedule = attributes_of(schedule).get("value_schedule", schedule)
         is_own = name_of(schedule).startswith("stable_baselines3.")
         fields = {key: number_of(x) for key, x in attributes_of(schedule).items() if is_own}
