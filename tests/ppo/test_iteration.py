@@ -7,7 +7,6 @@ import optax
 import pytest
 
 from jaxrl_suite.ppo.part import Iteration
-from jaxrl_suite.ppo.rollout import collect
 from jaxrl_suite.ppo.trainer import PPO
 from tests.support.envs import Echo, Probe
 from tests.support.helpers import SMALL_PPO
@@ -38,7 +37,9 @@ def stepper(**values):
 def rollout_of(**values):
     ppo, hyper, state = build(**values)
     args = (hyper, state.learner.weights, state.positions, jax.random.key(1))
-    weights, _, rollout = jax.jit(lambda *a: collect(ppo.config, ppo.task, ppo.agent, *a))(*args)
+    weights, _, rollout = jax.jit(lambda *a: ppo.sampler.collect(*a, ppo.config.rollout_steps))(
+        *args
+    )
     return ppo, hyper, weights, rollout
 
 

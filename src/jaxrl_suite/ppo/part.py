@@ -9,8 +9,7 @@ from jaxrl_suite.ppo import returns
 from jaxrl_suite.ppo.agent import Estimates
 from jaxrl_suite.ppo.batch import Loss
 from jaxrl_suite.ppo.phases import LearnerState, Phase
-from jaxrl_suite.ppo.rollout import Rollout
-from jaxrl_suite.ppo.warmup import Warmup
+from jaxrl_suite.ppo.rollout import Rollout, Warmup
 from jaxrl_suite.trainer import Hyper
 
 
@@ -71,10 +70,8 @@ class Part:
         """Add what the part carries to the first state."""
         return state
 
-    def restart(
-        self, hyper: Hyper, state: LearnerState, warmup: Warmup, time: Int[Array, " envs"]
-    ) -> LearnerState:
-        """Forget the episodes under way. New ones have come through `warmup`, to step `time`."""
+    def restart(self, hyper: Hyper, state: LearnerState, warmup: Warmup) -> LearnerState:
+        """Forget the episodes under way. New ones have come through `warmup`."""
         return state
 
     def change_rewards(self, iteration: Iteration) -> None:

@@ -1,4 +1,4 @@
-"""PPO's actor as a `Policy`, and where it is played."""
+"""PPO's actor as a `Policy`."""
 
 import dataclasses
 from typing import Any
@@ -6,19 +6,14 @@ from typing import Any
 import jax.numpy as jnp
 from jaxtyping import Array, Float, PRNGKeyArray, Shaped
 
-from jaxrl_suite.envs.episodes import TaskEpisodes
-from jaxrl_suite.envs.simulator_episodes import SimulatorEpisodes
-from jaxrl_suite.envs.simulator_task import AnyTask, SimulatorTask
-from jaxrl_suite.envs.task_spaces import TaskSpaces, action_bounds
 from jaxrl_suite.export.graph import Graph
 from jaxrl_suite.nets.action_scale import ActionScale, to_env
 from jaxrl_suite.nets.distributions import Distribution, Gaussian
 from jaxrl_suite.nets.encoders import BUILT_IN
-from jaxrl_suite.ppo.agent import Agent, Weights
-from jaxrl_suite.ppo.config import PPOConfig
+from jaxrl_suite.ppo.agent import Agent
 from jaxrl_suite.ppo.graph import describe
 from jaxrl_suite.ppo.normalizers import Moments
-from jaxrl_suite.trainer import Episodes, Hyper, Policy
+from jaxrl_suite.trainer import Policy
 from jaxrl_suite.trainer.policy import STATIC
 
 
@@ -72,27 +67,3 @@ class PPOPolicy(Policy):
             return distribution
         mean, log_std = distribution
         return Gaussian(to_env(scale, mean), log_std + jnp.log(scale.unit)[None])
-
-
-def make_policy(
-    config: PPOConfig, task: AnyTask, agent: Agent, hyper: Hyper, weights: Weights
-) -> PPOPolicy:
-    """Return the policy of one member's weights."""
-    is_clipped = config.clip_actions and not task.actions.discrete
-    return PPOPolicy(
-        params=weights.params["policy_net"],
-        spaces=TaskSpaces(task),
-        bounds=action_bounds(task, hyper) if is_clipped else None,
-        precision=config.precision,
-        obs_moments=weights.obs_moments,
-        obs_epsilon=None if weights.obs_moments is None else hyper["observation_epsilon"],
-        action_scale=weights.action_scale,
-        agent=agent,
-    )
-
-
-def make_episodes(config: PPOConfig, task: AnyTask, hyper: Hyper) -> Episodes:
-    """Return where one member is evaluated."""
-    if isinstance(task, SimulatorTask):
-        return SimulatorEpisodes(task, config.max_eval_steps, config.greedy)
-    return TaskEpisodes(task, task.params(hyper), config.max_eval_steps, config.greedy)

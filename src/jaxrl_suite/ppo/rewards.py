@@ -13,8 +13,8 @@ from jaxrl_suite.ppo.config import PPOConfig
 from jaxrl_suite.ppo.part import Iteration, Part
 from jaxrl_suite.ppo.phases import LearnerState
 from jaxrl_suite.ppo.readings import read_rollout
+from jaxrl_suite.ppo.rollout import Warmup
 from jaxrl_suite.ppo.tvf import own_gamma
-from jaxrl_suite.ppo.warmup import Warmup
 from jaxrl_suite.trainer import Hyper, Latest
 
 
@@ -74,9 +74,7 @@ class RewardScaling(Part):
     def __init__(self, config: PPOConfig) -> None:
         self._config = config
 
-    def restart(
-        self, hyper: Hyper, state: LearnerState, warmup: Warmup, time: Array
-    ) -> LearnerState:
+    def restart(self, hyper: Hyper, state: LearnerState, warmup: Warmup) -> LearnerState:
         state = state._replace(discounted_returns=jnp.zeros(self._config.num_envs))
         if not len(warmup.rewards):
             return state
@@ -111,9 +109,7 @@ class RepeatPenalty(Part):
     def init(self, hyper: Hyper, state: LearnerState) -> LearnerState:
         return state._replace(repeats=init_repeats(len(state.discounted_returns)))
 
-    def restart(
-        self, hyper: Hyper, state: LearnerState, warmup: Warmup, time: Array
-    ) -> LearnerState:
+    def restart(self, hyper: Hyper, state: LearnerState, warmup: Warmup) -> LearnerState:
         return self.init(hyper, state)
 
     def change_rewards(self, iteration: Iteration) -> None:

@@ -19,7 +19,7 @@ from jaxrl_suite.ppo.part import Iteration, Part
 from jaxrl_suite.ppo.part_configs import RNDConfig
 from jaxrl_suite.ppo.phases import LearnerState, Phase
 from jaxrl_suite.ppo.readings import read_steps
-from jaxrl_suite.ppo.warmup import Warmup
+from jaxrl_suite.ppo.rollout import Warmup
 from jaxrl_suite.trainer import Hyper
 
 Carried = tuple[Moments, Float[Array, " envs"]]
@@ -38,9 +38,7 @@ class RND(Part):
     def init(self, hyper: Hyper, state: LearnerState) -> LearnerState:
         return state._replace(intrinsic_returns=jnp.zeros(self._config.num_envs))
 
-    def restart(
-        self, hyper: Hyper, state: LearnerState, warmup: Warmup, time: Array
-    ) -> LearnerState:
+    def restart(self, hyper: Hyper, state: LearnerState, warmup: Warmup) -> LearnerState:
         return self.init(hyper, state)
 
     def change_advantages(self, iteration: Iteration) -> None:

@@ -15,6 +15,8 @@ from jaxrl_suite.ppo.config import PPOConfig
 from jaxrl_suite.ppo.normalizers import Moments
 from jaxrl_suite.trainer import Hyper
 
+WARMUP_STREAM = 0x7761726D
+
 
 class Rollout(NamedTuple):
     """An iteration's experience, with raw observations and rewards, and actions as drawn."""
@@ -34,76 +36,105 @@ class Rollout(NamedTuple):
         return self.terminated | self.truncated
 
 
-def start_episodes(config: PPOConfig, task: Task, hyper: Hyper, key: PRNGKeyArray) -> EnvState:
-    """Start an episode in each environment."""
-    params = task.params(hyper)
-    return jax.vmap(lambda key: task.reset(key, params))(jax.random.split(key, config.num_envs))
+class Warmup(NamedTuple):
+    """What a warm-up's steps earned, and which of them ended an episode or were cut."""
+
+    rewards: Float[Array, "steps envs"]
+    ends: Bool[Array, "steps envs"]
 
 
-def collect(
-    config: PPOConfig,
-    task: Task,
-    agent: Agent,
-    hyper: Hyper,
-    weights: Weights,
-    positions: EnvState,
-    key: PRNGKeyArray,
-) -> tuple[Weights, EnvState, Rollout]:
-    """Step every environment `rollout_steps` times, updating the observation moments.
+def draw_cuts(config: PPOConfig, key: PRNGKeyArray) -> Bool[Array, "steps envs"]:
+    """Mark the step of the warm-up after which each environment starts again, if it does."""
+    dropped = jax.random.randint(key, (1, config.num_envs), 0, config.warmup_steps)
+    return jnp.arange(1, config.warmup_steps + 1)[:, None] == dropped
 
-    The loop is bound by its count of small operations, so all that can be drawn before it is,
-    and the critic runs after it.
-    """
-    params = task.params(hyper)
-    shape = (config.rollout_steps, config.num_envs)
-    noise_key, env_key = jax.random.split(key)
-    step_noises = task.draw(env_key, shape, params)
 
-    def step_env(step_noise: StepNoise, position: EnvState, action: Array) -> Any:
-        action = task.env_action(action, params, config.clip_actions)
-        return task.step(step_noise, position, action, params)
+class Sampler:
+    """An agent that acts in `num_envs` copies of a task."""
 
-    def step(carry: tuple[Moments | None, EnvState], drawn: tuple[Array, StepNoise]) -> Any:
-        (moments, before), (noise, step_noise) = carry, drawn
-        moments = agent.observe(moments, splitting.all_gather(before.obs, config.num_envs))
-        actions, heads = agent.act(hyper, weights._replace(obs_moments=moments), before.obs, noise)
-        after, outcome = jax.vmap(step_env)(
-            step_noise, before, to_env(weights.action_scale, actions)
+    def __init__(self, config: PPOConfig, task: Task, agent: Agent) -> None:
+        self._config, self._task, self._agent = config, task, agent
+
+    def start(self, hyper: Hyper, key: PRNGKeyArray) -> EnvState:
+        """Start an episode in each environment."""
+        params, keys = self._task.params(hyper), jax.random.split(key, self._config.num_envs)
+        return jax.vmap(lambda key: self._task.reset(key, params))(keys)
+
+    def collect(
+        self, hyper: Hyper, weights: Weights, positions: EnvState, key: PRNGKeyArray, steps: int
+    ) -> tuple[Weights, EnvState, Rollout]:
+        """Step every environment `steps` times, updating the observation moments.
+
+        The loop is bound by its count of small operations, so all that can be drawn before it is,
+        and the critic runs after it.
+        """
+        task, agent, envs = self._task, self._agent, self._config.num_envs
+        params = task.params(hyper)
+        noise_key, env_key = jax.random.split(key)
+        step_noises = task.draw(env_key, (steps, envs), params)
+
+        def step_env(step_noise: StepNoise, position: EnvState, action: Array) -> Any:
+            action = task.env_action(action, params, self._config.clip_actions)
+            return task.step(step_noise, position, action, params)
+
+        def step(carry: tuple[Moments | None, EnvState], drawn: tuple[Array, StepNoise]) -> Any:
+            (moments, before), (noise, step_noise) = carry, drawn
+            moments = agent.observe(moments, splitting.all_gather(before.obs, envs))
+            acting = weights._replace(obs_moments=moments)
+            actions, heads = agent.act(hyper, acting, before.obs, noise)
+            sent = to_env(weights.action_scale, actions)
+            after, outcome = jax.vmap(step_env)(step_noise, before, sent)
+            return (moments, after), (before.obs, actions, heads, *outcome)
+
+        drawn = splitting.shard((agent.noise(noise_key, (steps, envs)), step_noises), axis=1)
+        start = (weights.obs_moments, splitting.shard(positions))
+        (moments, positions), taken = jax.lax.scan(step, start, drawn)
+        positions = splitting.all_gather(positions, envs)
+        rollout = Rollout._make([*splitting.all_gather(taken, envs, axis=1), positions.obs])
+        return weights._replace(obs_moments=moments), positions, rollout
+
+    def warm_up(
+        self, hyper: Hyper, weights: Weights, positions: EnvState, key: PRNGKeyArray
+    ) -> tuple[Weights, EnvState, Warmup]:
+        """Spread the environments over their episodes, and prime the normalisers.
+
+        Each takes `warmup_steps` steps, and starts again after a random number of them. So it ends
+        between 1 and `warmup_steps` steps from a start, and the batch is always stepped as a whole.
+        """
+        config, (cut_key, key) = self._config, jax.random.split(key)
+
+        def step(carry: Any, now: tuple[Array, PRNGKeyArray]) -> Any:
+            (moments, positions), (cut, (step_key, reset_key)) = carry, now
+            acting = weights._replace(obs_moments=moments)
+            acting, after, rollout = self.collect(hyper, acting, positions, step_key, steps=1)
+            fresh = self.start(hyper, reset_key)
+            after = jax.tree.map(lambda a, b: jax.vmap(jnp.where)(cut, a, b), fresh, after)
+            return (acting.obs_moments, after), Warmup(rollout.rewards[0], rollout.dones[0] | cut)
+
+        each = draw_cuts(config, cut_key), jax.random.split(key, (config.warmup_steps, 2))
+        (moments, positions), warmup = jax.lax.scan(step, (weights.obs_moments, positions), each)
+        return weights._replace(obs_moments=moments), positions, warmup
+
+    def first_return(self, hyper: Hyper, weights: Weights, key: PRNGKeyArray) -> Float[Array, ""]:
+        """Act in new environments until more than `episode_window` episodes have ended.
+
+        Returns:
+            The mean return of those episodes, or 0 if none has ended by the cap on an episode.
+        """
+        config, (reset_key, key) = self._config, jax.random.split(key)
+        cap = self._task.cap(self._task.params(hyper), config.max_eval_steps)
+
+        def step(carry: Any) -> Any:
+            steps, count, total, running, positions = carry
+            now = jax.random.fold_in(key, steps)
+            _, positions, rollout = self.collect(hyper, weights, positions, now, steps=1)
+            running, ended = running + rollout.rewards[0], rollout.dones[0]
+            count, total = count + ended.sum(), total + running.sum(where=ended)
+            return steps + 1, count, total, jnp.where(ended, 0, running), positions
+
+        _, count, total, _, _ = jax.lax.while_loop(
+            lambda carry: (carry[0] < cap) & (carry[1] <= config.episode_window),
+            step,
+            (0, 0, 0.0, jnp.zeros(config.num_envs), self.start(hyper, reset_key)),
         )
-        return (moments, after), (before.obs, actions, heads, *outcome)
-
-    drawn = splitting.shard((agent.noise(noise_key, shape), step_noises), axis=1)
-    start = (weights.obs_moments, splitting.shard(positions))
-    (moments, positions), steps = jax.lax.scan(step, start, drawn)
-    positions = splitting.all_gather(positions, config.num_envs)
-    rollout = Rollout._make([*splitting.all_gather(steps, config.num_envs, axis=1), positions.obs])
-    return weights._replace(obs_moments=moments), positions, rollout
-
-
-def first_return(
-    config: PPOConfig, task: Task, agent: Agent, hyper: Hyper, weights: Weights, key: PRNGKeyArray
-) -> Float[Array, ""]:
-    """Act in `num_envs` new environments until more than `episode_window` episodes have ended.
-
-    Returns:
-        The mean return of those episodes, or 0 if none has ended by the cap on an episode.
-    """
-    one_step = config.model_copy(update={"rollout_steps": 1})
-    reset_key, key = jax.random.split(key)
-    cap = task.cap(task.params(hyper), config.max_eval_steps)
-
-    def step(carry: Any) -> Any:
-        steps, count, total, running, positions = carry
-        now = jax.random.fold_in(key, steps)
-        _, positions, rollout = collect(one_step, task, agent, hyper, weights, positions, now)
-        running, ended = running + rollout.rewards[0], rollout.dones[0]
-        count, total = count + ended.sum(), total + running.sum(where=ended)
-        return steps + 1, count, total, jnp.where(ended, 0, running), positions
-
-    positions = start_episodes(config, task, hyper, reset_key)
-    _, count, total, _, _ = jax.lax.while_loop(
-        lambda carry: (carry[0] < cap) & (carry[1] <= config.episode_window),
-        step,
-        (0, 0, 0.0, jnp.zeros(config.num_envs), positions),
-    )
-    return total / jnp.maximum(count, 1)
+        return total / jnp.maximum(count, 1)

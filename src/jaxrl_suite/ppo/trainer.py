@@ -10,7 +10,6 @@ from jaxtyping import Array, ArrayLike, Int, PRNGKeyArray
 
 from jaxrl_suite import trainer
 from jaxrl_suite.diagnostics.episodes import (
-    FIELDS,
     Episodes,
     init_episodes,
     recent_return,
@@ -18,9 +17,11 @@ from jaxrl_suite.diagnostics.episodes import (
     restart_episodes,
 )
 from jaxrl_suite.envs import probing
+from jaxrl_suite.envs.episodes import TaskEpisodes
 from jaxrl_suite.envs.jax_env import EnvState
+from jaxrl_suite.envs.simulator_episodes import SimulatorEpisodes
 from jaxrl_suite.envs.simulator_task import SimulatorTask
-from jaxrl_suite.envs.task import Task
+from jaxrl_suite.envs.task_spaces import TaskSpaces, action_bounds
 from jaxrl_suite.errors import InputError
 from jaxrl_suite.nets.action_scale import ActionScale
 from jaxrl_suite.nets.encoders import unread_keys
@@ -32,23 +33,13 @@ from jaxrl_suite.ppo.frozen import Frozen
 from jaxrl_suite.ppo.learner import Learner
 from jaxrl_suite.ppo.part import Part
 from jaxrl_suite.ppo.phases import LearnerState
-from jaxrl_suite.ppo.policy import action_bounds, make_episodes, make_policy
+from jaxrl_suite.ppo.policy import PPOPolicy
 from jaxrl_suite.ppo.rnd import RND
-from jaxrl_suite.ppo.rollout import Rollout, collect, first_return, start_episodes
-from jaxrl_suite.ppo.simulator_loop import PPOSimulatorLoop
-from jaxrl_suite.ppo.simulator_rollout import Experience
+from jaxrl_suite.ppo.rollout import WARMUP_STREAM, Rollout, Sampler, Warmup
+from jaxrl_suite.ppo.simulator_loop import Experience, PPOSimulatorLoop
 from jaxrl_suite.ppo.tvf import TVF, TruncatedValues
 from jaxrl_suite.ppo.unread import idle_notes
-from jaxrl_suite.ppo.warmup import WARMUP_STREAM, Warmup, warm_up
-from jaxrl_suite.trainer import (
-    CPU_BLOCK,
-    Hyper,
-    Metrics,
-    Policy,
-    SavedMember,
-    Score,
-    Trainer,
-)
+from jaxrl_suite.trainer import CPU_BLOCK, Hyper, Metrics, Policy, SavedMember, Score, Trainer
 from jaxrl_suite.trainer.metrics import joined_metrics
 
 _FIRST_RETURN_STREAM = 0x66697273
@@ -102,6 +93,8 @@ class PPO(Trainer):
         self.learner = Learner(config, self.agent, self.policy_loss, self.value_loss, self._parts())
         if isinstance(self.task, SimulatorTask):
             self.host_loop = PPOSimulatorLoop(config, self.task, self.agent)
+        else:
+            self.sampler = Sampler(config, self.task, self.agent)
         self.data: dict[str, Any] = {}
         self._check()
         self.units_per_step = config.num_envs * config.rollout_steps
@@ -155,9 +148,8 @@ class PPO(Trainer):
     def init(self, hyper: Hyper, data: Any, key: PRNGKeyArray) -> PPOState:
         config, (weights_key, env_key, key) = self.config, jax.random.split(key, 3)
         positions = None
-        if isinstance(self.task, Task):
-            first = {**hyper, **self._curriculum(hyper, 0)}
-            positions = start_episodes(config, self.task, first, env_key)
+        if not self.host_loop:
+            positions = self.sampler.start({**hyper, **self._curriculum(hyper, 0)}, env_key)
         weights = self.agent.init(hyper, weights_key)
         if "reference" in data:
             weights.params["policy_net"], moments, scale = data["reference"]
@@ -183,14 +175,13 @@ class PPO(Trainer):
         hyper = {**hyper, **moved}
         if experience is None:
             state, rollout = self._collect(hyper, state, i, rollout_key)
+            lives = rollout
         else:
             state, rollout = self._receive(hyper, state, experience)
+            lives = rollout._replace(terminated=rollout.terminated | experience.life_lost)
         episodes, episode_metrics = record_episodes(
             state.episodes, rollout.rewards, rollout.dones, hyper["gamma"]
         )
-        lives = rollout
-        if experience is not None:
-            lives = rollout._replace(terminated=rollout.terminated | experience.life_lost)
         learner, update_metrics = self.learner.update(
             hyper, data, state.learner, lives, i, update_key
         )
@@ -263,26 +254,17 @@ class PPO(Trainer):
     ) -> tuple[PPOState, Rollout]:
         """Act in a JAX environment, after a warm-up in the first iteration."""
 
-        def act(steps: Any, state: PPOState, key: PRNGKeyArray) -> tuple[PPOState, Any]:
-            weights, positions, collected = steps(
-                self.config,
-                self.task,
-                self.agent,
-                hyper,
-                state.learner.weights,
-                state.positions,
-                key,
-            )
-            return self.adopt(state, weights)._replace(positions=positions), collected
+        def act(steps: Any, state: PPOState, *args: Any) -> tuple[PPOState, Any]:
+            weights, positions, taken = steps(hyper, state.learner.weights, state.positions, *args)
+            return self.adopt(state, weights)._replace(positions=positions), taken
 
         def warm(state: PPOState) -> PPOState:
-            return self._restart(
-                hyper, *act(warm_up, state, jax.random.fold_in(key, WARMUP_STREAM))
-            )
+            warm_key = jax.random.fold_in(key, WARMUP_STREAM)
+            return self._restart(hyper, *act(self.sampler.warm_up, state, warm_key))
 
         if self.config.warmup_steps:
             state = jax.lax.cond(i == 0, warm, lambda state: state, state)
-        return act(collect, state, key)
+        return act(self.sampler.collect, state, key, self.config.rollout_steps)
 
     def _receive(
         self, hyper: Hyper, state: PPOState, experience: Experience
@@ -305,10 +287,9 @@ class PPO(Trainer):
 
     def _restart(self, hyper: Hyper, state: PPOState, warmup: Warmup) -> PPOState:
         episodes = restart_episodes(state.episodes, *warmup, hyper["gamma"])
-        time = episodes.running[:, FIELDS.index("Length")].astype(jnp.int32)
         learner = state.learner
         for part in self.learner.parts:
-            learner = part.restart(hyper, learner, warmup, time)
+            learner = part.restart(hyper, learner, warmup)
         return state._replace(learner=learner, episodes=episodes)
 
     def _curriculum(self, hyper: Hyper, i: ArrayLike) -> dict[str, Array]:
@@ -323,7 +304,7 @@ class PPO(Trainer):
         weights, found = state.learner.weights, recent_return(state.episodes)
         if is_first:
             key = jax.random.fold_in(state.key, _FIRST_RETURN_STREAM)
-            found = first_return(self.config, self.task, self.agent, hyper, weights, key)
+            found = self.sampler.first_return(hyper, weights, key)
         if weights.action_scale is not None and not self.config.head_bias:
             with jax.ensure_compile_time_eval():
                 is_centered = not self._fit_scale(self.config.hypers()).center.any()
@@ -366,8 +347,21 @@ class PPO(Trainer):
         return ("init_from's TVF heads had other horizons, so their values start out wrong.",)
 
     def policy(self, hyper: Hyper, weights: Weights) -> Policy:
-        return make_policy(self.config, self.task, self.agent, hyper, weights)
+        is_clipped = self.config.clip_actions and not self.task.actions.discrete
+        return PPOPolicy(
+            params=weights.params["policy_net"],
+            spaces=TaskSpaces(self.task),
+            bounds=action_bounds(self.task, hyper) if is_clipped else None,
+            precision=self.config.precision,
+            obs_moments=weights.obs_moments,
+            obs_epsilon=None if weights.obs_moments is None else hyper["observation_epsilon"],
+            action_scale=weights.action_scale,
+            agent=self.agent,
+        )
 
     def make_episodes(self, hyper: Hyper) -> trainer.Episodes:
         self._check_playable()
-        return make_episodes(self.config, self.task, hyper)
+        config, task = self.config, self.task
+        if self.host_loop:
+            return SimulatorEpisodes(task, config.max_eval_steps, config.greedy)
+        return TaskEpisodes(task, task.params(hyper), config.max_eval_steps, config.greedy)

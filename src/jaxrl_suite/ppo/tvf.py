@@ -15,8 +15,8 @@ from jaxrl_suite.ppo.horizons import Horizons
 from jaxrl_suite.ppo.part import Iteration, Part
 from jaxrl_suite.ppo.part_configs import TVFConfig
 from jaxrl_suite.ppo.phases import LearnerState
+from jaxrl_suite.ppo.rollout import Warmup
 from jaxrl_suite.ppo.trimming import Clock
-from jaxrl_suite.ppo.warmup import Warmup
 from jaxrl_suite.trainer import Hyper
 
 _TARGET_STREAM = 16
@@ -131,9 +131,8 @@ class TruncatedValues(Part):
     def init(self, hyper: Hyper, state: LearnerState) -> LearnerState:
         return state._replace(clock=self._tvf.init(self._config.num_envs))
 
-    def restart(
-        self, hyper: Hyper, state: LearnerState, warmup: Warmup, time: Array
-    ) -> LearnerState:
+    def restart(self, hyper: Hyper, state: LearnerState, warmup: Warmup) -> LearnerState:
+        time = (warmup.ends[::-1].cumsum(0) == 0).sum(0)  # The steps since the last end.
         return state._replace(clock=state.clock and state.clock._replace(time=time))
 
     def change_values(self, iteration: Iteration) -> None:
