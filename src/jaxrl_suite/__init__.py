@@ -6,41 +6,25 @@ Names are imported on first use, so importing the package neither loads nor conf
 import importlib
 from typing import TYPE_CHECKING, Any
 
-if TYPE_CHECKING:
-    from jaxrl_suite.api.fitting import make_train
-    from jaxrl_suite.api.importing import import_run
-    from jaxrl_suite.api.planning import plan
-    from jaxrl_suite.api.reporting import make_report
-    from jaxrl_suite.api.runs import Run, load_run
-    from jaxrl_suite.api.training import train
-    from jaxrl_suite.datasets.pairs import load_dataset
-    from jaxrl_suite.diagnostics.logger import Logger
-    from jaxrl_suite.errors import InputError, JaxrlWarning, RunError
-    from jaxrl_suite.pac_bayes.certificate import certify_costs
-    from jaxrl_suite.planning.mppi import MPPI
-    from jaxrl_suite.run.machine import setup
-    from jaxrl_suite.trainer.policy import Policy
+if TYPE_CHECKING:  # `X as X` tells a type checker that X is public.
+    from jaxrl_suite.api.fitting import make_train as make_train
+    from jaxrl_suite.api.importing import import_run as import_run
+    from jaxrl_suite.api.planning import plan as plan
+    from jaxrl_suite.api.reporting import make_report as make_report
+    from jaxrl_suite.api.runs import Run as Run
+    from jaxrl_suite.api.runs import load_run as load_run
+    from jaxrl_suite.api.training import train as train
+    from jaxrl_suite.datasets.pairs import load_dataset as load_dataset
+    from jaxrl_suite.diagnostics.logger import Logger as Logger
+    from jaxrl_suite.errors import InputError as InputError
+    from jaxrl_suite.errors import JaxrlWarning as JaxrlWarning
+    from jaxrl_suite.errors import RunError as RunError
+    from jaxrl_suite.pac_bayes.certificate import certify_costs as certify_costs
+    from jaxrl_suite.planning.mppi import MPPI as MPPI
+    from jaxrl_suite.run.machine import setup as setup
+    from jaxrl_suite.trainer.policy import Policy as Policy
 
 __version__ = "0.1.0"
-
-__all__ = [
-    "MPPI",
-    "InputError",
-    "JaxrlWarning",
-    "Logger",
-    "Policy",
-    "Run",
-    "RunError",
-    "certify_costs",
-    "import_run",
-    "load_dataset",
-    "load_run",
-    "make_report",
-    "make_train",
-    "plan",
-    "setup",
-    "train",
-]
 
 _HOMES = {
     "InputError": "errors",
@@ -60,6 +44,8 @@ _HOMES = {
     "setup": "run.machine",
     "train": "api.training",
 }
+
+__all__ = list(_HOMES)
 
 
 def __getattr__(name: str) -> Any:

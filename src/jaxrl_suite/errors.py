@@ -2,7 +2,9 @@
 
 import contextlib
 import difflib
+import functools
 import numbers
+import site
 import sysconfig
 import traceback
 from collections.abc import Iterable, Iterator
@@ -52,12 +54,19 @@ def as_input_error(doing: str, but: type[Exception] = InputError) -> Iterator[No
     except (InputError, but):
         raise
     except Exception as error:
-        libraries = (
-            *(sysconfig.get_path(name) for name in ("stdlib", "purelib", "platlib")),
-            str(Path(__file__).parent),
-            "<",
-        )
         frames = traceback.extract_tb(error.__traceback__)
-        own = [frame for frame in frames if not frame.filename.startswith(libraries)]
+        own = [frame for frame in frames if frame.filename[:1] != "<" and is_users(frame.filename)]
         where = f" ({own[-1].filename}, line {own[-1].lineno})" if own else ""
         raise InputError(f"{doing} failed{where}: {type(error).__name__}: {gist(error)}") from error
+
+
+def is_users(file: str | None) -> bool:
+    """Whether a file of code is the user's own, and not ours or an installed library's."""
+    return bool(file) and not any(map(Path(str(file)).resolve().is_relative_to, _libraries()))
+
+
+@functools.cache
+def _libraries() -> list[Path]:
+    folders = [sysconfig.get_path(name) for name in ("stdlib", "purelib", "platlib")]
+    folders += [*site.getsitepackages(), site.getusersitepackages(), str(Path(__file__).parent)]
+    return [Path(folder).resolve() for folder in folders]

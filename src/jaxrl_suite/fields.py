@@ -29,7 +29,7 @@ from jaxrl_suite.errors import InputError, nearest
 from jaxrl_suite.io.limits import MAX_KEY
 
 REQUIRED: Any = ...
-_TRAITS = ("inference", "formerly", "training_only")
+_TRAITS = ("inference", "formerly", "training_only", "words")
 
 
 def _field(kind: str, default: Any, help: str, limits: dict[str, Any]) -> Any:
@@ -53,9 +53,7 @@ def files(default: Any, help: str, words: tuple[str, ...] = ()) -> Any:
 
     A word that ends in a colon is a prefix. A field that is a tuple takes several.
     """
-    return pydantic.Field(
-        default, description=help, json_schema_extra={"kind": "files", "words": list(words)}
-    )
+    return _field("files", default, help, {"words": list(words)})
 
 
 def saved_run(help: str) -> Any:
@@ -85,11 +83,11 @@ def traits_of(field: FieldInfo) -> Mapping[str, Any]:
 
 def names_files(field: FieldInfo | None, value: Any) -> bool:
     """Whether `value` is a path or a glob in a field that takes one."""
-    extra: Any = field and kind_of(field) == "files" and field.json_schema_extra
-    if not (extra and isinstance(value, str)):
+    if not (field and kind_of(field) == "files" and isinstance(value, str)):
         return False
-    prefixes = tuple(word for word in extra["words"] if word.endswith(":"))
-    return value not in ("", *extra["words"]) and not value.startswith(prefixes)
+    words = traits_of(field)["words"]
+    prefixes = tuple(word for word in words if word.endswith(":"))
+    return value not in ("", *words) and not value.startswith(prefixes)
 
 
 def about(key: str, field: FieldInfo | None) -> str:
@@ -190,16 +188,13 @@ def _declared(section: type[Section], prefix: str) -> dict[str, FieldInfo]:
     return found
 
 
-_NESTED = (Mapping, Section)
-
-
 def flatten(values: Mapping[Any, Any], prefix: str = "") -> dict[str, Any]:
     """Turn nested mappings into dotted keys."""
     flat: dict[str, Any] = {}
     for key, value in values.items():
         if len(name := f"{prefix}{key}") > MAX_KEY:
             raise InputError(f"The key {name[:40]}… has over {MAX_KEY} characters. Shorten it.")
-        if isinstance(value, _NESTED):
+        if isinstance(value, Mapping | Section):
             flat |= flatten(dict(value), f"{name}.")
         else:
             flat[name] = value

@@ -6,16 +6,15 @@ Imports are read from the source, so those inside functions count too.
 
 import ast
 import contextlib
-import functools
 import hashlib
 import importlib.machinery
 import importlib.util
-import site
 import sys
-import sysconfig
 from collections.abc import Iterable, Iterator
 from pathlib import Path
 from types import ModuleType
+
+from jaxrl_suite.errors import is_users
 
 _IMPORTERS = ("import_module", "__import__")
 
@@ -72,11 +71,6 @@ def _hash(file: Path) -> str | None:
     return hashlib.sha256(file.read_bytes()).hexdigest() if file.is_file() else None
 
 
-def is_users(file: str | None) -> bool:
-    """Whether a module's file is one of the user's own."""
-    return bool(file) and not any(map(Path(str(file)).resolve().is_relative_to, _libraries()))
-
-
 def reached_from(names: Iterable[str]) -> dict[str, Path]:
     """Map the user's modules among `names`, and all those that they import, to their files."""
     found: dict[str, Path] = {}
@@ -126,10 +120,3 @@ def _find(name: str) -> importlib.machinery.ModuleSpec | None:
             # Under its full name, a folder without __init__.py would need its parent imported.
             return importlib.machinery.PathFinder.find_spec(last, list(folders))
     return None
-
-
-@functools.cache
-def _libraries() -> list[Path]:
-    folders = [sysconfig.get_path(name) for name in ("stdlib", "purelib", "platlib")]
-    folders += [*site.getsitepackages(), site.getusersitepackages(), str(Path(__file__).parent)]
-    return [Path(folder).resolve() for folder in folders]

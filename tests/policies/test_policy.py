@@ -16,7 +16,7 @@ from jaxrl_suite.nets.convolution import convolve
 from jaxrl_suite.nets.distributions import Categorical
 from jaxrl_suite.ppo.trainer import PPO
 from jaxrl_suite.trainer import Actions, Spaces, is_bfloat16
-from jaxrl_suite.trainer.derivatives import plain_derivatives
+from jaxrl_suite.trainer.tracing import plain_derivatives
 from tests.support import cloning
 from tests.support.envs import ContinuousProbe, Probe
 from tests.support.helpers import SMALL_PPO

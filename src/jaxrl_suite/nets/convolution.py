@@ -10,7 +10,7 @@ from jaxtyping import Array, Float
 
 from jaxrl_suite.nets.layers import in_bfloat16
 from jaxrl_suite.trainer import is_bfloat16
-from jaxrl_suite.trainer.derivatives import with_gradients
+from jaxrl_suite.trainer.tracing import with_gradients
 
 
 class Conv(nn.Module):

@@ -21,7 +21,7 @@ from jaxtyping import Array, Float
 
 from jaxrl_suite.errors import nearest
 from jaxrl_suite.trainer import is_bfloat16
-from jaxrl_suite.trainer.derivatives import with_gradients
+from jaxrl_suite.trainer.tracing import with_gradients
 
 NARROW = 8
 """XLA's CPU kernels work on eight or more columns at once; thinner products need help."""

@@ -74,7 +74,7 @@ class Agent:
     """The networks of one config. Every method takes a batch of observations."""
 
     def __init__(self, config: PPOConfig, obs: jax.ShapeDtypeStruct, actions: Actions) -> None:
-        self._config, self.obs, self._actions = config, obs, actions
+        self.config, self.obs, self._actions = config, obs, actions
         self.value_net = "policy_net" if config.architecture == "single" else "value_net"
         heads = {
             "policy": ("policy_net", actions.size),
@@ -100,11 +100,6 @@ class Agent:
             for net, _ in heads.values()
         }
 
-    @property
-    def config(self) -> PPOConfig:
-        """The config that the networks were built from."""
-        return self._config
-
     def init(self, hyper: Hyper, key: PRNGKeyArray) -> Weights:
         """Draw the first weights. Their `action_scale`, if they have one, changes nothing yet."""
         example = jnp.zeros((1, *self.obs.shape))
@@ -116,18 +111,18 @@ class Agent:
             for head, _ in network.heads:
                 scale = hyper["policy_head_scale" if head == "policy" else "value_head_scale"]
                 params[name][f"{head}_head"]["kernel"] *= scale
-        if self._config.bias_init == "uniform":
+        if self.config.bias_init == "uniform":
             params = _with_uniform_biases(params, jax.random.fold_in(key, len(params)))
         if not self._actions.discrete:
-            start = hyper["log_std_init"] / self._config.log_std_scale
+            start = hyper["log_std_init"] / self.config.log_std_scale
             params["policy_net"]["log_std"] = jnp.full(self._actions.size, start)
-        normalizes = self._config.normalize_observations
+        normalizes = self.config.normalize_observations
         obs_moments = normalizers.init_moments(self.obs.shape) if normalizes else None
         tvf_masks = self._mask_heads(hyper, params, key)
         weights = Weights(params, obs_moments, normalizers.init_moments(()), tvf_masks)
-        if self._config.scale_actions and not self._actions.discrete:
+        if self.config.scale_actions and not self._actions.discrete:
             weights = weights._replace(action_scale=ActionScale.identity(self._actions.size))
-        if not self._config.rnd.enabled:
+        if not self.config.rnd.enabled:
             return weights
         target, params["rnd_predictor"] = self.novelty.init(
             example, jax.random.fold_in(key, _RND_STREAM)
@@ -136,7 +131,7 @@ class Agent:
 
     def _mask_heads(self, hyper: Hyper, params: Params, key: PRNGKeyArray) -> masks.Masks | None:
         """Draw TVF's masks, if it has any, and apply them to `params` in place."""
-        window, found = self._config.tvf.feature_window, {}
+        window, found = self.config.tvf.feature_window, {}
         for name in self._masked if window or "tvf.feature_sparsity" in hyper else ():
             layer = params[name][masks.masked_head(params[name])]
             found[name], layer["kernel"] = masks.draw_mask(
@@ -146,7 +141,7 @@ class Agent:
 
     def observe(self, moments: Moments | None, obs: Shaped[Array, "batch *obs"]) -> Moments | None:
         """Update the observation moments, as each acting step does before it normalises."""
-        config = self._config
+        config = self.config
         if moments is None or config.freeze_observation_normalization or config.reference_policy:
             return moments
         scaled = normalizers.scale_observations(obs, config.observation_scaling)
@@ -156,7 +151,7 @@ class Agent:
         self, hyper: Hyper, moments: Moments | None, obs: Shaped[Array, "batch *obs"]
     ) -> Float[Array, "batch *obs"]:
         """Scale and normalise observations."""
-        scaled = normalizers.scale_observations(obs, self._config.observation_scaling)
+        scaled = normalizers.scale_observations(obs, self.config.observation_scaling)
         if moments is None:
             return scaled
         return normalizers.normalize_observations(moments, scaled, hyper["observation_epsilon"])
@@ -179,14 +174,14 @@ class Agent:
         heads = self.heads(masks.apply_masks(params, weights.tvf_masks), inputs)
         policy = self.distribution(params, heads["policy"]) if "policy" in heads else None
         values = heads["value"][:, 0] if "value" in heads else None
-        intrinsic = heads["value"][:, 1] if "value" in heads and self._config.rnd.enabled else None
+        intrinsic = heads["value"][:, 1] if "value" in heads and self.config.rnd.enabled else None
         return Outputs(params, policy, values, heads.get("tvf"), intrinsic, heads.get("distil"))
 
     def distribution(self, params: Params, head: Float[Array, "*batch actions"]) -> Distribution:
         """Read the policy head's output as a distribution."""
         if self._actions.discrete:
             return Categorical(head)
-        log_std = self._config.log_std_scale * params["policy_net"]["log_std"]
+        log_std = self.config.log_std_scale * params["policy_net"]["log_std"]
         return Gaussian(head, jnp.broadcast_to(log_std, head.shape))
 
     def noise(self, key: PRNGKeyArray, batch: tuple[int, ...]) -> Float[Array, "*batch actions"]:
@@ -220,7 +215,7 @@ class Agent:
         """Return the critic's estimates. That of horizon 0 is 0, whatever its head says."""
         params = {self.value_net: weights.params[self.value_net]}
         heads = self.heads(params, self.inputs(hyper, weights.obs_moments, obs))
-        intrinsic = heads["value"][:, 1] if self._config.rnd.enabled else None
+        intrinsic = heads["value"][:, 1] if self.config.rnd.enabled else None
         if "tvf" not in heads:
             return Estimates(heads["value"][:, 0], None, intrinsic)
         return Estimates(heads["tvf"][:, -1], heads["tvf"].at[:, 0].set(0), intrinsic)

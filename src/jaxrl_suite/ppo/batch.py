@@ -3,7 +3,6 @@
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
-import chex
 import jax.numpy as jnp
 from jaxtyping import Array, Float, PRNGKeyArray, Shaped
 
@@ -98,12 +97,8 @@ def checked(loss: Loss) -> Loss:
         if not (isinstance(result, tuple) and len(result) == 2 and isinstance(result[1], dict)):
             raise InputError(f"{name} should return a loss and its diagnostics: (loss, {{}}).")
         for what, value in {"the loss": result[0], **result[1]}.items():
-            try:
-                chex.assert_shape(jnp.asarray(value), ())
-            except AssertionError:
-                raise InputError(
-                    f"{name} gives {what} the shape {list(value.shape)}. Return its mean."
-                ) from None
+            if shape := list(jnp.shape(value)):
+                raise InputError(f"{name} gives {what} the shape {shape}. Return its mean.")
         return result
 
     return call

@@ -233,15 +233,10 @@ class PPOConfig(EncoderConfig, EnvConfig):
     def _optimizer_kwargs(self, phase: str) -> dict[str, Any]:
         """Return the arguments of a phase's optimiser, by the dotted key that sets each."""
         section = getattr(self, f"{phase}_opt")
+        own = section.optimizer_kwargs
         shared = self.optimizer_kwargs if section.optimizer is None else {}
-        return {
-            **{
-                f"optimizer_kwargs.{k}": x
-                for k, x in shared.items()
-                if k not in section.optimizer_kwargs
-            },
-            **{f"{phase}_opt.optimizer_kwargs.{k}": x for k, x in section.optimizer_kwargs.items()},
-        }
+        taken = {f"optimizer_kwargs.{k}": x for k, x in shared.items() if k not in own}
+        return taken | {f"{phase}_opt.optimizer_kwargs.{k}": x for k, x in own.items()}
 
     def unread_optimizer_kwargs(self) -> list[str]:
         """List the arguments that no optimiser takes, as `adam` and `sgd` take none."""

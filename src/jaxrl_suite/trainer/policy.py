@@ -12,9 +12,8 @@ from jaxtyping import Array, Bool, Float, PRNGKeyArray, PyTree, Shaped
 
 from jaxrl_suite import trees
 from jaxrl_suite.errors import InputError
-from jaxrl_suite.trainer.derivatives import plain_derivatives
 from jaxrl_suite.trainer.spaces import Spaces
-from jaxrl_suite.trainer.tracing import matmul_precision
+from jaxrl_suite.trainer.tracing import matmul_precision, plain_derivatives
 
 STATIC = {"static": True}
 """The `metadata` of a policy's field that holds no arrays."""

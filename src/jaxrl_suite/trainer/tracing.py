@@ -1,13 +1,19 @@
-"""The precision and the device that a trainer is built and traced under."""
+"""What a trainer is built and traced under: a precision, a kind of derivative and a device."""
 
-from collections.abc import Iterator
-from contextlib import contextmanager
+import functools
+from collections.abc import Callable, Iterator
+from contextlib import AbstractContextManager, contextmanager
 from typing import Any
 
 import jax
+from jaxtyping import Array
+
+Function = Callable[..., Array]
 
 _BFLOAT16 = jax.make_user_context(default_value=False)
 """Part of the key of JAX's caches, so a trace is never reused under another precision."""
+
+_IS_PLAIN = jax.make_user_context(default_value=False)
 
 
 @contextmanager
@@ -26,6 +32,25 @@ def is_bfloat16() -> bool:
     Do not ask inside a `custom_vjp` or `custom_jvp` rule, which may be traced later.
     """
     return bool(_BFLOAT16.value)
+
+
+def plain_derivatives() -> AbstractContextManager[Any]:
+    """Let JAX differentiate what is traced inside by its own rules, as forward mode needs."""
+    return _IS_PLAIN(True)
+
+
+def with_gradients(gradients: Callable[..., tuple[Array, ...]]) -> Callable[[Function], Function]:
+    """Decorate a function of arrays with a faster `gradients(*arrays, cotangent)`.
+
+    JAX cannot apply `jvp` to such a function, except under `plain_derivatives`.
+    """
+
+    def decorate(function: Function) -> Function:
+        custom = jax.custom_vjp(function)
+        custom.defvjp(lambda *x: (function(*x), x), lambda x, g: gradients(*x, g))
+        return functools.wraps(function)(lambda *x: (function if _IS_PLAIN.value else custom)(*x))
+
+    return decorate
 
 
 def default_device() -> Any:
