@@ -22,7 +22,7 @@ from jaxrl_suite.run.plan import Group, Plan
 from jaxrl_suite.run.request import split_source
 from jaxrl_suite.run.restoring import check_restorable
 from jaxrl_suite.run.settings import FORGOTTEN
-from jaxrl_suite.run.sink import RunSink
+from jaxrl_suite.run.sink import Sink
 from jaxrl_suite.run.sweep import Sweep
 from jaxrl_suite.run.trust import build_sweep
 from jaxrl_suite.saved.weights import read_member
@@ -98,7 +98,7 @@ def prepare(job: Job, sweep: Sweep, saved: RunManifest | None) -> Prepared:
     return Prepared(plan, devices, record, parts, estimates, list(dict.fromkeys(notes)))
 
 
-def open_sink(job: Job, prepared: Prepared, saved: RunManifest | None) -> RunSink | None:
+def open_sink(job: Job, prepared: Prepared, saved: RunManifest | None) -> Sink | None:
     """Check and return what writes a foreign format during training, if the config asks for one."""
     sinks = (x.open_sink(prepared.plan, job.folder, saved, prepared.record.id) for x in FORMATS)
     return next(filter(None, sinks), None)

@@ -27,10 +27,9 @@ from jaxrl_suite.errors import InputError, RunError, gist
 from jaxrl_suite.run import distributed
 from jaxrl_suite.run.request import Request
 from jaxrl_suite.run.runner import Runner
-from jaxrl_suite.run.sink import NoSink
+from jaxrl_suite.run.sink import Sink
 from jaxrl_suite.store.folder import RunFolder
 from jaxrl_suite.store.manifest import RunManifest
-from jaxrl_suite.store.read_only import ReadOnlyRunFolder
 
 
 def train(
@@ -105,8 +104,8 @@ def run_job(job: Job) -> tuple[Run, signal.Signals | None]:
     with distributed.leaving_on_failure():
         if distributed.count() > 1:  # Without --out, each process has named a folder of its own.
             path = Path(distributed.of_first(str(job.folder.path)))
-            if not distributed.is_first():
-                job = dataclasses.replace(job, folder=ReadOnlyRunFolder(path))
+            folder = RunFolder(path, is_keeper=distributed.is_first())
+            job = dataclasses.replace(job, folder=folder)
         sweep, saved = checked_sweep(job)
         with sweep.trainer.making_inputs(sweep, job.folder, saved, train) as (sweep, _):
             stopped_by = _train(job, prepare(job, sweep, saved), saved)
@@ -128,13 +127,14 @@ def _train(job: Job, prepared: Prepared, saved: RunManifest | None) -> signal.Si
     )
     with distributed.together():
         sink = open_sink(job, prepared, saved)
-    fed, sink = (sink, sink) if is_first else (sink and NoSink(), None)
+    if sink and not is_first:
+        sink = Sink()
     with _taking(folder, token=record.id):  # It is new in every command.
         with distributed.together():
             saved, notes = find_saved(job, plan.sweep)  # Another command may have been here since.
             if saved is not None:
                 notes += check_data(plan, saved, record) + _carry_over(saved, record)
-            runner = Runner(plan, folder, record, prepared.devices, messages, job.stop_after, fed)
+            runner = Runner(plan, folder, record, prepared.devices, messages, job.stop_after, sink)
         distributed.check_same(
             runner.outlook(), f"The processes see different states of {folder.path}."
         )

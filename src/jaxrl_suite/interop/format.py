@@ -15,7 +15,7 @@ from jaxrl_suite.diagnostics.messages import warn
 from jaxrl_suite.errors import InputError
 from jaxrl_suite.run.plan import Plan
 from jaxrl_suite.run.request import Request
-from jaxrl_suite.run.sink import RunSink
+from jaxrl_suite.run.sink import Sink
 from jaxrl_suite.saved.opened import OpenedRun
 from jaxrl_suite.store.folder import RunFolder
 from jaxrl_suite.store.manifest import RunManifest
@@ -100,7 +100,7 @@ class Format:
 
     def open_sink(
         self, plan: Plan, folder: RunFolder, saved: RunManifest | None, new_id: str
-    ) -> RunSink | None:
+    ) -> Sink | None:
         """Return what writes this format during training, if the config asks for that."""
         return None
 

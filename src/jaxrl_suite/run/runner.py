@@ -17,14 +17,13 @@ from jaxrl_suite.diagnostics.rows import Pending
 from jaxrl_suite.errors import InputError, RunError
 from jaxrl_suite.run import distributed, inputs
 from jaxrl_suite.run.chunk_schedule import ChunkSchedule
+from jaxrl_suite.run.host_programs import ReviewedProgram, SimulatorProgram, Unfinished
 from jaxrl_suite.run.machine import cached_compilation
 from jaxrl_suite.run.member_writers import MemberWriters
 from jaxrl_suite.run.part import ActivePart, Snapshot
 from jaxrl_suite.run.plan import Group, Plan
 from jaxrl_suite.run.profiling import profiling
 from jaxrl_suite.run.program import Program
-from jaxrl_suite.run.reviewed import ReviewedProgram
-from jaxrl_suite.run.simulator_program import SimulatorProgram, Unfinished
 from jaxrl_suite.run.sink import Sink
 from jaxrl_suite.run.stopping import Stopper
 from jaxrl_suite.store.folder import RunFolder
@@ -267,14 +266,8 @@ class Runner:
             most = max(len(p.members) for p in self._record.parts if plan.group_of(p) is group)
             placement = group.traced.placement(self._devices, most)
             hyper = plan.sweep.point_of(members[0]).hyper
-            trainer = group.traced.trainer
-            kind = (
-                SimulatorProgram
-                if trainer.host_loop
-                else ReviewedProgram
-                if trainer.review
-                else Program
-            )
+            kind = ReviewedProgram if group.traced.trainer.review else Program
+            kind = SimulatorProgram if group.traced.trainer.host_loop else kind
             self._program = kind(
                 group.traced, hyper, placement, self._settings.chunk_length, emits=bool(self._sink)
             )

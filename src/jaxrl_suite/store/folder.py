@@ -25,13 +25,16 @@ class RunFolder:
     """The files of one run. A folder is a run once it holds run.json.
 
     That is written first, but for the `teachers` whose demonstrations the run is to learn from.
+
+    Of several processes, only the keeper locks and writes it. The others read it, and write
+    nothing but their shards of a checkpoint.
     """
 
-    def __init__(self, path: Path) -> None:
-        self.path = expanded(path).absolute()
+    def __init__(self, path: Path, *, is_keeper: bool = True) -> None:
+        self.path, self._is_keeper = expanded(path).absolute(), is_keeper
         self.log_file = self.path / "log.txt"
         self.config_file = self.path / "config.yaml"
-        self.table = Table(self.path / "progress.csv")
+        self.table = Table(self.path / "progress.csv", is_keeper=is_keeper)
         self.teachers = self.path / "teachers"
         self._record_file = self.path / "run.json"
         self._lock_file = self.path / ".lock"
@@ -40,7 +43,7 @@ class RunFolder:
 
     def checkpoints(self, part: int) -> Checkpoints:
         """Return one part's checkpoints."""
-        return Checkpoints(self.path / "checkpoints" / str(part))
+        return Checkpoints(self.path / "checkpoints" / str(part), is_keeper=self._is_keeper)
 
     def holds_run(self) -> bool:
         """Whether there is a run here."""
@@ -90,13 +93,15 @@ class RunFolder:
 
     def write_record(self, record: RunManifest) -> None:
         """Replace run.json."""
-        with replacing(self._record_file) as file:
-            json.dump(record.model_dump(), file, indent=1)
+        if self._is_keeper:
+            with replacing(self._record_file) as file:
+                json.dump(record.model_dump(), file, indent=1)
 
     def write_config(self, record: RunManifest) -> None:
         """Replace config.yaml."""
-        with replacing(self.config_file) as file:
-            file.write(dump_yaml(record.config))
+        if self._is_keeper:
+            with replacing(self.config_file) as file:
+                file.write(dump_yaml(record.config))
 
     @contextlib.contextmanager
     def locked(self, *, or_read: bool = False) -> Iterator[None]:
@@ -105,7 +110,8 @@ class RunFolder:
         The operating system holds the lock, and lets go of it however the process ends. With
         `or_read` a read-only run is not locked, and `check_writable` must precede any write.
         """
-        if or_read and self.holds_run() and _read_only([self.path, self._lock_file]):
+        is_read = or_read and self.holds_run() and _read_only([self.path, self._lock_file])
+        if is_read or not self._is_keeper:
             yield
             return
         lock = filelock.FileLock(self._lock_file, timeout=0)
@@ -148,6 +154,9 @@ class RunFolder:
     @contextlib.contextmanager
     def showing(self, token: str) -> Iterator[None]:
         """Keep a token in the folder, for other hosts to find."""
+        if not self._is_keeper:
+            yield
+            return
         self._token_file.write_text(token)
         try:
             yield
@@ -171,7 +180,7 @@ class RunFolder:
     def check_lock(self) -> None:
         """Stop if the lock was taken away, since another process may then be writing here."""
         with contextlib.suppress(FileNotFoundError):
-            if self._lock_file.stat().st_ino == self._lock_inode:
+            if not self._is_keeper or self._lock_file.stat().st_ino == self._lock_inode:
                 return
         raise RunError(
             f"The lock on {self.path} was lost: the folder was moved, or its .lock deleted. "

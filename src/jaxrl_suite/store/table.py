@@ -12,16 +12,18 @@ from jaxrl_suite.diagnostics.rows import ITERATION, MEMBER
 
 
 class Table:
-    """The log rows of a run, member by member."""
+    """The log rows of a run, member by member. Only its keeper changes it."""
 
-    def __init__(self, path: Path) -> None:
-        self.path = path
+    def __init__(self, path: Path, *, is_keeper: bool = True) -> None:
+        self.path, self._is_keeper = path, is_keeper
         self.file = CsvFile(path, (MEMBER, ITERATION))
         # Each member's last iteration. The run's only writer finds it once, and keeps it current.
         self._reached: dict[int, int] | None = None
 
     def append(self, members: Sequence[int], row: Mapping[str, np.ndarray]) -> None:
         """Add one line for each member. A column that a line lacks is `nan`."""
+        if not self._is_keeper:
+            return
         cells = {name: numbers(column) for name, column in row.items()}
         self.file.append({MEMBER: members, **cells})
         if self._reached is not None:
@@ -29,7 +31,8 @@ class Table:
 
     def sync(self) -> None:
         """Put the rows on disk, as they must be before a checkpoint that covers them."""
-        self.file.sync()
+        if self._is_keeper:
+            self.file.sync()
 
     def scan(self) -> dict[int, int]:
         """Return each member's last iteration, or refuse a table that cannot be added to."""
@@ -51,6 +54,8 @@ class Table:
         Returns:
             The rows that were dropped.
         """
+        if not self._is_keeper:
+            return []
         (member, iteration), reached, dropped = self._counters(), self.scan(), []
         ahead = {m: count for m, count in iterations.items() if reached.get(m, -1) >= count}
 

@@ -2,7 +2,7 @@
 
 from jaxrl_suite.interop.format import Format
 from jaxrl_suite.run.plan import Plan
-from jaxrl_suite.run.sink import RunSink
+from jaxrl_suite.run.sink import Sink
 from jaxrl_suite.store.folder import RunFolder
 from jaxrl_suite.store.manifest import RunManifest
 
@@ -12,7 +12,7 @@ class GPT(Format):
 
     def open_sink(
         self, plan: Plan, folder: RunFolder, saved: RunManifest | None, new_id: str
-    ) -> RunSink | None:
+    ) -> Sink | None:
         from jaxrl_suite.interop.gpt.dataset_writer import dataset_sink
 
         return dataset_sink(plan, folder, saved, new_id)

@@ -17,6 +17,7 @@ from jaxrl_suite.errors import InputError
 from jaxrl_suite.io.outputs import check_writable
 from jaxrl_suite.io.redaction import redacted
 from jaxrl_suite.run.plan import Plan
+from jaxrl_suite.run.sink import Sink
 from jaxrl_suite.store.folder import RunFolder
 from jaxrl_suite.store.manifest import RunManifest
 
@@ -61,7 +62,7 @@ def kept_iterations(seed: int, iterations: int, count: int) -> Int[np.ndarray, "
     return np.sort([0, *between, iterations])
 
 
-class DatasetSink:
+class DatasetSink(Sink):
     """The runner's sink for `dataset`. A run's id is the first seed plus its member's index.
 
     Attributes:

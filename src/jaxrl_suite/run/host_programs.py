@@ -1,8 +1,12 @@
-"""The program of a trainer whose experience comes from simulators on the host."""
+"""The programs of trainers that need the host: to step simulators, or to review members."""
 
 import contextlib
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
 
 from jaxrl_suite.errors import InputError, RunError
 from jaxrl_suite.run.program import Members, Program
@@ -29,7 +33,7 @@ class SimulatorProgram(Program):
         loop = self.traced.trainer.host_loop
         assert loop is not None
         with contextlib.ExitStack() as stack:
-            with giving_up_on_failure():
+            with _giving_up_on_failure():
                 opened = loop.open(
                     self.placement.spread, members.hyper, members.state, seeds, first
                 )
@@ -38,14 +42,43 @@ class SimulatorProgram(Program):
             yield
 
     def advance(self, members: Members, first: int, count: int) -> tuple[Members, dict[str, Any]]:
-        with giving_up_on_failure():
+        with _giving_up_on_failure():
             experience = self.placement.scatter(self._collect(members))
         members, metrics = super().advance(members._replace(experience=(experience,)), first, count)
         return members._replace(experience=()), metrics
 
 
+class ReviewedProgram(Program):
+    """A chunk is one iteration. If its review fails, the iteration before is still whole."""
+
+    is_compiled = False
+
+    def running(
+        self, members: Members, seeds: Sequence[int], first: int, must_stop: Callable[[], bool]
+    ) -> contextlib.AbstractContextManager[None]:
+        self._real = len(seeds)  # The other places are padding.
+        return contextlib.nullcontext()
+
+    def advance(self, members: Members, first: int, count: int) -> tuple[Members, dict[str, Any]]:
+        review = self.traced.trainer.review
+        assert review is not None
+        if not review.is_due(first):
+            return super().advance(members, first, count)
+        members, metrics = super().advance(jax.tree.map(jnp.copy, members), first, count)
+        state, metrics = jax.device_get(members.state), jax.tree.map(np.array, metrics)
+        states = [jax.tree.map(lambda x, at=at: x[at], state) for at in range(self.placement.size)]
+        for at in np.flatnonzero(members.alive[: self._real]):
+            with _giving_up_on_failure():
+                states[at], changed = review(states[at], first)
+            for name, metric in changed.items():
+                for column, value in zip(metrics[name], metric, strict=True):
+                    column[at] = value
+        stacked = jax.tree.map(lambda *each: jnp.stack(each), *states)
+        return members._replace(state=self.placement.scatter(stacked)), metrics
+
+
 @contextlib.contextmanager
-def giving_up_on_failure() -> Iterator[None]:
+def _giving_up_on_failure() -> Iterator[None]:
     """Let the runner save the last whole iteration before it reports a failure."""
     try:
         yield
