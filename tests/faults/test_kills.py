@@ -31,8 +31,8 @@ def newest_whole(folder):
     """Return the newest checkpoint's step, after checking that it is as it was saved."""
     saved = RunFolder(folder).checkpoints(0)
     newest = max(saved.steps(), default=None)
-    assert saved.newest_sound() == newest
     if newest is not None:
+        assert saved.ends_at(newest)
         run = load_run(folder)
         assert run.weights(1)
         assert run.members[0].steps <= newest

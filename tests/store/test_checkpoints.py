@@ -116,10 +116,10 @@ def test_a_linked_checkpoint_is_dropped_without_its_target(saved):
 def test_a_reader_follows_a_process_that_trains_on(saved, monkeypatch):
     read = checkpoints._read
 
-    def overtaken(folder, wanted):
+    def overtaken(*args):
         monkeypatch.setattr(checkpoints, "_read", read)
         saved.save(11, items(11), keep=1)
-        return read(folder, wanted)
+        return read(*args)
 
     monkeypatch.setattr(checkpoints, "_read", overtaken)
     assert newest(saved) == (11, [])

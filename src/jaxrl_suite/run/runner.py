@@ -11,7 +11,7 @@ from typing import Any
 
 import numpy as np
 
-from jaxrl_suite.diagnostics.csv_file import Line
+from jaxrl_suite import trees
 from jaxrl_suite.diagnostics.messages import Messages
 from jaxrl_suite.diagnostics.rows import Pending
 from jaxrl_suite.errors import InputError, RunError
@@ -26,6 +26,7 @@ from jaxrl_suite.run.profiling import profiling
 from jaxrl_suite.run.program import Program
 from jaxrl_suite.run.sink import Sink
 from jaxrl_suite.run.stopping import Stopper
+from jaxrl_suite.store.checkpoints import ITEMS
 from jaxrl_suite.store.folder import RunFolder
 from jaxrl_suite.store.manifest import Part, RunManifest
 
@@ -65,13 +66,10 @@ class Runner:
         self._steps_trained = 0
         self._steps_wanted = sum(self._steps(part, self._target(part)) for part in record.parts)
         self._due = [number for number in range(len(record.parts)) if not self._is_settled(number)]
-        self._saved = {number: folder.checkpoints(number).newest_sound() for number in self._due}
-        for number, step in self._saved.items():
-            if step is None and record.parts[number].iteration:
-                raise InputError(
-                    f"Cannot restore: the checkpoints in {folder.checkpoints(number).path} are "
-                    "gone. Put them back, or give another --out to train from the start."
-                )
+        self._logged: dict[int, int] = {}
+        for number in self._due:
+            members = record.parts[number].members
+            self._logged |= dict.fromkeys(members, self._logged_iterations(number))
         if self._due and distributed.is_first():
             folder.table.scan()  # A refusal must come before run.json changes.
         self._steps_done = [self._steps(part, part.iteration or 0) for part in record.parts]
@@ -101,7 +99,7 @@ class Runner:
             if record.members[index].status != "diverged":
                 record.members[index].status = "running"
         self._folder.write_record(record)
-        dropped, waiting = self._trim_table(), list(self._due)
+        dropped, waiting = self._folder.table.trim(self._logged), list(self._due)
         self.catch_up()
         self._began = time.perf_counter()
         with self._messages.bar():
@@ -131,25 +129,24 @@ class Runner:
             m.index for m in members if m.steps and m.score is None and m.status != "diverged"
         ]
         if lacking and (reason := self._plan.groups[0].traced.trainer.no_score):
-            who = f"In {len(lacking):,} of {len(members):,} members: " * (
-                len(lacking) < len(members)
-            )
-            self._messages.warn(who + reason)
+            who = f"In {len(lacking):,} of {len(members):,} members: "
+            self._messages.warn(who + reason if len(lacking) < len(members) else reason)
 
     def _members_of(self, parts: Sequence[int]) -> list[int]:
         return [index for number in parts for index in self._record.parts[number].members]
 
-    def _trim_table(self) -> list[Line]:
-        """Drop the rows that the parts will write again, in one pass over the table."""
-        logged: dict[int, int] = {}
-        for number, step in self._saved.items():
-            count = 0
-            if step is not None:
-                if not (pending := self._folder.checkpoints(number).peek(step, "state", "pending")):
-                    continue
-                count = Pending.logged_in(pending)
-            logged |= dict.fromkeys(self._record.parts[number].members, count)
-        return self._folder.table.trim(logged)
+    def _logged_iterations(self, number: int) -> int:
+        """Count those whose rows a part's checkpoint covers. The part writes later rows again."""
+        saved = self._folder.checkpoints(number)
+        # The warning about a damaged one comes when the part is restored.
+        if newest := saved.newest(ITEMS, lambda _: None, prefix="pending/"):
+            return Pending.logged_in(trees.under("pending", newest[1]["state"]))
+        if self._record.parts[number].iteration:
+            raise InputError(
+                f"Cannot restore: the checkpoints in {saved.path} are gone. Put them back, or give "
+                "another --out to train from the start."
+            )
+        return 0
 
     def _check_unedited(self, number: int) -> None:
         """A host simulator's workers read the user's files anew for each part."""
@@ -170,8 +167,8 @@ class Runner:
         is_done = part.iteration >= self._target(part) or statuses == {"diverged"}
         if not (is_done and statuses <= {right, "diverged"}):
             return False
-        saved, step = self._folder.checkpoints(number), self._step_of(part)
-        return not saved.steps() or saved.steps()[-1] == saved.newest_sound() == step
+        saved = self._folder.checkpoints(number)
+        return not saved.steps() or saved.ends_at(self._step_of(part))
 
     def _train(self, number: int) -> None:
         part = self._record.parts[number]

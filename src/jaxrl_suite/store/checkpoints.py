@@ -14,14 +14,13 @@ import re
 import shutil
 import sys
 import tempfile
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 import tensorstore
 
-from jaxrl_suite import trees
 from jaxrl_suite.errors import InputError, RunError, gist
 from jaxrl_suite.fields import nest
 from jaxrl_suite.io.files import sync
@@ -64,7 +63,7 @@ class Checkpoints:
         }
         draft, folders = self.path / f"{step}{_DRAFT}", (self.path, *self.path.parents[:2])
         try:
-            with _hushed(), _without_echoes(), _plainly(self.path) as plain:
+            with _hushed(), _plainly(self.path) as plain:
                 orbax.save_checkpointables(plain / draft.name, trees_by_item)
             if not self._is_keeper:
                 return
@@ -86,17 +85,18 @@ class Checkpoints:
                 _remove((self.path / str(old)).rename(self.path / f"{old}{_DISCARDED}"))
 
     def newest(
-        self, items: tuple[str, ...], warn: Callable[[str], None], expected: int = 0
+        self, items: Sequence[str], warn: Callable[[str], None], expected: int = 0, prefix: str = ""
     ) -> tuple[int, dict[str, Arrays]] | None:
         """Read the newest checkpoint that is sound, or return None if there is none at all.
 
-        `expected` is the step at which run.json knows of one.
+        `expected` is the step at which run.json knows of one. Only the arrays whose names begin
+        with `prefix` are loaded, but all files of the items are checked.
         """
         steps = self.steps()
         flaws: list[tuple[Path, str]] = []
         while steps:
             folder = self.path / str(step := steps.pop())
-            found = checksums.flaw(folder, step, items) or _read(folder, items)
+            found = checksums.flaw(folder, step, items) or _read(folder, items, prefix)
             if not folder.exists():  # A process that trains here has gone on.
                 steps, flaws = self.steps(), []
             elif isinstance(found, str):
@@ -108,40 +108,23 @@ class Checkpoints:
                     warn(f"{self.path / str(expected)} is gone. Using the checkpoint at {step}.")
                 return step, found
         if flaws:
-            raise self._unreadable(*flaws[0])
+            newest, flaw = flaws[0]
+            raise InputError(
+                f"No checkpoint in {self.path} can be read (in {newest.name}, {flaw}). Put back a "
+                "copy, or give another --out to train from the start."
+            )
         return None
 
-    def newest_sound(self) -> int | None:
-        """Return the newest step whose files are as they were saved, without loading it.
-
-        Raises:
-            InputError: If there are checkpoints, and all are damaged.
-        """
-        flaws = []
-        for step in reversed(self.steps()):
-            folder = self.path / str(step)
-            if not (flaw := checksums.flaw(folder, step, ITEMS)):
-                return step
-            flaws.append((folder, flaw))
-        if flaws:
-            raise self._unreadable(*flaws[0])
-        return None
-
-    def peek(self, step: int, item: str, prefix: str) -> Arrays:
-        """Read a few arrays of a checkpoint that `newest_sound` has named, or none if it cannot."""
-        found = _read(self.path / str(step), (item,), f"{prefix}/")
-        return {} if isinstance(found, str) else trees.under(prefix, found[item])
+    def ends_at(self, step: int) -> bool:
+        """Whether the newest checkpoint is that of `step`, with its files as they were saved."""
+        return self.steps()[-1:] == [step] and not checksums.flaw(
+            self.path / str(step), step, ITEMS
+        )
 
     def set_aside_after(self, step: int) -> None:
         """Rename the unreadable checkpoints past `step`, so that training can pass them again."""
         for later in (later for later in self.steps() if later > step and self._is_keeper):
             self._set_aside(later)
-
-    def _unreadable(self, newest: Path, flaw: str) -> InputError:
-        return InputError(
-            f"No checkpoint in {self.path} can be read (in {newest.name}, {flaw}). Put back a "
-            "copy, or give another --out to train from the start."
-        )
 
     def _set_aside(self, step: int) -> None:
         if os.path.lexists(path := self.path / str(step)):
@@ -179,7 +162,7 @@ def _plainly(folder: Path) -> Iterator[Path]:
         yield link
 
 
-def _read(folder: Path, items: tuple[str, ...], prefix: str = "") -> dict[str, Arrays] | str:
+def _read(folder: Path, items: Sequence[str], prefix: str) -> dict[str, Arrays] | str:
     """Return the items' arrays whose names begin with `prefix`, or say how they are damaged."""
     try:
         with _plainly(folder.parent) as plain:
@@ -211,19 +194,10 @@ def _load(item: Path, prefix: str) -> Arrays:
 
 @contextlib.contextmanager
 def _hushed() -> Iterator[None]:
-    """Keep Orbax's running commentary off the user's screen. Failures still raise."""
-    with contextlib.ExitStack() as stack:
-        for logger in map(logging.getLogger, ("absl", "asyncio")):
-            stack.callback(logger.setLevel, logger.level)
-            logger.setLevel(logging.CRITICAL)
-        yield
+    """Keep Orbax's running commentary off the user's screen. Failures still raise.
 
-
-@contextlib.contextmanager
-def _without_echoes() -> Iterator[None]:
-    """Keep the rest of a failed save from each printing that their event loop is closed.
-
-    They may end after the failure is raised, so only a success takes the filter away again.
+    The remaining tasks of a failed save would each print that their event loop is closed. They may
+    end after the failure is raised, so only a success takes that filter away again.
     """
     usual = sys.unraisablehook
 
@@ -232,5 +206,9 @@ def _without_echoes() -> Iterator[None]:
             usual(unraisable)
 
     sys.unraisablehook = report
-    yield
+    with contextlib.ExitStack() as stack:
+        for logger in map(logging.getLogger, ("absl", "asyncio")):
+            stack.callback(logger.setLevel, logger.level)
+            logger.setLevel(logging.CRITICAL)
+        yield
     sys.unraisablehook = usual
