@@ -25,6 +25,7 @@ from typing import Any, Self, get_args, get_origin
 import pydantic
 from pydantic.fields import FieldInfo
 
+from jaxrl_suite import references
 from jaxrl_suite.errors import InputError, nearest
 from jaxrl_suite.io.limits import MAX_KEY
 
@@ -93,6 +94,13 @@ def names_files(field: FieldInfo | None, value: Any) -> bool:
 def about(key: str, field: FieldInfo | None) -> str:
     """Quote a field's help, to end a message with."""
     return f" ({key}: {field.description})" if field and field.description else ""
+
+
+def as_typed(value: Any) -> str:
+    """Write a value as it is typed on a command line, for a message's remedy."""
+    if isinstance(value, list | tuple):
+        return f"[{','.join(map(str, value))}]"
+    return str(value).lower() if isinstance(value, int | float | None) else references.label(value)
 
 
 class Section(pydantic.BaseModel):

@@ -6,7 +6,7 @@ import pytest
 
 from jaxrl_suite import InputError
 from jaxrl_suite.ppo.config import PPOConfig
-from jaxrl_suite.run.inference_keys import check_inference_keys
+from jaxrl_suite.run.restoring import check_inference_keys
 from jaxrl_suite.trainer.spaces import as_batch
 
 

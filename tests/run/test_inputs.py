@@ -16,8 +16,13 @@ import pytest
 from jaxrl_suite import InputError, load_run, references, train
 from jaxrl_suite.diagnostics.csv_file import CsvFile
 from jaxrl_suite.envs.loading import load_env
+from jaxrl_suite.fields import code
 from jaxrl_suite.io.named_files import named_by
+from jaxrl_suite.run.inputs import check_networks
+from jaxrl_suite.run.settings import Settings
 from jaxrl_suite.store.folder import RunFolder
+from jaxrl_suite.store.manifest import Input
+from jaxrl_suite.trainer import TrainerConfig
 from tests.support.helpers import TOY, before_each_chunk, call, outcome, rows
 
 TRAINER = """
@@ -224,3 +229,17 @@ def test_a_restore_rewrites_the_table_once_for_all_parts(monkeypatch):
     train(TOY, out="run", **options)
     assert len(rewrites) == 1
     assert outcome("run") == outcome(train(TOY, **options).path)
+
+
+def test_another_runs_weights_need_all_code_that_is_declared_for_inference():
+    class Config(TrainerConfig):
+        head: str = code("linear", "The head.", inference=True)
+        task: str = code("walk", "The task.")
+
+    def check(key):
+        then, now = ([Input(kind="code", key=key, reference="a.py:B", sha256=x)] for x in "12")
+        return check_networks(then, now, Config, Settings())
+
+    assert check("task") == []
+    with pytest.raises(InputError, match=r"head=a\.py:B has changed"):
+        check("head")

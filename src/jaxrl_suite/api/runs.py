@@ -66,7 +66,7 @@ class Run:
             "unit": record.unit,
             "score_name": record.score_name,
             "higher_is_better": record.higher_is_better,
-            "user_code": [code.reference for code in record.user_code],
+            "user_code": [each.reference for each in record.inputs if each.kind == "code"],
             "compile_seconds": record.compile_seconds,
             "train_seconds": record.train_seconds,
             "steps_per_second": sum(steps) / record.train_seconds if record.train_seconds else 0.0,

@@ -10,6 +10,7 @@ from jaxrl_suite import references, trees
 from jaxrl_suite.envs.config import is_env_key
 from jaxrl_suite.envs.simulator_task import AnyTask
 from jaxrl_suite.errors import InputError
+from jaxrl_suite.fields import as_typed
 from jaxrl_suite.nets.action_scale import ActionScale
 from jaxrl_suite.nets.encoders import keys_of
 from jaxrl_suite.ppo import horizons, normalizers
@@ -95,7 +96,7 @@ class Frozen:
         keys += list(made) if config.is_hosted else []
         own, theirs = config.flat(), self.config.flat() | made
         if wrong := [key for key in keys if own[key] != theirs[key]]:
-            remedy = " ".join(f"{key}={_as_typed(theirs[key])}" for key in wrong)
+            remedy = " ".join(f"{key}={as_typed(theirs[key])}" for key in wrong)
             raise InputError(
                 f"{self._source} computes another policy than this config would. Add {remedy}"
             )
@@ -112,9 +113,3 @@ class Frozen:
                 "Give this run that network too."
             )
         return own
-
-
-def _as_typed(value: Any) -> str:
-    if isinstance(value, tuple):
-        return f"[{','.join(map(str, value))}]"
-    return str(value).lower() if isinstance(value, int | float | None) else references.label(value)

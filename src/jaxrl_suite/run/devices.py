@@ -25,10 +25,8 @@ def name_of(device: Any) -> str:
 
 
 def _number_on_host(device: Any) -> int:
-    if device.platform == "gpu" and distributed.own(
-        [device]
-    ):  # A process may see only one of them.
-        return int(device.local_hardware_id)
+    if device.platform == "gpu" and distributed.own([device]):
+        return int(device.local_hardware_id)  # A process may see only one of them.
     return jax.local_devices(device.process_index, device.platform).index(device)
 
 

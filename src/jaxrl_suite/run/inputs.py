@@ -5,7 +5,7 @@ from typing import Any
 
 from jaxrl_suite import references
 from jaxrl_suite.errors import InputError
-from jaxrl_suite.fields import kind_of
+from jaxrl_suite.fields import kind_of, traits_of
 from jaxrl_suite.io import named_files
 from jaxrl_suite.run.request import Request
 from jaxrl_suite.run.settings import Settings
@@ -59,14 +59,18 @@ def check_code(saved: Sequence[Input], now: Sequence[Input], settings: Settings)
     return notes
 
 
-def check_network(source: Sequence[Input], now: Sequence[Input], settings: Settings) -> list[str]:
-    """As `check_code`, for the network that is to run the weights of another run, the `source`."""
-    both = [[each for each in inputs if each.key == "network"] for inputs in (source, now)]
-    # An object and a file are hashed in different ways, so they cannot be compared.
-    forms = {
-        references.is_placeholder(x.reference) for x in (*both[0], *both[1]) if x.kind == "code"
-    }
-    return check_code(both[0], both[1], settings) if len(forms) == 1 else []
+def check_networks(
+    source: Sequence[Input], now: Sequence[Input], config: type[TrainerConfig], settings: Settings
+) -> list[str]:
+    """As `check_code`, for the `inference` code that is to run the weights of another run."""
+    notes = []
+    for key in (key for key, x in config.declared().items() if traits_of(x).get("inference")):
+        before, after = ([x for x in each if x.key == key] for each in (source, now))
+        # An object and a file are hashed in different ways, so they cannot be compared.
+        forms = {references.is_placeholder(x.reference) for x in before + after if x.kind == "code"}
+        if len(forms) == 1:
+            notes += check_code(before, after, settings)
+    return notes
 
 
 def _by_identity(inputs: Sequence[Input]) -> dict[tuple[str, ...], list[Input]]:

@@ -13,6 +13,7 @@ from jaxrl_suite.cores import usable_memory
 from jaxrl_suite.diagnostics.rows import stacked_bytes
 from jaxrl_suite.errors import InputError
 from jaxrl_suite.run import distributed
+from jaxrl_suite.run.chunk_schedule import iterations_per_row
 from jaxrl_suite.run.placement import Placement
 from jaxrl_suite.run.program import chunk_capacity
 from jaxrl_suite.run.settings import Settings
@@ -86,8 +87,7 @@ class Estimate:
     def of(self, members: int) -> Bytes:
         """Estimate the peak of a part with this many members."""
         traced, placement = self._traced, self._placement(members)
-        interval = self._settings.log_interval or traced.trainer.log_interval
-        iterations = min(max(interval // traced.trainer.units_per_step, 1), traced.iterations)
+        iterations = min(iterations_per_row(self._settings, traced.trainer), traced.iterations)
         waiting = stacked_bytes(traced.metrics) * iterations
         # A checkpoint is held twice: as arrays, and as the bytes that are being written.
         saved = 2 * (self._state + trees.byte_count(traced.weights) + waiting)

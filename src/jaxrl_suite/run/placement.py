@@ -115,26 +115,21 @@ class Placement:
     def trace(
         self, of_block: Callable[[Any, Any], Any], member: Any, shared: Any, *, donate: bool = False
     ) -> Any:
-        """Spread `of_block(own, shared)` over all blocks, and return it traced, ready to lower.
+        """Spread `of_block(member, shared)` over all blocks, and return it traced, ready to lower.
 
         Args:
             of_block: Takes one block's arrays [block, ...] and the shared ones.
-            own: The shapes of one member's arrays.
+            member: The shapes of one member's arrays.
             shared: The shapes of the arrays that all members share.
             donate: Whether the result may take over the memory of `member`.
         """
 
-        own_shapes, shared_shapes = member, shared
-
-        def of_device(member: Any, shared: Any) -> Any:
-            member = _with_empty(member, own_shapes, (self.each,))
-            shared = _with_empty(shared, shared_shapes, ())
+        def of_device(own: Any, common: Any) -> Any:
+            own, common = _with_empty(own, member, (self.each,)), _with_empty(common, shared, ())
             if self._blocks == 1:
-                return of_block(member, shared)
-            blocks = jax.tree.map(
-                lambda x: x.reshape(self._blocks, self.block, *x.shape[1:]), member
-            )
-            results = jax.lax.map(lambda block: of_block(block, shared), blocks)
+                return of_block(own, common)
+            blocks = jax.tree.map(lambda x: x.reshape(self._blocks, self.block, *x.shape[1:]), own)
+            results = jax.lax.map(lambda block: of_block(block, common), blocks)
             return jax.tree.map(lambda x: jax.lax.collapse(x, 0, 2), results)
 
         def placed(tree: Any, leading: tuple[int, ...], sharding: NamedSharding) -> Any:

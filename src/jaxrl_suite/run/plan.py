@@ -13,7 +13,7 @@ from jaxrl_suite import trees
 from jaxrl_suite.errors import InputError, as_input_error
 from jaxrl_suite.fields import about
 from jaxrl_suite.run import inputs
-from jaxrl_suite.run.inference_keys import check_inference_keys
+from jaxrl_suite.run.restoring import check_inference_keys
 from jaxrl_suite.run.sweep import Sweep
 from jaxrl_suite.run.traced import TracedTrainer
 from jaxrl_suite.run.unused_keys import check_effects, refuse_env_params
@@ -111,7 +111,8 @@ class Plan:
 
     def _read(self, read: Callable[[str], SavedMember], source: str) -> SavedMember:
         member, sweep = read(source), self.sweep
-        self._start_notes += inputs.check_network(member.inputs, sweep.inputs, sweep.settings)
+        config, settings = sweep.trainer.Config, sweep.settings
+        self._start_notes += inputs.check_networks(member.inputs, sweep.inputs, config, settings)
         return member
 
     def start_inputs(self) -> list[Input]:

@@ -1,11 +1,11 @@
-"""Whether a request continues a saved run, or is another experiment."""
+"""Whether a config may continue a saved run, or use its weights, or is another experiment."""
 
 from collections.abc import Iterable, Mapping
 from typing import Any
 
 from jaxrl_suite import references
 from jaxrl_suite.errors import InputError
-from jaxrl_suite.fields import flatten
+from jaxrl_suite.fields import as_typed, flatten, kind_of
 from jaxrl_suite.io.redaction import redacted
 from jaxrl_suite.run import inputs
 from jaxrl_suite.run.request import split_source
@@ -13,6 +13,7 @@ from jaxrl_suite.run.settings import Settings
 from jaxrl_suite.run.sweep import Sweep
 from jaxrl_suite.store.folder import RunFolder
 from jaxrl_suite.store.manifest import RunManifest
+from jaxrl_suite.trainer import TrainerConfig
 
 _REMEDY = "Give another --out for a new run; init_from=RUN starts it from this one's weights."
 
@@ -52,6 +53,34 @@ def check_restorable(record: RunManifest, sweep: Sweep) -> list[str]:
     return notes + inputs.check_code(record.inputs, sweep.inputs, sweep.settings)
 
 
+def check_inference_keys(config: TrainerConfig, saved: Mapping[str, Any], source: str) -> None:
+    """Refuse a `config` under which the weights of `source` would compute something else.
+
+    Args:
+        config: The config that is to use the weights.
+        saved: The one that they were trained with, by dotted key.
+        source: Names the weights in the message.
+    """
+    now = {
+        key: references.label(value) if _is_code(config, key) and value is not None else value
+        for key, value in config.flat().items()
+    }
+    now, then = config.inference_values(now), config.inference_values(config.completed(saved))
+    keys = [key for key in now if key in then and _essence(now[key]) != _essence(then[key])]
+    if keys:
+        actual, needed = (
+            " ".join(f"{k}={as_typed(each[k])}" for k in keys) for each in (now, then)
+        )
+        raise InputError(
+            f"{actual} would change what the weights of {source} compute. They were trained with "
+            f"{needed}: set that, or train a new run without them."
+        )
+
+
+def _is_code(config: TrainerConfig, key: str) -> bool:
+    return (field := config.declared().get(key)) is not None and kind_of(field) == "code"
+
+
 def changes_between(
     old: Mapping[str, Any], new: Mapping[str, Any], keys: Iterable[str]
 ) -> list[str]:
@@ -78,7 +107,7 @@ def _has_moved(old: Any, new: Any) -> bool:
 
 def _essence(value: Any) -> Any:
     """A user's code is compared by its name and hash, not its path, so that it can move."""
-    if isinstance(value, list):
+    if isinstance(value, list | tuple):
         return [_essence(item) for item in value]
     name = references.code_name(value)
     return value if name is None else ("code", name)

@@ -16,7 +16,7 @@ from jaxrl_suite.run import inputs
 from jaxrl_suite.run.draws import FORMS, Distribution, check_listed, is_distribution
 from jaxrl_suite.run.request import Request, anchor_source
 from jaxrl_suite.run.settings import Settings
-from jaxrl_suite.store.manifest import Input, Member
+from jaxrl_suite.store.manifest import Member
 from jaxrl_suite.trainer import Trainer, TrainerConfig
 
 _BLAME_DRAWS = 64
@@ -115,11 +115,6 @@ class Sweep:
         """Return the resolved config, as config.yaml holds it."""
         values = {k: v for k, v in self.saved_values().items() if not k.startswith("sweep.")}
         return nest(values) | ({"sweep": self._values} if self.keys else {})
-
-    @property
-    def user_code(self) -> list[Input]:
-        """The user's code that the config names."""
-        return [each for each in self.inputs if each.kind == "code"]
 
     def kind(self, key: str) -> str:
         """Return the kind of a key, the runner's or the trainer's."""

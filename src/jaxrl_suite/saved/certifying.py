@@ -175,7 +175,8 @@ def _played_under(run: OpenedRun, members: list[int]) -> dict[str, Any]:
     shared = {
         k: v for k, v in first.items() if all(c.get(k, missing) == v for c in configs.values())
     }
-    code = {c.sha256: c.model_dump() for m in configs for c in run.sweep_of(m).user_code}
+    read = [each for member in configs for each in run.sweep_of(member).inputs]
+    code = {each.sha256: each.model_dump() for each in read if each.kind == "code"}
     return {
         "run_dir": str(run.folder.path),
         "subject": run.trainer_of(members[0]).trainer.description.get("subject"),

@@ -16,8 +16,8 @@ from jaxrl_suite.fields import traits_of
 from jaxrl_suite.io.redaction import redacted
 from jaxrl_suite.run import inputs
 from jaxrl_suite.run.devices import choose_devices, start_backend
-from jaxrl_suite.run.inference_keys import check_inference_keys
 from jaxrl_suite.run.request import DRAW_SETTINGS, Request
+from jaxrl_suite.run.restoring import check_inference_keys
 from jaxrl_suite.run.sweep import Point, Sweep
 from jaxrl_suite.run.traced import TracedTrainer
 from jaxrl_suite.run.trust import build_sweep

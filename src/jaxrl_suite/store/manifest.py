@@ -93,11 +93,6 @@ class RunManifest(Launch):
     parts: list[Part]
     members: list[Member]
 
-    @property
-    def user_code(self) -> list[Input]:
-        """The user's code that the config names."""
-        return [each for each in self.inputs if each.kind == "code"]
-
     @classmethod
     def read(cls, raw: dict[str, Any]) -> Self:
         """Validate the contents of a run.json, filling in what an older format lacks."""
