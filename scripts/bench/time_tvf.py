@@ -14,6 +14,7 @@ from results import exit_if_over, limit, save
 
 from jaxrl_suite.cli.tables import print_table
 from jaxrl_suite.ppo import PPO, Batch, PPOConfig
+from jaxrl_suite.ppo.trimming import init_clock
 from jaxrl_suite.ppo.tvf import TVF
 
 STEPS = ENVS = 256
@@ -49,10 +50,10 @@ def seconds_of(function, *args, rounds: int) -> float:
 def time_targets(values: dict, rounds: int) -> tuple[float, float]:
     """Return the seconds and the megabytes of one rollout's targets, inputs included."""
     config = PPOConfig.parse(RECIPE | {"num_envs": ENVS} | values)
-    tvf, keys = TVF(config.tvf, TIME_LIMIT), jax.random.split(jax.random.key(0), 4)
+    tvf, keys = TVF(config.tvf, TIME_LIMIT, None), jax.random.split(jax.random.key(0), 4)
     args = (
         config.hypers(),
-        tvf.init(ENVS),
+        config.tvf.trimming and init_clock(ENVS, config.tvf.trimming),
         jax.random.normal(keys[0], (STEPS, ENVS)),
         jax.random.bernoulli(keys[1], 0.002, (STEPS, ENVS)),
         jax.random.normal(keys[2], (STEPS + 1, ENVS, HEADS)),

@@ -152,7 +152,7 @@ def test_reward_normalization(given, expected):
 @cases("horizons")
 def test_horizons(given, expected):
     config = {"value_heads": given["n_heads"], "head_spacing": given["spacing"]}
-    tvf = TVF(TVFConfig(max_horizon=given["max_horizon"], **config), None)
+    tvf = TVF(TVFConfig(max_horizon=given["max_horizon"], **config), None, None)
     assert tvf.horizons.tolist() == expected["horizons"]
     assert tvf.weights.tolist() == expected["weights"]
 
@@ -209,7 +209,9 @@ def test_rediscounting(given, expected):
 
 @cases("tvf_loss")
 def test_tvf_loss(given, expected):
-    tvf = TVF(TVFConfig(head_weighting=given["head_weighting"].replace("off", "uniform")), None)
+    tvf = TVF(
+        TVFConfig(head_weighting=given["head_weighting"].replace("off", "uniform")), None, None
+    )
     tvf.horizons, tvf.weights = np.array(given["horizons"]), floats(given["weights"])
     hyper = {"tvf.coef": floats(given["coef"]), "tvf.typical_steps": floats(given["n_step"])}
     found, wanted = floats(given["predictions"]), floats(given["targets"])

@@ -10,6 +10,8 @@ import pytest
 from jaxrl_suite import InputError
 from jaxrl_suite.ppo import horizons, trimming, tvf_returns
 from jaxrl_suite.ppo.part_configs import TVFConfig
+from jaxrl_suite.ppo.phases import LearnerState
+from jaxrl_suite.ppo.rollout import Warmup
 from jaxrl_suite.ppo.trainer import PPO
 from jaxrl_suite.ppo.tvf import TVF
 from tests.support.envs import Ring
@@ -70,7 +72,7 @@ def test_the_other_modes():
 @pytest.mark.parametrize(("lambda_", "wanted"), [(0, 1), (0.6, 2), (0.9999, 10_000), (1, 500)])
 def test_the_typical_number_of_steps(lambda_, wanted):
     config = PPO.Config.parse({"env": Ring, "tvf.enabled": True, "lambda_value": lambda_})
-    assert TVF(config.tvf, 500)._typical_steps(config.hypers()) == wanted
+    assert TVF(config.tvf, 500, None)._typical_steps(config.hypers()) == wanted
 
 
 def test_horizons_are_distinct_or_refused():
@@ -113,15 +115,24 @@ def test_random_trimming_takes_any_head_from_the_first_past_the_end():
 )
 def test_the_value_in_the_advantages(values, hyper, wanted):
     config = {"value_heads": 5, "max_horizon": 4, "head_spacing": "linear", "trimming": "timelimit"}
-    tvf, heads = TVF(TVFConfig(**config, **values), 2), jnp.tile(jnp.arange(5.0), (3, 1, 1))
+    tvf, heads = TVF(TVFConfig(**config, **values), 2, None), jnp.tile(jnp.arange(5.0), (3, 1, 1))
     hyper, nothing = {"gamma": 0.5, "tvf.typical_steps": 10.0, **hyper}, jnp.zeros((2, 1))
     rollout = (nothing, nothing > 0, heads, 0 * heads[1:])
-    _, found = jax.jit(tvf.estimate)(hyper, tvf.init(1), *rollout, KEY)
+    _, found = jax.jit(tvf.estimate)(hyper, trimming.init_clock(1, "timelimit"), *rollout, KEY)
     np.testing.assert_allclose(found.values[:, 0], wanted, rtol=1e-6)
 
 
+def test_the_clock_counts_from_the_last_end_in_a_warmup():
+    tvf = TVF(TVFConfig(value_heads=8, trimming="timelimit"), 9, None)
+    state = tvf.init({}, LearnerState(None, {}, jnp.zeros(3)))
+    ends = jnp.array([[0, 1, 0], [0, 1, 0], [0, 0, 1]], bool)
+    for steps, wanted in ((3, [3, 1, 0]), (0, [0, 0, 0])):
+        warmup = Warmup(jnp.zeros((steps, 3)), ends[:steps])
+        assert tvf.restart({}, state, warmup).clock.time.tolist() == wanted
+
+
 def test_dropout_keeps_the_mean_loss():
-    tvf, errors = TVF(TVFConfig(value_heads=8), None), jnp.ones((2000, 8))
+    tvf, errors = TVF(TVFConfig(value_heads=8), None, None), jnp.ones((2000, 8))
     loss = jax.jit(jax.value_and_grad(tvf.loss, 1))
     keys = jax.random.split(KEY, len(errors))
     whole, _ = loss({"tvf.coef": 1.0}, errors, 0 * errors, keys)

@@ -37,7 +37,7 @@ from jaxrl_suite.ppo.policy import PPOPolicy
 from jaxrl_suite.ppo.rnd import RND
 from jaxrl_suite.ppo.rollout import WARMUP_STREAM, Rollout, Sampler, Warmup
 from jaxrl_suite.ppo.simulator_loop import Experience, PPOSimulatorLoop
-from jaxrl_suite.ppo.tvf import TVF, TruncatedValues
+from jaxrl_suite.ppo.tvf import TVF
 from jaxrl_suite.ppo.unread import idle_notes
 from jaxrl_suite.trainer import CPU_BLOCK, Hyper, Metrics, Policy, SavedMember, Score, Trainer
 from jaxrl_suite.trainer.metrics import joined_metrics
@@ -89,7 +89,9 @@ class PPO(Trainer):
         super().__init__(config)
         self.task: Any = config.task()
         self.agent = Agent(config, self.task.obs, self.task.actions)
-        self.tvf: Any = TVF(config.tvf, self.task.time_limit) if config.tvf.enabled else None
+        self.tvf: Any = None
+        if config.tvf.enabled:
+            self.tvf = TVF(config.tvf, self.task.time_limit, self.tvf_loss)
         self.learner = Learner(config, self.agent, self.policy_loss, self.value_loss, self._parts())
         if isinstance(self.task, SimulatorTask):
             self.host_loop = PPOSimulatorLoop(config, self.task, self.agent)
@@ -243,7 +245,7 @@ class PPO(Trainer):
         if config.repeated_action_penalty is not None:
             yield rewards.RepeatPenalty()
         if self.tvf:
-            yield TruncatedValues(config, self.tvf, self.tvf_loss)
+            yield self.tvf
         if config.distils:
             yield distillation.Distillation(config, agent, self.distil_loss)
         if config.rnd.enabled:

@@ -10,7 +10,6 @@ from jaxrl_suite.envs.config import PREFIX, TIME_LIMIT
 from jaxrl_suite.errors import InputError
 from jaxrl_suite.ppo import horizons, trimming, tvf_returns
 from jaxrl_suite.ppo.batch import Loss
-from jaxrl_suite.ppo.config import PPOConfig
 from jaxrl_suite.ppo.horizons import Horizons
 from jaxrl_suite.ppo.part import Iteration, Part
 from jaxrl_suite.ppo.part_configs import TVFConfig
@@ -36,11 +35,17 @@ class Truncated(NamedTuple):
     final_values: Float[Array, "time envs"]
 
 
-class TVF:
-    """The horizons of one config, in an environment whose episodes last `time_limit` at most."""
+class TVF(Part):
+    """The heads give the update its values, and their loss replaces the ordinary one.
 
-    def __init__(self, config: TVFConfig, time_limit: int | None) -> None:
-        self._config, self._time_limit = config, time_limit
+    Args:
+        config: Chooses the horizons.
+        time_limit: The most steps that an episode lasts.
+        term: The heads' term of the critic's loss, which by default calls `loss`.
+    """
+
+    def __init__(self, config: TVFConfig, time_limit: int | None, term: Loss) -> None:
+        self._config, self._time_limit, self._term = config, time_limit, term
         longest = config.max_horizon or time_limit
         if longest is None or (config.trimming and time_limit is None):
             key = "max_horizon=none" if longest is None else f"trimming={config.trimming}"
@@ -52,10 +57,31 @@ class TVF:
             config.value_heads, longest, config.head_spacing
         )
 
-    def init(self, num_envs: int) -> Clock | None:
-        """Return what trimming carries between iterations."""
-        method = self._config.trimming
-        return trimming.init_clock(num_envs, method) if method else None
+    def init(self, hyper: Hyper, state: LearnerState) -> LearnerState:
+        method, envs = self._config.trimming, len(state.discounted_returns)
+        return state._replace(clock=trimming.init_clock(envs, method) if method else None)
+
+    def restart(self, hyper: Hyper, state: LearnerState, warmup: Warmup) -> LearnerState:
+        time = (warmup.ends[::-1].cumsum(0) == 0).sum(0)  # The steps since the last end.
+        return state._replace(clock=state.clock and state.clock._replace(time=time))
+
+    def change_values(self, iteration: Iteration) -> None:
+        heads: Any = iteration.estimates.truncated
+        final_heads: Any = iteration.final_estimates.truncated
+        clock, truncated = self.estimate(
+            iteration.hyper,
+            iteration.state.clock,
+            iteration.rewards,
+            iteration.rollout.dones,
+            heads,
+            final_heads,
+            jax.random.fold_in(iteration.key, _TARGET_STREAM),
+        )
+        iteration.state = iteration.state._replace(clock=clock)
+        iteration.extras["tvf_targets"], iteration.values, iteration.final_values = truncated
+
+    def critic_losses(self, losses: list[Loss]) -> list[Loss]:
+        return [self._term, *losses] if self._config.include_ext else [self._term]
 
     def estimate(
         self,
@@ -120,38 +146,6 @@ class TVF:
     def _typical_steps(self, hyper: Hyper) -> Float[Array, ""]:
         typical = hyper["tvf.typical_steps"]
         return jnp.where(typical > 0, typical, self._timeout(hyper))
-
-
-class TruncatedValues(Part):
-    """TVF in the update: its heads give the values, and their loss replaces the ordinary one."""
-
-    def __init__(self, config: PPOConfig, tvf: TVF, loss: Loss) -> None:
-        self._config, self._tvf, self._loss = config, tvf, loss
-
-    def init(self, hyper: Hyper, state: LearnerState) -> LearnerState:
-        return state._replace(clock=self._tvf.init(self._config.num_envs))
-
-    def restart(self, hyper: Hyper, state: LearnerState, warmup: Warmup) -> LearnerState:
-        time = (warmup.ends[::-1].cumsum(0) == 0).sum(0)  # The steps since the last end.
-        return state._replace(clock=state.clock and state.clock._replace(time=time))
-
-    def change_values(self, iteration: Iteration) -> None:
-        heads: Any = iteration.estimates.truncated
-        final_heads: Any = iteration.final_estimates.truncated
-        clock, truncated = self._tvf.estimate(
-            iteration.hyper,
-            iteration.state.clock,
-            iteration.rewards,
-            iteration.rollout.dones,
-            heads,
-            final_heads,
-            jax.random.fold_in(iteration.key, _TARGET_STREAM),
-        )
-        iteration.state = iteration.state._replace(clock=clock)
-        iteration.extras["tvf_targets"], iteration.values, iteration.final_values = truncated
-
-    def critic_losses(self, losses: list[Loss]) -> list[Loss]:
-        return [self._loss, *losses] if self._config.tvf.include_ext else [self._loss]
 
 
 def own_gamma(hyper: Hyper) -> Float[Array, ""]:
