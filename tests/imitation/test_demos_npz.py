@@ -15,6 +15,7 @@ from jaxrl_suite import InputError
 from jaxrl_suite.demos import checks
 from jaxrl_suite.demos.npz import write_npz
 from jaxrl_suite.demos.reading import read_sources
+from jaxrl_suite.imitation.config import ImitationConfig
 from tests.support import magical
 from tests.support.helpers import ROOT
 
@@ -180,7 +181,6 @@ def test_sources_keep_the_order_of_their_patterns():
         (["a.npz", "link.npz"], "link.npz is given twice, also as a.npz"),
         (["empty"], "empty holds no demonstrations"),
         (["notes.txt"], "notes.txt is not a .npz file"),
-        ([], "No demonstrations"),
     ],
 )
 def test_patterns_that_cannot_be_used_are_named(patterns, cause):
@@ -192,5 +192,5 @@ def test_patterns_that_cannot_be_used_are_named(patterns, cause):
 
 
 def test_an_unknown_preprocessor_is_named():
-    with pytest.raises(InputError, match="Did you mean 'LoRes4E'"):
-        read_sources([save()], "lores4e")
+    with pytest.raises(InputError, match="add_preproc='lores4e': it should be 'LoRes4E'"):
+        ImitationConfig.parse({"demos": "a.npz", "total_steps": 1, "add_preproc": "lores4e"})

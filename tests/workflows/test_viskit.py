@@ -33,7 +33,7 @@ def lines(path):
 
 
 def test_every_member_gets_a_folder(trained, capfd, monkeypatch):
-    monkeypatch.setattr(viskit, "_HELD_CHARACTERS", 500)
+    monkeypatch.setattr(viskit, "_HELD_CELLS", 50)
     code, out, _ = export(capfd, trained, "--json")
     assert code == 0
     assert (json.loads(out)["member"], json.loads(out)["file"]) == (None, str(Path.cwd() / "out"))

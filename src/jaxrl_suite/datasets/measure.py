@@ -96,7 +96,7 @@ def _measure_run(database: Database, record: reader.Record, crc: int) -> Measure
     lengths = database.lengths[slots]
     arches = database.values(database.slots(record.checkpoints, "_arch"))
     arch = _commonest(arches) or b""
-    sizes = _parse_sizes(arch)
+    sizes = reader.parse_sizes(arch)
     size = sum(sizes) if sizes else (_commonest(lengths.tolist()) or 0) // 4
 
     rows = np.zeros(len(slots), ROW)
@@ -133,9 +133,6 @@ def _measure_run(database: Database, record: reader.Record, crc: int) -> Measure
     return Measured(facts, rows.tobytes(), b"".join(c.tobytes() for c in metrics.values()))
 
 
-_parse_sizes = functools.lru_cache(maxsize=8)(reader.parse_sizes)
-
-
 def _is_in_order(keys: list[str]) -> bool:
     if keys == sorted(keys) and len(set(map(len, keys))) == 1:
         return True
@@ -145,8 +142,6 @@ def _is_in_order(keys: list[str]) -> bool:
 
 def _commonest(items: list[Any]) -> Any:
     """Return the most frequent item that is not empty or zero, if there is one."""
-    if items[0] and 2 * items.count(items[0]) > len(items):
-        return items[0]
     return next((item for item, _ in collections.Counter(items).most_common(2) if item), None)
 
 

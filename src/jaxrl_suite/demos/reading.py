@@ -9,28 +9,21 @@ from jaxrl_suite.demos.demo_set import DemoSet
 from jaxrl_suite.demos.magical import read_magical
 from jaxrl_suite.demos.minari_datasets import PREFIX, data_folder, folder_of, read_minari
 from jaxrl_suite.demos.npz import read_npz
-from jaxrl_suite.demos.preprocessors import PREPROCESSORS
-from jaxrl_suite.errors import InputError, nearest
+from jaxrl_suite.demos.preprocessors import Preprocessor
+from jaxrl_suite.errors import InputError
 from jaxrl_suite.io.files import expanded
 
 _SUFFIXES = (".npz", ".pkl.gz")
 _KINDS = "a .npz file, a .pkl.gz file of MAGICAL's or a Minari dataset"
 
 
-def read_sources(patterns: Sequence[str], preprocessor: str = "LoRes4E") -> list[DemoSet]:
+def read_sources(patterns: Sequence[str], preprocessor: Preprocessor = "LoRes4E") -> list[DemoSet]:
     """Read demonstrations: a source for each file or dataset, in the order given.
 
     Args:
         patterns: Files, globs, folders of files, folders of Minari datasets, or `minari:ID`.
         preprocessor: How MAGICAL's frames are shrunk and stacked. Other formats ignore it.
     """
-    if preprocessor not in PREPROCESSORS:
-        raise InputError(
-            f"Unknown preprocessor {preprocessor!r}.{nearest(preprocessor, PREPROCESSORS)} "
-            f"Choose from: {', '.join(PREPROCESSORS)}."
-        )
-    if not patterns:
-        raise InputError(f"No demonstrations are given. Give {_KINDS}.")
     found: dict[tuple[int, int], tuple[Path, str]] = {}
     for pattern in patterns:
         try:

@@ -1,11 +1,15 @@
-"""The tensors of another program's state dict, checked as they are taken."""
+"""Another program's saved tensors and running moments, checked as they are taken."""
 
 import dataclasses
+from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
 
+from jaxrl_suite import torch_io
 from jaxrl_suite.errors import InputError
+
+MOMENTS = ("mean", "var", "count")
 
 
 @dataclasses.dataclass
@@ -55,3 +59,21 @@ class Tensors:
                 f"[{need}]. {self.remedy}"
             )
         return array
+
+
+def running_moments(saved: Any, what: str, source: str) -> list[np.ndarray]:
+    """Return the mean, variance and count in a `RunningMeanStd`, or in a tuple of them."""
+    saved = saved.state if isinstance(saved, torch_io.StandIn) else saved
+    try:
+        listed = [saved[name] for name in MOMENTS] if isinstance(saved, Mapping) else saved
+        mean, var, count = fields = [np.asarray(field, np.float64) for field in listed]
+        is_finite = all((np.abs(field) < np.finfo(np.float32).max).all() for field in fields)
+        is_sound = is_finite and mean.shape == var.shape and count.ndim == 0
+    except (KeyError, TypeError, ValueError):
+        is_sound = False
+    if not (is_sound and (var >= 0).all() and count > 0):
+        raise InputError(
+            f"In {source}, {what} does not hold a finite mean, variance and count. Use an earlier "
+            "checkpoint."
+        )
+    return fields

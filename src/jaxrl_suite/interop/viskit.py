@@ -1,8 +1,9 @@
 """A run's log as rlpyt's folders, one for each member, which viskit plots."""
 
+import collections
 import contextlib
 import csv
-import io
+import itertools
 from collections.abc import Iterator, Mapping
 from pathlib import Path
 
@@ -16,7 +17,7 @@ from jaxrl_suite.io.redaction import redacted
 from jaxrl_suite.run.labels import member_params, setting_name
 from jaxrl_suite.saved.opened import OpenedRun
 
-_HELD_CHARACTERS = 32_000_000
+_HELD_CELLS = 1_000_000
 """How much of the table waits in memory. Only one member's file is open at a time."""
 
 
@@ -68,27 +69,17 @@ class Viskit(Format):
 
 def _split(header: list[str], lines: Iterator[list[str]], files: Mapping[int, Path]) -> None:
     """Deal the lines out to their members' files, without the `member` column."""
-    at, first = header.index(MEMBER), io.StringIO()
-    csv.writer(first).writerow(header[:at] + header[at + 1 :])
+    at = header.index(MEMBER)
     for path in files.values():
         path.parent.mkdir(parents=True, exist_ok=True)
-        path.write_text(first.getvalue(), "utf-8", newline="")
-
-    held: dict[int, list[str]] = {}
-
-    def flush() -> None:
-        for index, texts in held.items():
-            with files[index].open("a", encoding="utf-8", newline="") as file:
-                file.writelines(texts)
-        held.clear()
-
-    size = 0
-    for line in lines:
-        if (index := int(line.pop(at))) in files:
+        with path.open("w", encoding="utf-8", newline="") as file:
+            csv.writer(file).writerow(header[:at] + header[at + 1 :])
+    while batch := list(itertools.islice(lines, 1 + _HELD_CELLS // len(header))):
+        held = collections.defaultdict(list)
+        for line in batch:
+            index = int(line.pop(at))
             # viskit would read a blank, such as a spreadsheet leaves, as 0.
-            text = ",".join([cell or "nan" for cell in line] if "" in line else line) + "\r\n"
-            held.setdefault(index, []).append(text)
-            if (size := size + len(text)) > _HELD_CHARACTERS:
-                flush()
-                size = 0
-    flush()
+            held[index].append([cell or "nan" for cell in line])
+        for index in held.keys() & files.keys():
+            with files[index].open("a", encoding="utf-8", newline="") as file:
+                csv.writer(file).writerows(held[index])

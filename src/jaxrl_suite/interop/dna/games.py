@@ -12,6 +12,7 @@ from jaxrl_suite.envs.simulators.recipe import ATARI_TIME_LIMIT, procgen_time_li
 from jaxrl_suite.interop.dna import moments
 from jaxrl_suite.interop.dna.flags import Flag, Flags
 from jaxrl_suite.interop.dna.tensors import tensors_of
+from jaxrl_suite.interop.state_dict import running_moments
 from jaxrl_suite.io.redaction import HIDDEN, redacted
 
 NOTE = "jaxrl_suite"
@@ -77,7 +78,7 @@ def spaces_of(checkpoint: Mapping[str, Any], flags: Flags, source: str) -> dict[
     first = f"policy_net.encoder.{_FIRST_LAYERS[flags['model_encoder']]}.weight"
     shape = [tensors.find(first).shape[1]]
     if checkpoint.get("obs_rms") is not None:
-        mean, *_ = moments.fields_of(checkpoint["obs_rms"], "obs_rms", source)
+        mean, *_ = running_moments(checkpoint["obs_rms"], "obs_rms", source)
         shape = list(moments.channels_last(mean).shape)
     elif flags["model_encoder"] != "mlp":
         side = 64 if kind == "procgen" else _ATARI_SIDES.get(str(flags.get("env_resolution")), 84)

@@ -1,6 +1,5 @@
 """The original's running moments, which are float64 and keep an image's channels first."""
 
-from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
@@ -8,29 +7,8 @@ import numpy as np
 from jaxrl_suite import torch_io
 from jaxrl_suite.errors import InputError
 from jaxrl_suite.interop.dna.tensors import REMEDY
+from jaxrl_suite.interop.state_dict import MOMENTS, running_moments
 from jaxrl_suite.ppo.normalizers import Moments
-
-_FIELDS = ("mean", "var", "count")
-
-
-def fields_of(saved: Any, what: str, source: str) -> list[np.ndarray]:
-    """Return the mean, variance and count in a `RunningMeanStd`, or in a tuple of them."""
-    if saved is None:
-        raise InputError(f"{source} has no {what}, which its flags call for. {REMEDY}")
-    saved = saved.state if isinstance(saved, torch_io.StandIn) else saved
-    try:
-        listed = [saved[name] for name in _FIELDS] if isinstance(saved, Mapping) else saved
-        mean, var, count = fields = [np.asarray(field, np.float64) for field in listed]
-        is_finite = all((np.abs(field) < np.finfo(np.float32).max).all() for field in fields)
-        is_sound = is_finite and mean.shape == var.shape and count.ndim == 0
-    except (KeyError, TypeError, ValueError):
-        is_sound = False
-    if not (is_sound and (var >= 0).all() and count > 0):
-        raise InputError(
-            f"In {source}, {what} does not hold a finite mean, variance and count. Use an earlier "
-            "checkpoint."
-        )
-    return fields
 
 
 def channels_last(array: np.ndarray) -> np.ndarray:
@@ -44,7 +22,9 @@ def _channels_first(array: np.ndarray) -> np.ndarray:
 
 def read_moments(saved: Any, shape: tuple[int, ...], what: str, source: str) -> Moments:
     """Read the moments of values that have our `shape`."""
-    mean, var, count = fields_of(saved, what, source)
+    if saved is None:
+        raise InputError(f"{source} has no {what}, which its flags call for. {REMEDY}")
+    mean, var, count = running_moments(saved, what, source)
     if mean.shape != (wanted := _channels_first(np.empty(shape)).shape):
         raise InputError(
             f"{source} holds {what} with the shape {list(mean.shape)}, but its spaces need "
@@ -67,5 +47,5 @@ def as_tuple(moments: Moments) -> tuple[Any, Any, float]:
 
 def as_object(moments: Moments) -> torch_io.StandIn:
     """Write moments so that the original unpickles them as its own class."""
-    state = dict(zip(_FIELDS, as_tuple(moments), strict=True))
+    state = dict(zip(MOMENTS, as_tuple(moments), strict=True))
     return torch_io.StandIn("rl.utils.RunningMeanStd", state=state)

@@ -15,6 +15,7 @@ from jaxrl_suite import torch_io
 from jaxrl_suite.errors import InputError
 from jaxrl_suite.interop.sb3.archive import attributes_of, number_of
 from jaxrl_suite.interop.sb3.model import Model
+from jaxrl_suite.interop.state_dict import running_moments
 from jaxrl_suite.ppo.normalizers import OBSERVATION_CLIP, REWARD_EPSILON, Moments
 
 _LARGEST_CLIP = 1e6
@@ -64,23 +65,13 @@ def read_normalizer(path: Path, model: Model) -> Normalizer:
 def _statistics(
     state: dict[str, Any], key: str, shape: tuple[int, ...], epsilon: float, path: Path
 ) -> Statistics:
-    fields = attributes_of(state.get(key))
-    moments: list[Any] = [fields.get("mean"), fields.get("var")]
-    samples = number_of(fields.get("count"))
-    are_arrays = all(
-        isinstance(x, np.ndarray | np.generic) and x.dtype.kind == "f" for x in moments
-    )
-    if not are_arrays or samples is None:
-        raise InputError(f"{path} has no {key} of one array. {_REMEDY}")
-    mean, var = (np.asarray(x, np.float64) for x in moments)
-    if not mean.shape == var.shape == shape:
+    mean, var, count = running_moments(state.get(key), key, str(path))
+    if mean.shape != shape:
         raise InputError(
             f"{path} has {key} of the shape {list(mean.shape)}, but the model needs {list(shape)}. "
             f"{_REMEDY}"
         )
-    if not (np.isfinite([mean, var]).all() and (var >= 0).all() and 0 < samples < math.inf):
-        raise InputError(f"{path} holds impossible numbers in {key}. Use an earlier checkpoint.")
-    return Statistics(mean, var + epsilon, samples)
+    return Statistics(mean, var + epsilon, float(count))
 
 
 def may_be_uint8(normalizer: Normalizer, model: Model) -> bool:
