@@ -10,6 +10,7 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
+import jax
 import yaml
 
 from jaxrl_suite import references
@@ -52,17 +53,12 @@ def rerun_command(
         swept = {key: _unique([point[key] for point in points]) for key in points[0]}
         seeds = {member.seed or 0 for member in record.members}
         first, is_own = _fresh(used | seeds, len(seeds)), _is_own(path, record)
-        values = _leaves([swept, redacted({**record.config, "sweep": None})])
+        values = jax.tree.leaves([swept, redacted({**record.config, "sweep": None})])
         if obstacle := _obstacle(swept, values, is_own):
             return None, [f"There is no command for it: {obstacle}, from seed {first}."]
 
-        flags = [
-            *_without_outlets(record, is_own),
-            "--seeds",
-            str(len(seeds)),
-            "--seed",
-            str(first),
-        ]
+        flags = _without_outlets(record, is_own)
+        flags += ["--seeds", str(len(seeds)), "--seed", str(first)]
         if code := listed(filter(references.is_reference, values)):
             flags += ["--trust-code"] * is_own
             cautions.append(
@@ -89,11 +85,9 @@ def _obstacle(swept: dict[str, list[Any]], values: list[Any], is_own: bool) -> s
     if not all(map(_KEY.fullmatch, swept)):
         return "its swept keys are not a trainer's. Train it from its preset"
     # `jaxrl train` trusts whatever is typed, so a stranger's code must not be typed for the user.
-    arguments = _leaves([items for key, items in swept.items() if key.startswith("env_kwargs")])
-    code = [
-        *filter(references.is_reference, _leaves(swept)),
-        *(x for x in arguments if ":" in str(x)),
-    ]
+    arguments = [items for key, items in swept.items() if key.startswith("env_kwargs")]
+    code = list(filter(references.is_reference, jax.tree.leaves(swept)))
+    code += [value for value in jax.tree.leaves(arguments) if ":" in str(value)]
     if code and not is_own:
         return (
             f"it sweeps the code {listed(code)}, and was made elsewhere. Read that, then train it"
@@ -103,7 +97,7 @@ def _obstacle(swept: dict[str, list[Any]], values: list[Any], is_own: bool) -> s
 
 def _without_outlets(record: RunManifest, is_own: bool) -> list[str]:
     """Keep the rerun out of the sweep's dataset, and out of someone else's W&B project."""
-    is_sent = not is_own and "wandb" in _leaves(record.config.get("log_to"))
+    is_sent = not is_own and "wandb" in jax.tree.leaves(record.config.get("log_to"))
     return ["dataset=none"] * bool(record.config.get("dataset")) + ["log_to=none"] * is_sent
 
 
@@ -163,10 +157,3 @@ def _is_own(path: Path, record: RunManifest) -> bool:
 
 def _unique(values: list[Any]) -> list[Any]:
     return list({repr(value): value for value in values}.values())
-
-
-def _leaves(value: Any) -> list[Any]:
-    if isinstance(value, dict | list):
-        items = value.values() if isinstance(value, dict) else value
-        return [leaf for item in items for leaf in _leaves(item)]
-    return [value]

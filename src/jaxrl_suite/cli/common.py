@@ -132,7 +132,7 @@ def start_jax(values: dict[str, Any]) -> "Request":
 
 
 def open_run(
-    path: str, overrides: list[str] | None, trust_code: bool, **options: Any
+    path: str | Path, overrides: list[str] | None, trust_code: bool, **options: Any
 ) -> tuple["Run", dict[str, Any]]:
     """Start JAX, and open the run that a command names. Also return the command's other options."""
     given = start_jax(parse_assignments(overrides or []))

@@ -64,11 +64,11 @@ class CsvFile:
         if header := self.header():
             self._rewrite(header, is_kept)
 
-    def rows(self, is_wanted: Callable[[Line], bool] = bool) -> Iterator[dict[str, float]]:
+    def rows(self) -> Iterator[dict[str, float]]:
         """Yield rows as the numbers that were appended, integers as integers."""
         lines = self.lines()
         header = next(lines, [])
-        for line in filter(is_wanted, lines):
+        for line in lines:
             yield dict(zip(header, self.numbers(line), strict=True))
 
     def numbers(self, line: Line) -> list[float]:

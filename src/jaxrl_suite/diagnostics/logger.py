@@ -17,7 +17,7 @@ from jaxrl_suite.diagnostics import rlpyt_files, values
 from jaxrl_suite.diagnostics.csv_file import CsvFile
 from jaxrl_suite.diagnostics.messages import warn
 from jaxrl_suite.diagnostics.sinks.base import RowSource
-from jaxrl_suite.diagnostics.sinks.writers import Choice, MetricWriters
+from jaxrl_suite.diagnostics.sinks.writers import Choice, MetricWriter, MetricWriters
 from jaxrl_suite.diagnostics.snapshots import Snapshots
 from jaxrl_suite.diagnostics.stats import five_stats
 from jaxrl_suite.diagnostics.summary import Summary
@@ -115,7 +115,7 @@ class Logger:
         choice = dataclasses.replace(choice, names=("console", *choice.names))
         writers = MetricWriters(choice, self.path, self._say, self._warn, is_sweep=False)
         source = RowSource(f"run_{run_id}", "", name, redacted(settings))
-        self._writer = writers.open(source, last, self._summary)
+        self._writer = MetricWriter(writers, source, last, self._summary)
         for row in self._file.rows():
             self._step = self._step_of(row)
             self._writer.write(self._step, row)

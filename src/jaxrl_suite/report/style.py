@@ -2,7 +2,6 @@
 
 import contextlib
 import re
-import unicodedata
 from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
 
@@ -10,10 +9,11 @@ import matplotlib.style
 import numpy as np
 from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
+from rich.cells import cell_len
 
 from jaxrl_suite.report import fonts
 from jaxrl_suite.report.comparison import Comparison
-from jaxrl_suite.report.text import listed, plain, setting, shortened
+from jaxrl_suite.report.text import listed, plain, setting
 
 Key = tuple[str, dict[str, Any]]
 """An entry of a legend: its text, and the properties of its line."""
@@ -81,7 +81,7 @@ def give_aliases(comparisons: Sequence[Comparison]) -> Iterator[str]:
 
 def add_legend(figure: Figure, keys: Sequence[Key]) -> None:
     """Put a legend under the axes, and make the figure taller by as much."""
-    longest = max(_width(name) for name, _ in keys)
+    longest = max(cell_len(name) for name, _ in keys)
     columns = int(np.clip(figure.get_figwidth() * 15 // (longest + 6), 1, 4))
     handles = [Line2D([], [], markersize=5, **style) for _, style in keys]
     # Matplotlib drops labels that start with an underscore, so they are set afterwards.
@@ -108,21 +108,17 @@ def task_label(comparison: Comparison) -> str:
 
 
 def fitted(text: str, most: int = 44) -> str:
-    """Fit a user's text, and spell out the letters that no installed font has."""
+    """Cut the middle out of a long text, and spell out the letters that no installed font has."""
     letters = (
         letter if fonts.family_for(letter) else letter.encode("unicode_escape").decode()
         for letter in plain(text)
     )
-    return shortened("".join(letters), most)
+    text = "".join(letters)
+    return text if len(text) <= most else f"{text[: most // 2]}…{text[1 - (most + 1) // 2 :]}"
 
 
 def _is_drawable(text: str) -> bool:
     return all(map(fonts.family_for, plain(text)))
-
-
-def _width(text: str) -> int:
-    """Count a text's letters, and the wide ones of East Asia twice."""
-    return len(text) + sum(unicodedata.east_asian_width(letter) in "WF" for letter in text)
 
 
 def compact(value: float) -> str:

@@ -13,11 +13,6 @@ def plain(text: object) -> str:
     )
 
 
-def shortened(text: str, most: int) -> str:
-    """Cut the middle out of a long text."""
-    return text if len(text) <= most else f"{text[: most // 2]}…{text[1 - (most + 1) // 2 :]}"
-
-
 def number(value: float | None) -> str:
     """Write a score with about four digits."""
     if value is None or not math.isfinite(value):

@@ -58,7 +58,8 @@ class MemberWriters:
         best = {record.score_name: "max" if record.higher_is_better else "min"}
         try:
             for index in sorted(self._chosen.intersection(members)):
-                self._open[index] = self._writers.open(self._source(index), step, Summary(best))
+                source = self._source(index)
+                self._open[index] = MetricWriter(self._writers, source, step, Summary(best))
             if self._open and step and self._earlier is None:
                 self._earlier = self._folder.table.rows_by_member(self._chosen)
             for index, writer in self._open.items() if step else ():

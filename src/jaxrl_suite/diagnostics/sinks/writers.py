@@ -53,7 +53,7 @@ class Choice:
 
 
 class MetricWriter:
-    """One source's rows in every sink that works."""
+    """One source's rows after `step`, in every sink that works. Give it the earlier rows again."""
 
     def __init__(
         self, owner: "MetricWriters", source: RowSource, step: float, summary: Summary
@@ -124,10 +124,6 @@ class MetricWriters:
         self._working = [name for name in dict.fromkeys(choice.names) if name != "csv"]
         self.stuck: set[str] = set()
         self.shows = re.compile("|".join(map(fnmatch.translate, choice.columns))).match
-
-    def open(self, source: RowSource, step: float, summary: Summary) -> MetricWriter:
-        """Begin a source, or go on with it after `step`. Its earlier rows are to be given again."""
-        return MetricWriter(self, source, step, summary)
 
     def working(self) -> list[str]:
         """Name the sinks that have not failed."""
