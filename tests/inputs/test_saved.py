@@ -43,7 +43,9 @@ def curve(data):
 
 
 def scales(data):
-    return baselines._read(file_of(data))
+    path = file_of(data)
+    table = baselines._read(path)
+    return lambda task: baselines._look_up(path, table, task)
 
 
 def test_a_log_of_transitions_comes_back_however_it_is_saved():
