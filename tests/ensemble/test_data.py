@@ -10,8 +10,8 @@ import pytest
 from scipy import stats
 
 from jaxrl_suite.ensemble import collect
-from jaxrl_suite.ensemble.batches import Batches
 from jaxrl_suite.ensemble.config import EnsembleConfig
+from jaxrl_suite.ensemble.data_source import Batches
 from jaxrl_suite.ensemble.log import Log
 from jaxrl_suite.ensemble.origins import open_source
 from jaxrl_suite.ensemble.recorded import Recorded, hold_out

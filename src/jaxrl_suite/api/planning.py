@@ -23,8 +23,8 @@ from jaxrl_suite.diagnostics.messages import Messages
 from jaxrl_suite.errors import InputError, RunError, nearest
 from jaxrl_suite.fields import flatten, static
 from jaxrl_suite.interop.active_observing import model_files
-from jaxrl_suite.io.figures import check_figure, save_figure
 from jaxrl_suite.io.files import expanded
+from jaxrl_suite.io.outputs import check_figure, save_figure
 from jaxrl_suite.planning import episodes as policies
 from jaxrl_suite.planning.config import ObservingConfig
 from jaxrl_suite.planning.episodes import FIXED_PERIOD, POLICIES, Controller, Episode

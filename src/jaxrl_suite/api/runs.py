@@ -8,8 +8,8 @@ from typing import Any
 import numpy as np
 
 from jaxrl_suite.fields import nest
-from jaxrl_suite.io.figures import check_figure, save_figure
 from jaxrl_suite.io.files import expanded
+from jaxrl_suite.io.outputs import check_figure, save_figure
 from jaxrl_suite.run.request import DRAW_SETTINGS, Request
 from jaxrl_suite.saved.evaluation import episode_seeds, evaluate_members, unseen_seeds
 from jaxrl_suite.saved.opened import OpenedRun

@@ -1,11 +1,16 @@
-"""What the trainer needs of its data."""
+"""What the trainer needs of its data, and which of the rows an update sees."""
 
 import abc
 from typing import Any, NamedTuple
 
+import jax
+import jax.numpy as jnp
 from jaxtyping import Array, Float, Int, PRNGKeyArray
 
+from jaxrl_suite.ensemble.config import EnsembleConfig
 from jaxrl_suite.ensemble.units import UNSTATED
+from jaxrl_suite.errors import InputError
+from jaxrl_suite.shuffle import permuted
 from jaxrl_suite.trainer import Hyper
 
 
@@ -56,3 +61,48 @@ class DataSource(abc.ABC):
     def unseen(self, hyper: Hyper, data: Any, key: PRNGKeyArray) -> Sample:
         """Return rows to evaluate on."""
         return self.validation(hyper, data)
+
+
+class Batches:
+    """Shuffled epochs of whole batches. The rows left over are dropped, others in each epoch.
+
+    An update's rows follow from its number and a key, so no order is stored.
+
+    Attributes:
+        per_epoch: Updates in an epoch.
+    """
+
+    def __init__(self, config: EnsembleConfig, source: DataSource) -> None:
+        self._config, self._source = config, source
+        self._size = min(config.max_samples or source.size, source.size)
+        self.per_epoch = self._size // config.batch_size
+        if not self.per_epoch:
+            raise InputError(
+                f"batch_size={config.batch_size} is more than the {self._size:,} training rows. "
+                "Lower it, or give more data."
+            )
+
+    def draw(self, hyper: Hyper, data: Any, key: PRNGKeyArray, update: Int[Array, ""]) -> Batch:
+        """Return an update's rows [batch, ...]; with a bootstrap, [members, batch, ...]."""
+        config = self._config
+        order_key, rows_key, subset_key, bootstrap_key = jax.random.split(key, 4)
+        epoch, batch = jnp.divmod(update, self.per_epoch)
+        slots = batch * config.batch_size + jnp.arange(config.batch_size)
+        if config.max_samples is None:
+            rows_key = jax.random.fold_in(rows_key, epoch)
+            if self._source.is_ordered:
+                slots = permuted(jax.random.fold_in(order_key, epoch), slots, self._size)
+
+        def rows(slots: Array) -> Batch:
+            ids = permuted(subset_key, slots, self._source.size) if config.max_samples else slots
+            return self._source.rows(hyper, data, rows_key, ids)
+
+        def resampled(key: PRNGKeyArray) -> Batch:
+            def pick(slot: Array) -> Array:  # The same row for this slot in every epoch.
+                return jax.random.randint(jax.random.fold_in(key, slot), (), 0, self._size)
+
+            return rows(jax.vmap(pick)(slots))
+
+        if config.bootstrap:
+            return jax.vmap(resampled)(jax.random.split(bootstrap_key, config.ensemble_size))
+        return rows(slots)

@@ -12,9 +12,8 @@ from jaxtyping import Array, Float, Int, PRNGKeyArray
 
 from jaxrl_suite import splitting
 from jaxrl_suite.ensemble import KIND, losses
-from jaxrl_suite.ensemble.batches import Batches
 from jaxrl_suite.ensemble.config import COLLECT, EXPERT, FILES, EnsembleConfig
-from jaxrl_suite.ensemble.data_source import Batch, Sample
+from jaxrl_suite.ensemble.data_source import Batch, Batches, Sample
 from jaxrl_suite.ensemble.episodes import fingerprints
 from jaxrl_suite.ensemble.learner import Fit, Learner, LearnerState
 from jaxrl_suite.ensemble.matching import ROLES, match_columns

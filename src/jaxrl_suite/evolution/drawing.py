@@ -10,7 +10,7 @@ from matplotlib.figure import Figure
 from jaxrl_suite.diagnostics.messages import warn
 from jaxrl_suite.envs.robots.episodes import RobotEpisodes
 from jaxrl_suite.errors import InputError
-from jaxrl_suite.io.figures import save_figure
+from jaxrl_suite.io.outputs import save_figure
 from jaxrl_suite.pac_bayes.certificate_folder import SavedCertificate
 from jaxrl_suite.run.request import Request
 from jaxrl_suite.saved.certifying import certified_policy

@@ -9,14 +9,18 @@
 
 import contextlib
 import hashlib
+import io
 import json
 import os
 from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
-from typing import IO, Any
+from typing import IO, TYPE_CHECKING, Any
 
 from jaxrl_suite.errors import InputError
 from jaxrl_suite.io.files import expanded, replacing
+
+if TYPE_CHECKING:  # Matplotlib is slow to import.
+    from matplotlib.figure import Figure
 
 _RUN_FILES = ("run.json", "config.yaml", "progress.csv", "log.txt", "checkpoints", ".lock")
 
@@ -130,3 +134,17 @@ def _sha256(data: bytes) -> str:
 def is_folder(out: str | os.PathLike[str]) -> bool:
     """Whether `out` is a folder, or is written as one."""
     return os.path.isdir(expanded(out)) or os.fspath(out).endswith(("/", os.sep))  # noqa: PTH112
+
+
+def check_figure(path: Path, option: str, overwrite: bool = False, inputs: Any = None) -> None:
+    """Refuse, before any work is done, a file that `save_figure` could not write."""
+    if path.suffix.lower() not in (".png", ".pdf", ".svg"):
+        raise InputError(f"{option} should name a .png, .pdf or .svg file, not {path}.")
+    check_outputs([path], overwrite, inputs)
+
+
+def save_figure(figure: "Figure", path: Path, overwrite: bool = False, inputs: Any = None) -> None:
+    """Write a figure in the format of the file's suffix. `write_outputs` explains the rest."""
+    image = io.BytesIO()
+    figure.savefig(image, format=path.suffix[1:].lower(), dpi=120)
+    write_output(path, image.getvalue(), overwrite, inputs)

@@ -12,8 +12,7 @@ import numpy as np
 from jaxrl_suite.ensemble.files.arrays import read_npz
 from jaxrl_suite.ensemble.files.columns import Columns, Roles, choose, is_wanted
 from jaxrl_suite.ensemble.files.pairs import Pairing
-from jaxrl_suite.ensemble.files.table import Table
-from jaxrl_suite.ensemble.files.text import read_csv
+from jaxrl_suite.ensemble.files.table import Table, read_csv
 from jaxrl_suite.ensemble.log import EpisodeMarks, Log
 from jaxrl_suite.ensemble.units import STEPS, UNSTATED, Clock, conversion
 from jaxrl_suite.errors import InputError, nearest
