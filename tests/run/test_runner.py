@@ -12,7 +12,7 @@ import numpy as np
 import pytest
 
 from jaxrl_suite import InputError, RunError, load_run, train
-from jaxrl_suite.run import part, placement
+from jaxrl_suite.run import memory, part, placement
 from jaxrl_suite.run.program import Program
 from jaxrl_suite.trainer import Latest
 from tests.support.helpers import TOY, before_each_chunk, outcome, rows
@@ -53,6 +53,28 @@ def test_a_member_depends_on_its_seed_alone(changes):
 def test_chunk_length_changes_no_bit():
     runs = [train(TOY, seeds=3, chunk_length=length) for length in (1, 2, 64)]
     assert outcome(runs[0].path) == outcome(runs[1].path) == outcome(runs[2].path)
+
+
+@pytest.mark.filterwarnings("error:.*donated")
+def test_a_gpu_s_way_to_start_and_to_run_a_chunk_gives_the_same_run(monkeypatch):
+    values = {"seeds": 5, "sweep": {"breaks_at": [99, 4]}, "log_interval": 70}
+    usual, place = train(TOY, **values), placement.Placement.__init__
+
+    def place_as_on_gpus(self, *args):
+        place(self, *args)
+        self.is_cpu, self.is_gpu = False, True
+
+    monkeypatch.setattr(placement.Placement, "__init__", place_as_on_gpus)
+    monkeypatch.setattr(placement, "_WORTH_CUTTING", 0)
+    monkeypatch.setattr(memory, "installed", lambda devices: memory.Bytes(1e11, 1e11))
+    (members, log), (wanted_members, wanted_log) = map(
+        outcome, (train(TOY, **values).path, usual.path)
+    )
+    assert members == wanted_members
+    for row, wanted in zip(log, wanted_log, strict=True):
+        np.testing.assert_allclose(
+            *(np.float64([*x.values()]) for x in (row, wanted)), atol=1e-6, rtol=1e-6
+        )
 
 
 def test_members_are_spread_over_the_devices():

@@ -28,7 +28,7 @@ from jaxrl_suite.trainer import (
     Score,
     Total,
     Trainer,
-    default_device,
+    is_for_cpu,
 )
 
 _ACCELERATOR_BLOCK = 4096
@@ -89,7 +89,7 @@ class Evolution(Trainer):
         self.problem = problem = problem_of(config)
         seeds = np.arange(config.num_trials, dtype=np.uint32) + np.uint32(config.start_seed)
         self.data = problem.environments(seeds)
-        fitting = problem.cpu_block if default_device().platform == "cpu" else _ACCELERATOR_BLOCK
+        fitting = problem.cpu_block if is_for_cpu() else _ACCELERATOR_BLOCK
         block = config.block_size or max(1, min(fitting, _BLOCK_WEIGHTS // problem.size))
         self.episode_block = block
         rollouts = 2 * config.num_trials * config.num_policy_eval

@@ -15,7 +15,7 @@ from jaxtyping import Array, Float
 from jaxrl_suite import references
 from jaxrl_suite.errors import InputError, as_input_error, nearest
 from jaxrl_suite.nets.optimizers import scale_by_adam
-from jaxrl_suite.trainer import Hyper, default_device
+from jaxrl_suite.trainer import Hyper, is_for_cpu
 
 _BUILT_IN = ("adam", "sgd")
 _DECOMPOSITIONS = {x for name, x in vars(jax.lax.linalg).items() if name.endswith("_p")}
@@ -114,9 +114,7 @@ class Optimizer:
             return optax.tree.add_scale(params, -rate, steps), state
         args = (rate, self._traced(hyper), params, state, grads, loss)
         with as_input_error(self._title):
-            if default_device().platform == "cpu" and _decomposes(
-                jax.make_jaxpr(self._step)(*args)
-            ):
+            if is_for_cpu() and _decomposes(jax.make_jaxpr(self._step)(*args)):
                 # JAX 0.10 can deadlock on CPU in a batched decomposition, so members take turns.
                 return jax.custom_batching.sequential_vmap(self._step)(*args)
             return self._step(*args)

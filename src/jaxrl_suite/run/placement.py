@@ -18,6 +18,9 @@ _MEMBERS = PartitionSpec("members")
 _GATHERED_BYTES = 2**27
 """Hosts gather through their devices. Past this size they go array by array, to leave room."""
 
+_WORTH_CUTTING = 2**22
+"""From this size on, an accelerator cuts off what is not wanted before it is copied to the host."""
+
 
 class Placement:
     """Room for `members` members: sharded over teams of `split` devices, and in blocks within one.
@@ -27,6 +30,7 @@ class Placement:
 
     Attributes:
         devices: Those in use. On several hosts that is all, since each host has to take part.
+        is_gpu: Whether they are GPUs, whose host has to wait for each test of a loop's end.
         size: The number of places.
         each: The places on one device.
         block: The places that a device computes at once.
@@ -35,7 +39,7 @@ class Placement:
     def __init__(
         self, devices: Sequence[Any], members: int, cpu_block: int = CPU_BLOCK, split: int = 1
     ) -> None:
-        self.is_cpu = devices[0].platform == "cpu"
+        self.is_cpu, self.is_gpu = (devices[0].platform == name for name in ("cpu", "gpu"))
         self.spans_hosts = len({device.process_index for device in devices}) > 1
         teams = len(devices) // split
         each = -(-members // teams)
@@ -97,6 +101,8 @@ class Placement:
 
     def gather(self, tree: Any, members: int, count: int | None = None) -> Any:
         """Copy sharded numbers to every host: no padding, and `count` of any second axis."""
+        if count and not self.is_cpu and trees.byte_count(tree) > _WORTH_CUTTING:
+            tree = _first_columns(tree, 1 << (count - 1).bit_length())  # Few lengths to compile.
         if self.spans_hosts:
             if trees.byte_count(tree) > _GATHERED_BYTES and len(jax.tree.leaves(tree)) > 1:
                 return jax.tree.map(lambda leaf: self.gather(leaf, members, count), tree)
@@ -167,6 +173,11 @@ def _with_empty(tree: Any, shapes: Any, leading: tuple[int, ...]) -> Any:
         return jnp.zeros((*leading, *jnp.shape(like)), like.dtype) if x is None else x
 
     return jax.tree.map(filled, shapes, tree)
+
+
+@functools.partial(jax.jit, static_argnums=1)
+def _first_columns(tree: Any, count: int) -> Any:
+    return jax.tree.map(lambda x: x[:, :count], tree)
 
 
 @functools.cache

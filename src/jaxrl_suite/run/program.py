@@ -2,6 +2,7 @@
 
 import concurrent.futures
 import contextlib
+import functools
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, NamedTuple
 
@@ -98,17 +99,30 @@ class Program:
         self._reported = traced.metrics | ({EMITTED: self._emit.outputs} if self._emit else {})
         wanted = chunk_length if self.is_compiled else 1
         self.capacity = chunk_capacity(self._reported, placement, wanted)
+        self._room = {name: self._room_for(metric) for name, metric in self._reported.items()}
+        self._metrics: Any = None
+        self._number = functools.lru_cache(self.capacity + 1)(
+            lambda number: placement.share(np.int32(number))
+        )
         self._start: Any = None
         self._chunk: Any = None
         self._data: Any = None
 
     def trace_chunk(self) -> Any:
-        """Return the chunk, ready to lower for any platform."""
+        """Return the chunk or, for a GPU, one iteration of it, ready to lower."""
         count = jax.ShapeDtypeStruct((), jnp.int32)
         alive, iterations = shapes_of((True, np.int32(0)))
         member = Members(self._hyper, self.traced.state, alive, iterations, self.traced.experience)
         shared = (shapes_of(self.traced.data), count, count)
+        if self.placement.is_gpu:
+            return self.placement.trace(self._iterate, (member, self._room), shared, donate=True)
         return self.placement.trace(self._chunk_of_block, member, shared, donate=True)
+
+    def trace_start(self, weights: Any) -> Any:
+        """Return the start, ready to lower. `weights` are another run's, or None."""
+        member = (self._hyper, jax.ShapeDtypeStruct((), jnp.uint32))
+        shared = shapes_of((self.traced.data, weights))
+        return self.placement.trace(self._start_of_block, member, shared)
 
     def compile_chunk(self, meanwhile: Callable[[], None] = lambda: None) -> None:
         """Compile the chunk, if that is still to do. XLA leaves Python free to call `meanwhile`."""
@@ -123,11 +137,7 @@ class Program:
     def compile_start(self, weights: Any) -> None:
         """Compile the start, if that is still to do. `weights` are another run's, or None."""
         if self._start is None:
-            member = (self._hyper, jax.ShapeDtypeStruct((), jnp.uint32))
-            shared = shapes_of((self.traced.data, weights))
-            self._start = (
-                self.placement.trace(self._start_of_block, member, shared).lower().compile()
-            )
+            self._start = self.trace_start(weights).lower().compile()
 
     def start(
         self, hyper: Mapping[str, np.ndarray], seeds: Sequence[int], weights: Any
@@ -149,8 +159,18 @@ class Program:
             The members, and their metrics: snapshots from the last iteration, and the others
             as [members, capacity, ...], of which the first `count` are filled.
         """
-        bounds = self.placement.share((np.int32(first), np.int32(count)))
-        return self._chunk(members, (self._shared_data(), *bounds))
+        shared = self._shared_data(), self.placement.share(np.int32(first))
+        if not self.placement.is_gpu:
+            return self._chunk(members, (*shared, self._number(count)))
+        # The host queues the iterations, and waits for none. The last chunk's room serves again.
+        metrics, self._metrics = self._metrics, None
+        if metrics is None:
+            empty = jax.tree.map(lambda x: np.zeros((1, *x.shape), x.dtype), self._room)
+            metrics = self.placement.scatter(empty)
+        for k in range(count):
+            members, metrics = self._chunk((members, metrics), (*shared, self._number(k)))
+        self._metrics = metrics
+        return members, dict(metrics)
 
     def _shared_data(self) -> Any:
         if self._data is None:
@@ -165,31 +185,39 @@ class Program:
             member = start_member(self.traced, hyper, data, jax.random.key(seed), weights)
             return member, self._emit_first(hyper, data, member.state) if self._emit_first else None
 
-        # One at a time: on CPU, JAX 0.10 deadlocks in an orthogonal initialiser's batched QR.
-        return jax.lax.map(start, seeded)
+        if self.placement.is_cpu:  # JAX 0.10 deadlocks in an orthogonal initialiser's batched QR.
+            return jax.lax.map(start, seeded)
+        return trees.vmap_unless_alone(start, seeded)
 
-    def _chunk_of_block(self, block: Members, shared: Any) -> tuple[Members, dict[str, Any]]:
-        data, first, count = shared
+    def _room_for(self, metric: Any) -> Any:
+        leading = () if is_snapshot(metric) else (self.capacity,)
+        return jax.tree.map(lambda x: jax.ShapeDtypeStruct(leading + x.shape, x.dtype), metric)
 
-        def step(member: Members, i: Array) -> tuple[Members, Any]:
-            member, metrics = step_member(self.traced, member, data, i)
+    def _iterate(self, carry: tuple[Members, Any], shared: Any) -> tuple[Members, dict[str, Any]]:
+        """Run a block's iteration `first + k`, and put its metrics in place `k`."""
+        (block, kept), (data, first, k) = carry, shared
+
+        def step(member: Members) -> tuple[Members, Any]:
+            member, metrics = step_member(self.traced, member, data, first + k)
             if self._emit:
                 metrics[EMITTED] = self._emit(member.hyper, data, member.state)
             return member, metrics
 
-        def iterate(k: Array, carry: tuple[Members, Any]) -> tuple[Members, Any]:
-            block, metrics = trees.vmap_unless_alone(lambda one: step(one, first + k), carry[0])
-            return block, {
-                name: metric
-                if is_snapshot(metric)
-                else jax.tree.map(lambda kept, new: kept.at[:, k].set(new), carry[1][name], metric)
-                for name, metric in metrics.items()
-            }
+        def put(room: Array, new: Array) -> Array:
+            return jax.lax.dynamic_update_index_in_dim(
+                room, new, k, 1, allow_negative_indices=False
+            )
 
-        def room(metric: Any) -> Any:
-            leading = block.alive.shape + (() if is_snapshot(metric) else (self.capacity,))
-            return jax.tree.map(lambda x: jnp.zeros(leading + x.shape, x.dtype), metric)
+        block, metrics = trees.vmap_unless_alone(step, block)
+        return block, {
+            name: metric if is_snapshot(metric) else jax.tree.map(put, kept[name], metric)
+            for name, metric in metrics.items()
+        }
 
+    def _chunk_of_block(self, block: Members, shared: Any) -> tuple[Members, dict[str, Any]]:
+        data, first, count = shared
+        empty = jax.tree.map(lambda x: jnp.zeros(block.alive.shape + x.shape, x.dtype), self._room)
         # A scan whose length is an argument, so that chunks of every length share one program.
-        empty = {name: room(metric) for name, metric in self._reported.items()}
-        return jax.lax.fori_loop(0, count, iterate, (block, empty))
+        return jax.lax.fori_loop(
+            0, count, lambda k, carry: self._iterate(carry, (data, first, k)), (block, empty)
+        )

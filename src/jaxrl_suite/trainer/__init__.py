@@ -15,7 +15,13 @@ from jaxrl_suite.trainer.outside_jax import Collect, HostLoop, Review, Spread
 from jaxrl_suite.trainer.policy import Policy
 from jaxrl_suite.trainer.reading import read_shared, sharing_reads
 from jaxrl_suite.trainer.spaces import Actions, Spaces
-from jaxrl_suite.trainer.tracing import default_device, is_bfloat16, matmul_precision
+from jaxrl_suite.trainer.tracing import (
+    default_device,
+    is_bfloat16,
+    is_for_cpu,
+    matmul_precision,
+    tracing_for,
+)
 
 __all__ = [
     "Actions",

@@ -14,6 +14,7 @@ _BFLOAT16 = jax.make_user_context(default_value=False)
 """Part of the key of JAX's caches, so a trace is never reused under another precision."""
 
 _IS_PLAIN = jax.make_user_context(default_value=False)
+_PLATFORM = jax.make_user_context(default_value=None)
 
 
 @contextmanager
@@ -59,3 +60,13 @@ def default_device() -> Any:
     if chosen is None or isinstance(chosen, str):
         return jax.local_devices(backend=chosen)[0]
     return chosen
+
+
+def tracing_for(platform: str) -> AbstractContextManager[Any]:
+    """Give what is traced inside the forms for `cpu`, `gpu` or `tpu`. Any device runs them."""
+    return _PLATFORM(platform)
+
+
+def is_for_cpu() -> bool:
+    """Whether what is traced now should suit a CPU. By default, it suits the default device."""
+    return bool((_PLATFORM.value or default_device().platform) == "cpu")
