@@ -5,7 +5,7 @@ BIN := .venv/bin
 INSTALLED := .venv/.installed
 
 .PHONY: install demo test test-slow test-host test-presets test-simulators test-torch lint format
-.PHONY: test-wheel test-install pin
+.PHONY: test-newest test-wheel test-install pin
 .PHONY: bench bench-ppo bench-tvf bench-atari bench-ensemble bench-evolution bench-datasets
 .PHONY: bench-imitation bench-logging bench-report bench-scale bench-plot
 
@@ -23,6 +23,15 @@ demo: $(INSTALLED)
 
 test: $(INSTALLED)
 	$(BIN)/pytest --numprocesses 2 $(ARGS)
+
+# The newest Python gets a newer JAX than the oldest can.
+.venvs/newest/.installed: pyproject.toml | $(INSTALLED)
+	$(BIN)/uv venv --quiet --allow-existing --no-project --python $(NEWEST_PYTHON) $(@D)
+	$(BIN)/uv pip install --quiet --python $(@D) --editable '.[dev]'
+	touch $@
+
+test-newest: .venvs/newest/.installed
+	.venvs/newest/bin/pytest --numprocesses 2 $(ARGS)
 
 test-slow: $(INSTALLED)
 	$(BIN)/pytest --numprocesses 2 -m slow $(ARGS)
