@@ -140,11 +140,12 @@ class Section(pydantic.BaseModel):
     @classmethod
     def field_of(cls, key: str) -> FieldInfo | None:
         """Find the declaration of a dotted key, or of the open mapping that it lies in."""
-        for name, field in cls.declared().items():
-            is_open = dict in (field.annotation, get_origin(field.annotation))
-            if key == name or (is_open and key.startswith(f"{name}.")):
-                return field
-        return None
+        declared, name = _declared(cls, ""), key
+        while name and name not in declared:
+            name = name.rpartition(".")[0]
+        field = declared.get(name)
+        is_open = field and dict in (field.annotation, get_origin(field.annotation))
+        return field if name == key or is_open else None
 
     @classmethod
     def is_training_only(cls, key: str) -> bool:

@@ -1,5 +1,6 @@
 """The `jaxrl` command. Each module parses, calls the API and prints; none imports JAX up front."""
 
+import atexit
 import gc
 import io
 import logging
@@ -55,6 +56,7 @@ def main() -> None:
         sys.stdout.reconfigure(errors="backslashreplace")
     # Importing and tracing make millions of objects that stay, and would be searched over and over.
     gc.set_threshold(100_000, 20, 20)
+    atexit.register(gc.freeze)  # Or Python would search them several times more as it exits.
     # It reports on its font cache, and on a home that is read-only, even if nothing is drawn.
     logging.getLogger("matplotlib").setLevel(logging.ERROR)
     try:

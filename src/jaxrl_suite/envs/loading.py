@@ -5,6 +5,7 @@ from collections.abc import Mapping
 from typing import Any
 
 from jaxrl_suite import references
+from jaxrl_suite.envs import lazy_drawing
 from jaxrl_suite.envs.control import TASKS
 from jaxrl_suite.errors import InputError, as_input_error, nearest
 from jaxrl_suite.io import named_files
@@ -15,6 +16,8 @@ BRAX = "brax:"
 
 _NEEDED = ("reset", "step", "default_params", "action_space")
 _built: dict[tuple[Any, ...], tuple[Any, Any]] = {}
+
+lazy_drawing.install()
 
 
 def load_env(value: Any, kwargs: Mapping[str, Any]) -> tuple[Any, Any]:

@@ -26,7 +26,7 @@ from jaxrl_suite.run.profiling import profiling
 from jaxrl_suite.run.program import Program
 from jaxrl_suite.run.sink import Sink
 from jaxrl_suite.run.stopping import Stopper
-from jaxrl_suite.store.checkpoints import ITEMS
+from jaxrl_suite.store.checkpoints import ITEMS, import_orbax
 from jaxrl_suite.store.folder import RunFolder
 from jaxrl_suite.store.manifest import Part, RunManifest
 
@@ -173,9 +173,27 @@ class Runner:
     def _train(self, number: int) -> None:
         part = self._record.parts[number]
         group = self._plan.group_of(part)
-        program, active = self._open(number, group)
+        program, hyper = self._program_of(group, part), self._plan.hyper_of(part.members)
+        active = ActivePart(self._folder, number, part.members, program, self._messages, self._sink)
+        is_new = not active.restore(hyper, self._step_of(part))
+        goes_on = self._goes_on(part, active)
         logged = active.pending.row_iteration * group.traced.trainer.units_per_step
-        with self._writers.following(part.members, logged):  # They close after the checkpoint.
+
+        def get_ready() -> None:
+            if is_new:
+                program.compile_start(group.start_weights)
+            import_orbax()
+            sinks.enter_context(self._writers.following(part.members, logged))
+
+        with contextlib.ExitStack() as sinks:  # They close after the checkpoint.
+            with self._compiling():
+                # GPU hosts tune kernels together, so they must keep one order.
+                if goes_on and distributed.count() == 1:
+                    program.compile_chunk(meanwhile=get_ready)
+                else:
+                    get_ready()
+            if is_new:
+                active.start(*program.start(hyper, self._seeds(part), group.start_weights))
             self._train_and_save(number, program, active)
 
     def _train_and_save(self, number: int, program: Program, active: ActivePart) -> None:
@@ -255,30 +273,19 @@ class Runner:
         folder = self._folder.path / "profile"
         return profiling(folder, self._messages) if is_due else contextlib.nullcontext()
 
-    def _open(self, number: int, group: Group) -> tuple[Program, ActivePart]:
-        """Restore or initialise a part, on the program that its group's parts share."""
-        plan, part = self._plan, self._record.parts[number]
-        members = part.members
+    def _program_of(self, group: Group, part: Part) -> Program:
+        """A group's parts share one."""
+        plan = self._plan
         if self._program is None or self._program.traced is not group.traced:
             most = max(len(p.members) for p in self._record.parts if plan.group_of(p) is group)
             placement = group.traced.placement(self._devices, most)
-            hyper = plan.sweep.point_of(members[0]).hyper
+            hyper = plan.sweep.point_of(part.members[0]).hyper
             kind = ReviewedProgram if group.traced.trainer.review else Program
             kind = SimulatorProgram if group.traced.trainer.host_loop else kind
             self._program = kind(
                 group.traced, hyper, placement, self._settings.chunk_length, emits=bool(self._sink)
             )
-        program, hypers = self._program, plan.hyper_of(members)
-        active = ActivePart(self._folder, number, members, program, self._messages, self._sink)
-        if not active.restore(hypers, self._step_of(part)):
-            compile_start = functools.partial(program.compile_start, group.start_weights)
-            with self._compiling():
-                if distributed.count() == 1 and self._target(part):
-                    program.compile_chunk(meanwhile=compile_start)
-                else:  # GPU hosts tune kernels together, so they must keep one order.
-                    compile_start()
-            active.start(*program.start(hypers, self._seeds(part), group.start_weights))
-        return program, active
+        return self._program
 
     def _seeds(self, part: Part) -> list[int]:
         return [self._plan.sweep.seed_of(member) for member in part.members]

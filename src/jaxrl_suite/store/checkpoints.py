@@ -33,6 +33,13 @@ _MISREAD = re.compile(r"[*?[\\]|\w\w:/|\.__lock")
 """What Orbax or TensorStore take for a pattern, a separator, a URL or a lock of their own."""
 
 
+def import_orbax() -> Any:
+    """Import what saving needs, and reading does not. It is slow, so a run does it in advance."""
+    from orbax.checkpoint import v1
+
+    return v1
+
+
 class Checkpoints:
     """The checkpoints of one part, each in a folder named by its step count.
 
@@ -53,8 +60,7 @@ class Checkpoints:
 
         It takes its name once it is sealed and on disk, so it is whole or absent.
         """
-        from orbax.checkpoint import v1 as orbax  # It is slow to import, and reading needs none.
-
+        orbax = import_orbax()
         self._drop_leftovers()
         place = self._is_keeper and self.path.stat().st_ino
         trees_by_item = {

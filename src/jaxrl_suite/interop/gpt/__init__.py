@@ -13,6 +13,8 @@ class GPT(Format):
     def open_sink(
         self, plan: Plan, folder: RunFolder, saved: RunManifest | None, new_id: str
     ) -> Sink | None:
+        if not (plan.sweep.saved_values()["dataset"] or (saved and saved.config.get("dataset"))):
+            return None  # Spare most runs the import.
         from jaxrl_suite.interop.gpt.dataset_writer import dataset_sink
 
         return dataset_sink(plan, folder, saved, new_id)
