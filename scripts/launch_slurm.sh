@@ -15,5 +15,6 @@
 #SBATCH --requeue
 set -euo pipefail
 
-# JAX reads each process's number, its GPU and the first node's name from Slurm's variables.
+# Slurm's variables give each process its number and the first node's name. A node's GPUs are
+# divided among its processes, so --ntasks-per-node=1 works too.
 srun jaxrl train "$@" --coordinator auto

@@ -38,4 +38,4 @@ def test_the_manual_lists_every_extra():
 def test_every_extra_is_run_at_its_lower_bounds():
     lines = (ROOT / "Makefile").read_text().replace("\\\n", "")
     run = " ".join(re.findall(r"--dependencies lowest\s+--extras (.*)", lines)).split()
-    assert set(run) == set(EXTRAS) - {"cuda", "tpu"}
+    assert set(run) == set(EXTRAS) - {"cuda", "tpu", "target"}  # These follow JAX's version.

@@ -6,6 +6,8 @@ Names are imported on first use, so importing the package neither loads nor conf
 import importlib
 from typing import TYPE_CHECKING, Any
 
+from jaxrl_suite import nvidia
+
 if TYPE_CHECKING:  # `X as X` tells a type checker that X is public.
     from jaxrl_suite.api.fitting import make_train as make_train
     from jaxrl_suite.api.importing import import_run as import_run
@@ -46,6 +48,8 @@ _HOMES = {
 }
 
 __all__ = list(_HOMES)
+
+nvidia.quiet_plugin()
 
 
 def __getattr__(name: str) -> Any:

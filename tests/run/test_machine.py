@@ -3,13 +3,12 @@ import os
 import subprocess
 import sys
 from pathlib import Path
-from types import SimpleNamespace
 
 import jax
 import pytest
 
 from jaxrl_suite import train
-from jaxrl_suite.run import devices, machine, provenance
+from jaxrl_suite.run import machine, provenance
 from tests.support.helpers import TOY
 
 
@@ -53,15 +52,6 @@ def test_without_setup_training_says_so_once():
         f"for _ in range(2): jaxrl_suite.train({TOY!r}, seeds=2, device='cpu')"
     )
     assert done.stderr.count("jaxrl_suite.setup()") == 1
-
-
-def test_gpus_are_ranked_by_free_memory_without_the_excluded():
-    def gpu(number, used):
-        stats = {"bytes_limit": 100, "bytes_in_use": used}
-        return SimpleNamespace(platform="gpu", id=number, memory_stats=lambda: stats)
-
-    ranked = devices.rank_devices([gpu(0, 50), gpu(1, 0), gpu(2, 10)], ["cuda:1"])
-    assert [devices.name_of(device) for device in ranked] == ["cuda:2", "cuda:0"]
 
 
 def test_the_code_hash_tells_files_of_one_name_apart():

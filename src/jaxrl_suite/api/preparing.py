@@ -4,6 +4,7 @@ import contextlib
 import dataclasses
 import datetime
 import glob
+import math
 import os
 import shlex
 from collections.abc import Iterator, Sequence
@@ -15,7 +16,7 @@ from jaxrl_suite.api.job import Job
 from jaxrl_suite.errors import InputError
 from jaxrl_suite.fields import names_files
 from jaxrl_suite.interop import FORMATS
-from jaxrl_suite.run import distributed, inputs, memory, provenance
+from jaxrl_suite.run import cards, distributed, inputs, machine, memory, provenance
 from jaxrl_suite.run.devices import split_of, start_backend, training_devices
 from jaxrl_suite.run.member_writers import choice_of
 from jaxrl_suite.run.plan import Group, Plan
@@ -53,22 +54,32 @@ class Prepared:
 def checked_sweep(job: Job) -> tuple[Sweep, RunManifest | None]:
     """Validate a job's config. Return it, and the run that it would restore."""
     with distributed.together():
-        start_backend()
+        machine.open_devices(job.config.request.settings())
         sweep = build_sweep(job.config.request, job.config.trusted, job.config.stored)
         choice_of(sweep.settings).check()
         saved, _ = find_saved(job, sweep)
     return sweep, saved
 
 
-def prepare(job: Job, sweep: Sweep, saved: RunManifest | None) -> Prepared:
-    """Trace a sweep, cut it into parts, and check all that can be checked."""
+def prepare(
+    job: Job, sweep: Sweep, saved: RunManifest | None, card: cards.Card | None = None
+) -> Prepared:
+    """Trace a sweep, cut it into parts, and check all that can be checked.
+
+    With a `card`, plan for one such GPU, or as many as share a member, on a host of any size.
+    """
     settings = sweep.settings
-    devices = training_devices(settings)
-    available, split = memory.installed(devices), split_of(settings, devices)
+    if card:
+        devices = cards.devices_of(card, settings.devices_per_member)
+        at_hand, available = start_backend(), memory.Bytes(math.inf, card.usable_bytes)
+    else:
+        devices = at_hand = training_devices(settings)
+        available = memory.installed(devices)
+    split = split_of(settings, devices)
     data_keys = [
         k for k in sweep.trainer.Config.declared() if sweep.kind(k) in ("files", "saved_run")
     ]
-    with distributed.together(), jax.default_device(distributed.own(devices)[0]):
+    with distributed.together(), jax.default_device(distributed.own(at_hand)[0]):
         with _noting_moves(sweep, data_keys if saved else []):
             plan = Plan(sweep, read_member, split)
         _check_compiled(plan)
@@ -79,7 +90,7 @@ def prepare(job: Job, sweep: Sweep, saved: RunManifest | None) -> Prepared:
             for group in plan.groups
         }
         record = plan.new_record(
-            provenance.this_launch(devices, job.command),
+            provenance.this_launch(at_hand, job.command),
             lambda group: estimates[group].part_size(len(group.members)),
         )
         parts = saved.parts if saved else record.parts

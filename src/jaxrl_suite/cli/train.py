@@ -15,6 +15,7 @@ from jaxrl_suite.cli.common import TYPED, Json, Overrides, Result, TrustCode, nu
 from jaxrl_suite.cli.tables import is_cell, print_grids, print_scores, print_table
 from jaxrl_suite.errors import InputError
 from jaxrl_suite.report.text import counted
+from jaxrl_suite.run import cards
 from jaxrl_suite.run.values import parse_assignments, parse_sweeps
 
 _DIVERGED = (
@@ -64,6 +65,14 @@ def train(
     dry_run: Annotated[
         bool, typer.Option("--dry-run", help="Print the members, groups, parts and memory only.")
     ] = False,
+    target: Annotated[
+        str | None,
+        typer.Option(
+            metavar="|".join(cards.CARDS),
+            help="With --dry-run, compile for that GPU, which this machine need not have.",
+            autocompletion=lambda: list(cards.CARDS),
+        ),
+    ] = None,
     profile: Annotated[
         bool, typer.Option("--profile", help="Trace one iteration into the run's profile/.")
     ] = False,
@@ -101,6 +110,11 @@ def train(
     for key, value in flags.items():
         if value is not None and values.setdefault(key, value) != value:
             raise InputError(f"--{key} and {key}= are both given. Keep one.")
+    card = None if target is None else cards.card_named(target)
+    if card and not dry_run:
+        raise InputError("--target only compiles, so it needs --dry-run. To train, set device.")
+    if card and coordinator:
+        raise InputError("--target plans for one process. Drop --coordinator.")
 
     from jaxrl_suite.api.dry_run import dry_run as describe
     from jaxrl_suite.api.job import resolve_job
@@ -111,17 +125,17 @@ def train(
         config, values, out=out, restore=restore, stop_after=stop_after, trust_code=trust_code
     )
     job = dataclasses.replace(job, command=context.meta[TYPED])
-    joining = {"coordinator": coordinator, "processes": processes, "process_id": process_id}
-    machine.start(
-        job.config.request.settings(), **{k: v for k, v in joining.items() if v is not None}
-    )
+    settings = job.config.request.settings()
+    if card:  # Only the CPU computes, whatever the machine has.
+        settings = settings.model_copy(update={"device": "cpu"})
+    machine.start(settings, coordinator, processes, process_id)
 
     def show() -> None:
         if distributed.is_first():
             (_print_plan if dry_run else _print_result)(result)
 
     if dry_run:
-        result = describe(job)
+        result = describe(job, card)
         return Result(result, show)
     run, stopped_by = run_job(job)
     result = run.summary()
@@ -153,7 +167,30 @@ def _print_plan(plan: dict[str, Any]) -> None:
         rows.append([str(number), *values, *(f"{group[key]:,}" for key in counts), memory(group)])
     print_table(rows, left=1 + len(keys))
     print(f"\nExpected memory: {memory(plan)}")
+    if "target" in plan:
+        _print_target(plan["target"])
     print(f"It would go on with {plan['restores']}." if plan["restores"] else "No run was written.")
+
+
+def _print_target(target: dict[str, Any]) -> None:
+    from jaxrl_suite.run.memory import size_text as size
+
+    counts = ("launches", "host_reads", "sorts", "start_launches")
+    rows = [["group", "launches", "host reads", "sorts", "launches to start", "memory"]]
+    for number, group in enumerate(target["groups"]):
+        figures = [f"{group[key]:,}" for key in counts]
+        rows.append([str(number), *figures, size(group["device_bytes"])])
+    print("\nXLA's account of one iteration of a part. These are counts, not times:\n")
+    print_table(rows, left=1)
+    if target["uses_host"]:
+        print("\nThat leaves out playing in a simulator or an evaluator, which the host drives.")
+    print(
+        f"\nThe sweep compiles for an {target['card']}, "
+        f"{'and fits' if target['fits'] else 'but DOES NOT FIT'}: it takes "
+        f"{size(target['device_bytes'])}, and JAX may use {size(target['usable_bytes'])}."
+    )
+    if not target["fits"]:
+        print("Use a smaller part_size or max_memory, or smaller networks or batches.")
 
 
 def _print_result(result: dict[str, Any]) -> None:

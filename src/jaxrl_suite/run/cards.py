@@ -1,9 +1,11 @@
 """GPUs that XLA can compile for on a machine that has none. Nothing can run on them."""
 
-import importlib.util
+import importlib.metadata
+import os
+import shutil
 from typing import Any, NamedTuple
 
-from jaxrl_suite.errors import InputError
+from jaxrl_suite.errors import InputError, RunError, gist
 from jaxrl_suite.extras import missing
 
 
@@ -19,6 +21,12 @@ class Card(NamedTuple):
     shared_bytes_per_core: int
     l2_bytes: int
     clock_ghz: float
+
+    @property
+    def usable_bytes(self) -> int:
+        """What JAX may use of its memory: three quarters, unless a variable says otherwise."""
+        names = ("XLA_CLIENT_MEM_FRACTION", "XLA_PYTHON_CLIENT_MEM_FRACTION")
+        return int(self.memory_bytes * float(next(filter(None, map(os.getenv, names)), 0.75)))
 
 
 # The figures are XLA's own: from openxla/xla#25919, and from its a100_40.txtpb.
@@ -39,18 +47,49 @@ def card_named(name: str) -> Card:
     return CARDS[name.lower()]
 
 
-def devices_of(card: Card) -> list[Any]:
-    """Return one such card, as a device that arguments can be placed on to lower and compile."""
+def devices_of(card: Card, count: int = 1) -> list[Any]:
+    """Return such cards, as devices that arguments can be placed on to lower and compile.
+
+    Call it before JAX starts, which then gets only the CPU; or start JAX with `JAX_PLATFORMS=cpu`.
+    """
     import jax
     from jax.experimental import topologies
 
-    if not any(importlib.util.find_spec(f"jax_cuda{n}_plugin") for n in (12, 13)):
-        raise missing("jax-cuda12-plugin", "target", "--target")
-    jax.devices()  # This loads the plugin.
-    described = topologies.get_topology_desc(
-        platform="cuda", target_config=_description(card), topology="1x1x1"
-    )
+    _check_installed()
+    jax.config.update("jax_platforms", "cpu")  # Or the plugin would ask for a driver.
+    try:
+        jax.devices()  # This loads the plugin.
+        described = topologies.get_topology_desc(
+            platform="cuda", target_config=_description(card), topology=f"1x1x{count}"
+        )
+    except RuntimeError as error:
+        raise RunError(
+            f"JAX's CUDA plugin cannot describe an {card.name}: {gist(error)}"
+        ) from error
     return list(described.devices)
+
+
+def _check_installed() -> None:
+    """Refuse a plugin of another version than JAX's, which could crash the process."""
+    import jax
+    from jax._src.lib import cuda_path  # Where XLA finds ptxas. JAX has no public way to ask.
+
+    wanted = jax.lib.__version__
+    cuda = "cuda13" if _version("jax-cuda13-plugin") else "cuda12"
+    for package in (f"jax-{cuda}-plugin", f"jax-{cuda}-pjrt"):
+        if not (found := _version(package)):
+            raise missing(package, "target", "--target")
+        if found != wanted:
+            raise InputError(
+                f"--target needs {package} at jaxlib's version, {wanted}, but it is {found}. Run: "
+                f"pip install 'jax-{cuda}-plugin=={wanted}'"
+            )
+    if not (cuda_path or shutil.which("ptxas")):
+        raise missing("nvidia-cuda-nvcc-cu12", "target", "--target")
+
+
+def _version(package: str) -> str | None:
+    return next((x.version for x in importlib.metadata.distributions(name=package)), None)
 
 
 def _description(card: Card) -> str:

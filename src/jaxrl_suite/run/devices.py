@@ -8,6 +8,7 @@ from typing import Any
 
 import jax
 
+from jaxrl_suite import nvidia
 from jaxrl_suite.errors import InputError, RunError, gist
 from jaxrl_suite.io.yaml_text import read_document
 from jaxrl_suite.run import distributed
@@ -20,19 +21,24 @@ _TYPED = re.compile(r"(cpu|cuda|gpu|tpu)?(?:[: ]*(\d{1,6}))?")
 
 def name_of(device: Any) -> str:
     """Name a device as users do: cpu:0, cuda:1, tpu:0."""
-    number = device.id if distributed.count() == 1 else _number_on_host(device)
-    return f"{'cuda' if device.platform == 'gpu' else device.platform}:{number}"
+    return f"{'cuda' if device.platform == 'gpu' else device.platform}:{_number_on_host(device)}"
 
 
 def _number_on_host(device: Any) -> int:
     if device.platform == "gpu" and distributed.own([device]):
-        return int(device.local_hardware_id)  # A process may see only one of them.
+        return int(device.local_hardware_id)  # A process may see only some of them.
+    if distributed.count() == 1:
+        return int(device.id)
     return jax.local_devices(device.process_index, device.platform).index(device)
 
 
 def is_listed(device: Any, names: Collection[str]) -> bool:
     """Whether `names` holds this device, or its whole platform."""
-    return name_of(device) in names or name_of(device).partition(":")[0] in names
+    return _is_among(name_of(device), names)
+
+
+def _is_among(name: str, names: Collection[str]) -> bool:
+    return name in names or name.partition(":")[0] in names
 
 
 def read_disallowed() -> list[str]:
@@ -62,6 +68,19 @@ def _is_same_host(one: str, other: str) -> bool:
     """Whether two names are equal, or one is the other without its domain."""
     short, full = sorted((one.lower(), other.lower()), key=len)
     return short in (full, full.partition(".")[0])
+
+
+def wanted_gpus(settings: Settings, *, is_alone: bool) -> list[int]:
+    """Number the GPUs that JAX should open, before it starts. No number means all.
+
+    Several processes must open equally many, so they open excluded ones too, and leave them idle.
+    """
+    if not (names := [f"cuda:{number}" for number in range(len(nvidia.free_bytes()))]):
+        return []
+    excluded = [*settings.ignore_devices, *read_disallowed()] if is_alone else []
+    asked = [name for name in names if _is_among(name, [settings.device.replace("auto", "cuda")])]
+    wanted = [name for name in asked if not _is_among(name, excluded)] or asked
+    return [] if wanted == names else [names.index(name) for name in wanted]
 
 
 def start_backend() -> list[Any]:
@@ -117,11 +136,11 @@ def split_of(settings: Settings, devices: Sequence[Any]) -> int:
 
 
 def rank_devices(devices: Sequence[Any], excluded: Collection[str]) -> list[Any]:
-    """Drop the excluded devices, unless that is all of them, and sort by free memory."""
+    """Drop the excluded devices, unless that is all of them, and sort GPUs by free memory."""
 
     def free_bytes(device: Any) -> int:
-        stats = device.memory_stats() or {}
-        return int(stats.get("bytes_limit", 0) - stats.get("bytes_in_use", 0))
+        known = dict(enumerate(nvidia.free_bytes())) if device.platform == "gpu" else {}
+        return known.get(_number_on_host(device), 0) if known else 0
 
     allowed = [device for device in devices if not is_listed(device, excluded)]
     return sorted(allowed or devices, key=free_bytes, reverse=True)

@@ -13,7 +13,7 @@ import json
 import os
 import re
 import sys
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 import jax
@@ -21,6 +21,7 @@ import numpy as np
 from jax._src import distributed, xla_bridge  # JAX has no public way to give Gloo an address.
 from jax.experimental import multihost_utils
 
+from jaxrl_suite import nvidia
 from jaxrl_suite.errors import InputError, RunError, gist
 
 HEARTBEAT_SECONDS = 30
@@ -54,6 +55,8 @@ def join(coordinator: str | None, processes: int | None, process_id: int | None)
         return
     if xla_bridge.backends_are_initialized():
         raise InputError("JAX has started already. Give the coordinator before it computes.")
+    if coordinator == "auto" and "JAX_LOCAL_DEVICE_IDS" not in os.environ:
+        options["local_device_ids"] = _share_of_gpus()
     jax.config.update("jax_enable_preemption_service", False)  # It would swallow SIGTERM.
     try:
         jax.distributed.initialize(
@@ -72,6 +75,30 @@ def join(coordinator: str | None, processes: int | None, process_id: int | None)
         raise RunError(f"Cannot join the processes at {coordinator}: {gist(error):.300}") from error
     if loopback:
         _keep_to(loopback)
+
+
+def _share_of_gpus() -> list[int] | None:
+    """Divide a node's GPUs among its processes. JAX would give each the one of its own number."""
+    gpus, place = len(nvidia.free_bytes()), _place_on_node(os.environ)
+    if not gpus or place is None:
+        return None
+    number, neighbours = place
+    if gpus < neighbours or os.environ.get("SLURM_GPUS_PER_TASK", "").split(":")[-1] == str(gpus):
+        return list(range(gpus))  # It is shown only those that are its own.
+    each = gpus // neighbours
+    return list(range(number * each, (number + 1) * each))
+
+
+def _place_on_node(variables: Mapping[str, str]) -> tuple[int, int] | None:
+    """Return this process's number among those of its node, and how many they are."""
+    with contextlib.suppress(KeyError):  # First, since mpirun may itself run under Slurm.
+        prefix = "OMPI_COMM_WORLD_LOCAL"
+        return int(variables[f"{prefix}_RANK"]), int(variables[f"{prefix}_SIZE"])
+    with contextlib.suppress(KeyError, IndexError):
+        runs = re.findall(r"(\d+)(?:\(x(\d+)\))?", variables["SLURM_STEP_TASKS_PER_NODE"])
+        tasks = [int(each) for each, nodes in runs for _ in range(int(nodes or 1))]  # 2(x3),1
+        return int(variables["SLURM_LOCALID"]), tasks[int(variables["SLURM_NODEID"])]
+    return None
 
 
 @functools.cache

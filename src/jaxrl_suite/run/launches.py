@@ -7,7 +7,7 @@ peer's program with it too.
 import collections
 import functools
 import re
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 _COMPUTATION = re.compile(r"^(ENTRY )?%(\S+) \(.*\{\n((?: .*\n)*)\}", re.MULTILINE)
 _OPERATION = re.compile(r"= .*? ([a-z][a-z0-9-]*)\((?:%|\)|/\*)")
@@ -29,6 +29,13 @@ class Counts(NamedTuple):
     launches: int
     host_reads: int
     sorts: int
+
+
+def device_bytes(compiled: Any) -> int:
+    """Return the memory that a compiled program takes: arguments, results and temporaries."""
+    sizes = compiled.memory_analysis()
+    held = sizes.argument_size_in_bytes + sizes.output_size_in_bytes - sizes.alias_size_in_bytes
+    return int(held + sizes.temp_size_in_bytes)
 
 
 def count(module: str) -> Counts:

@@ -3,17 +3,23 @@
 import contextlib
 import os
 from collections.abc import Iterator
-from typing import Any
 
 import jax
 from jax._src.xla_bridge import backends_are_initialized  # JAX has no public way to ask.
 from jax.experimental.compilation_cache import compilation_cache
 
+from jaxrl_suite import nvidia
 from jaxrl_suite.cores import usable_cores
+from jaxrl_suite.diagnostics.messages import warn
 from jaxrl_suite.errors import InputError
 from jaxrl_suite.io.files import cache_folder
-from jaxrl_suite.run import distributed
+from jaxrl_suite.run import devices, distributed
+from jaxrl_suite.run.placement import gpu_options
 from jaxrl_suite.run.settings import Settings
+from jaxrl_suite.trainer import default_device
+
+_opened_for = "auto"
+"""The `device` of the call from Python that started JAX."""
 
 
 def device_count_is_chosen() -> bool:
@@ -37,7 +43,8 @@ def setup(
 
     Args:
         cpu_cores: Use at most this many cores.
-        deterministic: Ask a GPU for kernels that repeat bit for bit.
+        deterministic: Ask a GPU for kernels that repeat bit for bit, as in `make_train`. Training
+            and evaluating a run follow their own `deterministic` setting.
         coordinator: To train on several hosts, HOST:PORT of process 0; or `auto`, to find it and
             the two numbers from Slurm, Open MPI or a TPU pod. The call waits for all processes.
         processes: How many there are.
@@ -53,6 +60,11 @@ def setup(
     if cpu_cores is not None and cpu_cores < 1:
         raise InputError(f"cpu_cores should be at least 1, not {cpu_cores}.")
     distributed.join(coordinator, processes, process_id)
+    _configure(cpu_cores, deterministic)
+    distributed.wait()
+
+
+def _configure(cpu_cores: int | None, deterministic: bool) -> None:
     if backends_are_initialized():
         if device_count_is_chosen():
             return
@@ -63,19 +75,63 @@ def setup(
     if not device_count_is_chosen():
         cores = usable_cores()
         jax.config.update("jax_num_cpu_devices", min(cores, cpu_cores or cores))
+    _set_flags(deterministic)
+
+
+def _set_flags(deterministic: bool) -> None:
+    """Cover the programs that no `Placement` compiles, such as those that collect data."""
     flags = os.environ.get("XLA_FLAGS", "")
-    if deterministic and "xla_gpu_deterministic_ops" not in flags:
-        os.environ["XLA_FLAGS"] = f"{flags} --xla_gpu_deterministic_ops=true".strip()
+    if "xla_gpu_deterministic_ops" not in flags:
+        options = gpu_options(deterministic).items()
+        ours = [f"--{name}={str(value).lower()}" for name, value in options if name not in flags]
+        os.environ["XLA_FLAGS"] = " ".join([flags, *ours]).strip()
+
+
+def start(
+    settings: Settings,
+    coordinator: str | None = None,
+    processes: int | None = None,
+    process_id: int | None = None,
+) -> None:
+    """Set JAX up for a command, which owns its process."""
+    if backends_are_initialized() and (coordinator, processes, process_id) == (None, None, None):
+        return
+    distributed.join(coordinator, processes, process_id)
+    _configure(settings.cpu_cores, settings.deterministic)
+    _open(settings)
     distributed.wait()
 
 
-def start(settings: Settings, **joining: Any) -> None:
-    """Set JAX up for a command, which owns its process. `joining` is passed to `setup`."""
-    if backends_are_initialized() and not joining:
-        return
-    if settings.device == "cpu":  # Or JAX would reserve memory on every GPU.
+def open_devices(settings: Settings) -> None:
+    """Start JAX for a call from Python. If nothing has yet, keep it off the GPUs not asked for."""
+    global _opened_for
+    if not backends_are_initialized() and nvidia.has_driver():
+        _opened_for = settings.device
+        _set_flags(settings.deterministic)
+        _open(settings)
+    elif _opened_for not in ("auto", "cuda", settings.device) and settings.device != "cpu":
+        warn(
+            f"An earlier call started JAX with device={_opened_for}, so it can use no other GPU. "
+            "Use a new process, or call jax.devices() before either."
+        )
+    devices.start_backend()
+
+
+def _open(settings: Settings) -> None:
+    """Let JAX open only the GPUs that may be used, and make new arrays on the best of them.
+
+    XLA reserves most of a GPU at the first array there, and gymnax makes arrays when imported.
+    """
+    if settings.device == "cpu":
         jax.config.update("jax_platforms", "cpu")
-    setup(settings.cpu_cores, deterministic=settings.deterministic, **joining)
+    elif nvidia.has_driver() and jax.config.values["jax_platforms"] != "cpu":
+        if jax.config.values["jax_cuda_visible_devices"] == "all":
+            wanted = devices.wanted_gpus(settings, is_alone=not jax.distributed.is_initialized())
+            jax.config.update("jax_cuda_visible_devices", ",".join(map(str, wanted)) or "all")
+        with contextlib.suppress(InputError):  # It comes again, where all processes hear of it.
+            first = devices.choose_devices(settings)[0]
+            if first != default_device() and jax.config.values["jax_default_device"] is None:
+                jax.config.update("jax_default_device", first)
 
 
 @contextlib.contextmanager

@@ -48,8 +48,14 @@ class Bytes(NamedTuple):
         return self.host <= limit.host and self.device <= limit.device
 
     def __str__(self) -> str:
-        on_device = f", and {self.device / GB:,.1f} GB on each device" if self.device else ""
-        return f"{self.host / GB:,.1f} GB{on_device}"
+        host = [f"{self.host / GB:,.1f} GB"] if self.host < math.inf else []
+        device = [f"{size_text(self.device)} on each device"] if self.device else []
+        return ", and ".join(host + device)
+
+
+def size_text(count: float) -> str:
+    """Write a number of bytes in GB or, if they are few, in MB."""
+    return f"{count / GB:,.1f} GB" if count >= GB else f"{count / 1e6:,.1f} MB"
 
 
 def installed(devices: Sequence[Any]) -> Bytes:

@@ -22,11 +22,21 @@ _WORTH_CUTTING = 2**22
 """From this size on, an accelerator cuts off what is not wanted before it is copied to the host."""
 
 
+def gpu_options(deterministic: bool) -> dict[str, bool]:
+    """Return the options of XLA that make a GPU's kernels repeat bit for bit, or need not."""
+    options = {"xla_gpu_deterministic_ops": deterministic}
+    if deterministic and jax.__version_info__ >= (0, 11):
+        # With no autotuning, XLA finds "no supported config" for a product that Triton would do.
+        options["xla_gpu_enable_triton_gemm"] = False
+    return options
+
+
 class Placement:
     """Room for `members` members: sharded over teams of `split` devices, and in blocks within one.
 
     Every team gets as many blocks, and every block as many members. The places left over hold
-    copies of the last member, which `gather` drops again.
+    copies of the last member, which `gather` drops again. On GPUs, `deterministic` overrides XLA's
+    flags for what is traced here.
 
     Attributes:
         devices: Those in use. On several hosts that is all, since each host has to take part.
@@ -37,9 +47,16 @@ class Placement:
     """
 
     def __init__(
-        self, devices: Sequence[Any], members: int, cpu_block: int = CPU_BLOCK, split: int = 1
+        self,
+        devices: Sequence[Any],
+        members: int,
+        cpu_block: int = CPU_BLOCK,
+        split: int = 1,
+        deterministic: bool | None = None,
     ) -> None:
         self.is_cpu, self.is_gpu = (devices[0].platform == name for name in ("cpu", "gpu"))
+        is_asked = self.is_gpu and deterministic is not None
+        self._gpu_options = gpu_options(bool(deterministic)) if is_asked else None
         self.spans_hosts = len({device.process_index for device in devices}) > 1
         teams = len(devices) // split
         each = -(-members // teams)
@@ -157,6 +174,7 @@ class Placement:
             lambda member, shared: spread(*_without_empty((member, shared))),
             out_shardings=self._sharded,
             donate_argnums=(0,) if donate else (),
+            compiler_options=self._gpu_options,
         )
         return jitted.trace(
             placed(member, (self.size,), self._sharded), placed(shared, (), self._shared)

@@ -13,6 +13,8 @@ from jaxrl_suite import trees
 from jaxrl_suite.errors import InputError, as_input_error
 from jaxrl_suite.fields import about
 from jaxrl_suite.run import inputs
+from jaxrl_suite.run.host_programs import ReviewedProgram, SimulatorProgram
+from jaxrl_suite.run.program import Program
 from jaxrl_suite.run.restoring import check_inference_keys
 from jaxrl_suite.run.sweep import Sweep
 from jaxrl_suite.run.traced import TracedTrainer
@@ -132,6 +134,17 @@ class Plan:
         """Return the devices that the largest part fills."""
         largest = max(parts, key=lambda part: len(part.members))
         return self.group_of(largest).traced.placement(devices, len(largest.members)).devices
+
+    def program(
+        self, group: Group, devices: Sequence[Any], members: int, *, emits: bool
+    ) -> Program:
+        """Place a group's trainer on `devices`, for parts of up to this many members."""
+        traced, settings = group.traced, self.sweep.settings
+        placement = traced.placement(devices, members, settings.deterministic)
+        kind = ReviewedProgram if traced.trainer.review else Program
+        kind = SimulatorProgram if traced.trainer.host_loop else kind
+        hyper = self.sweep.point_of(group.members[0]).hyper
+        return kind(traced, hyper, placement, settings.chunk_length, emits=emits)
 
     def new_record(
         self, launch: Launch, part_size: Callable[[Group], int] | None = None

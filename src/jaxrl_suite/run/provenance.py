@@ -50,7 +50,8 @@ def this_launch(devices: Sequence[Any], command: Sequence[str] = ()) -> Launch:
 def product_digits(device: Any, precision: str) -> float:
     """Measure how many decimal digits of 0.1 survive a matrix product with the identity."""
     dtype = jnp.bfloat16 if precision == "bfloat16" else jnp.float32
-    tenths, identity = np.full((2, 2), 0.1, dtype), np.eye(2, dtype=dtype)
+    size = 128  # A GPU computes a small product in float32, whatever the precision.
+    tenths, identity = np.full((size, size), 0.1, dtype), np.eye(size, dtype=dtype)
     with matmul_precision(precision):
         product = np.asarray(jax.device_put(tenths, device) @ identity)
     return -math.log10((abs(0.1 - float(product[0, 0])) + 1e-15) / 0.1)

@@ -17,7 +17,7 @@ from jaxrl_suite.diagnostics.rows import Pending
 from jaxrl_suite.errors import InputError, RunError
 from jaxrl_suite.run import distributed, inputs
 from jaxrl_suite.run.chunk_schedule import ChunkSchedule
-from jaxrl_suite.run.host_programs import ReviewedProgram, SimulatorProgram, Unfinished
+from jaxrl_suite.run.host_programs import Unfinished
 from jaxrl_suite.run.machine import cached_compilation
 from jaxrl_suite.run.member_writers import MemberWriters
 from jaxrl_suite.run.part import ActivePart, Snapshot
@@ -173,7 +173,7 @@ class Runner:
     def _train(self, number: int) -> None:
         part = self._record.parts[number]
         group = self._plan.group_of(part)
-        program, hyper = self._program_of(group, part), self._plan.hyper_of(part.members)
+        program, hyper = self._program_of(group), self._plan.hyper_of(part.members)
         active = ActivePart(self._folder, number, part.members, program, self._messages, self._sink)
         is_new = not active.restore(hyper, self._step_of(part))
         goes_on = self._goes_on(part, active)
@@ -273,18 +273,12 @@ class Runner:
         folder = self._folder.path / "profile"
         return profiling(folder, self._messages) if is_due else contextlib.nullcontext()
 
-    def _program_of(self, group: Group, part: Part) -> Program:
+    def _program_of(self, group: Group) -> Program:
         """A group's parts share one."""
         plan = self._plan
         if self._program is None or self._program.traced is not group.traced:
             most = max(len(p.members) for p in self._record.parts if plan.group_of(p) is group)
-            placement = group.traced.placement(self._devices, most)
-            hyper = plan.sweep.point_of(part.members[0]).hyper
-            kind = ReviewedProgram if group.traced.trainer.review else Program
-            kind = SimulatorProgram if group.traced.trainer.host_loop else kind
-            self._program = kind(
-                group.traced, hyper, placement, self._settings.chunk_length, emits=bool(self._sink)
-            )
+            self._program = plan.program(group, self._devices, most, emits=bool(self._sink))
         return self._program
 
     def _seeds(self, part: Part) -> list[int]:

@@ -192,9 +192,11 @@ class TracedTrainer:
                 f"{self.name}'s score {score!r} is not a column.{nearest(score, columns)}"
             )
 
-    def placement(self, devices: Sequence[Any], members: int) -> Placement:
+    def placement(
+        self, devices: Sequence[Any], members: int, deterministic: bool | None = None
+    ) -> Placement:
         """Lay this many members out on `devices`."""
-        return Placement(devices, members, self.trainer.cpu_block, self.split)
+        return Placement(devices, members, self.trainer.cpu_block, self.split, deterministic)
 
     def trace_emit(self, *, is_first: bool) -> Traced:
         """Trace `(hyper, data, state) -> emission`."""

@@ -62,7 +62,12 @@ def play_episodes(
     trainer = traced.trainer
     members = [run.arguments_of(*player) for player in players]
     messages = Messages(quiet=settings.quiet)
-    placement = Placement(choose_devices(settings), len(members), trainer.cpu_block)
+    placement = Placement(
+        choose_devices(settings),
+        len(members),
+        trainer.cpu_block,
+        deterministic=settings.deterministic,
+    )
     with messages.bar(), cached_compilation(settings.compilation_cache):
         episodes = run.episodes_of(players[0][0])
         if isinstance(episodes, HostEpisodes):
