@@ -5,8 +5,11 @@ A whole run of 1,024 members is too long to repeat, so the three costs are timed
 - Computing the metrics, on the device. Chunks of the real program alternate with chunks of one that
   reports nothing, and the median ratio counts. They are short, so that a pair meets the same load.
 - Fetching them and keeping them until a row is due: the host's part of chunks of the usual length.
-- Rows: all that a whole run does to reduce and write them, from opening the sinks to closing them.
-  A real chunk's metrics stand for every chunk's. The time is set against that of the whole run.
+- Rows: all that a whole run does to reduce and write them, and to close the sinks. A real chunk's
+  metrics stand for every chunk's. All of the time counts, though most overlaps the next chunk.
+
+Opening the sinks is shown beside these. A run does it while it compiles, so it is not training's
+time, but with a warm cache it delays the start.
 
 W&B is offline, and writes to a temporary folder.
 """
@@ -96,8 +99,8 @@ class Contender:
         return self.program.seconds, time.perf_counter() - start - self.program.seconds
 
 
-def time_rows(real: Contender, metrics: dict, sinks: tuple[str, ...], path: Path) -> float:
-    """Return the seconds that a whole run spends on rows, given one iteration's `metrics`."""
+def time_rows(real: Contender, metrics: dict, sinks: tuple[str, ...], path: Path) -> list[float]:
+    """Return a whole run's seconds to open the sinks, and on rows, from an iteration's metrics."""
     path.mkdir()
     folder, settings = RunFolder(path), real.settings.model_copy(update={"log_to": sinks})
     choice_of(settings).check()  # Importing is part of start-up.
@@ -106,9 +109,11 @@ def time_rows(real: Contender, metrics: dict, sinks: tuple[str, ...], path: Path
     pending = part.pending
     every = settings.log_interval // real.traced.trainer.units_per_step
 
-    start, feeding = time.perf_counter(), 0.0
+    began, feeding = time.perf_counter(), 0.0
     writers = MemberWriters(settings, folder, record, messages)
     with writers.following(real.members, 0):
+        writers.open()
+        start = time.perf_counter()
         for done in range(1, real.traced.iterations + 1):
             before = time.perf_counter()
             pending.add(1, 1.0, metrics)
@@ -120,7 +125,7 @@ def time_rows(real: Contender, metrics: dict, sinks: tuple[str, ...], path: Path
     seconds = time.perf_counter() - start - feeding
     if (path / "log.txt").exists():
         sys.exit("A sink failed, so its time means nothing.")
-    return seconds
+    return [start - began, seconds]
 
 
 def measure(
@@ -147,13 +152,14 @@ def measure(
     metrics, lines = real.part.advance(1), []
     for number, (name, sinks) in enumerate(SINKS.items()):
         paths = [folder / f"{members}-{number}-{each}" for each in range(rounds)]
-        rows = statistics.median(time_rows(real, metrics, sinks, path) for path in paths)
+        timings = [time_rows(real, metrics, sinks, path) for path in paths]
+        opening, rows = map(statistics.median, zip(*timings, strict=True))
         cost = (middle + fetching) * bare + rows
         share, shown = cost / (bare + cost), min(members, real.settings.log_members)
         name += f" ({shown} members)" if sinks and shown < members else ""
         spread = f"{middle:.1%} ({low:.1%} to {high:.1%})"
         cells = [f"{bare:.0f}", spread, f"{fetching:.2%}", f"{rows / bare:.2%}", f"{share:.1%}"]
-        lines.append(([f"{members:,}", name, *cells], share))
+        lines.append(([f"{members:,}", name, *cells, f"{opening:.2f}"], share))
     return lines
 
 
@@ -161,7 +167,7 @@ def main() -> None:
     """Measure, print a table, and fail if the target is missed."""
     parser = argparse.ArgumentParser(description=__doc__.partition("\n")[0])
     parser.add_argument("--members", type=int, nargs="+", default=[16, 1024])
-    parser.add_argument("--seconds", type=float, default=180, help="of paired chunks, at each size")
+    parser.add_argument("--seconds", type=float, default=80, help="of paired chunks, at each size")
     parser.add_argument("--rounds", type=int, default=3, help="of a whole run's rows")
     args = own_arguments(parser)
 
@@ -176,6 +182,7 @@ def main() -> None:
         sys.modules["wandb"].teardown()
     print(f"{processor()}, JAX {jax.__version__} on {jax.device_count()} {jax.default_backend()}")
     header = ["Members", "Log", "Run, s", "Computing (95% interval)", "Fetching", "Rows", "In all"]
+    header.append("Opening, s")
     print_table([header, *(cells for cells, _ in found)], left=2)
     table = [dict(zip(header, cells, strict=True)) for cells, _ in found]
     limits = [

@@ -114,6 +114,14 @@ def test_a_sink_that_joins_late_gets_the_earlier_rows():
     assert found == [("jaxrl-suite", 1, wanted), ("other", 1, wanted)]
 
 
+def test_wandb_runs_have_started_before_the_first_chunk(monkeypatch):
+    monkeypatch.setattr(Program, "advance", lambda *args: 1 / 0)
+    with pytest.raises(RunError, match="ZeroDivisionError"):
+        train(TOY, out="run", log_to="wandb", seeds=2)
+    found = [(steps_of(run), run["summary"]["status"]) for run in by_name("run").values()]
+    assert found == [([], "stopped")] * 2
+
+
 def test_a_large_sweep_shows_each_setting_s_first_seeds(capfd):
     options = ["log_to=console,csv", "log_members=3", "log_columns=mean", "total_steps=30"]
     code, _, err = call(capfd, "train", TOY, *options, "--seeds", 4, "--sweep", "drift=1,2")

@@ -73,6 +73,11 @@ class MemberWriters:
                 facts = {"status": "stopped" if status == "running" else status}
                 writer.close(facts, is_news=math.isfinite(step))
 
+    def open(self) -> None:
+        """Get ready for new rows of the members that are being followed."""
+        for writer in self._open.values():
+            writer.open()
+
     def catch_up(self, members: Sequence[int]) -> None:
         """Give the sinks what they lack of members that this command does not train."""
         if set(self._writers.working()) - {"console"}:

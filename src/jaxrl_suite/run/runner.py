@@ -184,6 +184,8 @@ class Runner:
                 program.compile_start(group.start_weights)
             import_orbax()
             sinks.enter_context(self._writers.following(part.members, logged))
+            if goes_on:
+                self._writers.open()
 
         with contextlib.ExitStack() as sinks:  # They close after the checkpoint.
             with self._compiling():

@@ -33,6 +33,10 @@ class RowSink(abc.ABC):
         A `step` below 0 begins another log in the same place.
         """
 
+    def open(self) -> None:
+        """Pay now what the first row would have to wait for."""
+        return
+
     @abc.abstractmethod
     def write(self, step: int, row: Mapping[str, float]) -> None:
         """Take a row."""

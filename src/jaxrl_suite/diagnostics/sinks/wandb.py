@@ -33,7 +33,7 @@ _SETTINGS: dict[str, Any] = {
 
 
 class WandbSink(RowSink):
-    """Starts its run, under `folder/wandb/`, once it has something to send."""
+    """Starts its run, under `folder/wandb/`, once it is opened or has something to send."""
 
     def __init__(
         self, folder: Path, source: RowSource, project: str | None, entity: str | None
@@ -51,6 +51,9 @@ class WandbSink(RowSink):
         if step < 0:
             self._id, self._sent = secrets.token_hex(8), -1
         return self._sent
+
+    def open(self) -> None:
+        self._started()
 
     def write(self, step: int, row: Mapping[str, float]) -> None:
         numbers = {name: value for name, value in row.items() if not math.isnan(value)}

@@ -68,6 +68,13 @@ class MetricWriter:
                 self._sinks[name] = owner.build(name, source)
                 self._held[name] = self._sinks[name].rewind(step)
 
+    def open(self) -> None:
+        """Get the sinks ready for rows that are sure to come."""
+        for name in self._owner.working():
+            self._used.add(name)
+            with self._owner.guarded(name):
+                self._sinks[name].open()
+
     def write(self, step: int, row: Mapping[str, float]) -> None:
         """Give a row, new or read back from the CSV file, to the sinks that lack it."""
         self._summary.add(row)
@@ -83,7 +90,7 @@ class MetricWriter:
                         self._sinks[name].summarize(self._summary.values())
 
     def close(self, facts: Mapping[str, Any], *, is_news: bool = False) -> None:
-        """End the summaries with `facts`: where rows were written, or everywhere if `is_news`."""
+        """End the summaries with `facts`: where it opened or wrote, or everywhere if `is_news`."""
         for name in self._owner.working():
             if is_news or name in self._used:
                 with self._owner.guarded(name):
