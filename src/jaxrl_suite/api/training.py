@@ -3,6 +3,7 @@
 import contextlib
 import dataclasses
 import errno
+import gc
 import os
 import shlex
 import signal
@@ -93,10 +94,22 @@ def train(
             stop_after=stop_after,
             trust_code=trust_code,
         )
-    run, stopped_by = run_job(job)
+    with _collecting_rarely():
+        run, stopped_by = run_job(job)
     if stopped_by is not None:
         signal.raise_signal(stopped_by)
     return run
+
+
+@contextlib.contextmanager
+def _collecting_rarely() -> Iterator[None]:
+    """As in the command: importing and tracing make many objects that are not worth searching."""
+    usual, *older = gc.get_threshold()
+    gc.set_threshold(usual and max(usual, 100_000), *older)
+    try:
+        yield
+    finally:
+        gc.set_threshold(usual, *older)
 
 
 def run_job(job: Job) -> tuple[Run, signal.Signals | None]:

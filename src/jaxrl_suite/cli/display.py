@@ -7,9 +7,6 @@ import warnings
 from collections.abc import Iterator
 from typing import Any
 
-import rich.console
-import rich.progress
-
 from jaxrl_suite.diagnostics.messages import LOGGER, PROGRESS
 from jaxrl_suite.errors import JaxrlWarning
 
@@ -43,7 +40,7 @@ class _Screen(logging.Handler):
 
     def __init__(self) -> None:
         super().__init__()
-        self._bar: rich.progress.Progress | None = None
+        self._bar: Any = None
 
     def emit(self, record: logging.LogRecord) -> None:
         if getattr(record, PROGRESS, 0) is None:
@@ -62,6 +59,9 @@ class _Screen(logging.Handler):
 
     def _draw(self, share: float, text: str) -> None:
         if self._bar is None:
+            import rich.console
+            import rich.progress
+
             self._bar = rich.progress.Progress(
                 rich.progress.BarColumn(bar_width=20),
                 rich.progress.TextColumn("{task.description}", markup=False),

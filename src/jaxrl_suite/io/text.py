@@ -1,20 +1,20 @@
 """From a file's bytes to its text."""
 
+import contextlib
 import io
+import re
 from pathlib import Path
 
 from jaxrl_suite.errors import InputError
 from jaxrl_suite.io.limits import MAX_TEXT
 
 _ENCODINGS = ("utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32", "cp1252")
+_CONTROL = re.compile(r"[\0-\x08\x0b\x0c\x0e-\x1f]")
 
 
 def decode(data: bytes, path: Path) -> str:
     """Return the text of a file's bytes, with one kind of line end, or refuse binary data."""
-    import chardet
-
-    guess = chardet.detect(data, include_encodings=_ENCODINGS, max_bytes=len(data) + 1)
-    if encoding := guess["encoding"]:
+    if encoding := _encoding_of(data):
         text = io.TextIOWrapper(io.BytesIO(data), encoding, "replace").read()
         if "\0" not in text:
             return text
@@ -24,6 +24,15 @@ def decode(data: bytes, path: Path) -> str:
             "Delete the damaged lines."
         )
     raise InputError(f"{path} is a binary or damaged file, not text. Save it as text in UTF-8.")
+
+
+def _encoding_of(data: bytes) -> str | None:
+    with contextlib.suppress(UnicodeDecodeError):  # Most text is spared chardet's slow start.
+        if not _CONTROL.search(data.decode()):
+            return "utf-8-sig"
+    import chardet
+
+    return chardet.detect(data, include_encodings=_ENCODINGS, max_bytes=len(data) + 1)["encoding"]
 
 
 def read_text(path: Path, what: str) -> str:

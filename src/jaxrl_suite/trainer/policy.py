@@ -5,7 +5,6 @@ import math
 from collections.abc import Callable
 from typing import Any, NamedTuple, Self, dataclass_transform
 
-import chex
 import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Bool, Float, PRNGKeyArray, PyTree, Shaped
@@ -155,6 +154,8 @@ class Policy(_PyTree):
 
     def act(self, carry: Any, inputs: Any, key: PRNGKeyArray | None) -> Decision:
         """Choose the environment's own actions for a batch of encoded observations."""
+        import chex  # Training need not wait for it.
+
         with matmul_precision(self.precision), plain_derivatives():
             carry, actions, distribution = self.sample(carry, inputs, key)
         chex.assert_shape(distribution[0], (None, self.spaces.actions.size))
