@@ -7,7 +7,7 @@ INSTALLED := .venv/.installed
 .PHONY: install demo test test-slow test-host test-presets test-simulators test-torch lint format
 .PHONY: test-newest test-wheel test-install pin
 .PHONY: bench bench-ppo bench-tvf bench-atari bench-ensemble bench-evolution bench-datasets
-.PHONY: bench-imitation bench-logging bench-report bench-scale bench-plot
+.PHONY: bench-imitation bench-logging bench-report bench-scale bench-commands bench-plot
 
 install: $(INSTALLED)
 
@@ -93,7 +93,7 @@ format: $(INSTALLED)
 	$(@D)/bin/pip install --quiet $(if $(filter sb3,$*),'$(TORCH_SPEC)') --requirement $<
 	touch $@
 
-BENCHMARKS := ppo scale tvf atari ensemble evolution datasets imitation report logging
+BENCHMARKS := ppo commands scale tvf atari ensemble evolution datasets imitation report logging
 
 # One after the other, even under -j: each needs the machine to itself. One that fails, or misses
 # its target, stops neither the others nor the plot.
@@ -103,6 +103,9 @@ bench:
 		$(MAKE) bench-$$name || failed="$$failed bench-$$name"; \
 	done; \
 	test -z "$$failed" || { echo "Failed, or missed a target:$$failed" >&2; exit 1; }
+
+bench-commands: $(INSTALLED) .venvs/rejax/.installed
+	$(BIN)/python scripts/bench/time_commands.py $(ARGS)
 
 bench-ppo: $(INSTALLED) .venvs/rejax/.installed .venvs/sb3/.installed
 	$(BIN)/python scripts/bench/compare_ppo.py $(ARGS)

@@ -83,8 +83,6 @@ def main() -> None:
     states, actors = jax.block_until_ready(compiled(keys))
     end, peak = time.perf_counter(), own_peak_mb()
 
-    # The keys have one axis more than the seeds do, and so have the actors: that of the points.
-    actors = jax.tree.map(lambda x: x.reshape(-1, *x.shape[keys.ndim :]), jax.device_get(actors))
     steps = int(jax.device_get(states.global_step).min())
     weights = jax.tree.leaves((states.actor_ts.params, states.critic_ts.params))
     result = {
@@ -93,8 +91,12 @@ def main() -> None:
         "peak_mb": peak,
         "steps": steps,
         "parameters": sum(x.size for x in weights) // seeds,
-        "curves": mean_returns(algo, actors, workload["episodes"]).reshape(seeds, -1).tolist(),
     }
+    if episodes := workload["episodes"]:  # With none, this is all that a user's script would do.
+        # The keys have one axis more than the seeds do, and so have the actors: that of the points.
+        actors = jax.device_get(actors)
+        actors = jax.tree.map(lambda x: x.reshape(-1, *x.shape[keys.ndim :]), actors)
+        result["curves"] = mean_returns(algo, actors, episodes).reshape(seeds, -1).tolist()
     print(json.dumps(result))
 
 

@@ -30,10 +30,10 @@ def positive(text: str) -> int:
 
 
 def environment(cache: Path | None = None) -> dict[str, str]:
-    """Return a contender's variables: the CPU, and no compilation cache but one under `cache`."""
+    """Return a contender's variables: the CPU, and no compilation cache but the folder `cache`."""
     own = {"JAX_PLATFORMS": "cpu", "JAX_ENABLE_COMPILATION_CACHE": "true" if cache else "false"}
     inherited = {k: v for k, v in os.environ.items() if k != "JAX_COMPILATION_CACHE_DIR"}
-    return inherited | own | ({"XDG_CACHE_HOME": str(cache)} if cache else {})
+    return inherited | own | ({"JAX_COMPILATION_CACHE_DIR": str(cache)} if cache else {})
 
 
 def run_together(commands: list[list], cache: Path | None = None) -> list[dict]:
