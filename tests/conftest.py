@@ -5,19 +5,28 @@ import os
 import jax
 import pytest
 from jax._src import compiler
+from jax.experimental.compilation_cache import compilation_cache
 
 from tests.support import shapes
 
 # Before anything starts JAX: sharding is tested on forced CPU devices, whatever the machine.
 jax.config.update("jax_platforms", "cpu")
 jax.config.update("jax_num_cpu_devices", 4)
+jax.config.update("jax_traceback_in_locations_limit", 0)  # Pytest's deep stacks slow lowering.
 shapes.install()
 gc.set_threshold(100_000, 20, 20)  # As the command does.
 
 
 @pytest.fixture(scope="session", autouse=True)
 def _own_compilation_cache(tmp_path_factory):
+    """What one test has compiled serves all the others, in every worker, for this run alone."""
     os.environ["XDG_CACHE_HOME"] = str(tmp_path_factory.mktemp("cache"))
+    own = tmp_path_factory.getbasetemp()
+    shared = own.parent if "PYTEST_XDIST_WORKER" in os.environ else own
+    jax.config.update("jax_compilation_cache_dir", str(shared / "programs"))
+    jax.config.update("jax_persistent_cache_min_compile_time_secs", 0)
+    compilation_cache.reset_cache()
+    gc.freeze()  # All that collecting the tests has imported stays.
 
 
 @pytest.fixture(autouse=True)

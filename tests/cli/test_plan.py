@@ -7,7 +7,7 @@ import pytest
 from jaxrl_suite import plan, train
 from jaxrl_suite.api import planning
 from jaxrl_suite.planning.episodes import POLICIES
-from tests.support.helpers import call, reference_cases
+from tests.support.helpers import call, reference_cases, slow_but_the_first
 from tests.support.samples import sample
 
 QUICK = ["horizon=3", "rollouts=20"]
@@ -22,7 +22,7 @@ def run(tmp_path_factory):
 
 
 @pytest.mark.reference
-@pytest.mark.parametrize("task", ["pendulum", "cartpole", "acrobot", "cancer"])
+@pytest.mark.parametrize("task", slow_but_the_first(["pendulum", "cartpole", "acrobot", "cancer"]))
 def test_episodes_score_as_the_original_s(task):
     result = plan(
         "oracle",

@@ -37,6 +37,7 @@ def test_the_example_controls_within_asymmetric_bounds(learned):
     assert pump[0] > 1.5, "from empty it should pump nearly flat out"
 
 
+@pytest.mark.slow
 @tanks
 def test_a_column_s_unit_changes_nothing(learned):
     unit = 1024  # It scales without rounding, which 3,000 updates would amplify.

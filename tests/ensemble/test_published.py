@@ -14,7 +14,7 @@ from jaxrl_suite.ensemble.network import Network
 from jaxrl_suite.ensemble.synthetic import task_scales
 from jaxrl_suite.envs.control import TASKS
 from jaxrl_suite.interop.active_observing import model_files
-from tests.support.helpers import TOY, call, contents, reference_cases
+from tests.support.helpers import TOY, call, contents, reference_cases, slow_but_the_first
 from tests.support.samples import sample
 
 NAME = (
@@ -36,7 +36,9 @@ def write(state, name=NAME):
 
 
 @pytest.mark.reference
-@pytest.mark.parametrize("case", reference_cases("ensemble.json", "models"), ids=lambda x: x["env"])
+@pytest.mark.parametrize(
+    "case", slow_but_the_first(reference_cases("ensemble.json", "models")), ids=lambda x: x["env"]
+)
 def test_a_published_file_imports_scores_as_published_and_exports_unchanged(case, capfd):
     [file] = sample(f"ensemble/{case['file']}")
     assert call(capfd, "import", file, "--out", "run")[0] == 0

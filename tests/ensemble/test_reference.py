@@ -43,21 +43,24 @@ def test_tasks(name):
     case, task, friction = ENVS[name], TASKS[f"oderl-{name.split('_')[0]}"], "friction" in name
     with jax.enable_x64():
         state, action, delta = (jnp.array(case[key]) for key in ("state", "action", "delta"))
-        obs = task.observe(state)
-        assert_close(obs, case["obs"], 1e-6)
-        assert_close(task.rate(state, action, friction), case["rhs"], 1e-6)
-        assert_close(task.reward(obs, action), case["reward"], 1e-6)
-        assert_close(
-            task.observe(task.euler(state, action, delta, friction)), case["next_obs"], 1e-6
+        observe, reward = jax.jit(task.observe), jax.jit(task.reward)
+        rate, euler, integrate = (
+            jax.jit(lambda *args, method=method: method(*args, friction))
+            for method in (task.rate, task.euler, task.integrate)
         )
+        obs = observe(state)
+        assert_close(obs, case["obs"], 1e-6)
+        assert_close(rate(state, action), case["rhs"], 1e-6)
+        assert_close(reward(obs, action), case["reward"], 1e-6)
+        assert_close(observe(euler(state, action, delta)), case["next_obs"], 1e-6)
 
         rollout = case["rollout"]
         state = jnp.array(rollout["state0"])
         for at, action in enumerate(jnp.array(rollout["actions"])):
-            whole, rewards = task.integrate(state, action, 10 * TICK, friction), 0
+            whole, rewards = integrate(state, action, 10 * TICK), 0
             for _ in range(10):
-                state = task.euler(state, action, TICK, friction)
-                rewards += task.reward(task.observe(state), action)
+                state = euler(state, action, TICK)
+                rewards += reward(observe(state), action)
             assert_close(state, rollout["states"][at], 1e-6)
             assert_close(whole, rollout["states"][at], 1e-6)
             assert_close(rewards, rollout["reward_sums"][at], 1e-6)
@@ -92,7 +95,7 @@ def test_mppi(case):
     config = PlannerConfig(rollouts=len(noise), horizon=noise.shape[1], temperature=case["lambda"])
     planner = TaskModel(TASKS[f"oderl-{case['env']}"], case["delta"], model).planner(config)
     before = shifted(jnp.array(case["plan_before"]), 1) if case["warm_start"] else None
-    update = planner.update(jnp.array(case["obs"]), before, noise)
+    update = jax.jit(planner.update)(jnp.array(case["obs"]), before, noise)
     for name, value in update._asdict().items():
         assert_close(value, case[name])
 
@@ -126,6 +129,7 @@ def test_training(run):
     )
     trainer, hyper = Ensemble(config), config.hypers()
 
+    @jax.jit
     def unshuffled(hyper, data, key, update):
         ids = update % per_epoch * batch_size + jnp.arange(batch_size)
         return Batch(*(jnp.asarray(x)[ids] for x in rows))
@@ -136,9 +140,9 @@ def test_training(run):
             assert_close(ours[key], value)
 
     trainer.batches.draw = unshuffled
-    state = trainer.init(hyper, trainer.data, jax.random.key(0))
+    state = jax.jit(trainer.init)(hyper, trainer.data, jax.random.key(0))
     state = trainer.adopt(state, model_files.from_state_dict(initial, state.best, "initial"))
-    grads, _ = trainer.learner.gradient(hyper, state.best, unshuffled(hyper, (), None, 0))
+    grads, _ = jax.jit(trainer.learner.gradient)(hyper, state.best, unshuffled(hyper, (), None, 0))
     assert_tensors(state.best._replace(params=grads), run["first_gradient"])
 
     learner, update = state.learner, jax.jit(trainer.learner.update)

@@ -152,6 +152,7 @@ class Thermostat(ContinuousProbe):
 IN_DEGREES = nn.Sequential([nn.Dense(1), lambda x: 25 + 5 * jnp.tanh(x)])
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("network", [None, nn.Dense(1), IN_DEGREES], ids=["mlp", "plain", "own"])
 def test_actions_start_inside_far_bounds_and_are_learned(network):
     objects = {"env": Thermostat()} | ({"network": network} if network else {"widths": [8]})

@@ -26,6 +26,7 @@ def toy(tmp_path_factory):
     return folder
 
 
+@pytest.mark.slow
 def test_every_trainer_falls_back_from_a_flipped_bit(subject, capfd):
     folder = shutil.copytree(subject.unbroken, Path("déjà vu [*]"))
     before, last = 4 * subject.units, 6 * subject.units

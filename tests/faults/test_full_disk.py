@@ -59,6 +59,7 @@ def train_until_full(command, iteration, names, capfd, monkeypatch):
     return code, err, first
 
 
+@pytest.mark.slow
 def test_every_trainer_stops_and_restores(subject, capfd, monkeypatch):
     names = ["checkpoints", "run.json", "log.txt"]
     code, err, first = train_until_full(subject.train("run"), 3, names, capfd, monkeypatch)

@@ -41,6 +41,7 @@ def check_counts(result, name, iterations):
     assert result["steps"] == RunFolder(folder).checkpoints(0).steps()[-1] == steps[-1]
 
 
+@pytest.mark.slow
 def test_ppo_goes_on_past_the_mark_on_its_schedule(capfd):
     first = 2**31 // 8
     start_at(first, "ppo", "run", total_steps=2**33, log_interval=8, checkpoint_every=0)
@@ -49,6 +50,7 @@ def test_ppo_goes_on_past_the_mark_on_its_schedule(capfd):
     assert load_run("run").progress(1)["learningRate"] == pytest.approx([0.05 * 3 / 4] * 2)
 
 
+@pytest.mark.slow
 def test_cloning_goes_on_past_the_mark_on_its_schedule(capfd):
     """Updates are linear in a small rate, so how far the weights move shows the rate."""
     first, moves = 3 * 2**31 // 10 + 1, []

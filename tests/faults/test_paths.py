@@ -21,6 +21,7 @@ def toy(tmp_path_factory):
     return train(TOY, out=tmp_path_factory.mktemp("toy")).path
 
 
+@pytest.mark.slow
 def test_every_trainer_goes_on_after_a_move_in_mid_run(subject, capfd, monkeypatch):
     old, new = Path("mes essais/n° 1 [a]"), Path("Größe * 2?")
     with monkeypatch.context() as patch:

@@ -54,7 +54,7 @@ def trained(setup):
 
 def values(setup, probe, obs=CUES):
     ppo, results = trained(setup)
-    return ppo.agent.estimates(*results[probe], obs).value
+    return jax.jit(ppo.agent.estimates)(*results[probe], obs).value
 
 
 @pytest.mark.parametrize("setup", SETUPS)

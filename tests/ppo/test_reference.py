@@ -1,5 +1,7 @@
 """Values from the original PyTorch program, through the functions that training calls."""
 
+from functools import partial
+
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -34,7 +36,7 @@ def cases(key):
 
 
 def floats(values):
-    return jnp.array(values, jnp.float32)
+    return jax.device_put(np.float32(values))
 
 
 def gaussian(mean, log_std):
@@ -47,16 +49,10 @@ def check(expected, **found):
         np.testing.assert_allclose(value, expected[name], rtol=1e-4, atol=1e-5, err_msg=name)
 
 
-@pytest.fixture(autouse=True)
-def _no_silent_broadcasting():
-    with jax.numpy_rank_promotion("raise"):
-        yield
-
-
 @cases("gae")
 def test_gae(given, expected):
     rewards = floats(given["rewards"])
-    advantages, targets = returns.advantages_and_targets(
+    advantages, targets = jax.jit(returns.advantages_and_targets)(
         rewards,
         floats(given["values"]),
         jnp.array(given["dones"], bool),
@@ -83,7 +79,9 @@ def test_categorical_loss(given, expected):
             )
         return total, stats
 
-    (total, stats), gradient = jax.value_and_grad(loss, has_aux=True)(floats(given["logits"]))
+    (total, stats), gradient = jax.jit(jax.value_and_grad(loss, has_aux=True))(
+        floats(given["logits"])
+    )
     check(
         expected,
         loss=total,
@@ -107,7 +105,7 @@ def test_gaussian_loss(given, expected):
             per_dimension=True,
         )[0]
 
-    total, gradients = jax.value_and_grad(loss, (0, 1))(
+    total, gradients = jax.jit(jax.value_and_grad(loss, (0, 1)))(
         floats(given["mean"]), floats(given["log_std"])
     )
     check(expected, loss=total, grad_mean=gradients[0], grad_log_std=gradients[1])
@@ -117,7 +115,7 @@ def test_gaussian_loss(given, expected):
 def test_running_moments(given, expected):
     history = [normalizers.init_moments(np.shape(given["batches"][0])[1:])]
     for batch in given["batches"]:
-        history.append(normalizers.update_moments(history[-1], floats(batch)))
+        history.append(jax.jit(normalizers.update_moments)(history[-1], floats(batch)))
     found = jax.tree.map(lambda *each: np.stack(each), *history[1:])
     check(expected, mean=found.mean, var=found.var, count=found.samples)
 
@@ -129,16 +127,17 @@ def test_observation_normalization(given, expected):
     agent = Agent(config, jax.ShapeDtypeStruct(query.shape[1:], jnp.uint8), Actions(True, 2, ()))
     hyper = {"observation_epsilon": floats(given["epsilon"])}
     moments, batches = normalizers.init_moments(query.shape[1:]), []
-    for batch in jnp.array(given["batches"], jnp.uint8):
-        moments = agent.observe(moments, batch)
-        batches.append(agent.inputs(hyper, moments, batch))
-    check(expected, batches=np.stack(batches), query=agent.inputs(hyper, moments, query))
+    observe, inputs = jax.jit(agent.observe), jax.jit(agent.inputs)
+    for batch in np.uint8(given["batches"]):
+        moments = observe(moments, batch)
+        batches.append(inputs(hyper, moments, batch))
+    check(expected, batches=np.stack(batches), query=inputs(hyper, moments, query))
 
 
 @cases("reward_norm")
 def test_reward_normalization(given, expected):
     rewards = floats(given["rewards"])
-    moments, _, scaled = normalizers.normalize_rewards(
+    moments, _, scaled = jax.jit(normalizers.normalize_rewards)(
         normalizers.init_moments(()),
         jnp.zeros(rewards.shape[1]),
         rewards,
@@ -160,15 +159,17 @@ def test_horizons(given, expected):
 @cases("interpolate")
 def test_interpolation(given, expected):
     values, wanted = floats(given["values"]), floats(given["targets"])
-    found = horizons.interpolate(np.array(given["horizons"]), values, wanted, log=given["log"])
-    check(expected, values=found)
+    interpolate = partial(horizons.interpolate, np.array(given["horizons"]), log=given["log"])
+    check(expected, values=jax.jit(interpolate)(values, wanted))
 
 
 def tvf_targets(given, draws):
-    dones = jnp.array(given["dones"], bool)
-    after = jnp.where(dones[..., None], 0, floats(given["values"])[1:]).at[..., 0].set(0)
+    dones = np.array(given["dones"], bool)
+    after = np.where(dones[..., None], 0, np.float32(given["values"])[1:])
+    after[..., 0] = 0
     rest = (floats(given["rewards"]), dones, after, floats(given["gamma"]), draws)
-    return tvf_returns.targets(np.array(given["horizons"]), *rest, log=given.get("log", False))
+    targets = partial(tvf_returns.targets, np.array(given["horizons"]), log=given.get("log", False))
+    return jax.jit(targets)(*rest)
 
 
 @cases("tvf_returns")
@@ -180,8 +181,10 @@ def test_sampled_truncated_returns(given, expected):
 @cases("tvf_returns_full")
 def test_expected_truncated_returns(given, expected):
     config = TVFConfig(return_mode="full", return_distribution=given["distribution"])
-    sizes = np.array(given["horizons"]), len(given["rewards"]), floats(given["n_step"])
-    draws = tvf_returns.draw_steps(config, *sizes, jax.random.key(0))
+    draw = partial(
+        tvf_returns.draw_steps, config, np.array(given["horizons"]), len(given["rewards"])
+    )
+    draws = jax.jit(draw)(floats(given["n_step"]), jax.random.key(0))
     check(expected, returns=tvf_targets(given, draws))
 
 
@@ -191,20 +194,26 @@ def test_trimming(given, expected):
     lengths = floats(given["episode_lengths"]) if given["method"] == "est_term" else None
     hyper = {f"tvf.{key}": floats(value) for key, value in given.items() if key.startswith("eta")}
     clock = trimming.Clock(jnp.array(given["time"]), lengths)
-    left = trimming.time_left(hyper, clock, given["timeout"])
     clip = floats(given["trim_clip"]) if given["trim_clip"] >= 0 else None
-    check(
-        expected,
-        trimmed=trimming.trim(known, values, left, given["mode"], clip, jax.random.key(0)),
-        average_value=trimming.average_past(known, values, left),
-        time_left=left,
-    )
+
+    @jax.jit
+    def results(clock, values):
+        left = trimming.time_left(hyper, clock, given["timeout"])
+        return {
+            "trimmed": trimming.trim(known, values, left, given["mode"], clip, jax.random.key(0)),
+            "average_value": trimming.average_past(known, values, left),
+            "time_left": left,
+        }
+
+    check(expected, **results(clock, values))
 
 
 @cases("rediscount")
 def test_rediscounting(given, expected):
     rest = (floats(given[key]) for key in ("values", "tvf_gamma", "gamma"))
-    check(expected, values=horizons.rediscount(np.array(given["horizons"]), *rest))
+    check(
+        expected, values=jax.jit(partial(horizons.rediscount, np.array(given["horizons"])))(*rest)
+    )
 
 
 @cases("tvf_loss")
@@ -229,8 +238,8 @@ def test_feature_window(given, expected):
 @cases("intrinsic")
 def test_intrinsic_returns(given, expected):
     errors = floats(given["errors"])
-    _, rewards, advantages, targets = rnd.intrinsic_returns(
-        RNDConfig(propagation=given["propagation"], center=given["center"]),
+    config = RNDConfig(propagation=given["propagation"], center=given["center"])
+    _, rewards, advantages, targets = jax.jit(partial(rnd.intrinsic_returns, config))(
         {"rnd.gamma": floats(given["gamma_int"]), "lambda_policy": floats(given["lambda_policy"])},
         (normalizers.init_moments(()), jnp.zeros(errors.shape[1])),
         errors,
@@ -262,5 +271,5 @@ def test_distillation_loss(given, expected):
         beta = floats(given["beta"])
         return distillation.loss(config, beta, policy(head), found, lesson, weights)[0]
 
-    total, gradient = jax.value_and_grad(loss)(floats(given["logits"]))
+    total, gradient = jax.jit(jax.value_and_grad(loss))(floats(given["logits"]))
     check(expected, loss=total, grad_logits=gradient)

@@ -59,6 +59,11 @@ def reference_cases(file, key):
     return cases if isinstance(cases, list) else [cases]
 
 
+def slow_but_the_first(cases):
+    """Leave all but one of a costly test's cases to `make test-slow`."""
+    return [cases[0], *(pytest.param(case, marks=pytest.mark.slow) for case in cases[1:])]
+
+
 def call(capfd, *args):
     """Run the command in this process. Return its exit code, standard output and error."""
     capfd.readouterr()

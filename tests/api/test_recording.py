@@ -91,6 +91,7 @@ TINY = {"trainer": "ppo", "num_envs": 2, "rollout_steps": 8, "minibatch_size": 1
 TINY |= {"total_steps": 32, "episode_window": 1, "policy_head_scale": 0.3}
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "values",
     [

@@ -68,6 +68,7 @@ def test_a_subclass_of_ppo_exports_as_ppo_does():
     assert subclass.read_bytes() == plain.read_bytes()
 
 
+@pytest.mark.slow
 def test_an_environment_that_fits_is_played_and_trained_on():
     file = dna.write("theirs", model_architecture="dual", distil_opt_epochs=0)
     plain = file.with_name("renamed.bin")

@@ -93,6 +93,7 @@ def test_init_from_takes_weights_and_normalisers(swept):
     assert run.members[0].params_sha256 == swept.members[5].params_sha256
 
 
+@pytest.mark.slow
 def test_an_environment_and_a_network_passed_as_objects():
     class Encoder(nn.Module):
         @nn.compact
