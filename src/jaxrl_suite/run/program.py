@@ -51,10 +51,11 @@ def start_member(
 
 
 def step_member(
-    traced: TracedTrainer, member: Members, data: Any, i: Int[Array, ""]
+    traced: TracedTrainer, member: Members, data: Any, i: Int[Array, ""], *, is_bare: bool = False
 ) -> tuple[Members, dict[str, Any]]:
     """Run iteration `i` of one member. If it has diverged, it keeps its last finite state."""
-    state, metrics = traced.step(member.hyper, data, member.state, i, *member.experience)
+    step = traced.bare_step if is_bare else traced.step
+    state, metrics = step(member.hyper, data, member.state, i, *member.experience)
     alive = member.alive & _is_finite(traced, state)
     state = jax.tree.map(lambda new, old: jnp.where(alive, new, old), state, member.state)
     return member._replace(state=state, alive=alive, iterations=member.iterations + alive), metrics
@@ -103,6 +104,8 @@ class Program:
     ) -> None:
         self.traced, self.placement = traced, placement
         self._hyper = shapes_of(dict(hyper))
+        alive, iterations = shapes_of((True, np.int32(0)))
+        self._member = Members(self._hyper, traced.state, alive, iterations, traced.experience)
         self._emit = traced.trace_emit(is_first=False) if emits else None
         self._emit_first = traced.trace_emit(is_first=True) if emits else None
         self._reported = traced.metrics | ({EMITTED: self._emit.outputs} if self._emit else {})
@@ -115,17 +118,33 @@ class Program:
         )
         self._start: Any = None
         self._chunk: Any = None
+        self._periodic: Any = None
         self._data: Any = None
 
     def trace_chunk(self) -> Any:
         """Return the chunk or, for a GPU, one iteration of it, ready to lower."""
         count = jax.ShapeDtypeStruct((), jnp.int32)
-        alive, iterations = shapes_of((True, np.int32(0)))
-        member = Members(self._hyper, self.traced.state, alive, iterations, self.traced.experience)
-        shared = (shapes_of(self.traced.data), count, count)
+        member, shared = self._member, (shapes_of(self.traced.data), count, count)
         if self.placement.is_gpu:
             return self.placement.trace(self._iterate, (member, self._room), shared, donate=True)
         return self.placement.trace(self._chunk_of_block, member, shared, donate=True)
+
+    def trace_periodic(self) -> Any:
+        """Return what a GPU runs after some iterations, ready to lower, or else None."""
+        periodic = self.traced.periodic
+        if not (periodic and self.placement.is_gpu):
+            return None
+
+        def of_member(member: Members, data: Any, i: Int[Array, ""]) -> tuple[Members, Any]:
+            state, metrics = periodic(member.hyper, data, member.state, i)
+            state = jax.tree.map(functools.partial(jnp.where, member.alive), state, member.state)
+            return member._replace(state=state), metrics
+
+        def of_block(block: Members, shared: Any) -> tuple[Members, Any]:
+            return trees.vmap_unless_alone(lambda member: of_member(member, *shared), block)
+
+        shared = shapes_of((self.traced.data, np.int32(0)))
+        return self.placement.trace(of_block, self._member, shared, donate=True)
 
     def trace_start(self, weights: Any) -> Any:
         """Return the start, ready to lower. `weights` are another run's, or None."""
@@ -141,6 +160,8 @@ class Program:
         with concurrent.futures.ThreadPoolExecutor(1) as thread:
             compiling = thread.submit(self.trace_chunk().lower().compile, options)
             meanwhile()
+            if periodic := self.trace_periodic():
+                self._periodic = periodic.lower().compile(options)
         self._chunk = compiling.result()
 
     def compile_start(self, weights: Any) -> None:
@@ -176,8 +197,13 @@ class Program:
         if metrics is None:
             empty = jax.tree.map(lambda x: np.zeros((1, *x.shape), x.dtype), self._room)
             metrics = self.placement.scatter(empty)
+        periodic = self.traced.trainer.periodic
         for k in range(count):
             members, metrics = self._chunk((members, metrics), (*shared, self._number(k)))
+            if periodic and periodic.is_due(first + k):
+                i = self.placement.share(np.int32(first + k))
+                members, changed = self._periodic(members, (shared[0], i))
+                metrics = metrics | changed
         self._metrics = metrics
         return members, dict(metrics)
 
@@ -207,7 +233,8 @@ class Program:
         (block, kept), (data, first, k) = carry, shared
 
         def step(member: Members) -> tuple[Members, Any]:
-            member, metrics = step_member(self.traced, member, data, first + k)
+            is_bare = self.placement.is_gpu
+            member, metrics = step_member(self.traced, member, data, first + k, is_bare=is_bare)
             if self._emit:
                 metrics[EMITTED] = self._emit(member.hyper, data, member.state)
             return member, metrics

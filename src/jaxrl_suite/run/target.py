@@ -19,7 +19,7 @@ class Account(NamedTuple):
         temporary_bytes: An iteration's memory, besides its arguments and results.
         start_launches: Of initialising the members.
         start_bytes: All the memory that the start takes.
-        device_bytes: All that an iteration or the start takes, whichever is more.
+        device_bytes: The most that an iteration, the start or periodic work takes.
     """
 
     launches: int
@@ -39,6 +39,7 @@ def account_of(program: Program, start_weights: Any) -> Account:
         with cached_compilation(False), concurrent.futures.ThreadPoolExecutor(1) as thread:
             compiling = thread.submit(program.trace_chunk().lower().compile)
             start = program.trace_start(start_weights).lower().compile()
+            periodic = [x.lower().compile() for x in [program.trace_periodic()] if x]
             step = compiling.result()
     except (RuntimeError, ValueError) as error:  # Lowering raises both, and XLA the first.
         raise RunError(
@@ -49,5 +50,5 @@ def account_of(program: Program, start_weights: Any) -> Account:
         temporary_bytes=step.memory_analysis().temp_size_in_bytes,
         start_launches=launches.count(start.as_text()).launches,
         start_bytes=launches.device_bytes(start),
-        device_bytes=max(launches.device_bytes(start), launches.device_bytes(step)),
+        device_bytes=max(map(launches.device_bytes, (start, step, *periodic))),
     )

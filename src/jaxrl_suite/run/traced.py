@@ -85,6 +85,7 @@ class TracedTrainer:
     Attributes:
         init: `(hyper, data, key) -> state`.
         step: `(hyper, data, state, i, *experience) -> state, metrics`.
+        bare_step: The same without the trainer's periodic work, which is `periodic` or None.
         experience: With a host loop, the shapes of what it collects; else empty.
         state: The shapes of one member's state.
         weights: The shapes of its `last` and `best` weights.
@@ -143,6 +144,13 @@ class TracedTrainer:
         loop, i = trainer.host_loop, jax.ShapeDtypeStruct((), jnp.int32)
         self.experience = (jax.eval_shape(loop.experience, self.state),) if loop else ()
         self.step = Traced(step, *self._inputs, self.state, i, *self.experience, split=self.split)
+        self.bare_step, self.periodic = self.step, None
+        if trainer.periodic:
+            inputs = (*self._inputs, self.state, i)
+            self.periodic = Traced(trainer.periodic.run, *inputs, split=self.split)
+            self.step = Traced(self._whole_step, *inputs, *self.experience, split=self.split)
+            self.step.is_split = self.bare_step.is_split
+            self.step.has_checks = self.bare_step.has_checks
         after, metrics = self.step.outputs
         self.metrics = {name: metrics[name] for name in order}
         self.weights = jax.eval_shape(trainer.weights, self.state)
@@ -151,6 +159,18 @@ class TracedTrainer:
         jax.eval_shape(trainer.learned, self.state)
         trained = jax.eval_shape(trainer.parameters, self.weights["last"])
         self.parameter_count = sum(leaf.size for leaf in jax.tree.leaves(trained))
+
+    def _whole_step(self, hyper: Any, data: Any, state: Any, i: Any, *experience: Any) -> Any:
+        periodic = self.periodic
+        assert periodic
+        assert self.trainer.periodic
+        state, metrics = self.bare_step(hyper, data, state, i, *experience)
+        state, changed = jax.lax.cond(
+            self.trainer.periodic.is_due(i),
+            lambda: periodic(hyper, data, state, i),
+            lambda: (state, {name: metrics[name] for name in periodic.outputs[1]}),
+        )
+        return state, metrics | changed
 
     def _check(self, after: Any) -> None:
         if self.split > 1 and not self.step.is_split:

@@ -44,6 +44,21 @@ class Prior(NamedTuple):
     return_range: Sequence[float] = ()
 
 
+class Periodic(NamedTuple):
+    """Work that follows only some steps, such as an evaluation. It learns nothing.
+
+    A GPU's host queues it after those steps, whereas it has to wait for a `cond` in every `step`.
+
+    Attributes:
+        is_due: Whether it follows iteration `i`, which is a number or an array.
+        run: `(hyper, data, state, i) -> state, metrics`. These replace `Latest` or `Window`
+            metrics of `step`.
+    """
+
+    is_due: Callable[[Any], Any]
+    run: Callable[[Hyper, Any, Any, Int[Array, ""]], tuple[Any, Metrics]]
+
+
 class Trainer(abc.ABC):
     """One run of an algorithm, as pure functions.
 
@@ -73,6 +88,7 @@ class Trainer(abc.ABC):
         cpu_block: Members that a CPU core takes at once. More would not stay in its cache.
         episode_block: Episodes that a member plays at once in an evaluation.
         host_loop: What collects its experience, if that is done outside JAX.
+        periodic: What follows some of its steps.
         review: What looks at its members between iterations, if that is done outside JAX.
         prior: How to draw the policies to certify. Without one, they are a sweep's members.
     """
@@ -94,6 +110,7 @@ class Trainer(abc.ABC):
     cpu_block: int = CPU_BLOCK
     episode_block: int = 256
     host_loop: HostLoop | None = None
+    periodic: Periodic | None = None
     review: Review | None = None
     prior: Prior | None = None
 
