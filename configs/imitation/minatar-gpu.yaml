@@ -2,6 +2,7 @@
 trainer: imitation
 teachers.games: [Asterix, Breakout, Freeway, SpaceInvaders]
 teachers.episodes: 100
+teachers.num_envs: 256
 total_steps: 10_000
 batch_size: 512
 net_width_mul: 2

@@ -22,7 +22,8 @@ def corpus_of(files, **values):
 
 def drawn(data, tasks, size):
     draw = jax.jit(pairs.draw, static_argnums=(2, 3))
-    return jax.device_get(draw(data, jax.random.key(0), tasks, size))
+    rows = draw(data, jax.random.key(0), tasks, size)
+    return jax.device_get(pairs.batch_of(data.frames, data.training, rows))
 
 
 def test_tasks_go_by_name_sources_by_order_and_batches_are_balanced():

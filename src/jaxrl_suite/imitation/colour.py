@@ -1,6 +1,5 @@
 """Changing an image's lightness and hue in CIELab, on linear RGB: there is no gamma step."""
 
-import jax
 import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, ArrayLike, Float
@@ -42,9 +41,8 @@ def _mix(matrix: np.ndarray, planes: tuple[Array, ...] | list[Array]) -> list[Ar
 
 
 def _compress(t: Array) -> Array:
-    root = jax.lax.platform_dependent(  # XLA's CPU does not vectorise cbrt.
-        jnp.maximum(t, _KNEE**3), cpu=lambda t: jnp.exp(jnp.log(t) / 3), default=jnp.cbrt
-    )
+    above = jnp.maximum(t, _KNEE**3)
+    root = jnp.exp(jnp.log(above) / 3)  # XLA's CPU does not vectorise cbrt.
     return jnp.where(t > _KNEE**3, root, t / (3 * _KNEE**2) + 4 / 29)
 
 

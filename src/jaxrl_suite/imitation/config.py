@@ -11,6 +11,8 @@ from jaxrl_suite.imitation.augment import MODES
 from jaxrl_suite.trainer import TrainerConfig
 
 DEMO = "Demo"
+TEACHER_ROLLOUT = 8192
+"""The steps in a rollout of each game's PPO preset."""
 Game = Literal["Asterix", "Breakout", "Freeway", "SpaceInvaders"]
 
 
@@ -29,6 +31,13 @@ class TeachersConfig(Section):
     )
     episodes: int = static(25, "Episodes to record of each teacher.", ge=1)
     seed: int = static(0, "The teachers' seed.", ge=0, lt=2**32)
+    num_envs: int | None = static(
+        None,
+        "Each teacher's environments, for an accelerator: its rollouts keep their size, and it "
+        "takes no micro-batches. None keeps the PPO preset's 64, which suit a CPU.",
+        ge=1,
+        le=TEACHER_ROLLOUT,
+    )
 
 
 class ImitationConfig(TrainerConfig):
@@ -117,6 +126,8 @@ class ImitationConfig(TrainerConfig):
             raise InputError("net_use_bn needs a batch_size of 2 or more.")
         if len(set(self.teachers.games)) < len(self.teachers.games):
             raise InputError("teachers.games lists a game twice.")
+        if TEACHER_ROLLOUT % (self.teachers.num_envs or 1):
+            raise InputError("teachers.num_envs should be a power of 2, such as 256.")
         for task, (random, teacher) in self.baselines.items():
             if random == teacher:
                 raise InputError(f"baselines.{task} should be two different scores.")

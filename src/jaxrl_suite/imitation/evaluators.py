@@ -8,12 +8,16 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Bool, Float, Int, PRNGKeyArray, UInt32
 
+from jaxrl_suite import trees
 from jaxrl_suite.errors import InputError
 from jaxrl_suite.imitation.agent import Agent, Weights
 from jaxrl_suite.imitation.config import ImitationConfig
 from jaxrl_suite.imitation.eval_envs import EvalEnv, is_built_in
 from jaxrl_suite.imitation.policy import ClonedPolicy
-from jaxrl_suite.trainer import Demonstrations, Episodes, Latest, Window
+from jaxrl_suite.trainer import Demonstrations, Episodes, Latest, Window, is_for_cpu
+
+_ACCELERATOR_EPISODES = 512
+"""Episodes of a task that an accelerator plays at once after the last round."""
 
 SCORE = "Score"
 TESTS = "Test/"
@@ -207,14 +211,24 @@ class EnvEvaluator(Evaluator):
         """Rounds and tests share one loop, so that the environment is compiled once."""
         size, tested = self.config.eval_n_traj, self.config.test_n_traj
         turns, variants = -(-tested // size), len(self.variants[task])
+        count = 1 + variants * turns
+        blocks = count if is_for_cpu() else -(-count // max(_ACCELERATOR_EPISODES // size, 1))
+        width = -(-count // blocks)
 
-        def turn(at: Array, scores: Array) -> Array:
+        def turn(at: Array) -> Array:
             variant, number = jnp.divmod(jnp.maximum(at - 1, 0), max(turns, 1))
             keys = jax.random.split(jax.random.fold_in(key, (at > 0) + number), size)
-            played = jax.vmap(lambda key: self._play(weights, task, key, variant)[0])(keys)
-            return scores.at[at].set(played)
+            return jax.vmap(lambda key: self._play(weights, task, key, variant)[0])(keys)
 
-        scores = jnp.full((1 + variants * turns, size), jnp.nan)
-        scores = jax.lax.fori_loop(0, jnp.where(is_last, len(scores), 1), turn, scores)
+        def block(at: Array, scores: Array) -> Array:
+            numbers = at * width + jnp.arange(width)
+            is_wanted = (numbers == 0) | (is_last & (numbers < count))
+            # Spare places repeat the round's own episodes, so that they never last longer.
+            played = trees.vmap_unless_alone(turn, jnp.where(is_wanted, numbers, 0))
+            return scores.at[at].set(jnp.where(is_wanted[:, None], played, jnp.nan))
+
+        scores = jnp.full((blocks, width, size), jnp.nan)
+        scores = jax.lax.fori_loop(0, jnp.where(is_last, blocks, 1), block, scores)
+        scores = scores.reshape(-1, size)[:count]
         tests = scores[1:].reshape(variants, -1)[:, :tested].mean(1) if tested else scores[0, :0]
         return Scores(scores[0], tests)

@@ -5,6 +5,7 @@ from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 import optax
 from jaxtyping import Array, Bool, Float, Int, Shaped
 
@@ -107,10 +108,8 @@ class RoundLosses(NamedTuple):
         is_own = jnp.arange(len(self.filled))[:, None, None] == tasks[None]
         counts = is_own.sum(-1)
         means = jnp.where(is_own, losses[None], 0).sum(-1) / jnp.maximum(counts, 1)
-        ewma, _ = jax.lax.scan(
-            lambda old, new: (_EWMA_KEPT * old + (1 - _EWMA_KEPT) * new, None),
-            jnp.where(starts_round, losses[0].mean(), self.ewma),
-            losses.mean(1),
-        )
+        shares = _EWMA_KEPT ** np.arange(len(losses), -1, -1, dtype=np.float32)
+        before = jnp.where(starts_round, losses[0].mean(), self.ewma)
+        ewma = shares[0] * before + (1 - _EWMA_KEPT) * (shares[1:] * losses.mean(1)).sum()
         filled = jnp.where(starts_round, 0, self.filled) + (counts > 0).sum(1)
         return RoundLosses(jax.vmap(slide)(self.of_task, means, counts > 0), filled, ewma)

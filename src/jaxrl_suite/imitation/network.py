@@ -60,13 +60,19 @@ class BatchNorm(nn.Module):
         bias = self.param("bias", nn.initializers.zeros, (channels,))
         running_mean = self.variable("statistics", "mean", jnp.zeros, channels)
         running_variance = self.variable("statistics", "variance", jnp.ones, channels)
-        mean, variance = running_mean.value, running_variance.value
-        if is_training:
-            mean, variance = x.mean(0), x.var(0)
-            unbiased = variance * (rows / (rows - 1))
-            running_mean.value = _KEPT * running_mean.value + (1 - _KEPT) * mean
-            running_variance.value = _KEPT * running_variance.value + (1 - _KEPT) * unbiased
-        return (x - mean[None]) * (scale * jax.lax.rsqrt(variance + _EPSILON))[None] + bias[None]
+        if not is_training:
+            gain = scale * jax.lax.rsqrt(running_variance.value + _EPSILON)
+            return (x - running_mean.value[None]) * gain[None] + bias[None]
+        mean = x.mean(0)
+        # The mean's gradient goes round by the bias, which spares the backward pass two sums.
+        fixed = jax.lax.stop_gradient(mean)
+        centred = x - fixed[None]
+        variance = (centred**2).mean(0)
+        unbiased = variance * (rows / (rows - 1))
+        running_mean.value = _KEPT * running_mean.value + (1 - _KEPT) * mean
+        running_variance.value = _KEPT * running_variance.value + (1 - _KEPT) * unbiased
+        gain = scale * jax.lax.rsqrt(variance + _EPSILON)
+        return centred * gain[None] + (bias - (mean - fixed) * gain)[None]
 
 
 class Heads(nn.Module):

@@ -66,13 +66,12 @@ def action_scale(pairs: Pairs, bounds: Sequence[Bounds | None]) -> ActionScale:
     return jax.tree.map(lambda *each: jnp.stack(each), *rows)
 
 
-def draw(data: Data, key: PRNGKeyArray, tasks: int, size: int) -> Batch:
-    """Draw with replacement, each pair with the chance 1 / (tasks × pairs of its task)."""
+def draw(data: Data, key: PRNGKeyArray, tasks: int, size: int) -> Int[Array, " batch"]:
+    """Draw training rows with replacement, each with the chance 1 / (tasks × pairs of its task)."""
     task_key, pair_key = jax.random.split(key)
     edges = jnp.searchsorted(data.training.tasks, jnp.arange(tasks + 1), method="scan_unrolled")
     task = jax.random.randint(task_key, (size,), 0, tasks)
-    rows = jax.random.randint(pair_key, (size,), edges[task], edges[task + 1])
-    return _batch(data.frames, data.training, rows)
+    return jax.random.randint(pair_key, (size,), edges[task], edges[task + 1])
 
 
 def held_out_means(
@@ -82,11 +81,12 @@ def held_out_means(
     assert data.held_out is not None
     pairs, count = data.held_out, len(data.held_out.tasks)
     rows = jnp.minimum(jnp.arange(count + -count % size), count - 1).reshape(-1, size)
-    values = jax.lax.map(lambda rows: measure(_batch(data.frames, pairs, rows)), rows)
+    values = jax.lax.map(lambda rows: measure(batch_of(data.frames, pairs, rows)), rows)
     sums = jax.ops.segment_sum(jax.lax.collapse(values, 0, 2)[:count], pairs.tasks, tasks)
     return sums / jnp.bincount(pairs.tasks, length=tasks)[:, None]
 
 
-def _batch(frames: Array, pairs: Pairs, rows: Int[Array, " batch"]) -> Batch:
+def batch_of(frames: Array, pairs: Pairs, rows: Int[Array, " batch"]) -> Batch:
+    """Look rows up, and stack their frames."""
     stacks, *rest = (column[rows] for column in pairs)
     return Batch(jnp.concatenate([frames[each] for each in stacks.T], -1), *rest)

@@ -14,6 +14,7 @@ import numpy as np
 from jaxrl_suite.diagnostics.messages import Messages
 from jaxrl_suite.envs.spaces import Actions
 from jaxrl_suite.errors import InputError, RunError
+from jaxrl_suite.imitation.config import TEACHER_ROLLOUT
 from jaxrl_suite.run import distributed
 from jaxrl_suite.run.plan import Plan
 from jaxrl_suite.run.sweep import Sweep
@@ -83,13 +84,20 @@ def _teach(sweep: Sweep, game: str, file: Path, train: Callable[..., Any]) -> No
 
     values, messages = sweep.saved_values(), Messages(quiet=sweep.settings.quiet)
     length = values["teachers.total_steps"]
+    sizes = {"total_steps": length} if length else {}
+    if envs := values["teachers.num_envs"]:
+        sizes |= {
+            "num_envs": envs,
+            "rollout_steps": TEACHER_ROLLOUT // envs,
+            "micro_batch_size": None,
+        }
     messages.info(f"The teacher of {game}:")
     run = train(
         "ppo/minatar" + re.sub("(?=[A-Z])", "-", game).lower(),
         out=file.with_suffix(""),
         seed=values["teachers.seed"],
         env_params={"max_steps_in_episode": STEPS},
-        **({"total_steps": length} if length else {}),
+        **sizes,
         **sweep.settings.model_dump(include=_SHARED),
     )
     if (status := run.members[0].status) != "finished":

@@ -30,6 +30,7 @@ from jaxrl_suite.trainer import (
     Hyper,
     Latest,
     Metrics,
+    Periodic,
     Score,
     Trainer,
     Window,
@@ -89,6 +90,8 @@ class Imitation(Trainer):
         )
         self.review = self.evaluator if isinstance(self.evaluator, CallbackEvaluator) else None
         self._plays = bool(self.evaluator.variants and config.eval_n_traj)
+        if self.data.held_out or (self._plays and not self.review):
+            self.periodic = Periodic(self.rounds.ends, self._end_round)
         self.notes = (*corpus.notes, *self.evaluator.notes())
         if not self._plays:
             self.score = Score(_VALIDATION[0] if self.data.held_out else "LossAverage", False)
@@ -135,19 +138,20 @@ class Imitation(Trainer):
     def step(
         self, hyper: Hyper, data: Data, state: ImitationState, i: Int[Array, ""]
     ) -> tuple[ImitationState, Metrics]:
-        rounds = self.rounds
-        update = functools.partial(self._update, hyper, data, i)
-        state, fits = jax.lax.scan(update, state, jnp.arange(rounds.updates))
-        losses, tasks = fits
-        marks, validation = jax.lax.cond(
-            rounds.ends(i),
-            lambda: self._end_round(data, state, i),
-            lambda: (state.marks, state.validation),
-        )
-        so_far = state.losses.add(losses, tasks, i % rounds.iterations == 0)
-        state = state._replace(losses=so_far, marks=marks, validation=validation)
+        rounds, numbers = self.rounds, jnp.arange(self.rounds.updates)
 
-        metrics: dict[str, Any] = self.evaluator.metrics(marks) if marks else {}
+        def draw(k: Int[Array, ""]) -> tuple[Array, PRNGKeyArray]:
+            # The update's number wraps at 2**32, which does for a key but not for the schedule.
+            keys = jax.random.split(rounds.update_key(state.key, i * rounds.updates + k), 3)
+            return pairs.draw(data, keys[0], len(self.layout.tasks), self.config.batch_size), keys
+
+        rows, keys = jax.vmap(draw)(numbers)
+        update = functools.partial(self._update, hyper, data)
+        state, losses = jax.lax.scan(update, state, (i * float(len(numbers)) + numbers, rows, keys))
+        so_far = state.losses.add(losses, data.training.tasks[rows], i % rounds.iterations == 0)
+        state = state._replace(losses=so_far)
+
+        metrics: dict[str, Any] = self.evaluator.metrics(state.marks) if state.marks else {}
         for at, task in enumerate(self.layout.tasks):
             metrics[f"Loss{task.tag}"] = Window(so_far.of_task[at], so_far.filled[at])
         metrics |= {
@@ -158,12 +162,10 @@ class Imitation(Trainer):
         return state, metrics | self._validation_metrics(state) | self._source_metrics(state)
 
     def _update(
-        self, hyper: Hyper, data: Data, i: Int[Array, ""], state: ImitationState, k: Int[Array, ""]
-    ) -> tuple[ImitationState, tuple[Array, Array]]:
-        config, weights, each = self.config, state.weights, self.rounds.updates
-        # The update's number wraps at 2**32, which does for a key but not for the schedule.
-        keys = jax.random.split(self.rounds.update_key(state.key, i * each + k), 3)
-        batch = pairs.draw(data, keys[0], len(self.layout.tasks), config.batch_size)
+        self, hyper: Hyper, data: Data, state: ImitationState, drawn: tuple[Array, Array, Array]
+    ) -> tuple[ImitationState, Float[Array, " batch"]]:
+        config, weights, (number, rows, keys) = self.config, state.weights, drawn
+        batch = pairs.batch_of(data.frames, data.training, rows)
         obs = augment(config.aug_mode, keys[1], batch.obs) if config.aug_mode else batch.obs
         dropout = hyper["net_dropout"] if config.net_dropout else None
 
@@ -172,7 +174,7 @@ class Imitation(Trainer):
             return self.agent.apply_train(trial, obs, batch.tasks, dropout, keys[2])
 
         (params, logits), moments, losses, statistics = learner.update(
-            learner.optimizer(config, hyper, i * float(each) + k),
+            learner.optimizer(config, hyper, number),
             predict,
             Trained(weights.params, state.source_logits),
             state.moments,
@@ -180,9 +182,11 @@ class Imitation(Trainer):
         )
         weights = weights._replace(params=params, statistics=statistics)
         state = state._replace(weights=weights, source_logits=logits, moments=moments)
-        return state, (losses, batch.tasks)
+        return state, losses
 
-    def _end_round(self, data: Data, state: ImitationState, i: Int[Array, ""]) -> tuple[Any, Any]:
+    def _end_round(
+        self, hyper: Hyper, data: Data, state: ImitationState, i: Int[Array, ""]
+    ) -> tuple[ImitationState, Metrics]:
         def measure(batch: Batch) -> Float[Array, "batch 2"]:
             predicted = self.agent.predict(state.weights, batch.obs, batch.tasks)
             losses = learner.cross_entropy(predicted, batch.actions)
@@ -198,7 +202,9 @@ class Imitation(Trainer):
         if data.held_out:
             size = self.config.batch_size
             validation = pairs.held_out_means(data, len(self.layout.tasks), size, measure)
-        return marks, validation
+        state = state._replace(marks=marks, validation=validation)
+        scores = self.evaluator.metrics(marks) if marks else {}
+        return state, scores | self._validation_metrics(state)
 
     def _validation_metrics(self, state: ImitationState) -> dict[str, Latest]:
         if state.validation is None:
