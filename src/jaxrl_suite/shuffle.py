@@ -8,6 +8,7 @@ from jaxtyping import Array, Int, PRNGKeyArray, UInt32
 
 _ROUNDS = 8
 _SMALLEST_SIDE = 8
+_NEVER = 2**-48
 
 
 def permutation(key: PRNGKeyArray, size: int) -> Int[Array, " size"]:
@@ -28,17 +29,20 @@ def permuted(key: PRNGKeyArray, places: Int[Array, " count"], size: int) -> Int[
     """Return what a shuffle of `arange(size)` holds at `places`, without making all of it.
 
     The grid is the smallest square that is large enough. An index that lands on one of its spare
-    cells is shuffled on until it does not.
+    cells is shuffled on until it does not. The loop's length is fixed, so that a GPU's host need
+    not wait for its end. That leaves an index a chance below 2⁻⁴⁸ of counting as the last one.
     """
     side = max(math.isqrt(size - 1) + 1, _SMALLEST_SIDE)
 
-    def move(carry: tuple[Array, Array]) -> tuple[Array, Array]:
-        cells, is_due = carry
-        cells = jnp.where(is_due, _feistel(key, cells, side, side), cells)
-        return cells, cells >= size
+    def move(cells: Array, is_first: Array) -> tuple[Array, None]:
+        return jnp.where(is_first | (cells >= size), _feistel(key, cells, side, side), cells), None
 
-    start = (places.astype(jnp.uint32), jnp.ones(places.shape, bool))
-    return jax.lax.while_loop(lambda carry: carry[1].any(), move, start)[0].astype(jnp.int32)
+    moves, chance = 0, 1.0
+    while chance > _NEVER:
+        chance *= (side**2 - size - moves) / (side**2 - moves)
+        moves += 1
+    cells, _ = jax.lax.scan(move, places.astype(jnp.uint32), jnp.arange(moves) == 0)
+    return jnp.minimum(cells, size - 1).astype(jnp.int32)
 
 
 def _feistel(key: PRNGKeyArray, indices: Array, rows: int, columns: int) -> UInt32[Array, " size"]:

@@ -10,12 +10,14 @@ import pytest
 from scipy import stats
 
 from jaxrl_suite.ensemble import collect
-from jaxrl_suite.ensemble.config import EnsembleConfig
+from jaxrl_suite.ensemble.config import EnsembleConfig, ExpertConfig
 from jaxrl_suite.ensemble.data_source import Batches
 from jaxrl_suite.ensemble.log import Log
 from jaxrl_suite.ensemble.origins import open_source
 from jaxrl_suite.ensemble.recorded import Recorded, hold_out
+from jaxrl_suite.run.placement import Placement
 from jaxrl_suite.shuffle import permuted
+from jaxrl_suite.trainer import tracing_for
 
 
 def configure(**values):
@@ -174,6 +176,18 @@ def test_collected_targets_come_from_before_the_reset():
     np.testing.assert_allclose(log.next_obs[:, 0], log.obs[:, 0] + 0.02 * log.obs[:, 1], atol=1e-6)
     assert ((log.obs[1:] == log.next_obs[:-1]).all(1) == log.follows[1:]).all()
     assert (np.diff(log.episode) == ~log.follows[1:]).all()
+
+
+def test_episodes_that_are_collected_at_once_are_those_collected_in_turn(monkeypatch):
+    config = configure(data="expert", collect_rows=25, dt=2, dt_multiple=0.02)
+    config = config.model_copy(update={"expert": ExpertConfig(rollouts=4, horizon=2)})
+    monkeypatch.setattr(collect, "cache_folder", lambda: None)
+    in_turn = collect.collect_expert(config)
+    monkeypatch.setattr(collect, "_placement", lambda *_: Placement(jax.devices()[:1], 3))
+    with tracing_for("gpu"):
+        at_once = collect.collect_expert(config)
+    assert at_once.episode.tolist() == np.arange(5).repeat(5).tolist()
+    np.testing.assert_allclose(at_once.next_obs, in_turn.next_obs, atol=1e-4)
 
 
 def test_the_expert_swings_up_and_its_rows_are_cached(monkeypatch):

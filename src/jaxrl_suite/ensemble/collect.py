@@ -15,15 +15,20 @@ from jaxtyping import Array, PRNGKeyArray
 from jaxrl_suite.diagnostics.messages import Messages
 from jaxrl_suite.ensemble.config import EnsembleConfig
 from jaxrl_suite.ensemble.log import Log, select
-from jaxrl_suite.ensemble.synthetic import advance, duration_at, task_params
+from jaxrl_suite.ensemble.synthetic import advance, duration_at, longest_duration, task_params
 from jaxrl_suite.envs.jax_env import EnvState, StepNoise
 from jaxrl_suite.envs.task import Task
 from jaxrl_suite.errors import InputError
 from jaxrl_suite.io.files import cache_folder, replacing
 from jaxrl_suite.planning.mppi import shifted
 from jaxrl_suite.planning.task_model import TaskModel
+from jaxrl_suite.run.memory import peak_bytes
+from jaxrl_suite.run.placement import Placement
+from jaxrl_suite.run.traced import Traced, shapes_of
 from jaxrl_suite.trainer import default_device
 
+_ACCELERATOR_BYTES = 2**30
+"""What the rollouts that are played at once may take. It is the same on every card."""
 _STREAM_STEPS = 1000
 _EXPERT_SECONDS = 10
 _EXPERT_VERSION = 1
@@ -86,7 +91,7 @@ def collect_expert(config: EnsembleConfig) -> Log:
         jitter = expert.action_noise * jax.random.uniform(keys[1], plan.shape[1:], minval=-1)
         action = planner.actions(plan[0] + jitter)
         delta = duration_at(config, 1 - jax.random.uniform(keys[2]))
-        state = advance(config, params, state, action, delta)
+        state = advance(config, params, state, action, delta, longest_duration(config))
         noise = params.observation_noise * jax.random.normal(keys[3], obs.shape)
         row = (obs, action, delta, task.observe(state) + noise, False)
         return (state, shifted(plan, 1)), dict(zip(_COLUMNS, row, strict=True))
@@ -118,17 +123,32 @@ def _gather(rollout: Callable[[Array], Rollout], seed: int, rows: int, steps: in
 
     If that is a CPU they take turns on all cores. Other accelerators may not be the run's to use.
     """
-    compiled, messages, default = jax.jit(rollout), Messages(), default_device()
-    devices = jax.local_devices(backend="cpu") if default.platform == "cpu" else [default]
-    key, count, found = jax.random.key(seed), -(-rows // steps), []
-    for first in range(0, count, len(devices)):
-        numbers = zip(range(first, count), devices, strict=False)
-        keys = [jax.device_put(jax.random.fold_in(key, at), device) for at, device in numbers]
-        found += jax.device_get([compiled(key) for key in keys])
-        messages.progress(len(found) / count, f"collecting {rows:,} rows")
-    columns = {name: np.concatenate([each[name] for each in found])[:rows] for name in _COLUMNS}
+
+    def of_number(_: Any, number: Array) -> Rollout:
+        return rollout(jax.random.fold_in(jax.random.key(seed), number))
+
+    traced = Traced(of_number, {}, shapes_of(np.uint32(0)))
+    count, messages, found = -(-rows // steps), Messages(), []
+    placement = _placement(traced, count)
+    play = placement.spread(lambda number: traced({}, number))
+    for first in range(0, count, placement.size):
+        numbers = np.arange(first, min(first + placement.size, count), dtype=np.uint32)
+        found.append(placement.gather(play(numbers), len(numbers)))
+        messages.progress((first + len(numbers)) / count, f"collecting {rows:,} rows")
+    columns = {
+        name: np.concatenate([x for each in found for x in each[name]])[:rows] for name in _COLUMNS
+    }
     columns["done"][steps - 1 :: steps] = True
     return columns
+
+
+def _placement(rollout: Traced, count: int) -> Placement:
+    """Make room for a rollout on each core, or for many on an accelerator."""
+    if (default := default_device()).platform == "cpu":
+        cores = jax.local_devices(backend="cpu")
+        return Placement(cores, min(count, len(cores)))
+    most = max(_ACCELERATOR_BYTES // peak_bytes(rollout.jaxpr, "cuda"), 1)
+    return Placement([default], -(-count // -(-count // most)))
 
 
 def _as_log(config: EnsembleConfig, columns: Rollout, notes: tuple[str, ...] = ()) -> Log:

@@ -12,7 +12,7 @@ from jaxtyping import Array, ArrayLike, Float
 from jaxrl_suite.ensemble.network import Gaussians, Network, Scales, Weights
 from jaxrl_suite.errors import InputError
 from jaxrl_suite.planning.mppi import Prediction
-from jaxrl_suite.trainer import matmul_precision
+from jaxrl_suite.trainer import is_for_cpu, matmul_precision
 
 _CPU_ROWS = 512
 """Rows that a CPU predicts at once. The activations of many more would leave its cache."""
@@ -101,7 +101,7 @@ class Model:
         )
         rows = (obs, action, jnp.broadcast_to(delta, batch).ravel())
         with matmul_precision(self.precision):
-            found = jax.lax.platform_dependent(rows, cpu=self._in_blocks, default=self._at_once)
+            found = self._in_blocks(rows) if is_for_cpu() else self._at_once(rows)
         return Gaussians(*(x.reshape(len(x), *batch, x.shape[-1]) for x in found))
 
     @jax.jit

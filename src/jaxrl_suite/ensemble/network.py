@@ -1,6 +1,7 @@
 """The ensemble's networks: from an observation, an action and a duration to Gaussians."""
 
 import dataclasses
+import functools
 import itertools
 import math
 from collections.abc import Callable, Sequence
@@ -11,7 +12,7 @@ import jax.numpy as jnp
 from jaxtyping import Array, Bool, Float, PRNGKeyArray
 
 from jaxrl_suite.nets.layers import ACTIVATIONS, bfloat16_affine
-from jaxrl_suite.trainer import is_bfloat16
+from jaxrl_suite.trainer import is_bfloat16, is_for_cpu
 
 Params = dict[str, Any]
 """`layer0`, `layer1`, ...: a `kernel` [members, in, out] and a `bias` [members, out] each; and the
@@ -84,15 +85,17 @@ class Network:
         n = len(scales.obs_mean)
         sizes = [n + len(scales.action_mean) + self.timed, *widths, 2 * n]
         params: Params = {"max_logvar": jnp.full(n, 0.5), "min_logvar": jnp.full(n, -10.0)}
-        for at, (inputs, outputs) in enumerate(itertools.pairwise(sizes)):
-            kernel_key, bias_key = jax.random.split(jax.random.fold_in(key, at))
-            shape, reach = (members, inputs, outputs), math.sqrt(6 / (inputs + outputs))
-            params[f"layer{at}"] = {
-                "kernel": 0.5 * jax.random.normal(kernel_key, shape)
-                if kind == "normal"
-                else reach * jax.random.uniform(kernel_key, shape, minval=-1),
-                "bias": jax.random.uniform(bias_key, (members, outputs), minval=-1) / inputs**0.5,
-            }
+        shapes = list(itertools.pairwise(sizes))
+        keys = jax.vmap(lambda at: jax.random.split(jax.random.fold_in(key, at)))(
+            jnp.arange(len(shapes))
+        )
+        uniform = functools.partial(jax.random.uniform, minval=-1)
+        draw = jax.random.normal if kind == "normal" else uniform
+        kernels = _draw_each(draw, keys[:, 0], [(members, *shape) for shape in shapes])
+        biases = _draw_each(uniform, keys[:, 1], [(members, shape[1]) for shape in shapes])
+        for at, (inputs, outputs) in enumerate(shapes):
+            reach = 0.5 if kind == "normal" else math.sqrt(6 / (inputs + outputs))
+            params[f"layer{at}"] = {"kernel": reach * kernels[at], "bias": biases[at] / inputs**0.5}
         return Weights(params, scales)
 
     def apply(
@@ -115,6 +118,8 @@ class Network:
             return x
 
         inputs = self._inputs(scales, obs, action, delta)
+        if not is_for_cpu():  # Or XLA transposes the first kernel and its gradient in each update.
+            inputs = jnp.broadcast_to(inputs, (len(params["layer0"]["bias"]), *inputs.shape[-2:]))
         layers, is_own = layers_of(params), inputs.ndim == 3
         if isinstance(biases := layers[0]["bias"], tuple):
             apart = (
@@ -155,6 +160,15 @@ class Network:
             ]
             delta = delta / scales.time if self.normalize_time else delta
         return jnp.concatenate([*parts, delta[..., None]] if self.timed else parts, -1)
+
+
+def _draw_each(
+    draw: Callable[..., Array], keys: PRNGKeyArray, shapes: Sequence[tuple[int, ...]]
+) -> list[Array]:
+    """Return `draw(key, shape)` for each pair, from one draw, since each is slow to compile."""
+    sizes = [math.prod(shape) for shape in shapes]
+    drawn = jax.vmap(lambda key: draw(key, (max(sizes),)))(keys)
+    return [drawn[at, : sizes[at]].reshape(shape) for at, shape in enumerate(shapes)]
 
 
 def _standardized(

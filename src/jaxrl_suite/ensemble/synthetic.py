@@ -1,6 +1,7 @@
 """Transitions of a control task, drawn afresh for every batch."""
 
 import dataclasses
+import math
 from typing import Any
 
 import jax
@@ -20,6 +21,7 @@ EVALUATION_ROWS = 400
 """Rows that count as one episode of `jaxrl eval`."""
 
 _VALIDATION_STREAM = 0x76616C
+_UNIFORM_SPACING = 2**-23
 
 
 def task_scales(task: ControlTask) -> Scales:
@@ -44,13 +46,20 @@ def duration_at(config: EnsembleConfig, above: Float[Array, "*rows"]) -> Float[A
     return mean * (-jnp.log(above) if config.time_grid == "exp" else 2 * (1 - above))
 
 
+def longest_duration(config: EnsembleConfig, slices: int = 1) -> float:
+    """Bound `duration_at` for uniform draws, each within one of so many `slices` of (0, 1]."""
+    means = {"fixed": 1, "exp": -math.log(_UNIFORM_SPACING / slices)}.get(config.time_grid, 2)
+    return 1.001 * means * config.step_length * config.dt_multiple
+
+
 def advance(
-    config: EnsembleConfig, params: Any, state: State, action: Action, delta: Array
+    config: EnsembleConfig, params: Any, state: State, action: Action, delta: Array, longest: float
 ) -> State:
-    """Return the state that a target is made from."""
+    """Return the state that a target is made from. `longest` bounds `delta`."""
     assert config.task is not None
-    step = config.task.integrate if config.substeps else config.task.euler
-    return step(state, action, delta, params.friction)
+    if config.substeps:
+        return config.task.integrate(state, action, delta, params.friction, longest)
+    return config.task.euler(state, action, delta, params.friction)
 
 
 class Synthetic(DataSource):
@@ -83,7 +92,8 @@ class Synthetic(DataSource):
         if not config.random_samples:
             box = jnp.floor(box * points) / (points - 1)
         delta = duration_at(config, 1 - shares[:, self._box_size])
-        return self._make(hyper, shares.at[:, : self._box_size].set(box), delta)
+        shares = shares.at[:, : self._box_size].set(box)
+        return self._make(hyper, shares, delta, longest_duration(config))
 
     def validation(self, hyper: Hyper, data: Any) -> Sample:
         key = jax.random.fold_in(jax.random.key(self._config.data_seed), _VALIDATION_STREAM)
@@ -101,10 +111,10 @@ class Synthetic(DataSource):
         """
         shares = self._shares(key, jnp.arange(rows))
         above = (jnp.arange(rows) + (1 - shares[:, self._box_size])) / rows
-        delta = duration_at(self._config, above)
+        delta, longest = duration_at(self._config, above), longest_duration(self._config, rows)
         if self._config.time_grid != "exp":
-            return Sample(self._make(hyper, shares, delta), jnp.ones(rows))
-        return Sample(self._make(hyper, shares, 2 * delta), 2 * above)
+            return Sample(self._make(hyper, shares, delta, longest), jnp.ones(rows))
+        return Sample(self._make(hyper, shares, 2 * delta, 2 * longest), 2 * above)
 
     def _shares(self, key: PRNGKeyArray, ids: Int[Array, "*rows"]) -> Float[Array, "*rows draws"]:
         def draw(key: PRNGKeyArray, number: Array) -> Array:
@@ -115,7 +125,9 @@ class Synthetic(DataSource):
         columns = jax.vmap(of_column, (0, None))(jax.random.split(key, self._draws), ids.ravel())
         return columns.T.reshape(*ids.shape, self._draws)
 
-    def _make(self, hyper: Hyper, shares: Float[Array, "rows draws"], delta: Array) -> Batch:
+    def _make(
+        self, hyper: Hyper, shares: Float[Array, "rows draws"], delta: Array, longest: float
+    ) -> Batch:
         """Turn uniform numbers into each row's state, action and noise."""
         config, task, params = self._config, self._task, task_params(self._config, hyper)
         box, _, noise = jnp.split(shares, [self._box_size, self._box_size + 1], 1)
@@ -125,7 +137,7 @@ class Synthetic(DataSource):
         )
         state, action = jnp.split(low + box * (high - low), [self._state_size], 1)
         obs = task.observe(state)
-        after = task.observe(advance(config, params, state, action, delta))
+        after = task.observe(advance(config, params, state, action, delta, longest))
         # Half of a uniform's spacing keeps it off 0, where the normal's quantile is infinite.
-        normal = 2**0.5 * jax.lax.erf_inv(2 * noise - 1 + 2**-23)
+        normal = 2**0.5 * jax.lax.erf_inv(2 * noise - 1 + _UNIFORM_SPACING)
         return Batch(obs, action, delta, after - obs + params.observation_noise * normal)

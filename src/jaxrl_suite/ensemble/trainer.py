@@ -28,9 +28,9 @@ from jaxrl_suite.errors import InputError
 from jaxrl_suite.planning.config import ObservingConfig
 from jaxrl_suite.planning.episodes import CONTINUOUS, Controller
 from jaxrl_suite.planning.task_model import TaskModel
-from jaxrl_suite.trainer import Hyper, Latest, Metrics, Score, Trainer
+from jaxrl_suite.trainer import Hyper, Latest, Metrics, Score, Trainer, is_for_cpu
 
-_ROWS_AT_ONCE = 16_384
+_CPU_ROWS, _ACCELERATOR_NUMBERS = 16_384, 2**21
 """Rows are drawn for several updates together, which is faster, up to this many."""
 
 _FINGERPRINTS = 128
@@ -221,7 +221,7 @@ class Ensemble(Trainer):
             return jax.lax.scan(update, state, (splitting.rows(draw, updates), updates))
 
         def stacked(state: LearnerState) -> tuple[LearnerState, Fit]:
-            most = max(_ROWS_AT_ONCE // self.config.batch_size, 1)
+            most = max(self._rows_at_once() // self.config.batch_size, 1)
             together = next(count for count in range(most, 0, -1) if len(updates) % count == 0)
             state, fit = jax.lax.scan(draw_and_update, state, updates.reshape(-1, together))
             return state, jax.tree.map(lambda x: jax.lax.collapse(x, 0, 2), fit)
@@ -230,9 +230,15 @@ class Ensemble(Trainer):
             after, fit = stacked(jax.tree.map(lambda x: tuple(x) if x.ndim > 1 else x, state))
             return jax.tree.map(lambda x, y: jnp.stack(y) if x.ndim > 1 else y, state, after), fit
 
-        if self.is_concurrent:
-            return jax.lax.platform_dependent(state, cpu=apart, default=stacked)
-        return stacked(state)
+        return apart(state) if self.is_concurrent and is_for_cpu() else stacked(state)
+
+    def _rows_at_once(self) -> int:
+        if is_for_cpu():
+            return _CPU_ROWS
+        config, row = self.config, 2 * len(self.source.obs_names) + len(self.source.action_names)
+        return _ACCELERATOR_NUMBERS // (
+            (row + 1) * (config.ensemble_size if config.bootstrap else 1)
+        )
 
     def _errors(self, weights: Weights, sample: Sample) -> dict[str, Array]:
         batch = sample.batch

@@ -12,10 +12,14 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, ArrayLike, Float, PRNGKeyArray
 
+from jaxrl_suite.trainer import is_for_cpu
+
 TICK = 0.01
 """The length of one simulator step."""
 
 EPISODE_TICKS = 500
+
+_UNROLL = 4
 
 State = Float[Array, "*batch d"]
 Obs = Float[Array, "*batch n"]
@@ -91,16 +95,27 @@ class ControlTask(abc.ABC):
         return state + _beside(delta, state) * self.rate(state, action, friction)
 
     def integrate(
-        self, state: State, action: Action, delta: ArrayLike, friction: ArrayLike = False
+        self,
+        state: State,
+        action: Action,
+        delta: ArrayLike,
+        friction: ArrayLike = False,
+        longest: float | None = None,
     ) -> State:
-        """Cover `delta` in the fewest equal Euler steps that are no longer than `TICK`."""
+        """Cover `delta` in the fewest equal Euler steps that are no longer than `TICK`.
+
+        `longest` bounds `delta`. An accelerator then loops for that long, and tests for no end.
+        """
         counts = jnp.maximum(jnp.ceil(jnp.asarray(delta) / TICK - 1e-4), 1)
 
         def substep(k: Array, state: State) -> State:
             after = self.euler(state, action, delta / counts, friction)
             return jnp.where(_beside(k < counts, state), after, state)
 
-        return jax.lax.fori_loop(0, counts.max().astype(jnp.int32), substep, state)
+        if longest is None or is_for_cpu():
+            return jax.lax.fori_loop(0, counts.max().astype(jnp.int32), substep, state)
+        most = _UNROLL * (int(longest / TICK) // _UNROLL + 1)
+        return jax.lax.fori_loop(0, most, substep, state, unroll=_UNROLL)
 
     def oracle(
         self, obs: Obs, action: Action, delta: ArrayLike, friction: ArrayLike = False

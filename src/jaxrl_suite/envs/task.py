@@ -1,5 +1,6 @@
 """A checked gymnax environment, and the loop that plays one episode of it."""
 
+import math
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
@@ -10,6 +11,7 @@ from jaxtyping import Array, ArrayLike, Bool, Float, Int, PRNGKeyArray
 from jaxrl_suite.envs import adapters, probing
 from jaxrl_suite.envs.config import TIME_LIMIT, EnvConfig
 from jaxrl_suite.envs.jax_env import EnvState, JaxEnv, Outcome
+from jaxrl_suite.envs.loops import repeat_while
 from jaxrl_suite.errors import as_input_error
 from jaxrl_suite.trainer.policy import Actor
 
@@ -86,10 +88,20 @@ class Task(JaxEnv):
         """
         start, step = self.transitions(as_actor(act), key, params)
         cap = self.cap(params, limit)
-        end = jax.lax.while_loop(
-            lambda now: ~now.is_over & (now.length < cap), lambda now: step(now)[0], start
+        end = repeat_while(
+            lambda now: ~now.is_over & (now.length < cap),
+            lambda now: step(now)[0],
+            start,
+            self._most_steps(params) if limit is None else limit,
         )
         return Played(end.total, end.length, ~end.is_over)
+
+    def _most_steps(self, params: Any) -> int | None:
+        """Return the time limit, if it is the same for all members and sure to be obeyed."""
+        steps = getattr(params, TIME_LIMIT, None)
+        if self._is_built_in and self.time_limit and not isinstance(steps, jax.core.Tracer):
+            return math.ceil(steps)  # type: ignore[arg-type]
+        return None
 
     def transitions(
         self, actor: Actor, key: PRNGKeyArray, params: Any

@@ -10,11 +10,15 @@ from jaxtyping import Array, Float
 
 from jaxrl_suite.envs.robots import camera
 from jaxrl_suite.envs.robots.corridor import HALF_LENGTH, Box, Vector, World, dot
+from jaxrl_suite.trainer import is_for_cpu
 
 EYE = (0.0, 0.12 * math.sqrt(2), -0.09)
 """From the body's centre."""
 PITCH = math.atan2(-0.11, math.sqrt(2))
 SPREAD = math.tan(math.radians(65))
+
+_AT_ONCE = 5
+"""Cylinders that an accelerator draws in one pass over the image. It skips none."""
 
 
 def render(
@@ -29,20 +33,27 @@ def render(
     for box in boxes:
         nearness = jnp.maximum(nearness, _box(box, eye, rays))
     if len(world.x):
-        is_ahead = _far_end(world) > eye[1]
         table = _cylinder_table(world, eye, cos, sin)
         u, v = (part.ravel().astype(np.float32) for part in np.meshgrid(right, up))
-        nearness = lax.fori_loop(
-            0,
-            jnp.where(is_ahead, jnp.arange(1, len(table) + 1), 0).max(),
-            lambda k, image: jnp.maximum(image, _cylinder(table[k], u, v)),
-            nearness.ravel(),
-        ).reshape(size, size)
+
+        def add(image: Array, row: Array) -> Array:
+            return jnp.maximum(image, _cylinder(row, u, v))
+
+        if is_for_cpu():
+            count = jnp.where(_far_end(world) > eye[1], jnp.arange(1, len(table) + 1), 0).max()
+            image = lax.fori_loop(0, count, lambda k, x: add(x, table[k]), nearness.ravel())
+        else:
+            image, _ = lax.scan(
+                lambda x, row: (add(x, row), None), nearness.ravel(), table, unroll=_AT_ONCE
+            )
+        nearness = image.reshape(size, size)
     return camera.to_depth(nearness)
 
 
 def farthest_first(world: World) -> World:
-    """Put the cylinders in the order in which `render` can skip all that the eye has passed."""
+    """Put the cylinders in the order in which a CPU can skip all that the eye has passed."""
+    if not is_for_cpu():
+        return world
     order = jnp.argsort(-_far_end(world))
     return World._make([*(field[order] for field in world[:-1]), world.draws])
 

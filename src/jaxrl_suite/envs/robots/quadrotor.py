@@ -9,6 +9,7 @@ import pydantic
 from jax import lax
 from jaxtyping import Array, Bool, Float, Int, Integer
 
+from jaxrl_suite.envs.loops import repeat_while
 from jaxrl_suite.envs.robots import corridor
 from jaxrl_suite.envs.robots.base import Decisions, Override, Robot, obey
 from jaxrl_suite.envs.robots.corridor import START, Box, World
@@ -136,7 +137,7 @@ class Quadrotor(Robot):
         origin, zero = jnp.asarray(START, jnp.float32), jnp.int32(0)
         unchosen = jnp.full(self.comp_len, -1, jnp.int32)
         start = _State(zero, origin, unchosen, zero, jnp.bool_(False), jnp.bool_(True), memory)
-        end = lax.while_loop(is_flying, fly, start)
+        end = repeat_while(is_flying, fly, start, self.comp_len)
 
         total = self.comp_len * horizon
         early = (total - end.steps) / (total - 1)
