@@ -8,9 +8,9 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, ArrayLike, Bool, Float, Int, PRNGKeyArray
 
-from jaxrl_suite.envs.control import EPISODE_TICKS, TICK
+from jaxrl_suite.envs.control import EPISODE_TICKS, TICK, ControlTask
 from jaxrl_suite.errors import InputError
-from jaxrl_suite.planning.config import ObservingConfig
+from jaxrl_suite.planning.config import ObservingConfig, PlannerConfig
 from jaxrl_suite.planning.mppi import Plan, shifted
 from jaxrl_suite.planning.task_model import TaskModel
 from jaxrl_suite.planning.uncertainty import Forecast
@@ -79,18 +79,7 @@ class Controller:
 
     def start(self, key: PRNGKeyArray) -> Episode:
         """Reset the task. The first state depends on the key alone, not on the policy."""
-        task, (reset_key, plan_key, key) = self.model.task, jax.random.split(key, 3)
-        return Episode(
-            key,
-            task.reset(reset_key),
-            jnp.int32(0),
-            self.model.planner(self.config).noise(plan_key)[0],
-            jnp.float32(0),
-            jnp.zeros(EPISODE_TICKS, bool),
-            jnp.zeros((EPISODE_TICKS, len(task.obs_names))),
-            jnp.zeros((EPISODE_TICKS, len(task.action_names))),
-            jnp.zeros(EPISODE_TICKS),
-        )
+        return first_episode(self.model.task, self.config, key)
 
     def play(self, key: PRNGKeyArray) -> Episode:
         """Play a whole episode."""
@@ -167,6 +156,25 @@ class Controller:
 
         count = jnp.minimum(ticks, EPISODE_TICKS - episode.tick)
         return jax.lax.fori_loop(0, count, simulate, episode)
+
+
+def first_episode(task: ControlTask, config: PlannerConfig, key: PRNGKeyArray) -> Episode:
+    """Return an episode before its first observation, which is the same for every policy."""
+    reset_key, plan_key, key = jax.random.split(key, 3)
+    plan = jnp.zeros((config.horizon, len(task.action_names)))
+    if config.warm_start:
+        plan = TaskModel(task, task.dt).planner(config).noise(plan_key)[0]
+    return Episode(
+        key,
+        task.reset(reset_key),
+        jnp.int32(0),
+        plan,
+        jnp.float32(0),
+        jnp.zeros(EPISODE_TICKS, bool),
+        jnp.zeros((EPISODE_TICKS, len(task.obs_names))),
+        jnp.zeros((EPISODE_TICKS, len(task.action_names))),
+        jnp.zeros(EPISODE_TICKS),
+    )
 
 
 def is_running(episode: Episode) -> Bool[Array, "*episodes"]:
