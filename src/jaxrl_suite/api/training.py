@@ -26,6 +26,7 @@ from jaxrl_suite.api.runs import Run
 from jaxrl_suite.diagnostics.messages import Messages, MuteMessages
 from jaxrl_suite.errors import InputError, RunError, gist
 from jaxrl_suite.run import distributed
+from jaxrl_suite.run.machine import cached_compilation
 from jaxrl_suite.run.request import Request
 from jaxrl_suite.run.runner import Runner
 from jaxrl_suite.run.sink import Sink
@@ -121,7 +122,9 @@ def run_job(job: Job) -> tuple[Run, signal.Signals | None]:
             job = dataclasses.replace(job, folder=folder)
         sweep, saved = checked_sweep(job)
         with sweep.trainer.making_inputs(sweep, job.folder, saved, train) as (sweep, _):
-            stopped_by = _train(job, prepare(job, sweep, saved), saved)
+            with cached_compilation(sweep.settings.compilation_cache):  # Such as collecting data.
+                prepared = prepare(job, sweep, saved)
+            stopped_by = _train(job, prepared, saved)
         distributed.wait()
     # The returned run keeps this command's objects and devices.
     values, swept = job.config.request.values, job.config.request.sweep

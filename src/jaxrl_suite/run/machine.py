@@ -137,10 +137,12 @@ def _open(settings: Settings) -> None:
 @contextlib.contextmanager
 def cached_compilation(enabled: bool) -> Iterator[None]:
     """Keep what is compiled inside on disk: in JAX's cache folder if one is set, else in ours."""
+    # GPU hosts tune kernels together, and would wait for one that had found its program cached.
+    enabled = enabled and distributed.count() == 1
     folder = jax.config.values["jax_compilation_cache_dir"] or cache_folder()
     changes: dict[str, object] = {
         "jax_compilation_cache_dir": str(folder) if enabled and folder else None,
-        "jax_persistent_cache_min_compile_time_secs": 0.2,
+        "jax_persistent_cache_min_compile_time_secs": 0,
     }
 
     def apply(values: dict[str, object]) -> None:

@@ -321,8 +321,7 @@ class Runner:
     def _compiling(self) -> Iterator[None]:
         self._messages.progress(self._share(), "compiling")
         began = time.perf_counter()
-        # GPU hosts tune kernels together, and would wait for one that had found its program cached.
-        with cached_compilation(self._settings.compilation_cache and distributed.count() == 1):
+        with cached_compilation(self._settings.compilation_cache):
             yield
         distributed.wait()
         seconds = time.perf_counter() - began
