@@ -1,4 +1,4 @@
-"""The CPU forms compute what the standard ones do."""
+"""The forms for a CPU and for a GPU compute what the standard ones do."""
 
 import functools
 
@@ -8,7 +8,9 @@ import numpy as np
 import pytest
 from flax import linen as nn
 
-from jaxrl_suite.nets import convolution, layers
+from jaxrl_suite.nets import convolution, initializers, layers
+from jaxrl_suite.trainer.tracing import plain_derivatives
+from tests.support.forms import under
 
 
 def assert_same_function(ours, standard, *shapes):
@@ -23,13 +25,13 @@ def assert_same_function(ours, standard, *shapes):
     jax.tree.map(lambda a, b: np.testing.assert_allclose(a, b, rtol=1e-4, atol=2e-4), found, wanted)
 
 
-@pytest.mark.parametrize("batch", [4, 32])
+@pytest.mark.parametrize(("platform", "batch"), [("cpu", 4), ("cpu", 32), ("gpu", 4)])
 @pytest.mark.parametrize(
     ("inputs", "outputs"), [(4, 16), (16, 16), (16, 1), (16, 2), (3, 5), (40, 32)]
 )
-def test_affine(batch, inputs, outputs):
+def test_affine(platform, batch, inputs, outputs):
     shapes = (batch, inputs), (inputs, outputs), (outputs,)
-    assert_same_function(layers.affine, lambda x, w, b: x @ w + b[None], *shapes)
+    assert_same_function(under(platform, layers.affine), lambda x, w, b: x @ w + b[None], *shapes)
 
 
 LAYERS = [(3, 1, 0, 4), (3, 1, 1, 2), (4, 2, 0, 4), (2, 3, 0, 4), (3, 2, 1, 4), (6, 3, 2, 4)]
@@ -58,15 +60,73 @@ def test_pooling_whole_cells():
     assert_same_function(lambda x: convolution.max_pool(x, 2, 2), standard, (2, 5, 7, 3))
 
 
-@pytest.mark.parametrize(("platform", "is_native"), [("cpu", False), ("cuda", True), ("tpu", True)])
-def test_only_accelerators_get_the_native_convolution_and_pooling(platform, is_native):
+@pytest.mark.parametrize(("size", "stride", "padding"), [(3, 2, 1), (2, 2, 0)])
+def test_a_gpu_s_pooling_gives_a_tie_s_gradient_to_the_first_pixel(size, stride, padding):
+    def tied(x):
+        return convolution.max_pool(
+            x.round() + (x - jax.lax.stop_gradient(x)), size, stride, padding
+        )
+
+    assert_same_function(under("gpu", tied), under("tpu", tied), (2, 6, 7, 3))
+
+
+@pytest.mark.parametrize(
+    ("room", "in_axes"), [(2**26, (None, 0)), (2**26, (0, None)), (5000, (0, 0)), (1, (0, 0))]
+)
+def test_a_gpu_convolves_with_several_kernels_in_no_groups(room, in_axes, monkeypatch):
+    monkeypatch.setattr(convolution, "_MOST_WINDOWS", room)
+    layer = functools.partial(convolution.convolve, stride=1, padding=1)
+    ours, standard = (jax.vmap(under(platform, layer), in_axes) for platform in ("gpu", "tpu"))
+    ones = (2, 5, 6, 4), (3, 3, 4, 2)
+    shapes = [x if axis is None else (3, *x) for x, axis in zip(ones, in_axes, strict=True)]
+    assert_same_function(ours, standard, *shapes)
+
+    def is_grouped(function):
+        traced = jax.jit(jax.grad(lambda *x: function(*x).var(), (0, 1)))
+        return "group_count = 3" in traced.lower(*map(np.ones, shapes)).as_text()
+
+    if in_axes == (0, 0):
+        assert (is_grouped(ours), is_grouped(standard)) == (False, True)
+
+
+def test_a_gpu_s_convolution_has_second_and_forward_derivatives():
+    x = np.linspace(-1, 1, 32, dtype=np.float32).reshape(1, 4, 4, 2)
+
+    def derivatives(kernel):
+        def total(kernel):
+            return jnp.sin(convolution.convolve(jnp.asarray(x), kernel, 1)).sum()
+
+        with plain_derivatives():
+            forward = jax.jvp(total, (kernel,), (kernel,))[1]
+        return forward, jax.grad(lambda kernel: jax.grad(total)(kernel).var())(kernel)
+
+    kernel = np.ones((3, 3, 2, 1), np.float32)
+    found, wanted = (jax.jit(under(platform, derivatives))(kernel) for platform in ("gpu", "tpu"))
+    jax.tree.map(functools.partial(np.testing.assert_allclose, rtol=1e-4, atol=1e-6), found, wanted)
+
+
+@pytest.mark.parametrize("platform", ["cpu", "gpu", "tpu"])
+def test_which_platforms_get_the_native_convolution_and_pooling(platform):
     def total(kernel, x):
         return convolution.max_pool(convolution.convolve(x, kernel, 1), 2, 2).sum()
 
-    exported = jax.export.export(jax.jit(jax.grad(total)), platforms=[platform])
-    text = exported(jnp.ones((3, 3, 1, 2)), jnp.ones((1, 6, 6, 1))).mlir_module()
-    assert ("stablehlo.convolution" in text) == is_native
-    assert ("stablehlo.select_and_scatter" in text) == is_native
+    traced = jax.jit(jax.grad(under(platform, total)))
+    text = traced.lower(jnp.ones((3, 3, 1, 2)), jnp.ones((1, 6, 6, 1))).as_text()
+    assert ("stablehlo.convolution" in text) == (platform != "cpu")
+    assert ("stablehlo.select_and_scatter" in text) == (platform == "tpu")
+
+
+@pytest.mark.parametrize("shape", [(64, 64), (2, 2, 1, 9)])
+def test_a_gpu_s_orthogonal_weights_are_jax_s_without_a_qr(shape):
+    keys = jax.random.split(jax.random.key(0), 8)
+    draw = under("gpu", lambda key: initializers.orthogonal(2.0)(key, shape))
+    lowered = jax.jit(jax.vmap(draw)).lower(keys)
+    assert "custom_call" not in lowered.as_text()
+    found = np.asarray(lowered.compile()(keys))
+    wanted = jax.lax.map(lambda key: jax.nn.initializers.orthogonal(2.0)(key, shape), keys)
+    np.testing.assert_allclose(found, wanted, atol=1e-4)
+    singular = np.linalg.svd(found.reshape(len(keys), -1, shape[-1]), compute_uv=False)
+    np.testing.assert_allclose(singular, 2, rtol=2e-6)
 
 
 @pytest.mark.optimized

@@ -12,7 +12,7 @@ from jaxrl_suite.ppo.trainer import PPO
 from jaxrl_suite.run.placement import Placement
 from jaxrl_suite.run.program import Program
 from jaxrl_suite.run.traced import TracedTrainer
-from jaxrl_suite.trainer import default_device
+from jaxrl_suite.trainer import default_device, tracing_for
 from tests.support import cloning
 from tests.support.helpers import EVERY_PPO_PART, RND
 
@@ -25,10 +25,11 @@ POPULATION = {"total_steps": 1, "num_trials": 2, "block_size": 8}
 both_precisions = pytest.mark.parametrize("precision", ["medium", "bfloat16"])
 
 
-def lowered(trainer, values, precision):
+def lowered(trainer, values, precision, forms="gpu"):
     """Lower a chunk for cuda and tpu, and check what holds for every trainer."""
     config = trainer.Config.parse(values | {"precision": precision})
-    traced = TracedTrainer(trainer, config, config.hypers())
+    with tracing_for(forms):
+        traced = TracedTrainer(trainer, config, config.hypers())
     chunk = Program(traced, config.hypers(), Placement(jax.devices(), 8), 4).trace_chunk()
     text = chunk.lower(lowering_platforms=("cuda", "tpu")).as_text()
     assert "callback" not in text
@@ -77,7 +78,7 @@ def test_ppo_with_its_parts(precision, parts):
 
 @pytest.mark.parametrize("precision", ["low", "medium", "high", "bfloat16"])
 def test_convolutional_ppo(precision):
-    text = lowered(PPO, CONV, precision)
+    text = lowered(PPO, CONV, precision, "tpu")
     convolutions = operations(text, "convolution")
     assert_precision(convolutions, precision)
     assert_precision(hidden_products(text), precision)
@@ -117,7 +118,7 @@ def test_cloning_with_every_option(precision):
     options = dict.fromkeys(("net_coord_conv", "net_attention", "min_bc"), True)
     options |= {"net_dropout": 0.1, "net_task_spec_layers": 2, "validation_share": 0.3}
     demos = [cloning.write("a.npz", "a", shape=(9, 9, 3))]
-    text = lowered(Imitation, options | {"demos": demos}, precision)
+    text = lowered(Imitation, options | {"demos": demos}, precision, "tpu")
     assert_precision(operations(text, "convolution"), precision)
     assert_precision(hidden_products(text, width=25), precision)  # Attention's places.
     assert "tensor<204x9x9x3xui8>" in text

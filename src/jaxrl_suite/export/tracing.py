@@ -20,6 +20,7 @@ from jax.extend.core import JaxprEqn, Literal
 
 from jaxrl_suite.errors import InputError
 from jaxrl_suite.export.graph import Builder, Port, Step
+from jaxrl_suite.trainer import tracing_for
 
 Shape = tuple[int, ...]
 
@@ -142,7 +143,8 @@ class _Tracer:
     def call(self, function: Callable[..., Any], *operands: Any) -> Any:
         """Write the steps of a function, and return its results."""
         types = [jax.ShapeDtypeStruct(x.shape, x.dtype) for x in operands]
-        jaxpr, tree = jax.make_jaxpr(function, return_shape=True)(*types)
+        with tracing_for("tpu"):  # That gives each layer its standard form.
+            jaxpr, tree = jax.make_jaxpr(function, return_shape=True)(*types)
         return jax.tree.unflatten(jax.tree.structure(tree), self._inline(jaxpr, operands))
 
     def for_each(self, row: Value, constant: np.ndarray) -> Value:

@@ -1,16 +1,29 @@
-"""Convolution and pooling, with forms that XLA runs fast on CPU, as in `layers`."""
+"""Convolution and pooling, with a form for each platform, as in `layers`."""
 
 import functools
+import math
+from collections.abc import Callable
+from typing import Any
 
+import jax
 import jax.numpy as jnp
+import numpy as np
 from flax import linen as nn
 from jax import lax
 from jax.nn.initializers import Initializer
 from jaxtyping import Array, Float
 
+from jaxrl_suite.nets.initializers import orthogonal
 from jaxrl_suite.nets.layers import in_bfloat16
-from jaxrl_suite.trainer import is_bfloat16
-from jaxrl_suite.trainer.tracing import with_gradients
+from jaxrl_suite.trainer.tracing import (
+    is_bfloat16,
+    is_for_cpu,
+    is_for_gpu,
+    with_gradients,
+)
+
+_MOST_WINDOWS = 2**26
+"""How many numbers a GPU may hold in the windows of several members' convolutions."""
 
 
 class Conv(nn.Module):
@@ -20,7 +33,7 @@ class Conv(nn.Module):
     size: int
     stride: int = 1
     precision: lax.Precision | None = None
-    kernel_init: Initializer = nn.initializers.orthogonal(2**0.5)
+    kernel_init: Initializer = orthogonal(2**0.5)
     bias_init: Initializer = nn.initializers.zeros
     padding: int = 0
     use_bias: bool = True
@@ -48,7 +61,8 @@ def convolve(
     """Cross-correlate, with `padding` zeros on every side.
 
     On CPU this is shifted slices and one matrix product, because `lax.conv` is many times slower
-    there inside a loop.
+    there inside a loop. A GPU gets `lax.conv`, but not for several kernels at once: `vmap` would
+    make that a grouped convolution, whose gradient is reported to be slow (jax-ml/jax#13800).
     """
 
     def native(x: Array, kernel: Array) -> Array:
@@ -70,7 +84,48 @@ def convolve(
         gather = _patches_by_axis if size >= 8 else _patches
         return gather(x, size, stride) @ kernel.reshape(-1, kernel.shape[-1])
 
-    return lax.platform_dependent(x, kernel, cpu=shifted, default=native)
+    def product(x: Array, kernel: Array) -> Array:
+        patches = _patches_by_axis(_padded(x, padding), len(kernel), stride)
+        return jnp.matmul(patches, lax.collapse(kernel, 0, 3), precision=precision)
+
+    if is_for_cpu():
+        return shifted(x, kernel)
+    if not is_for_gpu():
+        return native(x, kernel)
+    y = jax.eval_shape(native, x, kernel)
+    windows = math.prod(y.shape[:3]) * math.prod(kernel.shape[:3])
+    block = None if windows <= 3 * (x.size + y.size) else _MOST_WINDOWS // windows
+    return _ungrouped(native, product, block)(x, kernel)
+
+
+def _ungrouped(native: Callable[..., Any], product: Callable[..., Any], block: int | None) -> Any:
+    """Return `native`, a function of an image, a kernel and perhaps gradients.
+
+    Under a `vmap` over kernels it is `product`, for `block` of them at a time or for all. Where not
+    even two fit, they take turns in `native`. Its gradients do the same.
+    """
+    mapped = jax.custom_batching.custom_vmap(native)
+
+    @mapped.def_vmap
+    def over_members(count: int, are_batched: Any, *args: Any) -> tuple[Any, Any]:
+        in_axes = jax.tree.map(lambda has_axis: 0 if has_axis else None, tuple(are_batched))
+        if not jax.tree.leaves(are_batched)[1]:
+            results = jax.vmap(native, in_axes)(*args)
+        elif block is None or block >= count:
+            results = jax.vmap(product, in_axes)(*args)
+        else:
+            each = jax.vmap(lambda *args: args, in_axes)(*args)
+            function, size = (product, block) if block > 1 else (native, None)
+            results = lax.map(lambda args: function(*args), each, batch_size=size)
+        return results, jax.tree.map(lambda _: True, results)
+
+    def gradients(*args: Any) -> Any:
+        def of(function: Callable[..., Any]) -> Callable[..., Any]:
+            return lambda *args: jax.vjp(function, *args[:-1])[1](args[-1])
+
+        return _ungrouped(of(native), of(product), block)(*args)
+
+    return with_gradients(gradients, plain=native)(mapped)
 
 
 def _padded(x: Array, padding: int) -> Array:
@@ -205,6 +260,22 @@ def max_pool(
         whole = x[:, : height * size, : width * size]
         return whole.reshape(len(x), height, size, width, size, -1).max((2, 4))
 
-    if size == stride and not padding:  # The native form's gradient is slow on CPU.
-        return lax.platform_dependent(x, cpu=by_cells, default=native)
-    return native(x)
+    def gradient(x: Array, g: Array) -> tuple[Array]:
+        """Give `g` to each window's first largest pixel. XLA would scatter it, by a sort."""
+        y, sides = native(x), [(0, 0), (padding, padding), (padding, padding), (0, 0)]
+        padded = jnp.pad(x, sides, constant_values=-jnp.inf)
+        spans = (np.array(y.shape[1:3]) - 1) * stride + 1
+        total, is_found = jnp.zeros_like(x), jnp.zeros(y.shape, bool)
+        for corner in np.ndindex(size, size):
+            rows, columns = (slice(a, a + n, stride) for a, n in zip(corner, spans, strict=True))
+            is_largest = padded[:, rows, columns] == y
+            before = np.array(corner) - padding
+            gaps = zip(before, x.shape[1:3] - spans - before, [stride - 1] * 2, strict=True)
+            share = jnp.where(is_largest & ~is_found, g, 0)
+            total += lax.pad(share, jnp.zeros((), g.dtype), [(0, 0, 0), *gaps, (0, 0, 0)])
+            is_found |= is_largest
+        return (total,)
+
+    if is_for_cpu() and size == stride and not padding:  # The native gradient is slow there.
+        return by_cells(x)
+    return with_gradients(gradient)(native)(x) if is_for_gpu() else native(x)

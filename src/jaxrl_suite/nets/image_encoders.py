@@ -10,7 +10,7 @@ from jaxtyping import Array, Float
 
 from jaxrl_suite.errors import InputError
 from jaxrl_suite.nets.convolution import Conv, max_pool
-from jaxrl_suite.nets.initializers import fan_in_uniform, normed, uniform
+from jaxrl_suite.nets.initializers import fan_in_uniform, normed, orthogonal, uniform
 from jaxrl_suite.nets.layers import Dense
 
 DownSample = Literal["pool", "stride"] | None
@@ -54,7 +54,7 @@ class Nature(nn.Module):
     @nn.compact
     def __call__(self, x: Float[Array, "batch *obs"]) -> Float[Array, "batch features"]:
         x = as_images(x, "nature", smallest=NATURE_SMALLEST)
-        init = nn.initializers.orthogonal(GAIN)
+        init = orthogonal(GAIN)
         for at, (times, size, stride) in enumerate(NATURE_CONVS, 1):
             features = times * self.base_channels
             x = nn.relu(Conv(features, size, stride, self.precision, init, name=f"conv{at}")(x))

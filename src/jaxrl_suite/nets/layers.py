@@ -1,7 +1,7 @@
 """Dense layers and activations, with the forms that XLA runs fastest on each platform.
 
-A CPU form computes the same function as the standard one, to rounding, with the same parameters.
-`lax.platform_dependent` chooses when the program is lowered.
+Each form computes the same function as the standard one, to rounding, with the same parameters.
+It is chosen while tracing, by `is_for_cpu` and `is_for_gpu`.
 
 Under `precision=bfloat16` a hidden layer rounds the operands and the result of its product, and so
 do its gradients. Every layer still takes and returns float32.
@@ -9,7 +9,7 @@ do its gradients. Every layer still takes and returns float32.
 
 import functools
 from collections.abc import Callable
-from typing import Annotated
+from typing import Annotated, Any
 
 import jax
 import jax.numpy as jnp
@@ -20,8 +20,8 @@ from jax.nn.initializers import Initializer
 from jaxtyping import Array, Float
 
 from jaxrl_suite.errors import nearest
-from jaxrl_suite.trainer import is_bfloat16
-from jaxrl_suite.trainer.tracing import with_gradients
+from jaxrl_suite.nets.initializers import orthogonal
+from jaxrl_suite.trainer.tracing import is_bfloat16, is_for_cpu, is_for_gpu, with_gradients
 
 NARROW = 8
 """XLA's CPU kernels work on eight or more columns at once; thinner products need help."""
@@ -43,9 +43,7 @@ class Dense(nn.Module):
     @nn.compact
     def __call__(self, x: Float[Array, "batch inputs"]) -> Float[Array, "batch features"]:
         shape = (x.shape[-1], self.features)
-        kernel = self.param(
-            "kernel", self.kernel_init or nn.initializers.orthogonal(self.gain), shape
-        )
+        kernel = self.param("kernel", self.kernel_init or orthogonal(self.gain), shape)
         bias = jnp.zeros(self.features)
         if self.use_bias:
             bias = self.param("bias", self.bias_init, (self.features,))
@@ -72,24 +70,29 @@ def bfloat16_affine(
     return in_bfloat16(jnp.matmul, x, kernel) + bias[None]
 
 
-def _affine(x: Array, kernel: Array, bias: Array) -> Array:
+def affine(
+    x: Float[Array, "batch inputs"],
+    kernel: Float[Array, "inputs outputs"],
+    bias: Float[Array, " outputs"],
+) -> Float[Array, "batch outputs"]:
+    """`x @ kernel + bias`. Thin layers, such as heads, get forms of their own."""
+    if is_for_cpu():
+        return _cpu_affine(x, kernel, bias)
+    if is_for_gpu() and min(kernel.shape) < NARROW:
+        return _gpu_affine(x, kernel, bias)
     return x @ kernel + bias[None]
 
 
-def _cpu_affine(x: Array, kernel: Array, bias: Array) -> Array:
-    inputs, outputs = kernel.shape
-    if inputs < NARROW and (len(x) <= NARROW or outputs >= NARROW):
-        return _outer_sum(x, kernel) + bias[None]
-    if outputs == 2:
-        return jnp.stack([x @ column for column in kernel.T], axis=-1) + bias[None]
-    return _affine(x, kernel, bias)
+def _short_product(a: Array, b: Array) -> Array:
+    return _outer_sum(a, b) if 0 < len(b) < NARROW else a @ b
 
 
-def _gradients(x: Array, kernel: Array, g: Array) -> tuple[Array, Array, Array]:
-    return g @ kernel.T, x.T @ g, g.sum(0)
+@with_gradients(lambda x, kernel, _, g: (_short_product(g, kernel.T), x.T @ g, g.sum(0)))
+def _gpu_affine(x: Array, kernel: Array, bias: Array) -> Array:
+    return _short_product(x, kernel) + bias[None]
 
 
-def _cpu_gradients(x: Array, kernel: Array, g: Array) -> tuple[Array, Array, Array]:
+def _cpu_gradients(x: Array, kernel: Array, _: Array, g: Array) -> tuple[Array, Array, Array]:
     keep = lax.optimization_barrier  # Or XLA would rewrite these into the standard forms.
     inputs, outputs = kernel.shape
     if outputs < NARROW:
@@ -99,7 +102,17 @@ def _cpu_gradients(x: Array, kernel: Array, g: Array) -> tuple[Array, Array, Arr
         return g @ kernel.T, both[:-1], both[-1]
     if 8 * len(x) <= min(inputs, outputs):  # Transposing the few rows is cheaper than the kernel.
         return keep(kernel @ keep(g.T)).T, keep(x.T) @ g, g.sum(0)
-    return _gradients(x, kernel, g)
+    return g @ kernel.T, x.T @ g, g.sum(0)
+
+
+@with_gradients(_cpu_gradients)
+def _cpu_affine(x: Array, kernel: Array, bias: Array) -> Array:
+    inputs, outputs = kernel.shape
+    if inputs < NARROW and (len(x) <= NARROW or outputs >= NARROW):
+        return _outer_sum(x, kernel) + bias[None]
+    if outputs == 2:
+        return jnp.stack([x @ column for column in kernel.T], axis=-1) + bias[None]
+    return x @ kernel + bias[None]
 
 
 def _outer_sum(a: Array, b: Array) -> Array:
@@ -107,32 +120,23 @@ def _outer_sum(a: Array, b: Array) -> Array:
     return functools.reduce(jnp.add, (a[:, k, None] * b[None, k] for k in range(len(b))))
 
 
-@with_gradients(
-    lambda x, kernel, _, g: lax.platform_dependent(
-        x, kernel, g, cpu=_cpu_gradients, default=_gradients
-    )
-)
-def affine(
-    x: Float[Array, "batch inputs"],
-    kernel: Float[Array, "inputs outputs"],
-    bias: Float[Array, " outputs"],
-) -> Float[Array, "batch outputs"]:
-    """`x @ kernel + bias`. Thin layers, such as heads, get forms of their own on CPU."""
-    return lax.platform_dependent(x, kernel, bias, cpu=_cpu_affine, default=_affine)
+def _with_slope(slope: Callable[[Array], Array]) -> Callable[[Callable[..., Array]], Any]:
+    """Decorate an activation whose derivative is `slope` of its output."""
+
+    def decorate(function: Callable[..., Array]) -> Any:
+        custom = jax.custom_jvp(jax.jit(function))
+        custom.defjvps(lambda tangent, y, _: tangent * slope(y))
+        return custom
+
+    return decorate
 
 
-@jax.custom_jvp
 def tanh(x: Float[Array, "*shape"]) -> Float[Array, "*shape"]:
     """The hyperbolic tangent, within 5e-7 relative. On CPU it takes half the time of XLA's."""
-    return lax.platform_dependent(x, cpu=_rational_tanh, default=jnp.tanh)
+    return _rational_tanh(x) if is_for_cpu() else jnp.tanh(x)
 
 
-@tanh.defjvp
-def _tanh_jvp(primals: tuple[Array], tangents: tuple[Array]) -> tuple[Array, Array]:
-    y = tanh(*primals)
-    return y, tangents[0] * (1 - y * y)
-
-
+@_with_slope(lambda y: 1 - y * y)
 def _rational_tanh(x: Array) -> Array:
     """x P(x²) / Q(x²), a minimax fit of the relative error on [-8, 8]."""
     x = lax.clamp(jnp.asarray(-8, x.dtype), x, jnp.asarray(8, x.dtype))
@@ -145,20 +149,14 @@ def _rational_tanh(x: Array) -> Array:
 _SELU_SLOPE, _SELU_FLOOR = 1.0507009873554805, -1.7580993408473766
 
 
-@jax.custom_jvp
 def selu(x: Float[Array, "*shape"]) -> Float[Array, "*shape"]:
     """SELU, within 3e-7 absolute below 0. On CPU, XLA's `expm1` costs far more than `exp`."""
-    return lax.platform_dependent(x, cpu=_selu_by_exp, default=jax.nn.selu)
+    return _selu_by_exp(x) if is_for_cpu() else jax.nn.selu(x)
 
 
+@_with_slope(lambda y: jnp.where(y > 0, _SELU_SLOPE, y - _SELU_FLOOR))
 def _selu_by_exp(x: Array) -> Array:
     return jnp.where(x > 0, _SELU_SLOPE * x, _SELU_FLOOR * (1 - jnp.exp(x)))
-
-
-@selu.defjvp
-def _selu_jvp(primals: tuple[Array], tangents: tuple[Array]) -> tuple[Array, Array]:
-    y = selu(*primals)
-    return y, tangents[0] * jnp.where(y > 0, _SELU_SLOPE, y - _SELU_FLOOR)
 
 
 ACTIVATIONS: dict[str, Callable[[Array], Array]] = {

@@ -14,7 +14,7 @@ from jax import lax
 from jaxtyping import Array, Float
 
 from jaxrl_suite.nets.layers import NARROW, bfloat16_affine, tanh
-from jaxrl_suite.trainer import is_bfloat16
+from jaxrl_suite.trainer import is_bfloat16, is_for_cpu
 
 EXACT = lax.Precision.HIGHEST
 """An argmax follows, so TF32 would change what the robot does from one device to another."""
@@ -40,9 +40,8 @@ class _TorchLayout(nn.Module):
         kernel, bias = self.weights(name, features, x.shape[1])
         if is_bfloat16() and not is_head:
             return bfloat16_affine(x, kernel.T, bias)
-        if x.shape[1] > 2 * features:
-            return _by_rows(x, kernel) + bias[None]
-        return lax.platform_dependent(x, kernel, cpu=_by_columns, default=_by_rows) + bias[None]
+        by_columns = is_for_cpu() and x.shape[1] <= 2 * features
+        return (_by_columns if by_columns else _by_rows)(x, kernel) + bias[None]
 
     def conv(
         self, name: str, x: Float[Array, "batch c h w"], features: int, size: int, stride: int
@@ -95,7 +94,7 @@ def _by_columns(x: Array, kernel: Array) -> Array:
 
 def _keep(x: Array) -> Array:
     """Stop XLA's CPU compiler from moving reshapes into the sums."""
-    return lax.platform_dependent(x, cpu=lax.optimization_barrier, default=lambda x: x)
+    return lax.optimization_barrier(x) if is_for_cpu() else x
 
 
 def _total(terms: Iterable[Array]) -> Array:
@@ -103,9 +102,7 @@ def _total(terms: Iterable[Array]) -> Array:
 
 
 def _elu(x: Array) -> Array:
-    return lax.platform_dependent(
-        x, cpu=lambda x: jnp.where(x > 0, x, jnp.exp(jnp.minimum(x, 0)) - 1), default=nn.elu
-    )
+    return jnp.where(x > 0, x, jnp.exp(jnp.minimum(x, 0)) - 1) if is_for_cpu() else nn.elu(x)
 
 
 class QuadrotorPolicy(_TorchLayout):

@@ -40,16 +40,21 @@ def plain_derivatives() -> AbstractContextManager[Any]:
     return _IS_PLAIN(True)
 
 
-def with_gradients(gradients: Callable[..., tuple[Array, ...]]) -> Callable[[Function], Function]:
+def with_gradients(
+    gradients: Callable[..., tuple[Array, ...]], plain: Function | None = None
+) -> Callable[[Function], Function]:
     """Decorate a function of arrays with a faster `gradients(*arrays, cotangent)`.
 
-    JAX cannot apply `jvp` to such a function, except under `plain_derivatives`.
+    JAX cannot apply `jvp` to such a function, except under `plain_derivatives`. There `plain`
+    takes its place, if that is given.
     """
 
     def decorate(function: Function) -> Function:
-        custom = jax.custom_vjp(function)
-        custom.defvjp(lambda *x: (function(*x), x), lambda x, g: gradients(*x, g))
-        return functools.wraps(function)(lambda *x: (function if _IS_PLAIN.value else custom)(*x))
+        custom = jax.custom_vjp(lambda *x: function(*x))
+        forward = custom if plain else function  # JAX may have no rule for `function` itself.
+        custom.defvjp(lambda *x: (forward(*x), x), lambda x, g: gradients(*x, g))
+        usual = plain or function
+        return functools.wraps(usual)(lambda *x: (usual if _IS_PLAIN.value else custom)(*x))
 
     return decorate
 
@@ -63,10 +68,18 @@ def default_device() -> Any:
 
 
 def tracing_for(platform: str) -> AbstractContextManager[Any]:
-    """Give what is traced inside the forms for `cpu`, `gpu` or `tpu`. Any device runs them."""
+    """Give what is traced inside the forms for `cpu`, `gpu` or `tpu`. Any device runs them.
+
+    The layers of a `tpu` are the standard ones.
+    """
     return _PLATFORM(platform)
 
 
 def is_for_cpu() -> bool:
     """Whether what is traced now should suit a CPU. By default, it suits the default device."""
     return bool((_PLATFORM.value or default_device().platform) == "cpu")
+
+
+def is_for_gpu() -> bool:
+    """Whether what is traced now should suit a GPU."""
+    return bool((_PLATFORM.value or default_device().platform) == "gpu")
