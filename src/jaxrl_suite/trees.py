@@ -9,6 +9,8 @@ import numpy as np
 
 from jaxrl_suite.errors import InputError
 
+_LARGEST_JOINED = 2**10
+
 
 def _is_key(leaf: Any) -> bool:
     return jax.dtypes.issubdtype(getattr(leaf, "dtype", np.float32), jax.dtypes.prng_key)
@@ -72,6 +74,15 @@ def under(prefix: str, arrays: Mapping[str, np.ndarray]) -> dict[str, np.ndarray
 def strong(tree: Any) -> Any:
     """Fix the dtype of Python numbers and weakly typed arrays, which would otherwise retrace."""
     return jax.tree.map(lambda leaf: jax.numpy.asarray(leaf, jax.typeof(leaf).dtype), tree)
+
+
+def sum_of(function: Callable[[jax.Array], jax.Array], tree: Any) -> jax.Array:
+    """Add up an elementwise function of a tree's numbers. Small arrays share one kernel."""
+    leaves = [jax.numpy.asarray(leaf) for leaf in jax.tree.leaves(tree)]
+    parts = [leaf for leaf in leaves if leaf.size > _LARGEST_JOINED]
+    if small := [leaf.ravel() for leaf in leaves if leaf.size <= _LARGEST_JOINED]:
+        parts.append(jax.numpy.concatenate(small))
+    return jax.numpy.asarray(sum(function(part).sum() for part in parts))
 
 
 def byte_count(tree: Any) -> int:

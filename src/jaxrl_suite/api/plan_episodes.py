@@ -69,7 +69,9 @@ def play(
         return trees.vmap_unless_alone(unless_over, block)
 
     with cached_compilation(settings.compilation_cache):
-        compiled = placement.trace(of_block, *shapes).lower().compile(placement.compiler_options())
+        compiled = placement.lower(placement.trace(of_block, *shapes)).compile(
+            placement.compiler_options()
+        )
     shared, played = placement.share(shared), []
     for number, batch in enumerate(np.array_split(np.arange(len(seeds)), batches)):
         ticks = np.where(np.arange(placement.size) < len(batch), 0, EPISODE_TICKS).astype(np.int32)

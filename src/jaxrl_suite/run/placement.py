@@ -11,6 +11,7 @@ from jax.sharding import Mesh, NamedSharding, PartitionSpec
 
 from jaxrl_suite import splitting, trees
 from jaxrl_suite.cores import usable_cores
+from jaxrl_suite.run import threefry
 from jaxrl_suite.trainer import CPU_BLOCK
 
 _MEMBERS = PartitionSpec("members")
@@ -82,6 +83,10 @@ class Placement:
             options["xla_disable_hlo_passes"] = "cpu-parallel-task-assigner"
         return options
 
+    def lower(self, traced: Any) -> Any:
+        """Lower what `trace` gave."""
+        return threefry.lower(traced) if self.is_cpu else traced.lower()
+
     def scatter(self, tree: Any) -> Any:
         """Pad arrays [members, ...] and shard them."""
         return jax.tree.map(lambda x: self._put(self._padded(x), self._sharded), tree)
@@ -109,7 +114,9 @@ class Placement:
             nonlocal compiled
             if compiled is None:
                 one = jax.tree.map(lambda x: jax.ShapeDtypeStruct(x.shape[1:], x.dtype), args)
-                compiled = self.trace(of_block, one, ()).lower().compile(self.compiler_options())
+                compiled = self.lower(self.trace(of_block, one, ())).compile(
+                    self.compiler_options()
+                )
             return compiled(
                 jax.tree.map(lambda x: x if len(x) == self.size else self._padded(x), args), ()
             )

@@ -65,7 +65,7 @@ def _is_finite(traced: TracedTrainer, state: Any) -> Bool[Array, ""]:
     leaves = jax.tree.leaves(traced.trainer.learned(state))
     floats = [x for x in leaves if jax.dtypes.issubdtype(x.dtype, jnp.inexact)]
     # x · 0 is 0 unless x is infinite or NaN, and sums are the reductions that XLA does best.
-    return jnp.asarray(sum((x * 0).sum() for x in floats) == 0)
+    return trees.sum_of(lambda x: x * 0, floats) == 0
 
 
 def chunk_capacity(metrics: Mapping[str, Any], placement: Placement, wanted: int) -> int:
@@ -158,7 +158,7 @@ class Program:
             return meanwhile()
         options = self.placement.compiler_options(self.traced.trainer.is_concurrent)
         with concurrent.futures.ThreadPoolExecutor(1) as thread:
-            compiling = thread.submit(self.trace_chunk().lower().compile, options)
+            compiling = thread.submit(self.placement.lower(self.trace_chunk()).compile, options)
             meanwhile()
             if periodic := self.trace_periodic():
                 self._periodic = periodic.lower().compile(options)
@@ -167,7 +167,8 @@ class Program:
     def compile_start(self, weights: Any) -> None:
         """Compile the start, if that is still to do. `weights` are another run's, or None."""
         if self._start is None:
-            self._start = self.trace_start(weights).lower().compile(_start_options(self.placement))
+            lowered = self.placement.lower(self.trace_start(weights))
+            self._start = lowered.compile(_start_options(self.placement))
 
     def start(
         self, hyper: Mapping[str, np.ndarray], seeds: Sequence[int], weights: Any

@@ -128,7 +128,7 @@ def _play_in_jax(
         return vmap_unless_alone(of_member, *block)
 
     shapes = shapes_of((member, (traced.data, first)))
-    compiled = placement.trace(of_block, *shapes).lower().compile()
+    compiled = placement.lower(placement.trace(of_block, *shapes)).compile()
     placed, data = placement.scatter(members), placement.share(traced.data)
     players = len(jax.tree.leaves(members)[0])
     for number, block in enumerate(blocks):
