@@ -2,11 +2,11 @@
 
 from typing import NamedTuple
 
-import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Bool, Float, Int
 
-from jaxrl_suite.trainer import Count, Latest, Metrics, Total, Window
+from jaxrl_suite.trainer import Count, Latest, Metrics, Total, Window, is_for_cpu
+from jaxrl_suite.trainer.loops import discounted_sums
 
 WINDOW = 100
 FIELDS = ("Length", "Return", "NonzeroRewards", "DiscountedReturn")
@@ -38,16 +38,12 @@ def record_episodes(
     gamma: Float[Array, ""],
 ) -> tuple[Episodes, Metrics]:
     """Account for a rollout's raw rewards, and return the episode metrics."""
-
-    def advance(
-        carry: tuple[Array, Array], step: tuple[Array, Array]
-    ) -> tuple[tuple[Array, Array], Array]:
-        (running, discount), (reward, done) = carry, step
-        running += jnp.stack([jnp.ones_like(reward), reward, reward != 0, discount * reward], -1)
-        return (jnp.where(done[:, None], 0, running), jnp.where(done, 1, discount * gamma)), running
-
-    start = (episodes.running, episodes.discount)
-    (running, discount), totals = jax.lax.scan(advance, start, (rewards, dones))
+    after = discounted_sums(jnp.float32(dones), jnp.where(dones, 0.0, gamma), episodes.discount)
+    discounts = jnp.concatenate([episodes.discount[None], after[:-1]])
+    terms = jnp.stack([jnp.ones_like(rewards), rewards, rewards != 0, discounts * rewards], -1)
+    goes_on = jnp.concatenate([jnp.ones_like(dones[:1]), ~dones[:-1]])
+    totals = discounted_sums(terms, jnp.float32(goes_on[..., None]), episodes.running)
+    running, discount = jnp.where(dones[-1, :, None], 0, totals[-1]), after[-1]
 
     window = slide(episodes.window, totals.reshape(-1, len(FIELDS)), dones.ravel())
     new = dones.sum(dtype=jnp.int32)
@@ -79,13 +75,12 @@ def slide(
     window: Float[Array, "size *rest"], entries: Float[Array, "n *rest"], is_new: Bool[Array, " n"]
 ) -> Float[Array, "size *rest"]:
     """Append the new ones among `entries`, and keep the last `size`."""
-    size, new = len(window), is_new.sum(dtype=jnp.int32)
-    slots = jnp.where(is_new, size - 1 - new + jnp.cumsum(is_new), -1)
-    sources = jnp.arange(size) + new
-    sources = sources.at[slots].set(
-        size + jnp.arange(is_new.size), mode="drop", wrap_negative_indices=False
-    )
-    return jnp.concatenate([window, entries])[sources]
+    counts = jnp.cumsum(is_new)
+    size, method = len(window), "scan" if is_for_cpu() else "scan_unrolled"
+    places = jnp.arange(size) + counts[-1]  # In the window followed by the new entries alone.
+    found = jnp.searchsorted(counts, places - size, side="right", method=method)
+    sources = jnp.where(places < size, places, size + found)
+    return jnp.concatenate([window, entries]).at[sources].get(mode="promise_in_bounds")
 
 
 def recent_return(episodes: Episodes) -> Float[Array, ""]:

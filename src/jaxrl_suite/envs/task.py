@@ -13,6 +13,7 @@ from jaxrl_suite.envs.config import TIME_LIMIT, EnvConfig
 from jaxrl_suite.envs.jax_env import EnvState, JaxEnv, Outcome
 from jaxrl_suite.envs.loops import repeat_while
 from jaxrl_suite.errors import as_input_error
+from jaxrl_suite.trainer import Hyper
 from jaxrl_suite.trainer.policy import Actor
 
 DEFAULT_CAP = 100_000
@@ -47,7 +48,12 @@ def as_actor(act: Act | Actor) -> Actor:
 
 
 class Task(JaxEnv):
-    """Building it traces the environment, so that a fault is named before anything compiles."""
+    """Building it traces the environment, so that a fault is named before anything compiles.
+
+    Attributes:
+        limit_spacing: The fewest steps between two truncations, where that is certain: with
+            gymnax's own clock in a built-in task, and a limit that no member changes.
+    """
 
     def __init__(self, config: EnvConfig) -> None:
         super().__init__(config)
@@ -63,6 +69,14 @@ class Task(JaxEnv):
             probing.check_lengths(self, self._defaults, self._given)
             if self._checks_obs:
                 probing.check_observations(self)
+        self.limit_spacing: int | None = None
+        is_plain = self._is_built_in and type(self._dialect) is adapters.Plain
+        if is_plain and self.time_limit and not adapters.overrides(self.env, "is_truncated"):
+            jax.eval_shape(self._find_spacing, config.hypers())
+
+    def _find_spacing(self, hyper: Hyper) -> None:
+        if isinstance(limit := getattr(self.params(hyper), TIME_LIMIT), int | float):
+            self.limit_spacing = max(int(limit), 1)
 
     def cap(self, params: Any, limit: int | None = None) -> int | Int[Array, ""]:
         """Return the steps after which `play` cuts an episode: `limit`, if that is given.

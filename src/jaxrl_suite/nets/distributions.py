@@ -1,5 +1,6 @@
 """The two action distributions. Each holds a batch, and is a tree of arrays."""
 
+import functools
 import math
 from typing import NamedTuple
 
@@ -8,6 +9,7 @@ import jax.numpy as jnp
 from jaxtyping import Array, Float, Int, PRNGKeyArray
 
 _LOG_SQRT_TAU = 0.5 * math.log(2 * math.pi)
+_FEW_ACTIONS = 4
 
 
 class Categorical(NamedTuple):
@@ -24,17 +26,38 @@ class Categorical(NamedTuple):
 
     def log_probs(self, action: Int[Array, "*batch"]) -> Float[Array, "*batch 1"]:
         """Return the log-probability of each independent factor of the action: here, one."""
-        chosen = jax.nn.one_hot(action, self.logits.shape[-1], dtype=bool)
-        return jnp.where(chosen, jax.nn.log_softmax(self.logits), 0).sum(-1, keepdims=True)
+        terms = [
+            jnp.where(jax.nn.one_hot(action - at, len(log_p), dtype=bool, axis=0), log_p, 0)
+            for at, log_p in enumerate(_log_softmax(self.logits))
+        ]
+        return _total(terms)[..., None]
 
     def entropy(self) -> Float[Array, "*batch"]:
-        log_p = jax.nn.log_softmax(self.logits)
-        return -(jnp.exp(log_p) * log_p).sum(-1)
+        return -_total([jnp.exp(log_p) * log_p for log_p in _log_softmax(self.logits)])
 
     def kl(self, other: "Categorical") -> Float[Array, "*batch"]:
         """Return KL(self ‖ other)."""
-        log_p = jax.nn.log_softmax(self.logits)
-        return (jnp.exp(log_p) * (log_p - jax.nn.log_softmax(other.logits))).sum(-1)
+        pairs = zip(_log_softmax(self.logits), _log_softmax(other.logits), strict=True)
+        return _total([jnp.exp(log_p) * (log_p - log_q) for log_p, log_q in pairs])
+
+
+@jax.jit
+def _log_softmax(logits: Float[Array, "*batch actions"]) -> list[Float[Array, "_ *batch"]]:
+    """Return it with the actions first, so that XLA vectorises along the batch.
+
+    Few actions each get an array of their own, because a sum along an axis takes a kernel.
+    """
+    parts = [jnp.moveaxis(logits, -1, 0)]
+    if logits.shape[-1] <= _FEW_ACTIONS:
+        parts = [column[None] for column in jnp.unstack(logits, axis=-1)]
+    top = functools.reduce(jnp.maximum, [jax.lax.stop_gradient(x).max(0) for x in parts])
+    parts = [x - top[None] for x in parts]
+    log_total = jnp.log(_total([jnp.exp(x) for x in parts]))
+    return [x - log_total[None] for x in parts]
+
+
+def _total(parts: list[Float[Array, "_ *batch"]]) -> Float[Array, "*batch"]:
+    return functools.reduce(jnp.add, parts).sum(0)
 
 
 class Gaussian(NamedTuple):

@@ -9,6 +9,7 @@ import jax.numpy as jnp
 import optax
 from jaxtyping import Array, Float, Int, PRNGKeyArray
 
+from jaxrl_suite import trees
 from jaxrl_suite.nets.optimizers import clip_to_norm
 from jaxrl_suite.ppo import phases, returns
 from jaxrl_suite.ppo.agent import Agent, Params, Weights
@@ -19,7 +20,7 @@ from jaxrl_suite.ppo.phases import LearnerState, Objective, Phase
 from jaxrl_suite.ppo.readings import merge, read_rollout
 from jaxrl_suite.ppo.rewards import squash
 from jaxrl_suite.ppo.rollout import Rollout
-from jaxrl_suite.trainer import Hyper, Latest, Metrics
+from jaxrl_suite.trainer import Hyper, Latest, Metrics, loops
 from jaxrl_suite.trainer.metrics import joined_metrics
 
 
@@ -33,9 +34,11 @@ class Learner:
         policy_loss: Loss,
         value_loss: Loss,
         parts: Iterable[Part],
+        limit_spacing: int | None,
     ) -> None:
         self._config, self._agent, self.parts = config, agent, list(parts)
         self._policy_loss, self._value_loss = policy_loss, value_loss
+        self._limit_spacing = limit_spacing
         self.phases = phases.actor_critic_phases(config, self._actor_critic_loss)
         self.phases += [phase for part in self.parts for phase in part.phases]
 
@@ -59,7 +62,7 @@ class Learner:
         """Learn from the rollout of iteration `i`."""
         fraction_left = jnp.maximum(0, 1 - i * (rollout.rewards.size / self._config.total_steps))
         hyper = {**hyper, "fraction_left": fraction_left}
-        iteration = Iteration(hyper, data, state, rollout, i, key)
+        iteration = Iteration(hyper, data, state, rollout, i, key, self._limit_spacing)
         samples = self.prepare(iteration)
         state, stats = iteration.state, {}
         for index, phase in sorted(enumerate(self.phases), key=lambda each: not each[1].is_first):
@@ -80,7 +83,7 @@ class Learner:
             part.change_rewards(iteration)
 
         critic = functools.partial(self._agent.estimates, hyper, weights)
-        estimates, final_estimates = read_rollout(config, critic, rollout)
+        estimates, final_estimates = read_rollout(config, critic, rollout, iteration.limit_spacing)
         iteration.estimates, iteration.final_estimates = estimates, final_estimates
         iteration.values, iteration.final_values = estimates.value, final_estimates.value
         for part in self.parts:
@@ -168,12 +171,12 @@ def run_epochs(
     def update(carry: tuple[Params, Any], minibatch: Any) -> tuple[tuple[Params, Any], Stats]:
         (trained, optimizer), (indices, rate, key) = carry, minibatch
         grads, stats = phase.gradient(objective, trained, samples, indices, key)
-        norm = optax.tree.norm(grads)
+        norm = jnp.sqrt(trees.sum_of(jnp.square, grads))
         if "max_grad_norm" in hyper:
             grads = clip_to_norm(grads, norm, hyper["max_grad_norm"])
         carry = phase.optimizer.step(hyper, rate, trained, optimizer, grads, stats["loss"])
         return carry, joined_metrics(stats, {"gradNorm": norm})
 
     start = phase.trained(params), optimizer
-    (trained, optimizer), stats = jax.lax.scan(update, start, phase.minibatches(rates, key))
+    (trained, optimizer), stats = loops.scan(update, start, phase.minibatches(rates, key))
     return {**params, **trained}, optimizer, stats

@@ -2,6 +2,7 @@
 
 from typing import Any
 
+import jax
 import jax.numpy as jnp
 from jaxtyping import Array, ArrayLike, Float, Shaped
 
@@ -37,20 +38,33 @@ def policy_loss(
         `perplexity`, `klApprox` = mean(−log ρ) of the joint action, `klTrue` = KL(new ‖ old)
         and `clipFraction`, the share of ratios with |ρ − 1| > ε.
     """
-    factors = new.log_probs(actions) - old.log_probs(actions)
-    joint = factors.sum(-1, keepdims=True)
-    ratio = jnp.exp(factors if per_dimension and factors.shape[-1] > 1 else joint)
-    clipped = jnp.clip(ratio, 1 - clip_epsilon, 1 + clip_epsilon)
-    surrogate = -jnp.minimum(ratio * advantages[:, None], clipped * advantages[:, None]).mean()
-    entropy = new.entropy()
-    return surrogate - entropy_bonus * entropy.mean(), {
-        "entropy": entropy.mean(),
-        "perplexity": jnp.exp(entropy).mean(),
-        "policyLoss": surrogate,
-        "klApprox": -joint.mean(),
-        "klTrue": new.kl(old).mean(),
-        "clipFraction": (jnp.abs(ratio - 1) > clip_epsilon).mean(dtype=jnp.float32),
-    }
+    factors = new.log_probs(actions).T - old.log_probs(actions).T  # XLA vectorises the last axis.
+    joint = factors.sum(0, keepdims=True)
+    ratio = jnp.exp(factors if per_dimension and len(factors) > 1 else joint)
+    gains = advantages[None]
+    bound = jnp.where(gains > 0, 1 + clip_epsilon, 1 - clip_epsilon)
+    is_past = jnp.where(gains > 0, ratio > bound, ratio < bound)
+    surrogate, entropy = -(jnp.where(is_past, bound, ratio) * gains).mean(0), new.entropy()
+    stats = _means(
+        {
+            "entropy": entropy,
+            "perplexity": jnp.exp(entropy),
+            "policyLoss": surrogate,
+            "klApprox": -joint[0],
+            "klTrue": new.kl(old),
+            "clipFraction": (jnp.abs(ratio - 1) > clip_epsilon).mean(0, dtype=jnp.float32),
+        }
+    )
+    return stats["policyLoss"] - entropy_bonus * stats["entropy"], stats
+
+
+@jax.custom_jvp
+def _means(rows: dict[str, Float[Array, " batch"]]) -> dict[str, Scalar]:
+    """Take the means in one kernel. Their derivatives stay apart, so unused ones cost nothing."""
+    return dict(zip(rows, jnp.stack([*rows.values()]).mean(1), strict=True))
+
+
+_means.defjvp(lambda rows, tangents: (_means(*rows), jax.tree.map(jnp.mean, *tangents)))
 
 
 def value_loss(

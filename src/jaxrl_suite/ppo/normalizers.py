@@ -6,6 +6,8 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, ArrayLike, Bool, Float, Shaped
 
+from jaxrl_suite.trainer.loops import cumulative, discounted_sums
+
 OBSERVATION_CLIP = 5.0
 REWARD_EPSILON = 0.01
 
@@ -32,13 +34,17 @@ def init_moments(shape: tuple[int, ...]) -> Moments:
 
 
 def update_moments(moments: Moments, batch: Float[Array, "batch *shape"]) -> Moments:
-    """Merge a batch into the moments (Chan et al. 1979)."""
-    size = len(batch)
+    """Merge a batch into the moments."""
+    return _merged(moments, len(batch), batch.mean(0), batch.var(0))
+
+
+def _merged(moments: Moments, size: ArrayLike, its_mean: Array, its_var: Array) -> Moments:
+    """Add `size` samples that have this mean and variance (Chan et al. 1979)."""
     count, samples_error = _add(moments.samples, moments.samples_error, size)
     share, rest = size / count, moments.samples / count
-    delta = batch.mean(0) - moments.mean
+    delta = its_mean - moments.mean
     mean, mean_error = _add(moments.mean, moments.mean_error, share * delta)
-    gained = share * (batch.var(0) + rest * delta * delta)
+    gained = share * (its_var + rest * delta * delta)
     var, var_error = _add(moments.var, moments.var_error, gained - share * moments.var)
     # While the batch outweighs the past, subtracting the old variance would cancel small ones.
     is_early = share > 0.5
@@ -70,7 +76,7 @@ def normalize_observations(
     return jnp.clip(standard, -OBSERVATION_CLIP, OBSERVATION_CLIP)
 
 
-def reward_scale(moments: Moments) -> Float[Array, ""]:
+def reward_scale(moments: Moments) -> Float[Array, "*shape"]:
     """1 / √(var + 0.01), by which rewards are multiplied."""
     return jax.lax.rsqrt(moments.var + REWARD_EPSILON)
 
@@ -91,14 +97,16 @@ def normalize_rewards(
     Returns:
         The new moments, each environment's R, and the scaled rewards.
     """
+    sums = discounted_sums(rewards, jnp.where(dones, 0.0, gamma), returns)
+    steps = jnp.full(len(sums), float(len(returns))), sums.mean(1), sums.var(1)
+    after = _merged(moments, *cumulative(_pooled, (jnp.zeros(()),) * 3, steps))
+    scaled = rewards * reward_scale(after)[:, None]
+    last = jax.tree.map(lambda x: x[-1], after)
+    return last, sums[-1], scaled if clip is None else jnp.clip(scaled, -1 * clip, clip)
 
-    def advance(
-        carry: tuple[Moments, Array], step: tuple[Array, Array]
-    ) -> tuple[tuple[Moments, Array], Array]:
-        (moments, returns), (reward, done) = carry, step
-        returns = reward + gamma * jnp.where(done, 0, returns)
-        moments = update_moments(moments, returns)
-        return (moments, returns), reward * reward_scale(moments)
 
-    (moments, returns), scaled = jax.lax.scan(advance, (moments, returns), (rewards, dones))
-    return moments, returns, scaled if clip is None else jnp.clip(scaled, -1 * clip, clip)
+def _pooled(first: tuple[Array, ...], second: tuple[Array, ...]) -> tuple[Array, Array, Array]:
+    """Return the count, mean and variance of two groups together. No term cancels another."""
+    count, delta = first[0] + second[0], second[1] - first[1]
+    rest, share = first[0] / count, second[0] / count
+    return count, first[1] + share * delta, rest * first[2] + share * (second[2] + rest * delta**2)

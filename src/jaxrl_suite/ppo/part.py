@@ -18,6 +18,7 @@ class Iteration:
     """One update while it is traced. The learner fills it in, and the parts change it in place.
 
     Attributes:
+        limit_spacing: The fewest steps between two time limits, if that is known.
         rewards: Those that are learned from.
         estimates: The critic's, of each step and of the state after the last.
         final_estimates: The critic's, of the last state of an episode that a time limit cut.
@@ -33,6 +34,7 @@ class Iteration:
     rollout: Rollout
     i: Int[Array, ""]
     key: PRNGKeyArray
+    limit_spacing: int | None = None
     rewards: Float[Array, "time envs"] = dataclasses.field(init=False)
     estimates: Estimates = dataclasses.field(init=False)
     final_estimates: Estimates = dataclasses.field(init=False)

@@ -5,17 +5,21 @@ from typing import Any
 
 import jax
 import jax.numpy as jnp
-from jaxtyping import Array, Bool, Shaped
+from jaxtyping import Array, ArrayLike, Bool, Shaped
 
 from jaxrl_suite import splitting
 from jaxrl_suite.ppo.config import PPOConfig
 from jaxrl_suite.ppo.rollout import Rollout
+from jaxrl_suite.trainer import is_for_cpu
 
 Read = Callable[[Shaped[Array, "batch *obs"]], Any]
 """From a batch of observations to a tree of arrays [batch, ...]."""
 
 _LARGEST_PASS = 2**24
 """With more numbers than this in its observations, a rollout is read a minibatch at a time."""
+
+_PASSES = 4
+"""An accelerator holds all its members' activations at once, so it reads a rollout in quarters."""
 
 
 def merge(x: Shaped[Array, "time envs ..."]) -> Shaped[Array, "samples ..."]:
@@ -26,13 +30,19 @@ def merge(x: Shaped[Array, "time envs ..."]) -> Shaped[Array, "samples ..."]:
 def read_samples(config: PPOConfig, read: Read, obs: Shaped[Array, "samples *obs"]) -> Any:
     """Return `read(obs)`."""
     most = config.micro_batch_size or (config.minibatch_size if obs.size > _LARGEST_PASS else None)
+    if most is None and not is_for_cpu() and len(obs) > _PASSES * config.minibatch_size:
+        most = -(-len(obs) // _PASSES)
     if most is None or most >= config.num_envs * config.rollout_steps:
         return splitting.rows(read, obs)
 
-    def read_one(one: Array) -> Any:
-        return jax.tree.map(lambda x: x[0], read(one[None]))
+    def in_passes(obs: Array) -> Any:
+        count = len(obs)
+        passes = -(-count // most)
+        padded = jnp.pad(obs, [(0, -count % passes)] + [(0, 0)] * (obs.ndim - 1))
+        found = jax.lax.map(read, padded.reshape(passes, -1, *obs.shape[1:]))
+        return jax.tree.map(lambda x: merge(x)[:count], found)
 
-    return splitting.rows(lambda obs: jax.lax.map(read_one, obs, batch_size=most), obs)
+    return splitting.rows(in_passes, obs)
 
 
 def read_steps(config: PPOConfig, read: Read, obs: Shaped[Array, "time envs *obs"]) -> Any:
@@ -41,21 +51,48 @@ def read_steps(config: PPOConfig, read: Read, obs: Shaped[Array, "time envs *obs
     return jax.tree.map(lambda x: x.reshape(*obs.shape[:2], *x.shape[1:]), found)
 
 
-def read_rollout(config: PPOConfig, read: Read, rollout: Rollout) -> tuple[Any, Any]:
-    """Read values of a rollout.
+def read_rollout(
+    config: PPOConfig, read: Read, rollout: Rollout, spacing: int | None
+) -> tuple[Any, Any]:
+    """Read values of a rollout. `spacing` is the fewest steps between time limits, or None.
 
     Returns:
         Those of each step and of the state after the last, [time + 1, envs, ...]. And what each
         episode was still worth at its end, [time, envs, ...]: the value of its final observation
         where a time limit is bootstrapped through, and 0 elsewhere.
     """
-    values = read_steps(config, read, jnp.concatenate([rollout.obs, rollout.next_obs[None]]))
-    finals = jax.tree.map(lambda x: jnp.zeros_like(x[1:]), values)
-    if config.bootstrap_time_limits:
-        finals = _read_where(
-            read, rollout.final_obs, rollout.truncated & ~rollout.terminated, finals
-        )
-    return values, finals
+    steps, obs = len(rollout.obs), [rollout.obs, rollout.next_obs[None]]
+    wanted = rollout.truncated & ~rollout.terminated
+    if not config.bootstrap_time_limits or (not spacing and (is_for_cpu() or config.is_hosted)):
+        values = read_steps(config, read, jnp.concatenate(obs))
+        finals = jax.tree.map(lambda x: jnp.zeros_like(x[1:]), values)
+        if config.bootstrap_time_limits:
+            finals = _read_where(read, rollout.final_obs, wanted, finals)
+        return values, finals
+
+    # An accelerator would wait for the host in that loop, so at worst it reads every step.
+    span = min(spacing or 1, steps)
+    obs.append(_one_in_each_span(rollout.final_obs, wanted, span))
+    found = read_steps(config, read, jnp.concatenate(obs))
+    return (
+        jax.tree.map(lambda x: x[: steps + 1], found),
+        jax.tree.map(lambda x: _where(wanted, x[steps + 1 :].repeat(span, 0)[:steps], 0), found),
+    )
+
+
+def _one_in_each_span(
+    obs: Shaped[Array, "time envs *obs"], wanted: Bool[Array, "time envs"], span: int
+) -> Shaped[Array, "spans envs *obs"]:
+    """Take an environment's wanted observation, or else its first, from every `span` steps."""
+    if span == 1:
+        return obs
+    steps, envs = wanted.shape
+    offsets = jnp.pad(wanted, [(0, -steps % span), (0, 0)]).reshape(-1, span, envs).argmax(1)
+    return obs[jnp.arange(0, steps, span)[:, None] + offsets, jnp.arange(envs)[None]]
+
+
+def _where(mask: Bool[Array, "time envs"], chosen: Array, other: ArrayLike) -> Array:
+    return jnp.where(jnp.expand_dims(mask, tuple(range(2, chosen.ndim))), chosen, other)
 
 
 def _read_where(
@@ -68,10 +105,7 @@ def _read_where(
         left, values = carry
         first = left.argmax(0)
         now = left & (times[:, None] == first[None])
-
-        def put(found: Array, old: Array) -> Array:
-            return jnp.where(jnp.expand_dims(now, tuple(range(2, old.ndim))), found[None], old)
-
-        return left & ~now, jax.tree.map(put, read(obs[first, envs]), values)
+        found = read(obs[first, envs])
+        return left & ~now, jax.tree.map(lambda x, old: _where(now, x[None], old), found, values)
 
     return jax.lax.while_loop(lambda carry: carry[0].any(), fill, (wanted, into))[1]

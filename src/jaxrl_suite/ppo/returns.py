@@ -1,8 +1,9 @@
 """Advantages and value targets. Rollouts are time-major: [time, envs]."""
 
-import jax
 import jax.numpy as jnp
 from jaxtyping import Array, ArrayLike, Bool, Float
+
+from jaxrl_suite.trainer.loops import discounted_sums
 
 
 def advantages_and_targets(
@@ -33,15 +34,9 @@ def advantages_and_targets(
         Â(lambda_policy), and the targets Â(lambda_value) + V.
     """
     deltas = rewards + gamma * jnp.where(dones, final_values, values[1:]) - values[:-1]
-    decays = gamma * jnp.stack([jnp.asarray(lambda_policy), jnp.asarray(lambda_value)])[:, None]
-
-    def back(later: Array, step: tuple[Array, Array]) -> tuple[Array, Array]:
-        delta, done = step
-        advantage = delta[None] + decays * jnp.where(done[None], 0, later)
-        return advantage, advantage
-
-    last = jnp.zeros((2, rewards.shape[1]), deltas.dtype)
-    _, both = jax.lax.scan(back, last, (deltas, dones), reverse=True)
+    lambdas = jnp.stack([jnp.asarray(lambda_policy), jnp.asarray(lambda_value)])
+    decays = jnp.where(dones[:, None], 0, gamma * lambdas[None, :, None])
+    both = discounted_sums(deltas[:, None], decays, reverse=True)
     return both[:, 0], both[:, 1] + values[:-1]
 
 

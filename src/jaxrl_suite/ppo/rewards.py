@@ -4,7 +4,6 @@ import functools
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
-import jax
 import jax.numpy as jnp
 from jaxtyping import Array, ArrayLike, Bool, Float, Int
 
@@ -16,6 +15,7 @@ from jaxrl_suite.ppo.readings import read_rollout
 from jaxrl_suite.ppo.rollout import Warmup
 from jaxrl_suite.ppo.tvf import own_gamma
 from jaxrl_suite.trainer import Hyper, Latest
+from jaxrl_suite.trainer.loops import discounted_sums
 
 
 class Repeats(NamedTuple):
@@ -43,12 +43,9 @@ def find_repeats(
     repeats: Repeats, actions: Int[Array, "time envs"], most: ArrayLike
 ) -> tuple[Repeats, Bool[Array, "time envs"]]:
     """Mark the actions that have been repeated more than `most` times running."""
-
-    def step(before: Repeats, action: Array) -> tuple[Repeats, Array]:
-        times = jnp.where(action == before.action, before.times + 1, 0)
-        return Repeats(action, times), times > most
-
-    return jax.lax.scan(step, repeats, actions)
+    is_same = jnp.int32(actions == jnp.concatenate([repeats.action[None], actions[:-1]]))
+    times = discounted_sums(is_same, is_same, repeats.times)
+    return Repeats(actions[-1], times[-1]), times > most
 
 
 class Shaping(Part):
@@ -60,7 +57,7 @@ class Shaping(Part):
     def change_rewards(self, iteration: Iteration) -> None:
         hyper, rollout = iteration.hyper, iteration.rollout
         potential = functools.partial(self._potential, iteration.data["shaping"])
-        values, finals = read_rollout(self._config, potential, rollout)
+        values, finals = read_rollout(self._config, potential, rollout, iteration.limit_spacing)
         term = returns.shaping_term(rollout.dones, values, finals, hyper["gamma"])
         has_begun = iteration.i * float(rollout.rewards.size) >= hyper["shaping.from_step"]
         term = jnp.where(has_begun, hyper["shaping.coef"] * term, 0)

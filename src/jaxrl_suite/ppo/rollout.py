@@ -13,7 +13,7 @@ from jaxrl_suite.nets.action_scale import to_env
 from jaxrl_suite.ppo.agent import Agent, Weights
 from jaxrl_suite.ppo.config import PPOConfig
 from jaxrl_suite.ppo.normalizers import Moments
-from jaxrl_suite.trainer import Hyper
+from jaxrl_suite.trainer import Hyper, loops
 
 WARMUP_STREAM = 0x7761726D
 
@@ -88,7 +88,7 @@ class Sampler:
 
         drawn = splitting.shard((agent.noise(noise_key, (steps, envs)), step_noises), axis=1)
         start = (weights.obs_moments, splitting.shard(positions))
-        (moments, positions), taken = jax.lax.scan(step, start, drawn)
+        (moments, positions), taken = loops.scan(step, start, drawn)
         positions = splitting.all_gather(positions, envs)
         rollout = Rollout._make([*splitting.all_gather(taken, envs, axis=1), positions.obs])
         return weights._replace(obs_moments=moments), positions, rollout

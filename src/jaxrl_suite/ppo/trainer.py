@@ -92,7 +92,10 @@ class PPO(Trainer):
         self.tvf: Any = None
         if config.tvf.enabled:
             self.tvf = TVF(config.tvf, self.task.time_limit, self.tvf_loss)
-        self.learner = Learner(config, self.agent, self.policy_loss, self.value_loss, self._parts())
+        spacing = None if config.is_hosted else self.task.limit_spacing
+        self.learner = Learner(
+            config, self.agent, self.policy_loss, self.value_loss, self._parts(), spacing
+        )
         if isinstance(self.task, SimulatorTask):
             self.host_loop = PPOSimulatorLoop(config, self.task, self.agent)
         else:

@@ -1,7 +1,5 @@
 """The targets of truncated value functions: averages of n-step returns, for every horizon."""
 
-from typing import Any
-
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -9,6 +7,7 @@ from jaxtyping import Array, ArrayLike, Bool, Float, Int, PRNGKeyArray
 
 from jaxrl_suite.ppo.horizons import Horizons, bracket
 from jaxrl_suite.ppo.part_configs import TVFConfig
+from jaxrl_suite.trainer.loops import discounted_sums
 
 Draws = tuple[Int[Array, "draws heads"], Float[Array, " draws"]]
 """Values of n for each head, and the weight of each draw."""
@@ -73,14 +72,9 @@ def targets(
     steps, envs = rewards.shape
     times = jnp.arange(steps)
 
-    def back(later: Any, step: tuple[Array, Array]) -> Any:
-        reward, done = step
-        after, count = (jnp.where(done, 0, x) for x in later)
-        now = (reward + gamma * after, count + 1)
-        return now, (after, *now)
-
-    last = (jnp.zeros(envs), jnp.zeros(envs, jnp.int32))
-    _, (after, totals, left) = jax.lax.scan(back, last, (rewards, dones), reverse=True)
+    totals = discounted_sums(rewards, jnp.where(dones, 0.0, gamma), reverse=True)
+    left = discounted_sums(jnp.ones_like(dones, jnp.int32), jnp.int32(~dones), reverse=True)
+    after = jnp.where(dones, 0, jnp.pad(totals[1:], [(0, 1), (0, 0)]))
     excess = jnp.moveaxis(next_values - after[..., None], -1, 0)
 
     # For every head and every m: where h − m lies among the heads, and γᵐ.
