@@ -6,6 +6,7 @@ INSTALLED := .venv/.installed
 
 .PHONY: install demo test test-slow test-host test-presets test-simulators test-torch lint format
 .PHONY: test-newest test-wheel test-install pin
+.PHONY: test-gpu-programs pin-gpu-programs bench-gpu-programs
 .PHONY: bench bench-ppo bench-tvf bench-atari bench-ensemble bench-evolution bench-datasets
 .PHONY: bench-imitation bench-logging bench-report bench-scale bench-commands bench-plot
 
@@ -39,6 +40,24 @@ test-slow: $(INSTALLED)
 
 test-host: $(INSTALLED)
 	$(BIN)/pytest --numprocesses 2 -m host tests/host $(ARGS)
+
+# What the `target` extra adds to an environment. It lies apart, so that other tests run without it.
+%/cuda-plugin/.ready: %/.installed | $(INSTALLED)
+	rm -rf $(@D)
+	$(BIN)/uv pip install --quiet --python $* --target $(@D) 'nvidia-cuda-nvcc-cu12==12.9.*' \
+		jax-cuda12-plugin==$$($*/bin/python -c 'from jaxlib import __version__; print(__version__)')
+	touch $@
+
+GPU_TESTS = PYTHONPATH=$(CURDIR)/$(1)/cuda-plugin $(1)/bin/pytest --numprocesses 2 \
+	-m gpu_programs tests/gpu_programs $(ARGS)
+
+test-gpu-programs: .venv/cuda-plugin/.ready .venvs/newest/cuda-plugin/.ready
+	$(call GPU_TESTS,.venv)
+	$(call GPU_TESTS,.venvs/newest)
+
+# After a change that lowers a count, or that is worth a higher one.
+pin-gpu-programs:
+	JAXRL_PIN=1 $(MAKE) test-gpu-programs
 
 # At the lower bounds, since the everyday environment has the newest releases.
 test-wheel: $(INSTALLED)
@@ -94,6 +113,7 @@ format: $(INSTALLED)
 	touch $@
 
 BENCHMARKS := ppo commands scale tvf atari ensemble evolution datasets imitation report logging
+BENCHMARKS += gpu-programs
 
 # One after the other, even under -j: each needs the machine to itself. One that fails, or misses
 # its target, stops neither the others nor the plot.
@@ -136,6 +156,9 @@ bench-logging: $(INSTALLED)
 
 bench-report: $(INSTALLED)
 	$(BIN)/python scripts/bench/time_report.py $(ARGS)
+
+bench-gpu-programs: .venv/cuda-plugin/.ready .venvs/rejax/cuda-plugin/.ready
+	PYTHONPATH=.venv/cuda-plugin $(BIN)/python scripts/bench/count_gpu_programs.py $(ARGS)
 
 bench-plot: $(INSTALLED)
 	$(BIN)/python scripts/bench/plot.py $(ARGS)

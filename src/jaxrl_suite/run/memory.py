@@ -33,6 +33,9 @@ _USABLE = 0.8
 _COPIES = 1.35
 """XLA adds copies and transposes of its own to a step's arrays."""
 
+_REVIEWED_STATES = 4
+"""Around a review, a device holds the old states, the new, and the reviewed ones twice."""
+
 _VIEWS = frozenset({"broadcast_in_dim", "iota", "reshape", "squeeze"})
 """Operations that XLA never gives memory of their own, or hardly ever."""
 
@@ -79,16 +82,22 @@ class Estimate:
         self._traced, self._settings, self._devices = traced, settings, devices
         self._available, platform = available, devices[0].platform
         self._state = trees.byte_count((traced.state, traced.experience))
-        work = peak_bytes(traced.step.jaxpr, "cuda" if platform == "gpu" else platform)
-        self._work = int(_COPIES * work)
+        platform = "cuda" if platform == "gpu" else platform
+        self._work, self._start_work = (
+            int(_COPIES * peak_bytes(each.jaxpr, platform)) for each in (traced.step, traced.init)
+        )
         self._data = trees.byte_count(traced.data)
 
     def on_device(self, placement: Placement) -> int:
-        """Estimate what a chunk takes on one device: states before and after, work and metrics."""
+        """Estimate what a chunk or the start takes on one device: states, work and metrics."""
         metrics = self._traced.metrics
         capacity = chunk_capacity(metrics, placement, self._settings.chunk_length)
-        each = 2 * (self._state + stacked_bytes(metrics) * capacity)
-        return placement.each * each + placement.block * self._work + self._data
+        # A step's work includes its new state, but a CPU gathers those of its blocks in a copy.
+        states = 2 if placement.is_cpu else _REVIEWED_STATES if self._traced.trainer.review else 1
+        each = states * self._state + 2 * stacked_bytes(metrics) * capacity
+        starting = 1 if placement.is_cpu else placement.block
+        work = max(placement.block * self._work, starting * self._start_work)
+        return placement.each * each + work + self._data
 
     def of(self, members: int) -> Bytes:
         """Estimate the peak of a part with this many members."""
