@@ -47,9 +47,10 @@ def rejax(card: str) -> dict:
 
 def show(name: str, members: int, found: dict) -> None:
     """Print a row of the table."""
-    counts = [found[key] for key in ("launches", "host_reads", "sorts", "start_launches")]
+    keys = ("launches", "host_reads", "sorts", "periodic_launches", "start_launches")
+    counts = [members, *(found.get(key, 0) for key in keys)]
     sizes = [found.get(key) for key in ("temporary_bytes", "device_bytes", "estimate_bytes")]
-    cells = [f"{x:,}" for x in (members, *counts)] + [f"{x / 1e6:,.0f}" if x else "" for x in sizes]
+    cells = [f"{x:,}" for x in counts] + [f"{x / 1e6:,.0f}" if x else "" for x in sizes]
     print(f"| {' | '.join([name, *cells])} |", flush=True)
 
 
@@ -59,9 +60,10 @@ def main() -> None:
     card = own_arguments(parser).card
     print(f"One iteration on an {CARDS[card].name}. These are counts, not times.\n")
     print(
-        "| Program | Members | Launches | Host reads | Sorts | Launches to start "
-        "| Temporaries, MB | Memory, MB | Our estimate, MB |\n" + "|---" * 9 + "|"
+        "| Program | Members | Launches | Host reads | Sorts | Periodic launches "
+        "| Launches to start | Temporaries, MB | Memory, MB | Our estimate, MB |"
     )
+    print("|---" * 10 + "|")
     found = {"rejax": rejax(card)}
     show("Rejax's standard workload", MEMBERS[STANDARD], found["rejax"])
     for preset, members in MEMBERS.items():

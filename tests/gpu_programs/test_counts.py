@@ -28,7 +28,7 @@ pytestmark = [pytest.mark.gpu_programs, pytest.mark.optimized]
 
 H100 = cards.CARDS["h100"]
 PINNED = Path(__file__).with_name("pinned.json")
-COUNTS = ("launches", "host_reads", "sorts", "start_launches")
+COUNTS = ("launches", "host_reads", "sorts", "periodic_launches", "start_launches")
 PROGRAMS = {
     "imitation": ("imitation/minatar-gpu", {"teachers.games": ["Asterix", "Breakout"]}, 64),
     "ppo": ("ppo/benchmark", {}, 2048),

@@ -182,6 +182,10 @@ def _print_target(target: dict[str, Any]) -> None:
         rows.append([str(number), *figures, size(group["device_bytes"])])
     print("\nXLA's account of one iteration of a part. These are counts, not times:\n")
     print_table(rows, left=1)
+    if more := target["periodic_launches"]:
+        print(
+            f"\nAfter some iterations, work such as evaluating makes up to {more:,} more launches."
+        )
     if target["uses_host"]:
         print("\nThat leaves out playing in a simulator or an evaluator, which the host drives.")
     print(

@@ -17,6 +17,7 @@ class Account(NamedTuple):
         host_reads: Of one iteration.
         sorts: Of one iteration.
         temporary_bytes: An iteration's memory, besides its arguments and results.
+        periodic_launches: Of the trainer's periodic work, which follows only some iterations.
         start_launches: Of initialising the members.
         start_bytes: All the memory that the start takes.
         device_bytes: The most that an iteration, the start or periodic work takes.
@@ -26,6 +27,7 @@ class Account(NamedTuple):
     host_reads: int
     sorts: int
     temporary_bytes: int
+    periodic_launches: int
     start_launches: int
     start_bytes: int
     device_bytes: int
@@ -48,6 +50,7 @@ def account_of(program: Program, start_weights: Any) -> Account:
     return Account(
         *launches.count(step.as_text()),
         temporary_bytes=step.memory_analysis().temp_size_in_bytes,
+        periodic_launches=sum(launches.count(x.as_text()).launches for x in periodic),
         start_launches=launches.count(start.as_text()).launches,
         start_bytes=launches.device_bytes(start),
         device_bytes=max(map(launches.device_bytes, (start, step, *periodic))),
