@@ -32,7 +32,9 @@ def positive(text: str) -> int:
 def environment(cache: Path | None = None) -> dict[str, str]:
     """Return a contender's variables: the CPU, and no compilation cache but the folder `cache`."""
     own = {"JAX_PLATFORMS": "cpu", "JAX_ENABLE_COMPILATION_CACHE": "true" if cache else "false"}
-    inherited = {k: v for k, v in os.environ.items() if k != "JAX_COMPILATION_CACHE_DIR"}
+    # An environment that was installed without bytecode would compile its imports at every start.
+    dropped = ("JAX_COMPILATION_CACHE_DIR", "PYTHONDONTWRITEBYTECODE")
+    inherited = {k: v for k, v in os.environ.items() if k not in dropped}
     return inherited | own | ({"JAX_COMPILATION_CACHE_DIR": str(cache)} if cache else {})
 
 

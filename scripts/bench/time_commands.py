@@ -6,7 +6,6 @@ warm:     all of `jaxrl train ppo/cartpole` but its training, beside importing J
 """
 
 import argparse
-import compileall
 import json
 import statistics
 import sys
@@ -20,7 +19,6 @@ from ppo_summary import LABELS, OURS
 from ppo_workloads import PRESET, WORKLOADS
 from processes import JAXRL, own_arguments, positive, preset_values, run_together
 
-import jaxrl_suite
 from jaxrl_suite.cli.tables import print_table
 
 PEER = LABELS["pmap"]
@@ -61,15 +59,20 @@ def time_standard(args: argparse.Namespace) -> dict:
     if not python.exists():
         sys.exit(f"There is no {python}. `make bench-commands` installs it.")
     steps, workload = args.steps or preset["total_steps"], prepare(WORKLOADS["standard"], preset)
-    # With one point, Rejax rounds its steps up as we do.
-    config = preset | {"total_steps": steps, "log_interval": steps}
-    text = json.dumps(workload | {"config": config, "first_seed": 0, "episodes": 0})
-    options = ["--seeds", workload["seeds"], f"total_steps={steps}"]
-    timers = {
-        OURS: lambda cache: train(PRESET, options, cache),
-        PEER: lambda cache: timed([python, HERE / "peer_rejax.py", text, "pmap"], cache),
-    }
-    run_together([[python, *IMPORTS]])  # No first round should wait for the disk.
+
+    def ours(steps: int, cache: Path) -> dict:
+        return train(PRESET, ["--seeds", workload["seeds"], f"total_steps={steps}"], cache)
+
+    def theirs(steps: int, cache: Path) -> dict:
+        # With one point, Rejax rounds its steps up as we do.
+        config = preset | {"total_steps": steps, "log_interval": steps}
+        text = json.dumps(workload | {"config": config, "first_seed": 0, "episodes": 0})
+        return timed([python, HERE / "peer_rejax.py", text, "pmap"], cache)
+
+    timers = {OURS: ours, PEER: theirs}
+    for timer in timers.values():  # No round should wait for the disk, or for Python's bytecode.
+        with tempfile.TemporaryDirectory() as folder:
+            timer(1, Path(folder))
     rounds = []
     for number in range(args.rounds):
         rounds.append(found := {"cold": {}, "warm": {}})
@@ -77,7 +80,7 @@ def time_standard(args: argparse.Namespace) -> dict:
             for state, runs in found.items():
                 for name in reversed(timers) if number % 2 else timers:
                     (cache := Path(folder, name)).mkdir(exist_ok=True)
-                    runs[name] = timers[name](cache)
+                    runs[name] = timers[name](steps, cache)
                     check_filled(cache, name)
                     seconds = runs[name]["seconds"]
                     print(f"round {number + 1}, {state}: {name}: {seconds:.1f} s", file=sys.stderr)
@@ -86,9 +89,9 @@ def time_standard(args: argparse.Namespace) -> dict:
 
     rows, ratios = [["Seconds", *timers, "ours is"]], {}
     for title, (state, key) in FIGURES.items():
-        ours, theirs = ([each[state][name][key] for each in rounds] for name in timers)
-        ratios[title] = [their / our for our, their in zip(ours, theirs, strict=True)]
-        medians = (f"{statistics.median(seconds):.1f}" for seconds in (ours, theirs))
+        times = [[each[state][name][key] for each in rounds] for name in timers]
+        ratios[title] = [their / our for our, their in zip(*times, strict=True)]
+        medians = (f"{statistics.median(column):.1f}" for column in times)
         rows.append([title, *medians, results.ratio_text(ratios[title])])
     print_table(rows, left=1)
     cold, compiling = (1 / statistics.median(ratios[x]) for x in ("Cold", "Compiling, cold"))
@@ -112,6 +115,7 @@ def time_warm(args: argparse.Namespace) -> dict:
     with tempfile.TemporaryDirectory() as folder:
         cold = timers["train"](cache := Path(folder))
         check_filled(cache, OURS)
+        timers["imports"](cache)  # Only they read Matplotlib and seaborn.
         for number in range(args.warm_rounds):
             order = reversed(timers) if number % 2 else timers
             rounds.append({name: timers[name](cache) for name in order})
@@ -144,8 +148,6 @@ def main() -> None:
     parser.add_argument("--venvs", type=Path, default=Path(".venvs"))
     args = own_arguments(parser)
 
-    # As pip has done for every other package, whatever PYTHONDONTWRITEBYTECODE says.
-    compileall.compile_dir(Path(jaxrl_suite.__file__).parent, quiet=1)
     limits = []
     for part in args.commands:
         measured = PARTS[part](args)
