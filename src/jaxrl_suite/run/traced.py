@@ -146,7 +146,7 @@ class TracedTrainer:
         self.step = Traced(step, *self._inputs, self.state, i, *self.experience, split=self.split)
         self.bare_step, self.periodic = self.step, None
         if trainer.periodic:
-            inputs = (*self._inputs, self.state, i)
+            inputs: Any = (*self._inputs, self.state, i)
             self.periodic = Traced(trainer.periodic.run, *inputs, split=self.split)
             self.step = Traced(self._whole_step, *inputs, *self.experience, split=self.split)
             self.step.is_split = self.bare_step.is_split
