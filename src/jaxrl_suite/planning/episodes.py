@@ -128,15 +128,9 @@ class Controller:
             return actions[jnp.argsort(~is_sure, stable=True)], jnp.maximum(is_sure.sum(), 1) * hold
 
         most = jnp.minimum(config.horizon, -(-left // hold))
-        steps, particles = forecast.sure_steps(self.threshold, most)
         if self.policy == MONITORING:
-            return actions, jnp.maximum(steps, 1) * hold
-        ticks = jax.lax.cond(
-            (steps < most) & ((steps + 1) * hold > least),
-            lambda: forecast.sure_ticks(self.threshold, steps, particles),
-            lambda: jnp.int32(0),
-        )
-        return actions, jnp.maximum(steps * hold + ticks, least)
+            return actions, jnp.maximum(forecast.sure_ticks(self.threshold, most, None), hold)
+        return actions, jnp.maximum(forecast.sure_ticks(self.threshold, most, least), least)
 
     def _follow(self, episode: Episode, actions: Plan, ticks: Array | int) -> Episode:
         task, hold = self.model.task, ticks_in(self.model.dt)

@@ -1,15 +1,28 @@
 """How unsure a model becomes of the reward while a plan is followed without looking."""
 
+import functools
 import math
+from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
-from jaxtyping import Array, ArrayLike, Bool, Float, Int, PRNGKeyArray
+from jaxtyping import Array, ArrayLike, Float, Int, PRNGKeyArray
 
 from jaxrl_suite.envs.control import TICK
 from jaxrl_suite.planning.task_model import TaskModel
 
 Particles = Float[Array, "particles n"]
+
+
+class _Search(NamedTuple):
+    """The particles before step `t`, and a bisection of that step. Until then, `probe` is -1."""
+
+    t: Int[Array, ""]
+    particles: Particles
+    probe: Int[Array, ""]
+    low: Float[Array, ""]
+    high: Float[Array, ""]
+    middle: Float[Array, ""]
 
 
 class Forecast:
@@ -35,38 +48,42 @@ class Forecast:
         steps = jnp.arange(len(self._actions))
         return jax.lax.scan(self._step, self._start, steps)[1]
 
-    def sure_steps(self, threshold: ArrayLike, most: ArrayLike) -> tuple[Int[Array, ""], Particles]:
-        """Count the steps, up to `most`, before the first that reaches the threshold.
+    def sure_ticks(
+        self, threshold: ArrayLike, most: ArrayLike, least: int | None
+    ) -> Int[Array, ""]:
+        """Count the ticks, of at most `most` steps, before the threshold is reached.
 
-        Returns:
-            The count, and the particles after that many steps. Later steps are not computed.
+        Whole steps are taken up to the first that reaches it, which is then bisected if it ends
+        after `least` ticks. One loop does both, so that the model is compiled once.
         """
+        dt, ticks = self._model.dt, round(self._model.dt / TICK)
+        probes = 0 if least is None else math.ceil(math.log2(ticks))
 
-        def advance(carry: tuple[Array, Particles, Array]) -> tuple[Array, Particles, Array]:
-            t, particles, _ = carry
-            moved, deviation = self._step(particles, t)
+        def advance(now: _Search) -> _Search:
+            is_whole, middle = now.probe < 0, (now.low + now.high) / 2
+            stream = jnp.where(is_whole, self._step_key, self._probe_key)
+            key = jax.random.fold_in(stream, jnp.where(is_whole, now.t, now.probe))
+            share = jnp.where(is_whole, 1, middle)
+            moved, deviation = self._move(now.particles, now.t, share * dt, key)
             is_sure = deviation < threshold  # NaN is unsure.
-            return t + is_sure, jnp.where(is_sure, moved, particles), is_sure
+            first_probe = jnp.where((now.t + 1) * ticks > (least or 0), 0, probes)
+            stepped = now._replace(
+                t=now.t + is_sure,
+                particles=jnp.where(is_sure, moved, now.particles),
+                probe=jnp.where(is_sure, -1, first_probe),
+            )
+            probed = now._replace(
+                probe=now.probe + 1,
+                low=jnp.where(is_sure, middle, now.low),
+                high=jnp.where(is_sure, now.high, middle),
+                middle=middle,
+            )
+            return jax.tree.map(functools.partial(jnp.where, is_whole), stepped, probed)
 
-        def goes_on(carry: tuple[Array, Particles, Array]) -> Bool[Array, ""]:
-            return carry[2] & (carry[0] < most)
-
-        start = (jnp.int32(0), self._start, jnp.array(True))
-        return jax.lax.while_loop(goes_on, advance, start)[:2]
-
-    def sure_ticks(self, threshold: ArrayLike, t: Array, particles: Particles) -> Int[Array, ""]:
-        """Bisect step `t`, from the particles before it, for when the threshold is reached."""
-        ticks = round(self._model.dt / TICK)
-
-        def probe(k: Array, shares: tuple[Array, Array, Array]) -> tuple[Array, Array, Array]:
-            low, high, _ = shares
-            middle, key = (low + high) / 2, jax.random.fold_in(self._probe_key, k)
-            is_sure = self._move(particles, t, middle * self._model.dt, key)[1] < threshold
-            return jnp.where(is_sure, middle, low), jnp.where(is_sure, high, middle), middle
-
-        shares = (jnp.float32(0), jnp.float32(1), jnp.float32(0))
-        _, _, middle = jax.lax.fori_loop(0, math.ceil(math.log2(ticks)), probe, shares)
-        return (ticks * middle).astype(jnp.int32)
+        zero, one = jnp.float32(0), jnp.float32(1)
+        start = _Search(jnp.int32(0), self._start, jnp.int32(-1), zero, one, zero)
+        end = jax.lax.while_loop(lambda now: (now.probe < probes) & (now.t < most), advance, start)
+        return end.t * ticks + (ticks * end.middle).astype(jnp.int32)
 
     def _step(self, particles: Particles, t: Array) -> tuple[Particles, Array]:
         return self._move(particles, t, self._model.dt, jax.random.fold_in(self._step_key, t))
