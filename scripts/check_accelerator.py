@@ -1,223 +1,178 @@
-"""Check on this machine's accelerator that every trainer learns, resumes exactly, and how fast.
+"""Check on this machine's accelerator that every trainer and command works, and how fast PPO is.
 
-    python scripts/check_accelerator.py [--only TRAINER] [--device cpu] [--out FILE]
+    python scripts/check_accelerator.py [--only PATTERN ...] [--device DEVICE] [--out FILE]
 
-Each trainer runs `jaxrl train` four times: unbroken, stopped halfway, restored, and in bfloat16.
-Exits with 1 if a check fails or the time runs out, and with 2 if there is no such device.
+The check is a list of pieces. A call runs those that FILE does not hold yet, saves each result at
+once, and stops within nine minutes. Repeat it to go on.
+
+Exits with 1 if a piece failed, 2 if there is no such device, and 3 if pieces are left.
 """
 
 import argparse
+import fnmatch
+import hashlib
 import json
-import os
-import statistics
-import subprocess
 import sys
-import tempfile
 import time
 from pathlib import Path
-from typing import NamedTuple
 
-import numpy as np
+from accelerator.checks import CASES, Checks
+from accelerator.commands import CommandError, Commands, OutOfTimeError
+from accelerator.speeds import MARK, PEERS, SkippedError, Speeds
 from rich.console import Console
 from rich.table import Table
 
-BUDGET_SECONDS = 600
-SEEDS = 2
+BUDGET_SECONDS = 510
+_LEAST_SHARE = 0.1
+"""No piece starts with less than this share of the budget left."""
 
-
-class Case(NamedTuple):
-    """A short run, and the median score that shows that it learned."""
-
-    args: str
-    steps: int
-    threshold: float
-
-
-CASES = {
-    "ppo": Case("ppo/cartpole", 200_000, 475),
-    "ensemble": Case("ensemble/pendulum substeps=false", 2000, -10),
-    "evolution": Case("evolution/cartpole plot_parameters=false", 200, 0.2),
-    "imitation": Case(
-        "imitation/recorded demos=corners.npz net_width_mul=1 validation_share=0.2 "
-        "eval_every_n_batches=100 eval_n_traj=0",
-        400,
-        0.2,
-    ),
-}
-
-# In a process of its own, because JAX keeps most of a GPU's memory until it exits.
 FIND_DEVICE = """
 import json, sys, jax
 platform, _, number = sys.argv[1].partition(":")
 found = jax.local_devices(backend=None if platform == "auto" else platform)
 device = next(each for each in found if not number or each.id == int(number))
-print(json.dumps({"platform": device.platform, "name": device.device_kind, "jax": jax.__version__}))
+print(json.dumps({"platform": device.platform, "id": device.id, "name": device.device_kind,
+                  "jax": jax.__version__}))
 """
 
 
-class CommandError(Exception):
-    """A command failed, or had no time left."""
+def make_parser() -> argparse.ArgumentParser:
+    parser = argparse.ArgumentParser(description=__doc__.partition("\n")[0])
+    add = parser.add_argument
+    add("--only", nargs="+", default=["*"], metavar="PATTERN", help="Such as ppo, or '*/resume'.")
+    add("--list", action="store_true", help="Name the pieces, and run none.")
+    add("--again", action="store_true", help="Forget these pieces' results first.")
+    add("--device", default="auto", help="auto, cuda, cuda:N, tpu, tpu:N or cpu.")
+    add("--out", type=Path, default=Path("accelerator.json"), help="The results.")
+    add("--runs", type=Path, default=Path("runs"), help="Where to make the folder for the runs.")
+    add("--budget", type=float, default=BUDGET_SECONDS, help="Seconds for this call.")
+    add("--tiny", action="store_true", help="Only show that the pieces run: no thresholds.")
+    for peer in PEERS:
+        own = Path(".venvs", peer, "bin/python")
+        default = own if own.exists() else Path(sys.executable)
+        add(f"--{peer}-python", type=Path, default=default, help="(default: %(default)s)")
+    return parser
 
 
-class Commands:
-    """Runs commands in one folder, and kills the one that is running at the deadline."""
-
-    def __init__(self, folder: Path, device: str, budget: float) -> None:
-        self.folder, self.device, self.deadline = folder, device, time.monotonic() + budget
-
-    def python(self, *args: str, cache: str = "") -> dict:
-        """Return the JSON that a Python process prints. Processes that name a `cache` share it."""
-        env = os.environ | {"XDG_CACHE_HOME": str(self.folder / "caches" / cache)}
-        env.pop("JAX_COMPILATION_CACHE_DIR", None)
-        if self.device == "cpu":
-            env["JAX_PLATFORMS"] = "cpu"
-        if (left := self.deadline - time.monotonic()) <= 0:
-            raise CommandError("out of time")
-        try:
-            done = subprocess.run(
-                [sys.executable, *args],
-                cwd=self.folder,
-                env=env,
-                timeout=left,
-                capture_output=True,
-                text=True,
-            )
-        except subprocess.TimeoutExpired:
-            raise CommandError("out of time") from None
-        try:
-            if not done.returncode:
-                return json.loads(done.stdout)
-        except ValueError:
-            raise CommandError(f"the output is not JSON: {done.stdout[:200]}") from None
-        print(done.stderr, file=sys.stderr)
-        last = (done.stderr.strip() or done.stdout.strip()).rpartition("\n")[2]
-        raise CommandError(f"exit code {done.returncode}: {last}")
-
-    def train(self, case: Case, out: str, *more: str) -> dict:
-        """Train or restore the run `out`.
-
-        A new run compiles afresh, since an accelerator may pick other kernels each time. To save
-        time on a CPU, the resumed run takes the unbroken one's programs.
-        """
-        cache = out.removesuffix("-resumed") if self.device == "cpu" else out
-        print("Training", out, *more, file=sys.stderr, flush=True)
-        args = [*case.args.split(), f"total_steps={case.steps}", f"device={self.device}", *more]
-        options = ["--seeds", str(SEEDS), "--out", out, "--json", "--quiet"]
-        return self.python("-m", "jaxrl_suite", "train", *args, *options, cache=cache)
-
-
-def write_corners(path: Path, episodes: int = 20, steps: int = 50) -> None:
-    """Write demonstrations whose action names the bright corner of a noisy image."""
-    rng = np.random.default_rng(0)
-    corners = rng.integers(4, size=(episodes, steps + 1))
-    bright = np.eye(4, dtype=np.uint8)[corners.ravel()].reshape(-1, 2, 2, 1)
-    noise = rng.integers(192, size=(len(bright), 8, 8, 3), dtype=np.uint8)
-    np.savez(
-        path,
-        observations=noise + 64 * bright.repeat(4, 1).repeat(4, 2),
-        actions=corners[:, :-1].ravel(),
-        truncations=np.arange(episodes * steps) % steps == steps - 1,
-        metadata=json.dumps({"task": "corners", "num_actions": 4}),
-    )
-
-
-def of_members(run: dict, key: str) -> list:
-    return [member[key] for member in run["members"]]
-
-
-def learning(case: Case, run: dict) -> dict:
-    """Judge a finished run's scores, and keep its speed."""
-    scores, sign = of_members(run, "score"), 1 if run["higher_is_better"] else -1
-    median = None if None in scores else statistics.median(scores)
+def pieces_of(commands: Commands, args: argparse.Namespace) -> dict:
+    """Return the pieces that are asked for. A pattern may leave out a name's last parts."""
+    pythons = {peer: getattr(args, f"{peer}_python") for peer in PEERS}
+    pythons = {peer: x.absolute() if len(x.parts) > 1 else x for peer, x in pythons.items()}
+    groups = [*(Checks(commands, name) for name in CASES), Speeds(commands, pythons)]
     return {
-        "passed": median is not None and sign * median >= sign * case.threshold,
-        "score": median,
-        "scores": scores,
-        "target": f"{run['score_name']} {'>=' if sign > 0 else '<='} {case.threshold:g}",
-        **{key: run[key] for key in ("unit", "steps_per_second", "compile_seconds")},
+        name: piece
+        for group in groups
+        for name, piece in group.pieces().items()
+        if any(fnmatch.fnmatch(f"{name}/", f"{x.rstrip('/')}/*") for x in args.only)
     }
 
 
-def check(commands: Commands, name: str) -> dict:
-    """Return a trainer's checks. One that could not be made holds the `error`."""
-    case, unbroken = CASES[name], {}
-
-    def in_float32() -> dict:
-        unbroken.update(commands.train(case, name))
-        return learning(case, unbroken)
-
-    def resume() -> dict:
-        if not unbroken:
-            raise CommandError("no unbroken run to compare with")
-        stopped = commands.train(case, f"{name}-resumed", "--stop-after", str(case.steps // 2))
-        if set(of_members(stopped, "status")) != {"stopped"}:
-            raise CommandError("the run did not stop halfway")
-        restored = commands.train(case, f"{name}-resumed", "--restore", "always")
-        wanted, found = (of_members(run, "params_sha256") for run in (unbroken, restored))
-        return {"passed": found == wanted, "unbroken": wanted, "restored": found}
-
-    def in_bfloat16() -> dict:
-        return learning(case, commands.train(case, f"{name}-bfloat16", "precision=bfloat16"))
-
-    results = {}
-    for key, run in (("float32", in_float32), ("resume", resume), ("bfloat16", in_bfloat16)):
-        try:
-            results[key] = run()
-        except CommandError as error:
-            results[key] = {"passed": False, "error": str(error)}
-    return results
+def run_piece(piece, is_first: bool) -> dict | None:
+    """Return a piece's result, or None if it should be tried again with a whole budget."""
+    start = time.monotonic()
+    try:
+        found = piece()
+    except SkippedError as error:
+        found = {"passed": None, "text": str(error)}
+    except CommandError as error:
+        if isinstance(error, OutOfTimeError) and not is_first:
+            return None
+        found = {"passed": False, "text": str(error)}
+    return found | {"seconds": time.monotonic() - start}
 
 
-def table_of(report: dict) -> Table:
-    device = report["device"]
-    title = f"{device['name']}, JAX {device['jax']}, {SEEDS} seeds, {report['seconds']:.0f} s"
-    table = Table("Trainer", "Check", "Result", "Found", "Speed", "Compiling", title=title)
-    for name, checks in report["trainers"].items():
-        for key, found in checks.items():
-            if "error" in found:
-                cells = [found["error"]]
-            elif key == "resume":
-                cells = ["the same weights" if found["passed"] else "other weights"]
-            else:
-                score = "diverged" if found["score"] is None else f"{found['score']:.3g}"
-                cells = [
-                    f"{score} ({found['target']})",
-                    f"{found['steps_per_second']:,.0f} {found['unit']}/s",
-                    f"{found['compile_seconds']:.1f} s",
-                ]
-            table.add_row(name, key, "pass" if found["passed"] else "FAIL", *cells)
+def verdict(found: dict | None) -> str:
+    return {True: "pass", False: "FAIL", None: "skipped"}[found["passed"]] if found else "left"
+
+
+def table_of(report: dict, names: list[str]) -> Table:
+    """Show the pieces that have a result. A peer's has our speed as a multiple of its own."""
+    device, results = report["device"], report["pieces"]
+    title = f"{device['name']}, JAX {device['jax']}" + ", tiny runs" * report["tiny"]
+    table = Table("Piece", "Result", "Found", "Ours ÷ it", title=title)
+    for name in filter(results.__contains__, names):
+        found, parts, ratio = results[name], name.split("/"), ""
+        if parts[0] == "speed":
+            table.caption = MARK
+            ours = results.get("/".join([*parts[:2], "ours", *parts[3:]]), {})
+            if ours is not found and ours.get("passed") and found["passed"]:
+                ratio = f"{ours['steps_per_second'] / found['steps_per_second']:.2f}×"
+        table.add_row(name, verdict(found), found["text"], ratio)
     return table
 
 
+def save(report: dict, path: Path) -> None:
+    """Replace the results at one stroke, so that a call can be killed at any moment."""
+    draft = path.with_name(f"{path.name}.tmp")
+    draft.write_text(json.dumps(report, indent=2) + "\n")
+    draft.replace(path)
+
+
+def open_report(commands: Commands, args: argparse.Namespace, refuse) -> dict:
+    """Find the device, and return what earlier calls have found on it."""
+    try:
+        device = commands.python("-c", FIND_DEVICE, args.device)
+    except CommandError as error:
+        refuse(f"Cannot open --device {args.device}: {error}")
+    if device["platform"] == "cpu" and args.device != "cpu":
+        refuse("JAX finds no accelerator. Install '.[cuda]' or '.[tpu]', or give --device cpu.")
+    number = device.pop("id")
+    if device["platform"] != "cpu":  # One card, as the peers have.
+        commands.device = f"{device['platform'].replace('gpu', 'cuda')}:{number}"
+    report = {"device": device, "tiny": args.tiny}
+    try:
+        saved = json.loads(args.out.read_text()) if args.out.exists() else report | {"pieces": {}}
+        is_alike = saved == report | {"pieces": saved["pieces"]}
+    except (ValueError, KeyError, TypeError):
+        is_alike = False
+    if not is_alike:
+        refuse(f"{args.out} holds no results of this device, JAX and size. Give another --out.")
+    return saved
+
+
 def main() -> int:
-    parser = argparse.ArgumentParser(description=__doc__.partition("\n")[0])
-    parser.add_argument("--only", choices=CASES, help="Check one trainer.")
-    parser.add_argument("--device", default="auto", help="auto, cuda, cuda:N, tpu, tpu:N or cpu.")
-    parser.add_argument("--out", type=Path, default=Path("accelerator.json"), help="The report.")
-    parser.add_argument("--budget", type=float, default=BUDGET_SECONDS, help="Seconds in all.")
-    args, started = parser.parse_args(), time.monotonic()
+    parser = make_parser()
+    args = parser.parse_args()
     if args.out.is_dir() or not args.out.parent.is_dir():
         parser.error(f"--out {args.out} should be a file in a folder that exists.")
+    commands = Commands(
+        args.runs.absolute(), args.device, time.monotonic() + args.budget, args.tiny
+    )
+    if not (names := list(pieces_of(commands, args))):
+        parser.error(f"No piece matches {' '.join(args.only)}. --list names them.")
+    if args.list:
+        print(*names, sep="\n")
+        return 0
 
-    with tempfile.TemporaryDirectory(prefix="jaxrl-check-") as folder:
-        commands = Commands(Path(folder), args.device, args.budget)
-        try:
-            device = commands.python("-c", FIND_DEVICE, args.device)
-        except CommandError as error:
-            parser.error(f"Cannot open --device {args.device}: {error}")
-        if device["platform"] == "cpu" and not args.device.startswith("cpu"):
-            parser.error(
-                "JAX finds no accelerator. Install '.[cuda]' or '.[tpu]', or give --device cpu."
-            )
-        write_corners(commands.folder / "corners.npz")
-        trainers = {name: check(commands, name) for name in ([args.only] if args.only else CASES)}
+    commands.folder /= "accelerator"
+    commands.folder.mkdir(parents=True, exist_ok=True)
+    report = open_report(commands, args, parser.error)
+    # Runs of another device or size must not stand in for these.
+    commands.folder /= hashlib.sha256(repr((report["device"], args.tiny)).encode()).hexdigest()[:8]
+    commands.folder.mkdir(exist_ok=True)
+    results, pieces, is_first = report["pieces"], pieces_of(commands, args), True
+    for name in names:
+        if args.again or verdict(results.get(name)) == "skipped":
+            results.pop(name, None)
+    save(report, args.out)
+    for name in [name for name in names if name not in results]:
+        if not is_first and commands.deadline - time.monotonic() < _LEAST_SHARE * args.budget:
+            break
+        if (found := run_piece(pieces[name], is_first)) is None:
+            break
+        results[name], is_first = found, is_first and found["passed"] is None
+        save(report, args.out)
+        print(f"{name}: {verdict(found)} in {found['seconds']:.0f} s", file=sys.stderr, flush=True)
 
-    passed = all(found["passed"] for checks in trainers.values() for found in checks.values())
-    seconds = time.monotonic() - started
-    report = {"passed": passed, "device": device, "seconds": seconds, "trainers": trainers}
-    Console(markup=False, width=None if sys.stdout.isatty() else 120).print(table_of(report))
-    args.out.write_text(json.dumps(report, indent=2) + "\n")
-    return 0 if passed else 1
+    Console(markup=False, width=None if sys.stdout.isatty() else 160).print(table_of(report, names))
+    verdicts = [verdict(results.get(name)) for name in names]
+    if (errors := commands.folder / "errors.txt").exists() and {"FAIL", "skipped"} & {*verdicts}:
+        print(f"What the failed commands printed is in {errors}.")
+    if left := verdicts.count("left"):
+        print(
+            f"Pieces left: {left} of {len(names)}. Repeat the command, without --again, to go on."
+        )
+    return 1 if "FAIL" in verdicts else 3 if left else 0
 
 
 if __name__ == "__main__":
