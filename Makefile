@@ -3,6 +3,8 @@ NEWEST_PYTHON ?= python3.13
 TORCH_SPEC ?= torch==2.13.0
 BIN := .venv/bin
 INSTALLED := .venv/.installed
+# uv writes no bytecode, so every process would compile JAX's source again.
+unexport PYTHONDONTWRITEBYTECODE
 
 .PHONY: install demo test test-slow test-host test-presets test-simulators test-torch lint format
 .PHONY: test-newest test-wheel test-install pin
