@@ -13,7 +13,16 @@ from jaxrl_suite.errors import InputError
 from jaxrl_suite.run.chunk_schedule import iterations_per_row
 from jaxrl_suite.run.plan import Plan
 from jaxrl_suite.run.program import Members, start_member, step_member
-from jaxrl_suite.trainer import Count, Hyper, Latest, Rate, Total, Window, matmul_precision
+from jaxrl_suite.trainer import (
+    Count,
+    Hyper,
+    Latest,
+    Rate,
+    Total,
+    Window,
+    is_for_cpu,
+    matmul_precision,
+)
 
 
 class FitResult(NamedTuple):
@@ -44,12 +53,13 @@ def fit_member(plan: Plan, key: PRNGKeyArray, hyper: Hyper, data: Any) -> FitRes
     column = trainer.score.column
     [scored] = (name for name, x in traced.metrics.items() if column in columns_of({name: x}))
 
-    # One at a time under `vmap`: on CPU, JAX 0.10 deadlocks in an initialiser's batched QR. It is
-    # given only the values that it reads, so that `grad` can differentiate by the others.
-    @jax.custom_batching.sequential_vmap
     def start(key: PRNGKeyArray, read: Hyper, data: Any) -> Members:
         values: Any = {**plan.sweep.points[0].hyper, **read}
         return start_member(traced, values, data, key, group.start_weights)._replace(hyper={})
+
+    # One at a time under `vmap`: on CPU, JAX 0.10 deadlocks in an initialiser's batched QR. It is
+    # given only the values that it reads, so that `grad` can differentiate by the others.
+    begin = jax.custom_batching.sequential_vmap(start) if is_for_cpu() else start
 
     def iterate(member: Members, i: Array) -> tuple[Members, Any]:
         member, metrics = step_member(traced, member._replace(hyper=hyper), data, i)
@@ -57,7 +67,7 @@ def fit_member(plan: Plan, key: PRNGKeyArray, hyper: Hyper, data: Any) -> FitRes
         return member._replace(hyper={}), (row, metrics[scored], member.alive)
 
     with matmul_precision(traced.config.precision):
-        first = start(key, {name: hyper[name] for name in traced.init.reads}, data)
+        first = begin(key, {name: hyper[name] for name in traced.init.reads}, data)
         last, (rows, scores, alive) = jax.lax.scan(iterate, first, jnp.arange(traced.iterations))
         kept = trainer.weights(last.state)
         weights = kept.get("best", kept["last"])
