@@ -44,10 +44,11 @@ def lowered(trainer, values, precision, forms="gpu"):
 
     exact = [line for line in operations(text, "dot_general") if "bf16" not in line]
     assert {"HIGHEST" in line for line in exact} == {precision != "low"}, "heads are float32"
-    # The CPU forms have barriers around matrices. PPO's noise, a vector a member, has one anywhere.
+    # The CPU forms have barriers around matrices. PPO's noise, a vector a member, has one anywhere,
+    # and on an accelerator so have its episodes, beside a key.
     for line in operations(text, "optimization_barrier"):
         assert trainer is PPO
-        assert re.search(r": tensor<2x\d+xf32>$", line)
+        assert re.search(r": tensor<2x\d+xf32>$|, tensor<2x2xui32>$", line)
     return text
 
 

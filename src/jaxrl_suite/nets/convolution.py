@@ -85,7 +85,8 @@ def convolve(
         return gather(x, size, stride) @ kernel.reshape(-1, kernel.shape[-1])
 
     def product(x: Array, kernel: Array) -> Array:
-        patches = _patches_by_axis(_padded(x, padding), len(kernel), stride)
+        gather = _patches_by_axis if len(kernel) >= 8 else _patches
+        patches = gather(_padded(x, padding), len(kernel), stride)
         return jnp.matmul(patches, lax.collapse(kernel, 0, 3), precision=precision)
 
     if is_for_cpu():

@@ -61,19 +61,19 @@ def read_rollout(
         episode was still worth at its end, [time, envs, ...]: the value of its final observation
         where a time limit is bootstrapped through, and 0 elsewhere.
     """
-    steps, obs = len(rollout.obs), [rollout.obs, rollout.next_obs[None]]
+    steps, obs = len(rollout.obs), jnp.concatenate([rollout.obs, rollout.next_obs[None]])
     wanted = rollout.truncated & ~rollout.terminated
     if not config.bootstrap_time_limits or (not spacing and (is_for_cpu() or config.is_hosted)):
-        values = read_steps(config, read, jnp.concatenate(obs))
+        values = read_steps(config, read, obs)
         finals = jax.tree.map(lambda x: jnp.zeros_like(x[1:]), values)
         if config.bootstrap_time_limits:
             finals = _read_where(read, rollout.final_obs, wanted, finals)
         return values, finals
 
-    # An accelerator would wait for the host in that loop, so at worst it reads every step.
+    # Without a spacing an accelerator reads every step, since its host would wait in that loop.
     span = min(spacing or 1, steps)
-    obs.append(_one_in_each_span(rollout.final_obs, wanted, span))
-    found = read_steps(config, read, jnp.concatenate(obs))
+    last = _one_in_each_span(rollout.final_obs, wanted, span)
+    found = read_steps(config, read, jnp.concatenate([obs, last]))
     return (
         jax.tree.map(lambda x: x[: steps + 1], found),
         jax.tree.map(lambda x: _where(wanted, x[steps + 1 :].repeat(span, 0)[:steps], 0), found),

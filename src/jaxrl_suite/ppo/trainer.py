@@ -187,6 +187,8 @@ class PPO(Trainer):
         episodes, episode_metrics = record_episodes(
             state.episodes, rollout.rewards, rollout.dones, hyper["gamma"]
         )
+        if not trainer.is_for_cpu():  # Or XLA holds every step's totals all through the updates.
+            episodes, update_key = jax.lax.optimization_barrier((episodes, update_key))
         learner, update_metrics = self.learner.update(
             hyper, data, state.learner, lives, i, update_key
         )
