@@ -15,7 +15,7 @@ from tests.support.helpers import call, contents
 
 TINY = (
     "teachers.games=Breakout teachers.total_steps=1 teachers.episodes=3 total_steps=10 "
-    "eval_n_traj=2 test_n_traj=3 variants=TestAll batch_size=4"
+    "eval_n_traj=2 test_n_traj=3 variants=TestAll batch_size=4 teachers.num_envs=256"
 )
 
 
@@ -25,7 +25,9 @@ def test_teachers_are_trained_once_and_move_with_their_run(capfd):
         capfd, "train", "imitation/quick", *TINY.split(), "--out", "first", "--stop-after", 0
     )
     assert code == 0, err
-    assert load_run("first/teachers/Breakout").members[0].status == "finished"
+    teacher = load_run("first/teachers/Breakout")
+    assert teacher.members[0].status == "finished"
+    assert (teacher.config["num_envs"], teacher.config["rollout_steps"]) == (256, 32)
     shutil.move("first", "second")
     before = contents("second/teachers")
 

@@ -248,6 +248,7 @@ BAD = {
     "demos=a.npz baselines.b=[0,1]": "there is no task 'b'",
     "demos=a.npz --sweep validation_share=0,0.3": "others by ValidationLoss",
     "teachers.games=Pong": "'Asterix', 'Breakout'",
+    "teachers.games=Breakout teachers.num_envs=100": "a power of 2",
     "teachers.games=Breakout variants=TestColor": "Did you mean 'TestColour'?",
     "teachers.games=Breakout --sweep teachers.seed=1,2": "cannot be swept",
 }
