@@ -20,6 +20,7 @@ from jaxrl_suite.ppo.trimming import Clock
 from jaxrl_suite.shuffle import permutation
 from jaxrl_suite.trainer import Hyper, Latest, Metrics, Rate, Total
 from jaxrl_suite.trainer.metrics import joined_metrics
+from jaxrl_suite.trainer.tracing import unfused
 
 Objective = Callable[[Params, Any, PRNGKeyArray], LossAndStats]
 """From a phase's own parameters, a minibatch and its samples' keys to a mean loss and its stats."""
@@ -119,7 +120,9 @@ class Phase:
         """Differentiate on one minibatch, in pieces that fit in memory and among the devices."""
 
         def of(indices: Array) -> tuple[Params, Stats]:
-            batch = jax.tree.map(lambda x: x.at[indices].get(mode="promise_in_bounds"), samples)
+            batch = _rows(samples, indices)
+            if isinstance(samples, Batch):  # A logarithm that joins a gather is not vectorised.
+                batch = batch._replace(old_policy=unfused(_rows, samples.old_policy, indices))
             keys = jax.vmap(lambda index: jax.random.fold_in(key, index))(indices)
             (value, stats), grads = jax.value_and_grad(loss, has_aux=True)(params, batch, keys)
             return grads, joined_metrics(stats, {"loss": value})
@@ -140,6 +143,10 @@ class Phase:
     def trained(self, params: Params) -> Params:
         """Select the parameters that the phase trains."""
         return {name: params[name] for name in self.networks}
+
+
+def _rows(samples: Any, indices: Int[Array, " batch"]) -> Any:
+    return jax.tree.map(lambda x: x.at[indices].get(mode="promise_in_bounds"), samples)
 
 
 def actor_critic_phases(config: PPOConfig, loss: Loss) -> list[Phase]:

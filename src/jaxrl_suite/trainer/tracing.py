@@ -59,6 +59,21 @@ def with_gradients(
     return decorate
 
 
+def unfused(function: Callable[..., Any], *args: Any) -> Any:
+    """Return `function(*args)`. On CPU, XLA cannot copy its work into the kernels that read it.
+
+    A barrier alone is dropped before kernels are fused, but a branch on a hidden flag is not.
+    """
+    if not is_for_cpu():
+        return function(*args)
+
+    def blank(*args: Any) -> Any:
+        return jax.tree.map(jax.numpy.zeros_like, jax.eval_shape(function, *args))
+
+    hidden = jax.lax.optimization_barrier
+    return jax.lax.cond(hidden(True), lambda *args: hidden(function(*args)), blank, *args)
+
+
 def default_device() -> Any:
     """Return the device that new arrays go to. Unlike `jax.devices`, it obeys `default_device`."""
     chosen = jax.config.values["jax_default_device"]
