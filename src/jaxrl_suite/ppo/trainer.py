@@ -92,7 +92,7 @@ class PPO(Trainer):
         self.tvf: Any = None
         if config.tvf.enabled:
             self.tvf = TVF(config.tvf, self.task.time_limit, self.tvf_loss)
-        spacing = None if config.is_hosted else self.task.limit_spacing
+        spacing = None if isinstance(self.task, SimulatorTask) else self.task.limit_spacing
         self.learner = Learner(
             config, self.agent, self.policy_loss, self.value_loss, self._parts(), spacing
         )
