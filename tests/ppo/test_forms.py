@@ -66,6 +66,7 @@ def test_time_limits_have_a_known_spacing_only_if_no_member_can_change_it():
     assert spacing(curriculum={"max_steps_in_episode": {"start": 5, "until_step": 9}}) is None
 
 
+@pytest.mark.slow
 def test_an_iteration_is_the_same_in_a_gpu_s_forms():
     values = {key: x for key, x in SMALL_PPO.items() if key != "log_interval"}
     values |= {"env": "CartPole-v1", "env_params": {"max_steps_in_episode": 5}, "epochs": 1}
