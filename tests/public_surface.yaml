@@ -25,8 +25,9 @@ config:
       swept by vmap, min_bc=False, momentum=0.1 swept by vmap, net_attention=False, net_convs=auto,
     net_coord_conv=False, net_dropout=0.0 swept by vmap, net_head_init=fan_in, net_task_spec_layers=1,
     net_use_bn=True, net_width_mul=2, omit_noop=None, optimizer=sgd, precision=medium, scale_actions
-      formerly False, scale_actions=True, task=None, teachers.episodes=25, teachers.games=(), teachers.seed=0,
-    teachers.total_steps=None, test_n_traj=50, total_steps=20000, validation_share=0.0, variants=()]
+      formerly False, scale_actions=True, task=None, teachers.episodes=25, teachers.games=(), teachers.num_envs=None,
+    teachers.seed=0, teachers.total_steps=None, test_n_traj=50, total_steps=20000, validation_share=0.0,
+    variants=()]
   ppo: [activation=tanh, adam_beta1=0.9 swept by vmap, adam_beta2=0.999 swept by vmap, adam_epsilon=1e-05
       swept by vmap, advantage_clip=None swept by vmap, advantage_epsilon=1e-08 swept by vmap, anneal_clip_epsilon=False,
     anneal_each_epoch=False, anneal_entropy_bonus=False, anneal_learning_rate=False, architecture=separate,
@@ -118,8 +119,8 @@ flags:
     --json, --out, --overwrite, --task, --where, argument 0, requires argument 0]
   jaxrl train: [--coordinator, --dataset, --draws, --dry-run, --json, --out, --process-id, --processes,
     --profile, --quiet, --restore, --restore always, --restore auto, --restore default auto, --restore
-      never, --seed, --seeds, --stop-after, --sweep, --trust-code, -q, argument 0, argument 1, requires
-      argument 0]
+      never, --seed, --seeds, --stop-after, --sweep, --target, --trust-code, -q, argument 0, argument
+      1, requires argument 0]
 json of certify --costs certificate/costs.npy:
   keys: [beta, bound, certificate_dir, delta, empirical_cost, environments, kl, mcallester, policies,
     posterior, quadratic, test_cost, test_environments, uniform_bound]
@@ -311,9 +312,9 @@ python:
   ppo.PPO: [Config, adopt, after_training, before_training, check_start, cpu_block, data, demonstrate,
     description, distil_loss, emit, episode_block, episodes, evaluate, evaluate_saved, frames, host_loop,
     idle_keys, init, intrinsic_value_loss, is_concurrent, is_data_derived, learned, log_interval,
-    make_episodes, making_inputs, model, no_policy, no_score, notes, parameters, policy, policy_loss,
-    prior, reopen, results, review, rnd_loss, score, select_start, step, training_seeds, tvf_loss,
-    unit, units_per_step, value_loss, weights]
+    make_episodes, making_inputs, model, no_policy, no_score, notes, parameters, periodic, policy,
+    policy_loss, prior, reopen, results, review, rnd_loss, saved_figure, saved_model, score, select_start,
+    step, training_seeds, tvf_loss, unit, units_per_step, value_loss, weights]
   ppo.PPO.adopt: [0 state, 1 weights, requires state weights]
   ppo.PPO.after_training: [0 folder, requires folder]
   ppo.PPO.before_training: [0 members, requires members]
@@ -337,6 +338,9 @@ python:
   ppo.PPO.policy_loss: [0 hyper, 1 batch, 2 new, requires hyper batch new]
   ppo.PPO.reopen: [0 config, 1 description, requires config description]
   ppo.PPO.rnd_loss: [0 hyper, 1 batch, 2 new, requires hyper batch new]
+  ppo.PPO.saved_figure: [0 run, 1 show, 2 member, 3 which, 4 seed, 5 certificate, requires run show
+      member which seed certificate]
+  ppo.PPO.saved_model: [0 run, 1 member, 2 which, requires run member which]
   ppo.PPO.select_start: [0 arrays, 1 description, requires arrays description]
   ppo.PPO.step: [0 hyper, 1 data, 2 state, 3 i, 4 experience=None, requires hyper data state i]
   ppo.PPO.training_seeds: [0 members, requires members]
@@ -383,8 +387,9 @@ python:
   trainer.Trainer: [Config, adopt, after_training, before_training, check_start, cpu_block, data,
     demonstrate, description, emit, episode_block, episodes, evaluate, evaluate_saved, frames, host_loop,
     idle_keys, init, is_concurrent, is_data_derived, learned, log_interval, make_episodes, making_inputs,
-    model, no_policy, no_score, notes, parameters, policy, prior, reopen, requires init step weights,
-    results, review, score, select_start, step, training_seeds, unit, units_per_step, weights]
+    model, no_policy, no_score, notes, parameters, periodic, policy, prior, reopen, requires init
+      step weights, results, review, saved_figure, saved_model, score, select_start, step, training_seeds,
+    unit, units_per_step, weights]
   trainer.Trainer.__init__: [0 config, requires config]
   trainer.Trainer.adopt: [0 state, 1 weights, requires state weights]
   trainer.Trainer.after_training: [0 folder, requires folder]
@@ -407,6 +412,9 @@ python:
   trainer.Trainer.parameters: [0 weights, requires weights]
   trainer.Trainer.policy: [0 hyper, 1 weights, requires hyper weights]
   trainer.Trainer.reopen: [0 config, 1 description, requires config description]
+  trainer.Trainer.saved_figure: [0 run, 1 show, 2 member, 3 which, 4 seed, 5 certificate, requires
+      run show member which seed certificate]
+  trainer.Trainer.saved_model: [0 run, 1 member, 2 which, requires run member which]
   trainer.Trainer.select_start: [0 arrays, 1 description, requires arrays description]
   trainer.Trainer.step: [0 hyper, 1 data, 2 state, 3 i, requires hyper data state i]
   trainer.Trainer.training_seeds: [0 members, requires members]
