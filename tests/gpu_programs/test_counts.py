@@ -83,7 +83,7 @@ def test_a_trainer_s_counts_and_memory(name, tmp_path_factory):
     print(f"{name}: {account}, and the estimate is {estimate / account.device_bytes:.2f} of that")
     counts = {key: getattr(account, key) for key in COUNTS}
     check_pinned(name, counts, tmp_path_factory.getbasetemp().parent / "pinned.lock")
-    assert 1 <= estimate / account.device_bytes < 3
+    assert 1 <= estimate / account.device_bytes < 4, "too much costs only a smaller part"
 
 
 class CostlyStart(Walk):

@@ -33,6 +33,9 @@ _USABLE = 0.8
 _COPIES = 1.35
 """XLA adds copies and transposes of its own to a step's arrays."""
 
+_CONVOLUTION_COPIES = 4
+"""For an accelerator's library, XLA keeps a convolution's input and result in further layouts."""
+
 _REVIEWED_STATES = 4
 """Around a review, a device holds the old states, the new, and the reviewed ones twice."""
 
@@ -180,6 +183,8 @@ def peak_bytes(jaxpr: Jaxpr, platform: str) -> int:
         made = 0
         for var in () if eqn.primitive.name in _VIEWS else eqn.outvars:
             size = trees.byte_count(var.aval) if hasattr(var.aval, "shape") else 0
+            if eqn.primitive.name == "conv_general_dilated" and platform != "cpu":
+                size *= _CONVOLUTION_COPIES
             made += size
             freed[last_use.get(var, at)] += size
         inside = max((peak_bytes(inner, platform) for inner in _inner(eqn, platform)), default=0)
