@@ -4,10 +4,9 @@ import os
 
 import jax
 import pytest
-from jax._src import compiler
 from jax.experimental.compilation_cache import compilation_cache
 
-from tests.support import shapes
+from tests.support import emitters, shapes
 
 # Before anything starts JAX: sharding is tested on forced CPU devices, whatever the machine.
 jax.config.update("jax_platforms", "cpu")
@@ -54,15 +53,6 @@ def pytest_runtest_setup(item):
 
 @pytest.fixture(scope="session", autouse=True)
 def _older_emitters():
-    """They compile in a third of the time. JAX has no public way to choose them test by test."""
-    usual = compiler.get_compile_options
-
-    def options(*args, env_options_overrides=None, **kwargs):
-        chosen = dict(env_options_overrides or {})
-        if jax.config.values["jax_disable_most_optimizations"] and jax.__version_info__ < (0, 11):
-            chosen["xla_cpu_use_fusion_emitters"] = False
-        return usual(*args, env_options_overrides=chosen or None, **kwargs)
-
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(compiler, "get_compile_options", options)
+        emitters.use_where_unoptimized(patch)
         yield

@@ -12,6 +12,7 @@ from pathlib import Path
 import jax
 
 from jaxrl_suite.cli import main
+from tests.support import emitters
 
 _CONTEXT = multiprocessing.get_context("forkserver")
 _CONTEXT.set_forkserver_preload(
@@ -85,8 +86,7 @@ def results_of(*commands, **options):
 
 
 def _compile_quickly(shares_programs):
-    if jax.__version_info__ < (0, 11):  # As in the tests' own process.
-        os.environ["XLA_FLAGS"] = "--xla_cpu_use_fusion_emitters=false"
+    emitters.use_everywhere()
     jax.config.update("jax_disable_most_optimizations", True)
     jax.config.update("jax_num_cpu_devices", 1)
     if shares_programs:
