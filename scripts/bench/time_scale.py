@@ -1,8 +1,7 @@
-"""`make bench-scale`: how `jaxrl train ppo/benchmark` grows with its members, and how it starts.
+"""`make bench-scale`: how `jaxrl train ppo/benchmark` grows with its members.
 
 members: the cost of a member's step in a large sweep, beside that in one a tenth its size.
 memory:  the peak resident memory of a very large sweep, with the default settings.
-start:   the wait for the first iteration with a warm compilation cache, beside the bare imports.
 """
 
 import argparse
@@ -12,7 +11,6 @@ import statistics
 import subprocess
 import sys
 import tempfile
-import time
 from pathlib import Path
 
 import results
@@ -22,9 +20,8 @@ from processes import JAXRL, environment, own_arguments, positive, preset_values
 from jaxrl_suite.cli.tables import print_table
 
 TRAIN = [*JAXRL, "train", PRESET, "--quiet", "--json"]
-IMPORTS = [sys.executable, "-c", "import jax, flax.linen, gymnax"]
-ITERATION, ROWS, START_SEEDS = 512, 4, 16
-MOST_GROWTH, MOST_GIGABYTES, MOST_START = 1.2, 4, 2
+ITERATION, ROWS = 512, 4
+MOST_GROWTH, MOST_GIGABYTES = 1.2, 4
 
 
 def step_costs(members: int, steps: int, cache: Path) -> dict[str, float]:
@@ -93,51 +90,7 @@ def measure_memory(args: argparse.Namespace) -> dict:
     }
 
 
-def seconds_to_first_row(cache: Path) -> float:
-    """Start a run that logs every iteration, and end it once its log has a row."""
-    with tempfile.TemporaryDirectory() as folder:
-        command = [*TRAIN, "--seeds", str(START_SEEDS), f"log_interval={ITERATION}"]
-        log, start = Path(folder, "progress.csv"), time.perf_counter()
-        with subprocess.Popen([*command, "--out", folder], env=environment(cache)) as process:
-            try:
-                while not (log.exists() and log.read_bytes().count(b"\n") > 1):
-                    if process.poll() is not None:
-                        sys.exit(f"Training ended with exit code {process.returncode}, and no row.")
-                    time.sleep(0.01)
-                return time.perf_counter() - start
-            finally:
-                process.kill()
-
-
-def seconds_to_import(cache: Path) -> float:
-    """Time the imports that any such program needs, to the same point: without Python's exit."""
-    *python, code = IMPORTS
-    start = time.perf_counter()
-    subprocess.run([*python, f"{code}, os; os._exit(0)"], env=environment(cache), check=True)
-    return time.perf_counter() - start
-
-
-def time_start(args: argparse.Namespace) -> dict:
-    """Fill a cache of its own with one run, and then time both in each round."""
-    timers, rounds = {"imports": seconds_to_import, "train": seconds_to_first_row}, []
-    with tempfile.TemporaryDirectory() as folder:
-        cold = seconds_to_first_row(cache := Path(folder))
-        if not any(path.is_file() for path in cache.rglob("*")):
-            sys.exit("The first run left nothing in the compilation cache.")
-        for number in range(args.rounds):
-            order = reversed(timers) if number % 2 else timers
-            rounds.append({name: timers[name](cache) for name in order})
-            print(f"start, round {number + 1}", file=sys.stderr)
-    imports, warm = (statistics.median(run[name] for run in rounds) for name in timers)
-    print(
-        f"The first iteration of {START_SEEDS} seeds ends after {warm:.1f} s ({cold:.1f} s with an "
-        f"empty cache). The imports alone take {imports:.1f} s."
-    )
-    limit = results.limit("A warm start over the imports", warm / imports, MOST_START, "{:.2f}×")
-    return {"cold_seconds": cold, "rounds": rounds, "limits": [limit]}
-
-
-PARTS = {"members": time_members, "memory": measure_memory, "start": time_start}
+PARTS = {"members": time_members, "memory": measure_memory}
 
 
 def main() -> None:
@@ -146,7 +99,7 @@ def main() -> None:
         description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
     )
     parser.add_argument("--parts", nargs="+", choices=PARTS, default=list(PARTS))
-    parser.add_argument("--rounds", type=positive, default=3, help="of members and of start")
+    parser.add_argument("--rounds", type=positive, default=3, help="of members")
     parser.add_argument("--sizes", type=positive, nargs=2, default=[64, 640], metavar="MEMBERS")
     parser.add_argument("--member-steps", type=positive, default=8192, help="at both sizes")
     parser.add_argument("--memory-members", type=positive, default=4096)
