@@ -12,6 +12,7 @@ import argparse
 import fnmatch
 import hashlib
 import json
+import signal
 import sys
 import time
 from pathlib import Path
@@ -133,6 +134,8 @@ def open_report(commands: Commands, args: argparse.Namespace, refuse) -> dict:
 def main() -> int:
     parser = make_parser()
     args = parser.parse_args()
+    for number in (signal.SIGINT, signal.SIGTERM):  # Exiting ends the command that holds the card.
+        signal.signal(number, lambda number, _: sys.exit(128 + number))
     if args.out.is_dir() or not args.out.parent.is_dir():
         parser.error(f"--out {args.out} should be a file in a folder that exists.")
     commands = Commands(
@@ -145,7 +148,10 @@ def main() -> int:
         return 0
 
     commands.folder /= "accelerator"
-    commands.folder.mkdir(parents=True, exist_ok=True)
+    try:
+        commands.folder.mkdir(parents=True, exist_ok=True)
+    except OSError as error:
+        parser.error(f"Cannot keep runs under --runs {args.runs}: {error.strerror}.")
     report = open_report(commands, args, parser.error)
     # Runs of another device or size must not stand in for these.
     commands.folder /= hashlib.sha256(repr((report["device"], args.tiny)).encode()).hexdigest()[:8]

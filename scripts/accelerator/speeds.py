@@ -128,7 +128,9 @@ class Speeds:
             "JAX_DEFAULT_MATMUL_PRECISION": _JAX_PRODUCTS[workload["precision"]],
         }
         if self.platform == "cuda":
-            env["JAX_CUDA_VISIBLE_DEVICES"] = self.number
+            shown = os.environ.get("CUDA_VISIBLE_DEVICES")  # A card's number is its place there.
+            card = shown.split(",")[int(self.number)] if shown else self.number
+            env["CUDA_VISIBLE_DEVICES"] = card
         args = json.dumps(workload), "jit" if workload["seeds"] == 1 else "vmap"
         return self.commands.python(
             BENCH / "peer_rejax.py", *args, program=self.pythons["rejax"], env=env
