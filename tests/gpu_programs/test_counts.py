@@ -14,7 +14,7 @@ import jax.numpy as jnp
 import pytest
 from filelock import FileLock
 
-from jaxrl_suite import RunError
+from jaxrl_suite import InputError, RunError
 from jaxrl_suite.api.dry_run import dry_run
 from jaxrl_suite.api.job import resolve_job
 from jaxrl_suite.api.preparing import checked_sweep, prepare
@@ -119,6 +119,17 @@ class Unlowerable(Walk):
 def test_a_failed_compilation_is_explained():
     with pytest.raises(RunError, match=r"Unlowerable does not compile for an NVIDIA H100.*schur"):
         dry_run(job_of(Unlowerable, total_steps=20), H100)
+
+
+class Talking(Walk):
+    def step(self, hyper, data, state, i):
+        jax.debug.print("{}", i)
+        return super().step(hyper, data, state, i)
+
+
+def test_a_callback_is_not_blamed_on_the_card():
+    with pytest.raises(InputError, match="cannot compile a callback"):
+        dry_run(job_of(Talking, total_steps=20), H100)
 
 
 @pytest.mark.parametrize("flags", [["--dry-run", "--target", "h100"], ["--quiet", "total_steps=1"]])

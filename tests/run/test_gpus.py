@@ -5,11 +5,12 @@ import os
 import sys
 from pathlib import Path
 from types import SimpleNamespace
+from unittest.mock import Mock
 
 import jax
 import pytest
 
-from jaxrl_suite import JaxrlWarning, nvidia, train
+from jaxrl_suite import InputError, JaxrlWarning, RunError, nvidia, train
 from jaxrl_suite.run import cards, devices, distributed, launches, machine, placement, provenance
 from jaxrl_suite.run.settings import Settings
 from tests.support.helpers import TOY, call
@@ -229,3 +230,27 @@ def test_a_target_s_faults_are_explained(flags, installed, message, monkeypatch,
     code, _, error = call(capfd, "train", TOY, *flags.split())
     assert code == 2
     assert message in error
+
+
+@pytest.mark.parametrize(
+    ("share", "older", "message"),
+    [("90%", "", "such as 0.9"), ("", "-1", "such as 0.9"), (".5", ".5", "only one of")],
+)
+def test_a_bad_share_of_memory_is_explained(share, older, message, monkeypatch):
+    monkeypatch.setenv("XLA_CLIENT_MEM_FRACTION", share)
+    monkeypatch.setenv("XLA_PYTHON_CLIENT_MEM_FRACTION", older)
+    with pytest.raises(InputError, match=message):
+        cards.devices_of(cards.CARDS["h100"])
+
+
+def test_printing_a_preset_opens_no_gpu(monkeypatch, capfd):
+    asked = []
+    monkeypatch.setattr(machine, "start", lambda settings: asked.append(settings.device))
+    assert call(capfd, "presets", TOY)[0] == 0
+    assert asked == ["cpu"]
+
+
+def test_a_platform_with_no_device_is_not_blamed_on_another_program(monkeypatch):
+    monkeypatch.setattr(jax, "local_devices", Mock(side_effect=AssertionError))
+    with pytest.raises(RunError, match="has none of JAX_PLATFORMS"):
+        devices.start_backend()

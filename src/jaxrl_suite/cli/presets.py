@@ -7,7 +7,7 @@ from typing import Annotated, Any
 import typer
 
 from jaxrl_suite.cli import completion
-from jaxrl_suite.cli.common import Json, Result
+from jaxrl_suite.cli.common import Json, Result, start_jax
 from jaxrl_suite.cli.tables import print_table
 from jaxrl_suite.run import presets as files
 
@@ -42,6 +42,7 @@ def _print_config(trainer: str, keys: list[dict[str, Any]]) -> None:
 
 def _keys_of(name: str) -> tuple[str, list[dict[str, Any]]]:
     file = files.find_config(name)
+    start_jax({"device": "cpu"})  # Importing gymnax would reserve most of a GPU.
 
     from jaxrl_suite.api.configs import read_config
     from jaxrl_suite.fields import kind_of, nest

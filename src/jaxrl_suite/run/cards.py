@@ -1,6 +1,8 @@
 """GPUs that XLA can compile for on a machine that has none. Nothing can run on them."""
 
+import contextlib
 import importlib.metadata
+import math
 import os
 import shutil
 from typing import Any, NamedTuple
@@ -25,8 +27,7 @@ class Card(NamedTuple):
     @property
     def usable_bytes(self) -> int:
         """What JAX may use of its memory: three quarters, unless a variable says otherwise."""
-        names = ("XLA_CLIENT_MEM_FRACTION", "XLA_PYTHON_CLIENT_MEM_FRACTION")
-        return int(self.memory_bytes * float(next(filter(None, map(os.getenv, names)), 0.75)))
+        return int(self.memory_bytes * _memory_share())
 
 
 # The figures are XLA's own: from openxla/xla#25919, and from its a100_40.txtpb.
@@ -55,6 +56,7 @@ def devices_of(card: Card, count: int = 1) -> list[Any]:
     import jax
     from jax.experimental import topologies
 
+    _memory_share()  # The plugin would fail to load on a bad one.
     _check_installed()
     jax.config.update("jax_platforms", "cpu")  # Or the plugin would ask for a driver.
     try:
@@ -67,6 +69,18 @@ def devices_of(card: Card, count: int = 1) -> list[Any]:
             f"JAX's CUDA plugin cannot describe an {card.name}: {gist(error)}"
         ) from error
     return list(described.devices)
+
+
+def _memory_share() -> float:
+    names = list(filter(os.getenv, ("XLA_CLIENT_MEM_FRACTION", "XLA_PYTHON_CLIENT_MEM_FRACTION")))
+    if not names:
+        return 0.75
+    if len(names) > 1:
+        raise InputError(f"JAX takes only one of {' and '.join(names)}. Unset the second.")
+    with contextlib.suppress(ValueError):
+        if 0 < (share := float(os.environ[names[0]])) < math.inf:
+            return share
+    raise InputError(f"{names[0]} should be a share such as 0.9, not {os.environ[names[0]]!r}.")
 
 
 def _check_installed() -> None:

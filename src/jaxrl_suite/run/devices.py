@@ -87,7 +87,12 @@ def start_backend() -> list[Any]:
     """Start JAX's backend, so that a failure is not blamed on whatever needs it first."""
     try:
         return list(jax.local_devices())
-    except (RuntimeError, AssertionError) as error:  # It asserts if a platform has no plugin.
+    except AssertionError as error:  # It skips CUDA where there is no GPU, and then has nothing.
+        raise RunError(
+            "JAX cannot start its devices: this machine has none of "
+            f"JAX_PLATFORMS={jax.config.values['jax_platforms']}. Unset that, or set it to cpu."
+        ) from error
+    except RuntimeError as error:
         raise RunError(
             f"JAX cannot start its devices, which another program may be using: {gist(error)}\n"
             "Try again, or use the CPU with JAX_PLATFORMS=cpu."

@@ -61,7 +61,7 @@ class Bytes(NamedTuple):
 
 def size_text(count: float) -> str:
     """Write a number of bytes in GB or, if they are few, in MB."""
-    return f"{count / GB:,.1f} GB" if count >= GB else f"{count / 1e6:,.1f} MB"
+    return f"{count / GB:,.1f} GB" if count >= GB else f"{max(count / 1e6, 0.1):,.1f} MB"
 
 
 def installed(devices: Sequence[Any]) -> Bytes:

@@ -3,7 +3,7 @@
 import concurrent.futures
 from typing import Any, NamedTuple
 
-from jaxrl_suite.errors import RunError, gist
+from jaxrl_suite.errors import InputError, RunError, gist
 from jaxrl_suite.run import launches
 from jaxrl_suite.run.machine import cached_compilation
 from jaxrl_suite.run.program import Program
@@ -44,6 +44,12 @@ def account_of(program: Program, start_weights: Any) -> Account:
             periodic = [x.lower().compile() for x in [program.trace_periodic()] if x]
             step = compiling.result()
     except (RuntimeError, ValueError) as error:  # Lowering raises both, and XLA the first.
+        if "Unknown backend" in str(error):  # JAX lowers a callback only for a real device.
+            raise InputError(
+                f"--target cannot compile a callback to Python, which {program.traced.name} makes "
+                "here: jax.debug.print, pure_callback or the like. A real GPU can. Leave it out "
+                "for the dry run."
+            ) from error
         raise RunError(
             f"{program.traced.name} does not compile for an {kind}: {gist(error):.500}"
         ) from error
