@@ -19,7 +19,7 @@ from results import comparison, machine, save
 from jaxrl_suite.cli.tables import print_table
 from jaxrl_suite.cores import usable_cores
 from jaxrl_suite.envs.simulators.config import SimulatorConfig
-from jaxrl_suite.envs.simulators.pool import open_pool
+from jaxrl_suite.envs.simulators.pool import Pool
 
 PRESET, OURS, ACTIONS = "ppo/atari", "ours", 6
 LABELS = {
@@ -55,7 +55,7 @@ def measure(name: str, workload: dict, venvs: Path) -> float:
         return stepping_rate(env.step, envs, steps)
     if name == "pool":
         own = {k.partition(".")[2]: v for k, v in config.items() if k.startswith("simulator.")}
-        with open_pool(config["env"], {}, SimulatorConfig.parse(own), envs) as pool:
+        with Pool(config["env"], {}, SimulatorConfig.parse(own), envs) as pool:
             pool.reset(np.arange(envs))
             return stepping_rate(pool.step, envs, steps)
     with tempfile.TemporaryDirectory() as folder:
