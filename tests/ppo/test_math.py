@@ -45,6 +45,17 @@ def test_categorical_agrees_with_scipy():
     np.testing.assert_allclose(np.bincount(draws) / len(draws), p, atol=0.01)
 
 
+@pytest.mark.parametrize("size", [2, 5])
+def test_a_categorical_broadcasts_from_its_last_batch_axis(size):
+    logits = np.random.default_rng(0).normal(size=(size, size)).astype(np.float32)
+    log_p, actions = special.log_softmax(logits, -1), np.arange(size)[::-1]
+    one, batch = Categorical(logits[0]), Categorical(logits)
+    found = jax.jit(lambda: (one.log_probs(actions), batch.log_probs(1), one.kl(batch)))()
+    kl = (np.exp(log_p[0]) * (log_p[0] - log_p)).sum(-1)
+    for ours, wanted in zip(found, (log_p[0, actions, None], log_p[:, 1:2], kl), strict=True):
+        np.testing.assert_allclose(ours, wanted, rtol=1e-5, atol=1e-6)
+
+
 def test_gaussian_agrees_with_scipy():
     mean, log_std, other_mean, other_log_std, x = jax.random.normal(jax.random.key(0), (5, 3)) / 2
     policy = Gaussian(mean, log_std)

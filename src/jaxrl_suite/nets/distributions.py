@@ -24,29 +24,34 @@ class Categorical(NamedTuple):
     def sample(self, noise: Float[Array, "*batch actions"]) -> Int[Array, "*batch"]:
         return jnp.argmax(self.logits + noise, axis=-1).astype(jnp.int32)
 
-    def log_probs(self, action: Int[Array, "*batch"]) -> Float[Array, "*batch 1"]:
+    def log_probs(self, action: Int[Array, "*#batch"]) -> Float[Array, "*batch 1"]:
         """Return the log-probability of each independent factor of the action: here, one."""
+        rank = max(jnp.ndim(action := jnp.asarray(action)), self.logits.ndim - 1)
+        action = jax.lax.broadcast_to_rank(action, rank)
         terms = [
             jnp.where(jax.nn.one_hot(action - at, len(log_p), dtype=bool, axis=0), log_p, 0)
-            for at, log_p in enumerate(_log_softmax(self.logits))
+            for at, log_p in enumerate(_log_softmax(self.logits, rank))
         ]
         return _total(terms)[..., None]
 
     def entropy(self) -> Float[Array, "*batch"]:
-        return -_total([jnp.exp(log_p) * log_p for log_p in _log_softmax(self.logits)])
+        parts = _log_softmax(self.logits, self.logits.ndim - 1)
+        return -_total([jnp.exp(log_p) * log_p for log_p in parts])
 
     def kl(self, other: "Categorical") -> Float[Array, "*batch"]:
         """Return KL(self ‖ other)."""
-        pairs = zip(_log_softmax(self.logits), _log_softmax(other.logits), strict=True)
+        rank = max(self.logits.ndim, other.logits.ndim) - 1
+        pairs = zip(_log_softmax(self.logits, rank), _log_softmax(other.logits, rank), strict=True)
         return _total([jnp.exp(log_p) * (log_p - log_q) for log_p, log_q in pairs])
 
 
-@jax.jit
-def _log_softmax(logits: Float[Array, "*batch actions"]) -> list[Float[Array, "_ *batch"]]:
-    """Return it with the actions first, so that XLA vectorises along the batch.
+@functools.partial(jax.jit, static_argnums=1)
+def _log_softmax(logits: Float[Array, "... actions"], rank: int) -> list[Float[Array, "_ *batch"]]:
+    """Return it with the actions first, so that XLA vectorises along the batch, of `rank` axes.
 
     Few actions each get an array of their own, because a sum along an axis takes a kernel.
     """
+    logits = jax.lax.broadcast_to_rank(logits, rank + 1)
     parts = [jnp.moveaxis(logits, -1, 0)]
     if logits.shape[-1] <= _FEW_ACTIONS:
         parts = [column[None] for column in jnp.unstack(logits, axis=-1)]
