@@ -12,6 +12,7 @@ from jaxrl_suite import InputError, RunError, load_run, train
 from jaxrl_suite.demos import reading
 from jaxrl_suite.demos.npz import read_npz
 from jaxrl_suite.imitation.config import ImitationConfig
+from jaxrl_suite.imitation.network import BatchNorm
 from jaxrl_suite.imitation.trainer import Imitation
 from tests.support import cloning
 from tests.support.cloning import SMALL
@@ -211,6 +212,21 @@ def test_a_subclass_has_teachers_too():
 
     with pytest.raises(InputError, match="the same teachers"):
         train("imitation/quick", trainer=Own, sweep={"teachers.seed": [1, 2]})
+
+
+def test_batch_normalisation_has_the_second_derivatives_that_a_gradient_of_fit_needs():
+    x, weights = np.random.default_rng(0).normal(size=(2, 4, 1)).astype(np.float32)
+
+    def ours(x):
+        return BatchNorm().init_with_output(jax.random.key(0), x, True)[0]
+
+    def plain(x):
+        return (x - x.mean()) / (x.var() + 1e-5) ** 0.5
+
+    def hessian(norm):
+        return jax.jit(jax.hessian(lambda x: (weights * norm(x)).sum()))(x)
+
+    np.testing.assert_allclose(hessian(ours), hessian(plain), rtol=1e-4, atol=1e-5)
 
 
 def test_baselines_map_to_0_and_1_when_less_is_better():

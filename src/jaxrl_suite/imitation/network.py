@@ -67,7 +67,7 @@ class BatchNorm(nn.Module):
         # The mean's gradient goes round by the bias, which spares the backward pass two sums.
         fixed = jax.lax.stop_gradient(mean)
         centred = x - fixed[None]
-        variance = (centred**2).mean(0)
+        variance = (centred**2).mean(0) - (mean - fixed) ** 2  # That is 0, but for its curvature.
         unbiased = variance * (rows / (rows - 1))
         running_mean.value = _KEPT * running_mean.value + (1 - _KEPT) * mean
         running_variance.value = _KEPT * running_variance.value + (1 - _KEPT) * unbiased
