@@ -1,5 +1,6 @@
 """The forms for a CPU and for an accelerator give the same numbers."""
 
+import gymnax
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -43,6 +44,12 @@ def test_the_reward_scale_resolves_a_small_spread_around_a_large_mean(platform):
     np.testing.assert_allclose(moments[:3], [rewards.mean(), so_far[-1], 36], rtol=2e-5)
 
 
+def test_the_reward_scale_stays_finite_where_the_square_of_a_reward_is_not():
+    start = normalizers.init_moments(())._replace(samples=jnp.float32(1e-4))
+    args = start, np.zeros(1, np.float32), np.float32([[1e20]]), np.ones((1, 1), bool), 0.9, None
+    np.testing.assert_allclose(jax.jit(normalizers.normalize_rewards)(*args)[2], 100, rtol=1e-3)
+
+
 @pytest.mark.parametrize(("platform", "spacing"), [("cpu", None), ("gpu", None), ("gpu", 3)])
 def test_every_time_limit_gets_its_final_value(platform, spacing):
     config = PPO.Config.parse(
@@ -64,6 +71,18 @@ def test_time_limits_have_a_known_spacing_only_if_no_member_can_change_it():
     assert spacing() == spacing(env_params={"gravity": 5.0}) == 500
     assert spacing(env_params={"max_steps_in_episode": 9}) is None
     assert spacing(curriculum={"max_steps_in_episode": {"start": 5, "until_step": 9}}) is None
+
+
+def test_a_built_in_task_with_a_replaced_method_keeps_no_known_time():
+    env, params = gymnax.make("Pendulum-v1")
+    env.is_truncated = lambda state, params: state.time >= 5
+    task = PPO.Config.parse({"env": lambda: (env, params.replace(max_steps_in_episode=3))}).task()
+
+    def length(key):
+        return task.play(lambda *_: (jnp.zeros(1), True), key, task.params({})).length
+
+    assert task.limit_spacing is None
+    assert jax.jit(under("gpu", length))(jax.random.key(0)) == 5
 
 
 @pytest.mark.slow

@@ -47,6 +47,11 @@ def as_actor(act: Act | Actor) -> Actor:
     return act if isinstance(act, Actor) else Actor(lambda carry, obs, key: (carry, *act(obs, key)))
 
 
+def _is_patched(env: Any) -> bool:
+    """Whether the object has methods of its own in place of its class's."""
+    return any(callable(getattr(type(env), name, None)) for name in vars(env))
+
+
 class Task(JaxEnv):
     """Building it traces the environment, so that a fault is named before anything compiles.
 
@@ -70,8 +75,9 @@ class Task(JaxEnv):
             if self._checks_obs:
                 probing.check_observations(self)
         self.limit_spacing: int | None = None
-        is_plain = self._is_built_in and type(self._dialect) is adapters.Plain
-        if is_plain and self.time_limit and not adapters.overrides(self.env, "is_truncated"):
+        self._keeps_time = self._is_built_in and self.time_limit and not _is_patched(self.env)
+        is_plain = type(self._dialect) is adapters.Plain
+        if self._keeps_time and is_plain and not adapters.overrides(self.env, "is_truncated"):
             jax.eval_shape(self._find_spacing, config.hypers())
 
     def _find_spacing(self, hyper: Hyper) -> None:
@@ -113,7 +119,7 @@ class Task(JaxEnv):
     def _most_steps(self, params: Any) -> int | None:
         """Return the time limit, if it is the same for all members and sure to be obeyed."""
         steps = getattr(params, TIME_LIMIT, None)
-        if self._is_built_in and self.time_limit and not isinstance(steps, jax.core.Tracer):
+        if self._keeps_time and not isinstance(steps, jax.core.Tracer):
             return math.ceil(steps)  # type: ignore[arg-type]
         return None
 

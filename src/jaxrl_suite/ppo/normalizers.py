@@ -109,4 +109,5 @@ def _pooled(first: tuple[Array, ...], second: tuple[Array, ...]) -> tuple[Array,
     """Return the count, mean and variance of two groups together. No term cancels another."""
     count, delta = first[0] + second[0], second[1] - first[1]
     rest, share = first[0] / count, second[0] / count
-    return count, first[1] + share * delta, rest * first[2] + share * (second[2] + rest * delta**2)
+    gained = share * (second[2] + rest * delta * delta)
+    return count, first[1] + share * delta, rest * first[2] + gained
