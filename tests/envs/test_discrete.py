@@ -15,7 +15,7 @@ from jaxrl_suite.envs.demonstrating import demonstrate
 from jaxrl_suite.envs.task import Task
 from jaxrl_suite.ppo.trainer import PPO
 from jaxrl_suite.run.traced import TracedTrainer
-from jaxrl_suite.trainer import checks
+from jaxrl_suite.trainer import checks, tracing_for
 from tests.envs.test_task import config_of, play
 from tests.support import envs
 
@@ -91,6 +91,16 @@ def test_an_episode_that_leaves_the_space_later_has_no_return_and_its_replay_say
     checks.replay(total, 4)
     with pytest.raises(InputError, match=r"observation 4\.0"):
         checks.replay(total, 5)
+
+
+def test_a_replay_does_not_blame_the_steps_that_an_accelerator_takes_past_the_end():
+    task = Task(config_of(Clock, length=9, max_steps_in_episode=3))
+
+    def total(key):
+        return task.play(lambda *_: (jnp.int32(0), True), key, task.params({})).total
+
+    with tracing_for("gpu"):
+        checks.replay(total, jax.random.key(0))
 
 
 def test_training_holds_no_callback():

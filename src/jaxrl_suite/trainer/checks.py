@@ -14,6 +14,7 @@ import numpy as np
 from jaxtyping import Array, Bool, Shaped
 
 from jaxrl_suite.errors import InputError
+from jaxrl_suite.trainer.tracing import tracing_for
 
 
 class _Replay:
@@ -59,7 +60,8 @@ def replay(function: Callable[..., Any], *args: Any) -> None:
 
     A function that has no check is traced, but not compiled.
     """
-    with watching(calls_back=True) as replaying:
+    # An accelerator's forms also step past an episode's end, where a check may fail harmlessly.
+    with watching(calls_back=True) as replaying, tracing_for("cpu"):
         traced = jax.jit(lambda *args: function(*args)).trace(*args)  # A new function, a new trace.
     if replaying.has_checks:
         jax.block_until_ready(traced.lower().compile()(*args))
