@@ -14,7 +14,8 @@ import pytest
 from jaxrl_suite import InputError, RunError, load_run, train
 from jaxrl_suite.run import memory, part, placement
 from jaxrl_suite.run.program import Program
-from jaxrl_suite.trainer import Latest
+from jaxrl_suite.run.traced import TracedTrainer
+from jaxrl_suite.trainer import Latest, Periodic
 from tests.support.helpers import TOY, before_each_chunk, outcome, rows
 from tests.support.toy import Walk
 
@@ -75,6 +76,20 @@ def test_a_gpu_s_way_to_start_and_to_run_a_chunk_gives_the_same_run(monkeypatch)
         np.testing.assert_allclose(
             *(np.float64([*x.values()]) for x in (row, wanted)), atol=1e-6, rtol=1e-6
         )
+
+
+def test_a_gpu_s_host_finds_periodic_work_due_when_an_array_would():
+    class Looking(Walk):
+        periodic = Periodic(lambda i: ~(i % 3 > 0), lambda *x: (x[2], {"mean": Latest(1.0 * x[3])}))
+
+    config, room = Walk.Config(total_steps=50), placement.Placement(jax.devices()[:1], 1)
+    room.is_gpu, hyper = True, config.hypers()
+    program = Program(TracedTrainer(Looking, config, hyper), hyper, room, 1)
+    program.compile_chunk(lambda: program.compile_start(None))
+    members, _ = program.start({key: x[None] for key, x in hyper.items()}, [0], None)
+    for i in range(4):
+        members, metrics = program.advance(members, i, 1)
+        assert (metrics["mean"].value.item() == i) == (i in (0, 3))
 
 
 def test_members_are_spread_over_the_devices():
@@ -157,6 +172,7 @@ def test_a_trainer_that_changes_its_state_s_type_is_told_which_field():
         ({"weights": lambda _, state: {"last": state.position, "best": state.momentum}}, "best"),
         ({"step": lambda _, hyper, data, state, i: (state, {"member": Latest(i)})}, "taken"),
         ({"step": lambda _, hyper, data, state, i: (state, {"mean": i})}, "not a column"),
+        ({"periodic": Periodic(bool, lambda *x: (x[2], {"index": x[3]}))}, "Latest or a Window"),
         ({"learned": lambda _, state: state.missing}, "line .*AttributeError"),
         ({"parameters": lambda _, weights: weights["missing"]}, "line .*KeyError"),
     ],

@@ -201,9 +201,8 @@ class Program:
         periodic = self.traced.trainer.periodic
         for k in range(count):
             members, metrics = self._chunk((members, metrics), (*shared, self._number(k)))
-            if periodic and periodic.is_due(first + k):
-                i = self.placement.share(np.int32(first + k))
-                members, changed = self._periodic(members, (shared[0], i))
+            if periodic and periodic.is_due(i := np.int32(first + k)):  # `~True` is true.
+                members, changed = self._periodic(members, (shared[0], self.placement.share(i)))
                 metrics = metrics | changed
         self._metrics = metrics
         return members, dict(metrics)

@@ -148,6 +148,7 @@ class TracedTrainer:
         if trainer.periodic:
             inputs: Any = (*self._inputs, self.state, i)
             self.periodic = Traced(trainer.periodic.run, *inputs, split=self.split)
+            self._check_periodic(self.periodic.outputs[1], self.step.outputs[1])
             self.step = Traced(self._whole_step, *inputs, *self.experience, split=self.split)
             self.step.is_split = self.bare_step.is_split
             self.step.has_checks = self.bare_step.has_checks
@@ -171,6 +172,14 @@ class TracedTrainer:
             lambda: (state, {name: metrics[name] for name in periodic.outputs[1]}),
         )
         return state, metrics | changed
+
+    def _check_periodic(self, changed: Mapping[str, Any], metrics: Mapping[str, Any]) -> None:
+        for name in changed:
+            if not isinstance(metrics.get(name), Latest | Window):
+                raise InputError(
+                    f"{self.name}'s periodic work reports {name!r}, so step should report it too, "
+                    "as a Latest or a Window."
+                )
 
     def _check(self, after: Any) -> None:
         if self.split > 1 and not self.step.is_split:
