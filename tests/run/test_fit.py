@@ -11,7 +11,7 @@ import pytest
 from jaxrl_suite import InputError, make_train, train, trees
 from jaxrl_suite.diagnostics.stats import five_stats
 from jaxrl_suite.run.fit import _five_stats
-from jaxrl_suite.trainer import Score, is_bfloat16
+from jaxrl_suite.trainer import Score, is_bfloat16, tracing_for
 from tests.faults import tiny
 from tests.support.helpers import SMALL_PPO, TVF
 from tests.support.toy import Walk
@@ -62,6 +62,14 @@ def test_a_diverged_member_keeps_its_last_finite_weights():
     assert np.isnan(out.metrics["mean"]).sum(1).tolist() == [2, 0]
     assert out.policy is None
     np.testing.assert_allclose(out.weights["position"][0].mean(), out.metrics["mean"][0, 3], 1e-6)
+
+
+def test_members_start_in_turn_on_a_cpu_even_in_an_accelerator_s_forms():
+    with tracing_for("gpu"):
+        fits = jax.jit(jax.vmap(make_train(Walk, total_steps=10))).trace(jax.random.split(KEY, 7))
+    cpu, gpu = (fits.lower(lowering_platforms=(name,)).as_text() for name in ("cpu", "cuda"))
+    up_to_seven = "stablehlo.constant dense<7> : tensor<i32>"
+    assert (up_to_seven in cpu, up_to_seven in gpu) == (True, False)
 
 
 def test_init_from_old_keys_and_gradients():

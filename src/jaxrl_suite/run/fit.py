@@ -1,5 +1,6 @@
 """One member's whole training as a pure function, from the same steps as the runner's chunks."""
 
+import functools
 from collections.abc import Callable, Mapping
 from typing import Any, NamedTuple
 
@@ -59,7 +60,9 @@ def fit_member(plan: Plan, key: PRNGKeyArray, hyper: Hyper, data: Any) -> FitRes
 
     # One at a time under `vmap`: on CPU, JAX 0.10 deadlocks in an initialiser's batched QR. It is
     # given only the values that it reads, so that `grad` can differentiate by the others.
-    begin = jax.custom_batching.sequential_vmap(start) if is_for_cpu() else start
+    begin: Any = jax.custom_batching.sequential_vmap(start)
+    if not is_for_cpu():  # It still runs on a CPU if its arguments are there.
+        begin = functools.partial(jax.lax.platform_dependent, cpu=begin, default=start)
 
     def iterate(member: Members, i: Array) -> tuple[Members, Any]:
         member, metrics = step_member(traced, member._replace(hyper=hyper), data, i)
