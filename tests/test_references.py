@@ -1,3 +1,7 @@
+import subprocess
+import sys
+from pathlib import Path
+
 import gymnax
 import pytest
 from gymnax.wrappers import LogWrapper
@@ -56,3 +60,11 @@ def test_a_saved_simulator_may_name_no_code_without_trust(values):
     request = Request.of({"trainer": "ppo", "env": "gymnasium:CartPole-v1"} | values)
     with pytest.raises(InputError, match=r"This run has env.*--trust-code"):
         build_sweep(request, trusted=())
+
+
+@pytest.mark.slow
+def test_the_command_closes_a_file_that_a_user_s_code_left_open():
+    Path("mine.py").write_text("LOG = open('log', 'w')\nLOG.write('kept')\ndef f(): pass")
+    script = "from jaxrl_suite import cli, references; references.resolve('mine.py:f'); cli.main()"
+    subprocess.run([sys.executable, "-c", script, "--version"], check=True, capture_output=True)
+    assert Path("log").read_text() == "kept"

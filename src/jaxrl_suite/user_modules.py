@@ -22,6 +22,8 @@ _folders: list[str] = []
 """What has been added to the search path."""
 _loaded: dict[tuple[str, Path], str | None] = {}
 """The name and file of each module that was imported through here, with its hash at the time."""
+has_imported = False
+"""Whether this process has been asked for any code that is not ours."""
 
 
 def import_file(path: Path) -> ModuleType:
@@ -48,6 +50,8 @@ def importing_from(folder: Path) -> Iterator[None]:
     Modules that were imported here before are read again if one has been edited since, or if
     `folder` has its own module of that name.
     """
+    global has_imported
+    has_imported = True
     if str(folder) in _folders or str(folder) not in sys.path:
         others = [each for each in _folders if each != str(folder)]
         _folders[:] = [str(folder), *others]

@@ -10,7 +10,7 @@ from typing import Annotated
 
 import typer
 
-from jaxrl_suite import __version__
+from jaxrl_suite import __version__, user_modules
 from jaxrl_suite.cli import certify, convert, dataset, plan, play, presets, report, train
 from jaxrl_suite.cli.common import Command
 
@@ -50,13 +50,19 @@ def _options(
     """Declare the options that come before a command."""
 
 
+def _exit_sooner() -> None:
+    """Spare Python its last searches for garbage, unless they may close files of a user's code."""
+    if not user_modules.has_imported:
+        gc.freeze()
+
+
 def main() -> None:
     """Run the command."""
     if isinstance(sys.stdout, io.TextIOWrapper):  # A result is worth more than its accents.
         sys.stdout.reconfigure(errors="backslashreplace")
     # Importing and tracing make millions of objects that stay, and would be searched over and over.
     gc.set_threshold(100_000, 20, 20)
-    atexit.register(gc.freeze)  # Or Python would search them several times more as it exits.
+    atexit.register(_exit_sooner)
     # It reports on its font cache, and on a home that is read-only, even if nothing is drawn.
     logging.getLogger("matplotlib").setLevel(logging.ERROR)
     try:
