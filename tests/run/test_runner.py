@@ -60,6 +60,7 @@ def test_chunk_length_changes_no_bit():
 def test_a_gpu_s_way_to_start_and_to_run_a_chunk_gives_the_same_run(monkeypatch):
     values = {"seeds": 5, "sweep": {"breaks_at": [99, 4]}, "log_interval": 70}
     usual, place = train(TOY, **values), placement.Placement.__init__
+    begun = train(TOY, stop_after=0, **values)
 
     def place_as_on_gpus(self, *args):
         place(self, *args)
@@ -68,8 +69,11 @@ def test_a_gpu_s_way_to_start_and_to_run_a_chunk_gives_the_same_run(monkeypatch)
     monkeypatch.setattr(placement.Placement, "__init__", place_as_on_gpus)
     monkeypatch.setattr(placement, "_WORTH_CUTTING", 0)
     monkeypatch.setattr(memory, "installed", lambda devices: memory.Bytes(1e11, 1e11))
+    together = train(TOY, stop_after=0, **values)
+    for at in range(10):  # A vmapped start rounds otherwise. From one start, no bit differs.
+        np.testing.assert_allclose(position(together, at), position(begun, at), rtol=1e-6)
     (members, log), (wanted_members, wanted_log) = map(
-        outcome, (train(TOY, **values).path, usual.path)
+        outcome, (train(begun.path).path, usual.path)
     )
     assert members == wanted_members
     for row, wanted in zip(log, wanted_log, strict=True):
