@@ -73,7 +73,7 @@ def test_a_gpu_s_way_to_start_and_to_run_a_chunk_gives_the_same_run(monkeypatch)
     for at in range(10):  # A vmapped start rounds otherwise. From one start, no bit differs.
         np.testing.assert_allclose(position(together, at), position(begun, at), rtol=1e-6)
     (members, log), (wanted_members, wanted_log) = map(
-        outcome, (train(begun.path).path, usual.path)
+        outcome, (train(TOY, out=begun.path, **values).path, usual.path)
     )
     assert members == wanted_members
     for row, wanted in zip(log, wanted_log, strict=True):
