@@ -1,6 +1,7 @@
 import contextlib
 import gc
 import os
+import shutil
 
 import jax
 import pytest
@@ -14,6 +15,9 @@ jax.config.update("jax_num_cpu_devices", 4)
 jax.config.update("jax_traceback_in_locations_limit", 0)  # Pytest's deep stacks slow lowering.
 shapes.install()
 gc.set_threshold(100_000, 20, 20)  # As the command does.
+# Runs sync every file that they write, and some disks take minutes to delete those again.
+if os.access("/dev/shm", os.W_OK) and shutil.disk_usage("/dev/shm").free > 2**33:
+    os.environ.setdefault("PYTEST_DEBUG_TEMPROOT", "/dev/shm")
 
 
 @pytest.fixture(scope="session", autouse=True)
