@@ -56,14 +56,20 @@ class Learner:
 
     def gradient(self, hyper: Hyper, weights: Weights, batch: Batch) -> tuple[Params, Fit]:
         """Return the gradient, clipped if that is asked."""
+        # In each column's own unit, so that the choice of one adds no rounding to amplify.
+        unit, varies = weights.scales.bound_unit, weights.scales.varies
+        scales = weights.scales._replace(
+            change_mean=weights.scales.change_mean / unit,
+            change_std=weights.scales.change_std / unit,
+            bound_unit=jnp.ones_like(unit),
+        )
 
         def loss(params: Params, batch: Batch) -> tuple[Array, Fit]:
-            own = Weights(params, weights.scales)
-            predicted = self._config.network.apply(own, *batch[:3], affine)
-            nll = losses.nll(batch.change, predicted, weights.scales.varies)
-            each = nll.mean(1) + losses.bound_penalty(params)
-            errors = predicted.means - jax.lax.broadcast_to_rank(batch.change, 3)
-            return each.sum(), Fit(each, (errors**2).mean())
+            predicted = self._config.network.apply(Weights(params, scales), *batch[:3], affine)
+            change = jax.lax.broadcast_to_rank(batch.change, 3) / unit[None, None]
+            each = losses.nll(change, predicted, varies).mean(1) + losses.bound_penalty(params)
+            errors = (predicted.means - change) * unit[None, None]
+            return each.sum(), Fit(each + 2 * jnp.log(unit).sum(where=varies), (errors**2).mean())
 
         of = functools.partial(jax.grad(loss, has_aux=True), weights.params)
         grads, fit = splitting.mean(of, batch, axis=batch.delta.ndim - 1)
