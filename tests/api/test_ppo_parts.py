@@ -46,6 +46,7 @@ def test_a_combination_resumes_to_the_same_bits(values):
     assert run.evaluate(2)[0]["score"] > 5
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("values", COMBINATIONS, ids=name_of)
 def test_every_combination_keeps_the_contract(values):
     config = PPO.Config.parse({"env": Probe, "normalize_observations": True, "widths": 4} | values)
@@ -126,6 +127,7 @@ def critic_of(run):
 
 
 @pytest.mark.xdist_group("teacher")
+@pytest.mark.slow
 class TestFrozenAgents:
     def test_shaping_is_in_raw_units_and_leaves_logged_returns_alone(self, teacher):
         shutil.copytree(teacher.path, "teacher")
@@ -186,6 +188,7 @@ def test_a_curriculum_moves_every_iteration_and_is_swept_and_logged():
     assert plain.evaluate(2, member=1)[0]["score"] == 0
 
 
+@pytest.mark.slow
 def test_init_from_keeps_its_masks_and_warns_of_other_horizons(capfd):
     given = PROBE | TVF | {"tvf.feature_sparsity": 0.5}
     train(given, out="first", stop_after=0)

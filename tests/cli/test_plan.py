@@ -85,6 +85,7 @@ def test_the_table_is_for_people(capfd):
     assert " 100.0 ± " in planned
 
 
+@pytest.mark.slow
 def test_a_published_file_gets_the_original_s_switches_and_threshold(monkeypatch):
     [file], seen, play = sample("ensemble/pe_oderl-cancer*"), [], planning.play
     monkeypatch.setattr(planning, "play", lambda own, *rest: seen.append(own) or play(own, *rest))

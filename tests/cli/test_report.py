@@ -71,6 +71,7 @@ class Page(html.parser.HTMLParser):
         self.text += data
 
 
+@pytest.mark.slow
 def test_a_whole_report_starts_no_backend_and_keeps_names_as_text(sweep):
     name, before = "_<script>$\\x$é\x1b[2J", contents(sweep.path)
     command = [sys.executable, "-W", "error::UserWarning", "-c", WATCHED, "report"]

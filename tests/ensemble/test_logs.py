@@ -127,6 +127,7 @@ def test_eval_converts_another_unit_of_time_or_refuses_it(learned):
             nll(*clock)
 
 
+@pytest.mark.slow
 @tanks
 def test_init_from_refuses_another_unit_and_rows_that_it_trained_on(learned):
     run, log = learned
@@ -145,6 +146,7 @@ def test_eval_never_passes_training_rows_as_held_out(learned, values):
         load_run(learned[0].path, **values).evaluate()
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("clock", [{"time_ms": np.arange(40) * 100}, {}])
 def test_plan_refuses_a_model_of_another_unit_of_time(clock):
     obs, action = np.split(np.random.default_rng(0).normal(size=(40, 4)), [3], axis=1)
@@ -205,6 +207,7 @@ def test_a_sweep_reads_its_logs_once(capfd, monkeypatch):
     assert (len(json.loads(out)["groups"]), read.call_count) == (2, 1)
 
 
+@pytest.mark.slow
 def test_constant_columns_train_and_export(capfd):
     write_awkward("log.npz")
     run = train(
@@ -235,6 +238,7 @@ def test_constant_columns_train_and_export(capfd):
         np.testing.assert_allclose(theirs, ours, atol=1e-4)
 
 
+@pytest.mark.slow
 def test_a_restore_follows_the_data_s_content_not_its_path(capfd):
     Path("job [1]").mkdir()
     write_awkward("job [1]/a.npz")

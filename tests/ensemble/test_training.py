@@ -33,6 +33,7 @@ def run(tmp_path_factory):
     return train("ensemble/pendulum", sweep=SWEEP, out=tmp_path_factory.mktemp("sweep"), **SMALL)
 
 
+@pytest.mark.slow
 @swept
 def test_it_learns_the_dynamics_and_the_noise(run):
     assert [member.status for member in run.members] == ["finished"] * 2 + ["diverged"] * 2
@@ -43,6 +44,7 @@ def test_it_learns_the_dynamics_and_the_noise(run):
     np.testing.assert_allclose(deviation, 0.3, rtol=0.15)
 
 
+@pytest.mark.slow
 @swept
 def test_a_stopped_sweep_restores_to_the_same_bits(run):
     train(run.path / "config.yaml", out="cut", stop_after=1000)
@@ -50,6 +52,7 @@ def test_a_stopped_sweep_restores_to_the_same_bits(run):
     assert outcome("cut") == outcome(run.path)
 
 
+@pytest.mark.slow
 @swept
 def test_an_exported_model_comes_back_as_itself_under_any_name(run):
     file = run.export("out/", to="original", member=1)
@@ -62,6 +65,7 @@ def test_an_exported_model_comes_back_as_itself_under_any_name(run):
     assert open_subject(back, 0, "best", {}).published_threshold is None
 
 
+@pytest.mark.slow
 @swept
 def test_best_and_last_are_kept_apart_and_training_can_end_with_control(run, capfd):
     options = {"schedule": "step", "decay_epochs": 1, "decay_factor": 30}

@@ -88,6 +88,7 @@ def test_a_row_is_a_round_and_the_last_may_be_short(cloned):
     assert tests["Test/B/Demo"] + tests["Test/B/Negated"] == pytest.approx(0.5)  # Normalised.
 
 
+@pytest.mark.slow
 @together
 def test_a_failing_evaluator_saves_the_run_which_restores_to_the_same_bits(cloned, monkeypatch):
     config, run = cloned

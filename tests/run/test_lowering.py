@@ -22,6 +22,7 @@ MLP = {"env": "CartPole-v1", "widths": WIDTHS, "normalize_observations": True}
 CONV = {"env": "Catch-bsuite", "network": "conv", "widths": WIDTHS, "architecture": "single"}
 POPULATION = {"total_steps": 1, "num_trials": 2, "block_size": 8}
 
+pytestmark = pytest.mark.slow
 both_precisions = pytest.mark.parametrize("precision", ["medium", "bfloat16"])
 
 

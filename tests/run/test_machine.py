@@ -36,6 +36,7 @@ def test_cores_follow_the_affinity_and_the_quota(files, cores, monkeypatch):
     assert machine.usable_cores(Path()) == cores
 
 
+@pytest.mark.slow
 def test_setup_gives_each_core_a_device_and_importing_changes_nothing():
     done = python(
         "import jax, os; before = dict(jax.config.values), dict(os.environ)\n"
@@ -46,6 +47,7 @@ def test_setup_gives_each_core_a_device_and_importing_changes_nothing():
     assert int(done.stdout) == machine.usable_cores()
 
 
+@pytest.mark.slow
 def test_without_setup_training_says_so_once():
     done = python(
         "import jaxrl_suite, jaxrl_suite.run.machine as m; m.usable_cores = lambda: 2\n"
