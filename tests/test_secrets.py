@@ -111,6 +111,7 @@ def test_a_secret_reaches_nothing_that_is_made_to_be_shared(given, capfd, monkey
     assert load_run("moved", trust_code=True).policy()([0, 0, 0, 0]) in (0, 1)
 
 
+@pytest.mark.slow
 def test_a_traceback_in_the_log_hides_a_secret(monkeypatch):
     Path("env.py").write_text(ENV)
 

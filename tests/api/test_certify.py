@@ -119,6 +119,7 @@ def _probed(**values):
     return train(config, plot_parameters=False, **values)
 
 
+@pytest.mark.slow
 def test_returns_below_the_run_s_own_range_are_refused_in_test_environments_too():
     run = _probed(env=Probe(), env_params={"cue_reward": 1.0}, return_range=[0, 1])
     lucky = next(seed for seed in range(20) if run.evaluate(1, seed=seed)[0]["return"] == 1)
@@ -128,6 +129,7 @@ def test_returns_below_the_run_s_own_range_are_refused_in_test_environments_too(
     assert run.certify(30, policies=1, return_range=(-1, 1))["clipped"] == 0
 
 
+@pytest.mark.slow
 def test_cut_episodes_are_counted_by_eval_and_refused_by_certify(capfd):
     params = {"length": 10**6, "step_reward": 1.0, "max_steps_in_episode": 100_500}
     run = _probed(env=f"{SUPPORT}/envs.py:Probe", env_params=params, max_episode_steps=7)

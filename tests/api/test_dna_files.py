@@ -27,6 +27,7 @@ def means(state):
     return x
 
 
+@pytest.mark.slow
 def test_an_agent_without_its_game_acts_and_exports_but_does_not_play(capfd):
     file = dna.write("theirs", replay_size=64, env_repeat_action_probability=0.25)
     code, out, err = call(capfd, "import", file, "--out", "run")

@@ -30,6 +30,7 @@ def swept(tmp_path_factory):
     return run
 
 
+@pytest.mark.slow
 def test_a_swept_member_matches_its_solo_run(swept):
     solo = train(
         "ppo/cartpole", seed=1, learning_rate=1e-2, env_params={"gravity": 30}, **SMALL_PPO

@@ -127,6 +127,7 @@ def test_the_metadata_decides_the_activation_of_a_network_with_g_pt_s_shapes(dat
     assert module_with_tanh_in("*").activations == ("tanh", "tanh")
 
 
+@pytest.mark.slow
 def test_a_secret_does_not_reach_the_dataset(capfd):
     Path("env.py").write_text(
         "import gymnax\n\ndef make(api_key):\n    return gymnax.make('CartPole-v1')[0]\n"
@@ -151,6 +152,7 @@ def test_a_diverged_run_is_unfinished_and_ends_where_it_diverged(run, data, capf
     assert read_checkpoint(data, 43, -1).key == "000043/it00000.pt"
 
 
+@pytest.mark.slow
 def test_a_sweep_that_dies_between_its_writes_resumes_to_the_same_bytes(data, monkeypatch):
     """It dies with one run finished on disk, the other not, and neither covered by a checkpoint."""
     write = RunWriter.write
@@ -194,6 +196,7 @@ def test_what_would_spoil_a_dataset_is_refused(changes, message, run, data):
     assert (contents(data.parent), list(Path().iterdir())) == (before, [])
 
 
+@pytest.mark.slow
 def test_a_stopped_sweep_keeps_its_ids_and_outlives_a_quarantine(data, capfd):
     sweep(out="run", dataset="set", stop_after=128)
     for run in ("000042", "000043"):  # As if their part had not begun.
@@ -222,6 +225,7 @@ def test_only_ppo_writes_a_dataset(capfd):
     assert (code, "written by PPO" in err, list(Path().iterdir())) == (2, True, [])
 
 
+@pytest.mark.slow
 def test_our_checkpoint_becomes_a_run_with_its_own_settings(run, data, capfd):
     code, out, _ = call(capfd, "dataset", "import", data, "--run", 41, "--out", "back")
     assert (code, "000041/it00012.pt" in out, "stand-in" in out) == (0, True, True)

@@ -130,6 +130,7 @@ def test_random_actions_are_uniform_and_are_the_ones_taken():
         Explorer.of("Open", Actions(False, 1, (1,)), None, 0.1)
 
 
+@pytest.mark.slow
 def test_an_evolved_policy_gives_its_raw_observations_and_its_own_actions():
     run = train(EVOLVED, env="Pendulum-v1", max_episode_steps=9, mu_init="network", stop_after=0)
     source = recorded(run, 3, seed=5000)
@@ -141,6 +142,7 @@ def test_an_evolved_policy_gives_its_raw_observations_and_its_own_actions():
     assert source.bounds == ([-2], [2])
 
 
+@pytest.mark.slow
 def test_a_robot_is_paid_minus_its_cost():
     run = train(EVOLVED, task="biped", stop_after=0)
     source, [scored] = recorded(run, 3, seed=5000), run.evaluate(3, seed=5000)

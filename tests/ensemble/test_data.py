@@ -190,6 +190,7 @@ def test_episodes_that_are_collected_at_once_are_those_collected_in_turn(monkeyp
     np.testing.assert_allclose(at_once.next_obs, in_turn.next_obs, atol=1e-4)
 
 
+@pytest.mark.slow
 def test_the_expert_swings_up_and_its_rows_are_cached(monkeypatch):
     values = {"expert.rollouts": 200, "expert.action_noise": 0.1, "time_grid": "fixed"}
     config = configure(data="expert", collect_rows=400, **values)

@@ -97,6 +97,7 @@ def test_a_discrete_model_of_any_gymnax_task_stops_at_its_time_budget(capfd):
     assert right[1] - left[1] == pytest.approx(0.002, rel=0.2)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("bootstrap", [False, True])
 def test_networks_train_alike_in_arrays_of_their_own(bootstrap):
     values = {"env": "oderl-cancer", "widths": 8, "ensemble_size": 2, "bootstrap": bootstrap}

@@ -35,6 +35,7 @@ def play(env, steps, **values):
     return run(jax.random.key(0))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", [name for name in gymnax.registered_envs if "MNIST" not in name])
 def test_ppo_traces_on_every_gymnax_task(name):
     config = config_of(name, max_steps_in_episode=50)

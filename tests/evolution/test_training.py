@@ -86,6 +86,7 @@ def test_one_pair_warns_and_leaves_the_deviation_alone(capfd):
     assert set(run.progress()["LogvarStepNorm"]) == {0}
 
 
+@pytest.mark.slow
 def test_a_flax_policy_learns_continuous_actions_in_a_swept_environment():
     objects = {"env": ContinuousProbe(), "network": nn.Dense(2, use_bias=False)}
     settings = {"total_steps": 200, "sigma_init": 0.1, "lr_mu": 0.03, "mu_init": "network"}
@@ -108,6 +109,7 @@ def test_a_flax_policy_learns_continuous_actions_in_a_swept_environment():
 DEFAULTS = {"trainer": "evolution", "plot_parameters": False, "log_interval": 1}
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("size", "target", "unit"), [(2000, 1, 1), (500, 0.01, 1e6), (5, 20, 1e-3), (1, 0.003, 1)]
 )
@@ -120,6 +122,7 @@ def test_the_defaults_descend_a_quadratic_of_any_size_and_scale(size, target, un
     assert cost(run.weights(0, "last")["mu"], None) < cost(jnp.zeros(size), None) / 3
 
 
+@pytest.mark.slow
 def test_the_defaults_fit_a_deep_network_and_restore_with_their_adapted_rate():
     network = nn.Sequential([nn.Dense(16), nn.tanh, nn.Dense(16), nn.tanh, nn.Dense(1)])
     x = jnp.linspace(-2, 2, 16)[:, None]

@@ -88,6 +88,7 @@ def test_readers_fall_back_and_change_nothing(toy, capfd):
     assert contents("run") == before
 
 
+@pytest.mark.slow
 @pytest.mark.xdist_group("faults-ppo")
 @pytest.mark.parametrize("subject", ["ppo"], indirect=True)
 def test_an_export_falls_back(subject, capfd):

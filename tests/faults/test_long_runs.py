@@ -69,6 +69,7 @@ def test_cloning_goes_on_past_the_mark_on_its_schedule(capfd):
     assert load_run(out).progress(1)["Round"].tolist() == [n // 3 + 1 for n in (first, first + 1)]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("name", "most"), [("ensemble", 2**30 - 1), ("evolution", 2**31 - 1)])
 def test_the_others_finish_their_longest_run_and_refuse_a_longer_one(name, most, capfd):
     last = -(-most // tiny.UNITS[name])

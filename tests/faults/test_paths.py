@@ -96,6 +96,7 @@ def test_swept_sources_may_give_way_to_their_copies(toy, capfd):
     assert (code, "init_from is taken to have moved" in err) == (0, True)
 
 
+@pytest.mark.slow
 @pytest.mark.xdist_group("faults-imitation")
 @pytest.mark.parametrize("subject", ["imitation"], indirect=True)
 def test_data_may_move(subject, capfd):

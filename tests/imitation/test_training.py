@@ -119,6 +119,7 @@ def test_a_saved_run_is_evaluated_without_its_demonstrations(cloned, capfd):
     assert "one score for each of 4 episodes" in err
 
 
+@pytest.mark.slow
 @together
 def test_a_warm_start_keeps_heads_by_name_and_says_which_are_new(cloned, capfd):
     source = f"{cloned[1].path}:1"

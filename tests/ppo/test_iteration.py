@@ -48,6 +48,7 @@ def samples_of(ppo, hyper, weights, rollout):
     return ppo.learner.prepare(Iteration(hyper, {}, state, rollout, 0, jax.random.key(0)))
 
 
+@pytest.mark.slow
 def test_micro_batches_only_accumulate_the_gradient():
     (whole, metrics), (pieces, piece_metrics) = stepper()(), stepper(micro_batch_size=10)()
     jax.tree.map(lambda a, b: np.testing.assert_allclose(a, b, atol=2e-7), whole, pieces)

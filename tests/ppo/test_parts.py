@@ -58,6 +58,7 @@ def test_distillation_trains_the_actor_alone_in_the_last_iteration_of_its_period
         )
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("order", ["after_policy", "before_policy"])
 def test_the_reference_is_the_policy_just_before_the_phase(order):
     _, metrics = stepper(**DNA, learning_rate=0.03, **{"distil.order": order})()

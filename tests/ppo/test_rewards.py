@@ -3,6 +3,7 @@
 import jax
 import jax.numpy as jnp
 import numpy as np
+import pytest
 
 from jaxrl_suite.ppo import rewards
 from tests.ppo.test_iteration import build
@@ -23,6 +24,7 @@ def test_repeats_are_counted_across_rollouts():
     assert found == [0, 0, 0, 1, 0, 0, 0, 1, 1]
 
 
+@pytest.mark.slow
 def test_a_warm_up_happens_once_and_logged_returns_stay_raw():
     values = {"env_params": {"length": 99, "step_reward": 5.0}, "num_envs": 32, "warmup_steps": 4}
     values |= {"raw_reward_clip": 1, "repeated_action_penalty": 3, "max_repeated_actions": 0}

@@ -40,6 +40,7 @@ def write(files):
         Path(name).write_text(text)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("top", "inside", "edited"),
     [
@@ -131,6 +132,7 @@ def test_a_value_that_a_function_captures_counts(make):
         train(config, cost=make(50.0), out="run")
 
 
+@pytest.mark.slow
 def test_weights_are_not_started_in_an_edited_network():
     source = "import flax.linen as nn\ndef net(): return nn.Sequential([nn.Dense(2), nn.{}])"
     write({"net.py": source.format("tanh")})
@@ -177,6 +179,7 @@ def test_a_file_that_the_environment_is_given_counts_too():
         load_run("run", trust_code=True).policy()
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("version", [1, 2])
 def test_later_parts_never_start_from_newer_weights(version, monkeypatch):
     train(TOY, out="source", stop_after=10)

@@ -66,6 +66,7 @@ def test_the_estimate_is_near_xla_s_own_account(preset, values):
     assert 0.9 < expected / real < 4, "too much costs only a smaller part"
 
 
+@pytest.mark.slow
 def test_parts_are_sized_to_fit_and_keep_their_size_when_restored(capfd):
     values = {"seeds": 7, "size": 10**5, "total_steps": 20, "log_interval": 10, "cpu_cores": 1}
     given = [f"{key}={value}" for key, value in values.items()]

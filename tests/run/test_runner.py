@@ -50,6 +50,7 @@ def test_a_member_depends_on_its_seed_alone(changes):
     assert np.bincount(many.progress()["member"]).tolist() == [7] * 19
 
 
+@pytest.mark.slow
 @pytest.mark.optimized
 def test_chunk_length_changes_no_bit():
     runs = [train(TOY, seeds=3, chunk_length=length) for length in (1, 2, 64)]

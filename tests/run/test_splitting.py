@@ -104,6 +104,7 @@ def produced(jaxpr):
     )
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("values", [{"seeds": 4}, {"seeds": 2, "devices_per_member": 4}])
 def test_a_run_saved_on_four_devices_restores_on_one_and_on_three(values):
     values = values | {"trainer": SHARED}
