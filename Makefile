@@ -121,8 +121,8 @@ format: $(INSTALLED)
 	$(@D)/bin/pip install --quiet $(if $(filter sb3,$*),'$(TORCH_SPEC)') --requirement $<
 	touch $@
 
-BENCHMARKS := ppo commands scale tvf atari ensemble evolution datasets imitation report logging
-BENCHMARKS += gpu-programs targets tune recurrent
+BENCHMARKS := ppo commands scale tvf recurrent datasets targets atari imitation logging
+BENCHMARKS += report ensemble evolution gpu-programs tune
 
 # One after the other, even under -j: each needs the machine to itself. One that fails, or misses
 # its target, stops neither the others nor the plot.

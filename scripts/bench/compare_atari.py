@@ -68,7 +68,7 @@ def measure(name: str, workload: dict, venvs: Path) -> float:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--rounds", type=int, default=3)
-    parser.add_argument("--iterations", type=int, default=8)
+    parser.add_argument("--iterations", type=int, default=6)
     parser.add_argument("--venvs", type=Path, default=Path(".venvs"))
     args = own_arguments(parser)
 

@@ -99,9 +99,9 @@ def main() -> None:
         description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
     )
     parser.add_argument("--parts", nargs="+", choices=PARTS, default=list(PARTS))
-    parser.add_argument("--rounds", type=positive, default=3, help="of members")
+    parser.add_argument("--rounds", type=positive, default=2, help="of members")
     parser.add_argument("--sizes", type=positive, nargs=2, default=[64, 640], metavar="MEMBERS")
-    parser.add_argument("--member-steps", type=positive, default=8192, help="at both sizes")
+    parser.add_argument("--member-steps", type=positive, default=4096, help="at both sizes")
     parser.add_argument("--memory-members", type=positive, default=4096)
     parser.add_argument(
         "--full", action="store_true", help="measure memory over a whole log interval, 50× as long"
