@@ -28,12 +28,16 @@ RunPath = Annotated[Path, typer.Argument(metavar="RUN", help="The run's folder."
 Overwrite = Annotated[bool, typer.Option("--overwrite", help="Replace files that are in the way.")]
 Json = Annotated[bool, typer.Option("--json", help="Print one JSON object on standard output.")]
 TrustCode = Annotated[
-    bool, typer.Option("--trust-code", help="Import the code that the run's folder names.")
+    bool,
+    typer.Option(
+        "--trust-code", help="Allow importing the Python code that the run's config names."
+    ),
 ]
 Weights = Annotated[
     Literal["best", "last"],
     typer.Option(
-        help="best is last where the trainer keeps no best.  [default: best; with --step, last]",
+        help="Which weights to use. If the trainer keeps no best weights, best means last.  "
+        "[default: best; with --step, last]",
         show_default=False,
     ),
 ]
@@ -41,7 +45,7 @@ Overrides = Annotated[
     list[str] | None,
     typer.Argument(
         metavar="[KEY=VALUE]...",
-        help="Config values.",
+        help="Config keys to change, such as gamma=0.9.",
         show_default=False,
         autocompletion=completion.keys,
     ),

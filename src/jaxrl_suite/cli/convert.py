@@ -33,7 +33,7 @@ def import_(
     ] = None,
     as_json: Json = False,
 ) -> Result:
-    """Make a run of another program's weights.
+    """Import another program's weights as a run.
 
     FILE is the zip of a Stable-Baselines3 PPO model, or its folder in the zoo; an ensemble of the
     Active Observing code; mu_X.pt of the PAC-Vision-Planning code, with logvar_X.pt beside it; or
@@ -88,14 +88,14 @@ def export(
     trust_code: TrustCode = False,
     as_json: Json = False,
 ) -> Result:
-    """Write a member for another program.
+    """Export a member's policy, weights or log for another program.
 
     torch, safetensors and onnx give a policy that needs no JAX, with its normaliser inside. It maps
     a batch of observations to the likeliest actions and their distribution. torch writes the
     weights, and beside them the source of an nn.Module that loads them. task=NAME chooses the head
     of a policy that was cloned for several tasks.
 
-    original gives the source system's files. An ensemble becomes one file for the Active Observing
+    original writes the original program's files. An ensemble becomes a file for Active Observing's
     code. An evolved robot becomes mu_X.pt and logvar_X.pt for the PAC-Vision-Planning code. A PPO
     agent becomes a checkpoint and params.txt for the DNA code.
 

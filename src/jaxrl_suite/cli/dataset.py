@@ -15,7 +15,9 @@ app = typer.Typer(
     rich_markup_mode=None,
 )
 
-Directory = Annotated[Path, typer.Argument(metavar="DIR", help="The folder of the runs' folders.")]
+Directory = Annotated[
+    Path, typer.Argument(metavar="DIR", help="The dataset: a folder with a subfolder for each run.")
+]
 Task = Annotated[
     str | None,
     typer.Option(metavar="NAME", help="cartpole, mnist or cifar10.  [default: recognised]"),
@@ -50,7 +52,9 @@ def curate(
     drop_unfinished: Annotated[
         bool, typer.Option("--drop-unfinished", help="Leave out runs without DONE.txt.")
     ] = False,
-    max_train_runs: Annotated[int | None, number_option("Train on the first N only.")] = None,
+    max_train_runs: Annotated[
+        int | None, number_option("Keep only the first N train runs.")
+    ] = None,
     out: Annotated[
         Path | None,
         typer.Option(metavar="MANIFEST.json", help="[default: ./<dataset's name>.manifest.json]"),
@@ -69,10 +73,10 @@ def curate(
         ),
     ] = None,
     max_abs: Annotated[
-        float, typer.Option(metavar="X", help="A parameter of greater magnitude condemns its run.")
+        float, typer.Option(metavar="X", help="A run is bad if a weight's magnitude is above X.")
     ] = 10.0,
     samples: Annotated[int, number_option("Checkpoints to draw for the statistics.")] = 25000,
-    seed: Annotated[int, number_option("The seed of those draws.")] = 10,
+    seed: Annotated[int, number_option("The seed for drawing those checkpoints.")] = 10,
     stage: Annotated[
         Literal["scan", "statistics", "prior-kl"],
         typer.Option(help="The last stage to run. scan alone writes no manifest."),
@@ -92,7 +96,7 @@ def curate(
     """Find a dataset's bad runs, split the others, measure their scale and write a manifest.
 
     The dataset is only read, unless you give --quarantine. The scan is saved as it goes, so an
-    interrupted one resumes, and other settings need no new one.
+    interrupted scan resumes, and changing an option needs no new scan.
 
     \b
     Examples:

@@ -24,7 +24,10 @@ def import_(
     overrides: Overrides = None,
     run: Annotated[
         str | None,
-        typer.Option(metavar="ID[,ID...]", help="[default: the first; for an array, all]"),
+        typer.Option(
+            metavar="ID[,ID...]",
+            help="The dataset's runs to take.  [default: the first; for an array, all]",
+        ),
     ] = None,
     checkpoint: Annotated[
         str | None,
@@ -41,9 +44,9 @@ def import_(
     overwrite: Overwrite = False,
     as_json: Json = False,
 ) -> Result:
-    """Make a run of one checkpoint, or a memory-mapped array of many.
+    """Import one checkpoint as a run, or many as a memory-mapped array.
 
-    A run can be evaluated and started from. An array has the good runs' checkpoints as rows.
+    The run works with eval and init_from. The array has a row for each checkpoint of a good run.
 
     \b
     Examples:

@@ -39,7 +39,7 @@ def evaluate(
     step: Step = None,
     weights: Weights = "best",
     data: Annotated[
-        str | None, typer.Option(metavar="FILE|GLOB", help="Logs to try an ensemble on.")
+        str | None, typer.Option(metavar="FILE|GLOB", help="Logs on which to evaluate an ensemble.")
     ] = None,
     seed: Annotated[
         int | None,
@@ -55,7 +55,7 @@ def evaluate(
     trust_code: TrustCode = False,
     as_json: Json = False,
 ) -> Result:
-    """Try a run's members on new episodes or data. The run is not changed.
+    """Evaluate a run's members on new episodes or data. The run is not changed.
 
     \b
     Examples:

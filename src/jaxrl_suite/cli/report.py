@@ -42,13 +42,13 @@ def report(
     ] = None,
     better: Annotated[
         Literal["higher", "lower"] | None,
-        typer.Option(help="Which scores win.  [default: as the score's name says]"),
+        typer.Option(help="Which scores are better.  [default: guessed from the name]"),
     ] = None,
     where: Annotated[
         list[str] | None,
         typer.Option(
             metavar="KEY=A,B",
-            help="Keep only these runs, by seed, status, member or config key. Also !=, <, <=, "
+            help="Keep only these members, by seed, status, member or config key. Also !=, <, <=, "
             "> and >=. Repeat it for several.",
         ),
     ] = None,
@@ -68,7 +68,7 @@ def report(
         ),
     ] = None,
     csv: Annotated[
-        Path | None, typer.Option(metavar="FILE.csv", help="Also write the curves.")
+        Path | None, typer.Option(metavar="FILE.csv", help="Also write the curves to this file.")
     ] = None,
     overwrite: Overwrite = False,
     as_json: Json = False,

@@ -40,12 +40,14 @@ def train(
         str,
         typer.Argument(
             metavar="PRESET|FILE|RUN",
-            help="A preset, a YAML or JSON file, or a run to go on with.",
+            help="A preset, a YAML or JSON file, or a run to restore.",
             autocompletion=completion.configs,
         ),
     ],
     overrides: Overrides = None,
-    seeds: Annotated[int | None, number_option("Seeds at each setting.  [default: 1]")] = None,
+    seeds: Annotated[
+        int | None, number_option("Seeds to train for each setting.  [default: 1]")
+    ] = None,
     seed: Annotated[int | None, number_option("The first seed.  [default: 0]", "FIRST")] = None,
     sweep: Annotated[
         list[str] | None,
@@ -56,24 +58,30 @@ def train(
             autocompletion=completion.keys,
         ),
     ] = None,
-    draws: Annotated[int | None, number_option("Settings to draw at random.")] = None,
+    draws: Annotated[
+        int | None, number_option("Number of settings to try, with random --sweep keys.")
+    ] = None,
     out: Annotated[
         Path | None,
         typer.Option(metavar="DIR", help="The run's folder.  [default: a new one under runs/]"),
     ] = None,
     restore: Annotated[
         Literal["auto", "always", "never"],
-        typer.Option(help="Go on with a run in that folder, demand one, or refuse one."),
+        typer.Option(
+            help="auto restores a run that is already in the folder, always requires one, and "
+            "never refuses one."
+        ),
     ] = "auto",
     stop_after: Annotated[
         int | None, number_option("Save and stop at this step of the run.", "STEPS")
     ] = None,
     dataset: Annotated[
         Path | None,
-        typer.Option(metavar="DIR", help="Keep PPO's policies there, as a checkpoint dataset."),
+        typer.Option(metavar="DIR", help="Write PPO's policies to DIR, as a checkpoint dataset."),
     ] = None,
     dry_run: Annotated[
-        bool, typer.Option("--dry-run", help="Print the members, groups, parts and memory only.")
+        bool,
+        typer.Option("--dry-run", help="Print the members, parts and memory, and do not train."),
     ] = False,
     target: Annotated[
         str | None,
@@ -94,14 +102,14 @@ def train(
         ),
     ] = None,
     processes: Annotated[int | None, number_option("How many processes take part.")] = None,
-    process_id: Annotated[int | None, number_option("This one's number, from 0.", "I")] = None,
+    process_id: Annotated[int | None, number_option("This process's number, from 0.", "I")] = None,
     quiet: Annotated[
         bool, typer.Option("--quiet", "-q", help="Show only warnings, errors and the result.")
     ] = False,
     trust_code: TrustCode = False,
     as_json: Json = False,
 ) -> Result:
-    """Train seeds × swept values, or go on with a saved run.
+    """Train seeds × swept values, or restore a stopped run.
 
     \b
     Example:

@@ -32,7 +32,7 @@ def tune(
             autocompletion=completion.configs,
         ),
     ],
-    budget: Annotated[int, number_option("The most steps of all trials together.", "STEPS")],
+    budget: Annotated[int, number_option("The step limit for all trials together.", "STEPS")],
     overrides: Overrides = None,
     sweep: Annotated[
         list[str] | None,
@@ -47,12 +47,15 @@ def tune(
         Path | None,
         typer.Option(
             metavar="DIR",
-            help="The search's folder, to begin or go on in.  [default: a new one under runs/]",
+            help="The search's folder. A stopped search in it continues.  [default: a new one "
+            "under runs/]",
         ),
     ] = None,
     method: Annotated[
         Literal["random", "halving", "tpe"],
-        typer.Option(help="halving is tpe that drops the worst trials part-way."),
+        typer.Option(
+            help="How to choose trials. halving is tpe, but also stops the worst trials early."
+        ),
     ] = "random",
     batch: Annotated[
         int | None, number_option("Trials that train as one sweep.  [default: up to 16]")
@@ -60,7 +63,10 @@ def tune(
     seeds: Annotated[int | None, number_option("Seeds of each trial.  [default: 1]")] = None,
     seed: Annotated[int | None, number_option("The first seed.  [default: 0]", "FIRST")] = None,
     final_seeds: Annotated[
-        int | None, number_option("Seeds that confirm the result.  [default: a batch's members]")
+        int | None,
+        number_option(
+            "New seeds that confirm the result.  [default: as many as a batch has members]"
+        ),
     ] = None,
     metric: Annotated[
         str | None,
@@ -68,7 +74,7 @@ def tune(
     ] = None,
     better: Annotated[
         Literal["higher", "lower"] | None,
-        typer.Option(help="Which scores win.  [default: as the score's name says]"),
+        typer.Option(help="Which scores are better.  [default: guessed from the name]"),
     ] = None,
     quiet: Annotated[
         bool, typer.Option("--quiet", "-q", help="Show only warnings, errors and the result.")

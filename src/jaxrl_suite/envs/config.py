@@ -30,8 +30,8 @@ class EnvConfig(TrainerConfig):
     env_kwargs: dict[str, Any] = static({}, "Arguments of the environment's constructor.")
     env_params: dict[str, Any] = static(
         {},
-        "Fields of the environment's parameters. The environment must read them. Fields that are "
-        "computed from them follow.",
+        "Values for fields of the task's parameters, such as gravity. A field that the task never "
+        "reads is refused. Fields that depend on these are computed again.",
     )
     action_masks: bool = static(
         True,

@@ -25,7 +25,9 @@ def _known_mode(name: str | None) -> str | None:
 class TeachersConfig(Section):
     """PPO teachers to train and record first, for a run that is given no `demos`."""
 
-    games: tuple[Game, ...] = static((), "MinAtar games whose teachers to train, without demos.")
+    games: tuple[Game, ...] = static(
+        (), "MinAtar games for which to train and record PPO teachers, if you give no demos."
+    )
     total_steps: int | None = static(
         None, "Each teacher's steps; none takes those of the game's PPO preset.", ge=1
     )
@@ -33,8 +35,9 @@ class TeachersConfig(Section):
     seed: int = static(0, "The teachers' seed.", ge=0, lt=2**32)
     num_envs: int | None = static(
         None,
-        "Each teacher's environments, for an accelerator: its rollouts keep their size, and it "
-        "takes no micro-batches. None keeps the PPO preset's 64, which suit a CPU.",
+        "Each teacher's number of environments. Raise it on an accelerator: a rollout keeps its "
+        "total steps, and micro-batches are turned off. None keeps the PPO preset's 64, which "
+        "suit a CPU.",
         ge=1,
         le=TEACHER_ROLLOUT,
     )
@@ -65,8 +68,8 @@ class ImitationConfig(TrainerConfig):
 
     net_convs: Literal["auto", "magical", "small", "dense"] = static(
         "auto",
-        "The convolutions: magical has five, small two, dense none; auto goes by the "
-        "observations' size.",
+        "The convolutional layers: magical has five, small has two and dense has none. auto "
+        "chooses by the size of the observations.",
         inference=True,
     )
     net_width_mul: int = static(2, "A factor on every layer's width.", ge=1, le=64, inference=True)
@@ -89,8 +92,8 @@ class ImitationConfig(TrainerConfig):
 
     scale_actions: bool = static(
         True,
-        "Learn continuous actions in units in which −1 and 1 are their bounds or, without any, "
-        "the least and the greatest that were demonstrated.",
+        "Learn continuous actions in units in which −1 and 1 are their bounds. The least or "
+        "greatest demonstrated action stands in for a missing bound.",
         inference=True,
         formerly=False,
     )
@@ -100,9 +103,18 @@ class ImitationConfig(TrainerConfig):
     learning_rate: float = hyper(1e-3, "The step size.", ge=0)
     anneal_learning_rate: bool = static(False, "Lower the rate linearly to 0 at total_steps.")
     momentum: float = hyper(0.1, "Momentum, for optimizer=sgd.", ge=0, lt=1)
-    min_bc: bool = static(False, "Learn to weight each task's sources, towards the easiest.")
+    min_bc: bool = static(
+        False,
+        "Learn a weight for each file of demonstrations, which favours those that are easiest to "
+        "predict.",
+    )
 
-    eval_every_n_batches: int = static(1000, "Updates in a round.", ge=1, le=1_000_000)
+    eval_every_n_batches: int = static(
+        1000,
+        "Updates in a round. Each round ends with an evaluation and a log row.",
+        ge=1,
+        le=1_000_000,
+    )
     eval_n_traj: int = static(
         5, "Episodes of each task after a round; 0 plays none in training.", ge=0, le=10_000
     )
@@ -110,7 +122,9 @@ class ImitationConfig(TrainerConfig):
         50, "Episodes of each task's variants after the last round.", ge=0, le=10_000
     )
     variants: tuple[str, ...] = static(
-        (), "The variants to test beside Demo. By default the suite's five; none for an evaluator."
+        (),
+        "The variants to test beside Demo. The default is the MinAtar suite's five or, with an "
+        "evaluator, no others.",
     )
     evaluator: Any = code(
         None, "FILE.py:NAME of evaluator(policy, task, variant, episodes, seed) -> scores."

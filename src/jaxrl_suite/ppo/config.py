@@ -44,7 +44,7 @@ class PPOConfig(EncoderConfig, RandomizedEnvConfig):
     rollout_steps: int = static(128, "Steps of each environment in an iteration.", ge=1)
     warmup_steps: int = static(
         0,
-        "Before training, each environment takes 1 to this many steps, at random.",
+        "Before training, advance each environment by a random number of steps, from 1 to this.",
         ge=0,
         le=10**6,
     )
@@ -63,13 +63,17 @@ class PPOConfig(EncoderConfig, RandomizedEnvConfig):
         (), "Entries that the critic sees, such as what only a simulator knows.", inference=True
     )
     memory: Literal["gru", "lstm", "lru"] | None = static(
-        None, "A recurrent core after each encoder. lru is a linear recurrence.", inference=True
+        None,
+        "A recurrent layer after each encoder. lru is a linear recurrent unit.",
+        inference=True,
     )
-    memory_size: int = static(64, "Units of each core, with memory.", ge=1, inference=True)
+    memory_size: int = static(
+        64, "Units of each recurrent layer, with memory.", ge=1, inference=True
+    )
     sequence_length: int | None = static(
         None,
-        "With memory, the steps that a gradient goes back through. None is the most that divide "
-        "both rollout_steps and a minibatch.",
+        "With memory, the steps that a gradient goes back through. None takes the greatest common "
+        "divisor of rollout_steps and the minibatch size.",
         ge=1,
     )
     frame_stack: int = static(
@@ -97,11 +101,14 @@ class PPOConfig(EncoderConfig, RandomizedEnvConfig):
     )
     advantage_clip: float | None = hyper(None, "Bound on the advantages' size.", gt=0)
 
-    clip_epsilon: float = hyper(0.2, "The ratio is clipped to 1 ± this.", gt=0)
+    clip_epsilon: float = hyper(0.2, "PPO's probability ratio is clipped to 1 ± this.", gt=0)
     entropy_bonus: float = hyper(0.01, "Weight of the policy's entropy.", ge=0)
     value_coef: float = hyper(0.5, "Weight of the value head's squared error.", ge=0)
     value_clip: float | None = hyper(
-        None, "A value gains nothing by moving further than this in one iteration.", gt=0
+        None,
+        "Clip the value loss, so that it does not reward moving a value further than this in one "
+        "iteration.",
+        gt=0,
     )
     target_kl: float | None = hyper(
         None, "Skip an iteration's remaining policy updates once the KL is 1.5 times this.", gt=0
@@ -119,23 +126,30 @@ class PPOConfig(EncoderConfig, RandomizedEnvConfig):
         formerly=False,
     )
     log_std_init: float = hyper(
-        0.0, "Initial log deviation of continuous actions, in the units of scale_actions."
+        0.0, "Initial log standard deviation of continuous actions, in the units of scale_actions."
     )
     log_std_scale: float = static(
         1.0,
-        "The log deviation is this times its parameter, so it also learns as much faster.",
+        "The log standard deviation is this factor times its trained parameter, so it also learns "
+        "this many times faster.",
         gt=0,
         inference=True,
     )
     gaussian_ratio: Literal["joint", "per_dimension"] = static(
-        "joint", "Clip one ratio, or one for each dimension of an action that has several."
+        "joint",
+        "For an action with several dimensions, clip one joint probability ratio, or a ratio for "
+        "each dimension.",
     )
     clip_actions: bool = static(
         True, "Clip continuous actions to the environment's bounds.", inference=True
     )
 
-    learning_rate: float = hyper(2.5e-4, "Rate of every optimiser that has none of its own.", ge=0)
-    anneal_learning_rate: bool = static(False, "Lower the rate to 0 at total_steps.")
+    learning_rate: float = hyper(
+        2.5e-4,
+        "The learning rate. An optimiser's own key, such as value_opt.learning_rate, overrides it.",
+        ge=0,
+    )
+    anneal_learning_rate: bool = static(False, "Lower the learning rate to 0 at total_steps.")
     learning_rate_shape: Literal["linear", "cosine"] = static(
         "linear", "How the rate falls, with anneal_learning_rate."
     )
@@ -149,7 +163,7 @@ class PPOConfig(EncoderConfig, RandomizedEnvConfig):
         training_only=True,
     )
     optimizer_kwargs: dict[str, Any] = static(
-        {}, "Further arguments of that function, such as weight_decay.", training_only=True
+        {}, "Further arguments of the optimiser, such as weight_decay.", training_only=True
     )
     epochs: int = static(4, "Passes over each rollout.", ge=1)
     minibatch_size: int = static(
@@ -157,7 +171,10 @@ class PPOConfig(EncoderConfig, RandomizedEnvConfig):
     )
     shuffle: bool = static(True, "Shuffle each epoch; false takes minibatches in order of time.")
     micro_batch_size: int | None = static(
-        None, "Most samples in one pass. A larger minibatch accumulates its gradient.", ge=1
+        None,
+        "Maximum number of samples in one forward and backward pass. A larger minibatch "
+        "accumulates its gradient over several passes.",
+        ge=1,
     )
     max_grad_norm: float | None = hyper(0.5, "Bound on each optimiser's gradient norm.", gt=0)
     adam_beta1: float = hyper(0.9, "Decay of Adam's first moment.", ge=0, lt=1)
@@ -181,14 +198,19 @@ class PPOConfig(EncoderConfig, RandomizedEnvConfig):
     freeze_observation_normalization: bool = static(
         False, "Stop updating the moments, with normalize_observations."
     )
-    normalize_rewards: bool = static(False, "Divide rewards by the deviation of the return.")
+    normalize_rewards: bool = static(
+        False, "Divide rewards by the running standard deviation of the discounted return."
+    )
     reward_clip: float | None = hyper(
         10.0, "Bound on a scaled reward's size, with normalize_rewards.", gt=0
     )
     raw_reward_clip: float | None = hyper(None, "Bound on a reward's size, before scaling.", gt=0)
     sqrt_rewards: bool = static(False, "Learn from sign(r)(√(|r| + 1) − 1) + 0.001r.")
     repeated_action_penalty: float | None = hyper(
-        None, "Taken from the scaled reward once an action is repeated too often.", ge=0
+        None,
+        "Subtracted from the scaled reward once an action is repeated more than "
+        "max_repeated_actions times.",
+        ge=0,
     )
     max_repeated_actions: int = hyper(100, "Repeats that repeated_action_penalty allows.", ge=0)
 
@@ -203,16 +225,21 @@ class PPOConfig(EncoderConfig, RandomizedEnvConfig):
     shaping: ShapingConfig = ShapingConfig()
     curriculum: dict[str, Ramp] = static(
         {},
-        "For a field of env_params, FIELD.start, FIELD.until_step and optionally "
-        "FIELD.from_step: it moves from start to its own value between those steps.",
+        "Move a field of env_params during training. It holds FIELD.start until FIELD.from_step "
+        "(0), and then moves linearly to reach its configured value at FIELD.until_step.",
     )
 
     log_action_std: bool = static(False, "Log a Gaussian policy's deviation in each dimension.")
     log_final_obs: tuple[pydantic.NonNegativeInt, ...] = static(
-        (), "Entries of the flattened observation to log where episodes end."
+        (),
+        "Indices into the flattened observation, whose values at the end of each episode are "
+        "logged.",
     )
     episode_window: int = static(
-        WINDOW, "Finished training episodes that the log covers.", ge=1, le=100_000
+        WINDOW,
+        "How many of the latest training episodes the log's statistics cover.",
+        ge=1,
+        le=100_000,
     )
 
     eval_episodes: int | None = static(
@@ -225,7 +252,8 @@ class PPOConfig(EncoderConfig, RandomizedEnvConfig):
     )
     eval_interval: int | None = static(
         None,
-        "Steps between evaluations, whose best weights are kept. None evaluates only at the end.",
+        "Steps between evaluations. The weights with the best evaluation are kept. None evaluates "
+        "only at the end.",
         ge=1,
     )
     greedy: bool = setting(False, "In evaluation, take the likeliest action instead of sampling.")

@@ -17,11 +17,11 @@ class PhaseConfig(Section):
 
     learning_rate: float | None = hyper(None, _OWN.format("learning rate"), ge=0)
     anneal_learning_rate: bool | None = static(None, _OWN.format("choice of annealing"))
-    optimizer: OptimizerName = code(None, _OWN.format("kind"), training_only=True)
+    optimizer: OptimizerName = code(None, _OWN.format("algorithm"), training_only=True)
     optimizer_kwargs: dict[str, Any] = static(
         {},
-        "This optimiser's own arguments. Unless it has a kind of its own, it takes the top-level "
-        "ones too.",
+        "This optimiser's own arguments. It takes the top-level optimizer_kwargs too, unless its "
+        "own optimizer key is set.",
         training_only=True,
     )
     epochs: int | None = static(None, _OWN.format("number of epochs"), ge=1)
@@ -51,19 +51,29 @@ class RNDPhaseConfig(PhaseConfig):
 class DistilConfig(Section):
     """Distillation of the critic into the actor's encoder."""
 
-    enabled: bool = static(False, "Distil the critic into the actor. With dual, this is DNA.")
-    beta: float = hyper(1.0, "Weight of the term that holds the policy still.", ge=0)
+    enabled: bool = static(
+        False, "Distil the critic into the actor. With architecture=dual, this is DNA."
+    )
+    beta: float = hyper(
+        1.0, "Weight of the penalty on changing the policy during distillation.", ge=0
+    )
     loss: Literal["kl_policy", "mse_logit", "mse_policy"] = static(
-        "kl_policy", "That term: a KL, or the squared change in logits or in log-probabilities."
+        "kl_policy",
+        "The penalty on changing the policy: a KL, or the squared change in logits or in "
+        "log-probabilities.",
     )
     value_loss: Literal["mse", "clipped_mse", "l1", "huber"] = static(
         "mse", "The loss on the distilled head's error."
     )
     target: Literal["value", "return", "advantage"] = static(
-        "value", "What the actor learns to predict: the critic's estimate, or an action's worth."
+        "value",
+        "What the actor learns to predict: the critic's value, or the return or advantage of the "
+        "action taken.",
     )
     target_lambda: float = hyper(0.6, "GAE λ of distil.target=return or advantage.", ge=0, le=1)
-    period: int = static(1, "Distil in the last of every so many iterations.", ge=1, lt=2**31)
+    period: int = static(
+        1, "Distil once in this many iterations, in the last of them.", ge=1, lt=2**31
+    )
     order: Literal["after_policy", "before_policy"] = static(
         "after_policy", "Whether to distil after the other phases or before them."
     )
@@ -76,7 +86,9 @@ class DistilConfig(Section):
 class TVFConfig(Section):
     """Truncated value functions."""
 
-    enabled: bool = static(False, "Learn a value for each of many horizons.")
+    enabled: bool = static(
+        False, "Truncated value functions: learn a value for each of many horizons."
+    )
     gamma: float | None = hyper(None, "The heads' discount; none takes gamma.", gt=0, le=1)
     value_heads: int = static(128, "Number of horizons, the first of which is 0.", ge=2, le=4096)
     max_horizon: int | None = static(
@@ -88,9 +100,11 @@ class TVFConfig(Section):
         "advanced", "How each head's n-step returns are chosen."
     )
     return_distribution: Literal["exponential", "uniform", "hyperbolic", "quadratic", "fixed"] = (
-        static("exponential", "The distribution of n.")
+        static("exponential", "The distribution of n in the n-step returns.")
     )
-    return_samples: int = static(8, "Draws of n that a target averages.", ge=1, le=65_536)
+    return_samples: int = static(
+        8, "Number of n-step returns that a target averages.", ge=1, le=65_536
+    )
     log_interpolation: bool = static(False, "Interpolate between heads in log(10 + h), not in h.")
 
     coef: float = hyper(1.0, "Weight of the heads' loss.", ge=0)
@@ -101,25 +115,40 @@ class TVFConfig(Section):
     horizon_dropout: float | None = hyper(None, "Share of the loss's terms to drop.", ge=0, lt=1)
 
     trimming: Literal["timelimit", "est_term"] | None = static(
-        None, "Replace the heads that look past the time limit, or past the likely end; or none."
+        None,
+        "Replace the values of heads whose horizon reaches past the time limit (timelimit), or "
+        "past the episode's estimated end (est_term).",
     )
     trimming_mode: Literal["average", "substitute", "interpolate", "random"] = static(
         "average", "What replaces a trimmed head."
     )
     trim_clip: float | None = hyper(None, "Bound on the change that trimming makes.", ge=0)
     trim_advantages: Literal["trimmed", "untrimmed", "average"] = static(
-        "trimmed", "The value in the advantages: the last head, or the mean of those past the end."
+        "trimmed",
+        "The value that advantages use: the last head, trimmed or untrimmed, or the average of "
+        "the heads that reach past the episode's end.",
     )
-    eta_minh: int = hyper(128, "With est_term, the least time that is taken to be left.", ge=0)
-    eta_buffer: int = hyper(32, "With est_term, steps added to the likely length.", ge=0)
+    eta_minh: int = hyper(
+        128, "With est_term, assume that an episode has at least this many steps left.", ge=0
+    )
+    eta_buffer: int = hyper(
+        32, "With est_term, steps added to the estimated length of an episode.", ge=0
+    )
     eta_percentile: float = hyper(
-        90.0, "With est_term, the percentile of lengths that counts as likely.", ge=0, le=100
+        90.0,
+        "With est_term, the percentile of recent episodes' lengths that serves as the estimate.",
+        ge=0,
+        le=100,
     )
 
     feature_sparsity: float | None = hyper(
         None, "Share of the features that each head is blind to.", ge=0, lt=1
     )
-    feature_window: int | None = static(None, "Each head sees only so many features.", ge=1)
+    feature_window: int | None = static(
+        None,
+        "Number of features that each head sees, in a window that slides with the horizon.",
+        ge=1,
+    )
 
     @pydantic.model_validator(mode="after")
     def _check(self) -> "TVFConfig":
@@ -138,7 +167,10 @@ class TVFConfig(Section):
 class RNDConfig(Section):
     """Random network distillation."""
 
-    enabled: bool = static(False, "Reward novelty. It needs normalize_observations.")
+    enabled: bool = static(
+        False,
+        "Random network distillation: reward novel observations. It needs normalize_observations.",
+    )
     scale: float = hyper(0.3, "Weight of the intrinsic advantage.", ge=0)
     gamma: float = hyper(0.99, "Discount of intrinsic rewards.", ge=0, le=1)
     propagation: bool = static(True, "Let intrinsic returns run on past the end of an episode.")
@@ -150,8 +182,12 @@ class RNDConfig(Section):
         le=1,
     )
     features: int = static(512, "Outputs of both networks, and the predictor's widths.", ge=1)
-    widths: Sizes = static((64,), "First layers for vectors, and for images under 36×36.")
-    channel: int = static(0, "The channel of a larger image to look at: its newest frame.")
+    widths: Sizes = static(
+        (64,), "Widths of both networks' first layers, for vectors and for images under 36×36."
+    )
+    channel: int = static(
+        0, "The channel that RND sees of an image of 36×36 or more. 0 is the newest frame."
+    )
 
 
 class ShapingConfig(Section):
