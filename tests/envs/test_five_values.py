@@ -135,3 +135,14 @@ def test_only_a_step_that_adds_nothing_but_a_reset_is_bypassed():
 def test_no_model_learns_from_a_transition_that_may_span_a_reset():
     with pytest.raises(InputError, match="final_observation"):
         collect_random(EnsembleConfig.parse({"env": Resetting, "data": "random", "total_steps": 1}))
+
+
+def test_a_limit_that_shows_in_the_observation_behind_a_reset_is_a_true_end():
+    class Clocked(Resetting):
+        def step(self, key, time, action, params):
+            obs, *rest = super().step(key, time, action, params)
+            return 1 - obs / params.max_timesteps, *rest
+
+    outcome = play(Clocked, 3)[1]
+    assert (outcome.terminated.tolist(), outcome.truncated.any()) == ([0, 0, 1], False)
+    assert any("counts as a true end" in note for note in Task(config_of(Clocked)).notes)

@@ -73,7 +73,30 @@ def choose_stepper(task: JaxEnv, dialect: Dialect, state: Any) -> Stepper:
         )
     except Exception:  # The limit sizes the state.
         return _limit_first(task, dialect)
+    if dialect.hides_limit and _shows_limit(task, dialect, limit):
+        task.notes += (
+            f"env={task.name} shows its time limit in the observation and resets itself, so the "
+            "limit counts as a true end. To bootstrap it, return info['final_observation'].",
+        )
+        return adapters.as_given
     return adapters.unfolding
+
+
+def _shows_limit(task: JaxEnv, dialect: Dialect, limit: Any) -> bool:
+    """Whether a first step that ends no episode shows something else under another time limit."""
+    like = _key_and_action(task)[1]
+
+    def differs(key: Array, action: Array) -> Array:
+        def first_step(steps: Any) -> adapters.Step:
+            params = parameters.replaced(task.params({}), {dialect.limit_name: steps})
+            return dialect.step(key, dialect.reset(key, params)[1], action, params)
+
+        near, far = first_step(0 * limit + 3), first_step(2 * limit + 4)
+        pairs = zip(jax.tree.leaves(near.obs), jax.tree.leaves(far.obs), strict=True)
+        is_same = jnp.stack([jnp.allclose(a, b, equal_nan=True) for a, b in pairs]).all()
+        return ~is_same & (near.terminated == far.terminated)
+
+    return bool(jax.jit(differs)(jax.random.key(0), jnp.zeros(like.shape, like.dtype)))
 
 
 def _limit_first(task: JaxEnv, dialect: Dialect) -> Stepper:
