@@ -7,9 +7,11 @@ import jax.numpy as jnp
 import numpy as np
 import pytest
 
+from jaxrl_suite.envs.entries import Entry
 from jaxrl_suite.envs.frame_stack import stacked
 from jaxrl_suite.errors import InputError
 from jaxrl_suite.ppo import PPO
+from jaxrl_suite.ppo.entry_encoder import encoders_for
 from tests.support.envs import Probe
 
 STACKED = {"widths": [16], "frame_stack": 3, "policy_head_scale": 1.0}
@@ -76,3 +78,10 @@ def test_a_host_simulator_is_stacked_alike():
 def test_stacks_are_not_stacked_again():
     with pytest.raises(InputError, match=r"Set simulator\.frame_stack=2 in its place"):
         PPO.Config.parse({"env": "atari:Pong", "frame_stack": 2})
+
+
+@pytest.mark.parametrize(("frames", "seen"), [(1, (20, 16, 10)), (4, (10, 20, 16))])
+def test_a_stack_of_small_grids_is_not_taken_for_an_image_with_its_channels_first(frames, seen):
+    config = PPO.Config.parse({"env": Screen, "network": "conv", "frame_stack": frames})
+    [view] = encoders_for(config, (Entry(("grid",), (10, 20, 16), "float32"),))["policy_net"].views
+    assert view.of(jnp.zeros((1, 3200))).shape == (1, *seen)

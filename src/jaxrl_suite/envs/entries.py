@@ -17,6 +17,7 @@ import numpy as np
 from jaxtyping import Shaped
 
 from jaxrl_suite import action_masks
+from jaxrl_suite.envs.simulators.recipe import SMALLEST_IMAGE
 from jaxrl_suite.errors import InputError, gist, nearest
 
 
@@ -41,6 +42,13 @@ class Entry(NamedTuple):
     def size(self) -> int:
         """How many numbers it gives a network."""
         return self.choices or math.prod(self.shape)
+
+    @property
+    def has_channels_first(self) -> bool:
+        """Whether it is an image [channels, height, width]. A grey one may omit the channels."""
+        return len(self.shape) in (2, 3) and (
+            math.prod(self.shape[:-2]) < SMALLEST_IMAGE <= min(self.shape[-2:])
+        )
 
 
 Entries = tuple[Entry, ...]

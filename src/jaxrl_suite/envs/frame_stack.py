@@ -16,7 +16,6 @@ from jaxtyping import Array, Bool, PRNGKeyArray, Shaped
 from jaxrl_suite.envs.entries import Entries, Entry, spans_of
 from jaxrl_suite.envs.jax_env import EnvState, Outcome, StepNoise
 from jaxrl_suite.envs.simulator_task import AnyTask, Batch, SimulatorTask
-from jaxrl_suite.envs.simulators.recipe import SMALLEST_IMAGE
 
 
 def stacked(task: AnyTask, count: int) -> Any:
@@ -64,7 +63,7 @@ def _times(count: int, like: Any) -> Any:
 def _of_entry(entry: Entry, frames: Shaped[Array, "count size"]) -> Shaped[Array, "..."]:
     shape = entry.shape or (entry.size,)
     frames = frames.reshape(len(frames), *shape)
-    if len(shape) in (2, 3) and min(shape[-2:]) >= SMALLEST_IMAGE > (shape[:-2] or (1,))[0]:
+    if entry.has_channels_first:
         frames = jnp.moveaxis(frames.reshape(len(frames), -1, *shape[-2:]), 1, -1)
     return _along_last(frames)
 

@@ -7,7 +7,7 @@ from flax import linen as nn
 from jaxtyping import Array, Float
 
 from jaxrl_suite.envs import entries
-from jaxrl_suite.envs.entries import Entries
+from jaxrl_suite.envs.entries import Entries, Entry
 from jaxrl_suite.envs.simulators.recipe import SMALLEST_IMAGE
 from jaxrl_suite.errors import InputError
 from jaxrl_suite.nets.encoders import BUILT_IN, MLP, build_encoder
@@ -22,13 +22,13 @@ class View(NamedTuple):
 
     spans: tuple[tuple[int, int], ...]
     shape: tuple[int, ...] = (-1,)
+    has_channels_first: bool = False
 
     def of(self, x: Float[Array, "batch joined"]) -> Float[Array, "batch *entry"]:
         """Cut it out of a batch. An image has its channels put last."""
         x = jnp.concatenate([x[:, start:stop] for start, stop in self.spans], 1)
         x = x.reshape(len(x), *self.shape)
-        has_channels_first = x.ndim == 4 and x.shape[1] < SMALLEST_IMAGE <= min(x.shape[2:])
-        return jnp.moveaxis(x, 1, -1) if has_channels_first else x
+        return jnp.moveaxis(x, 1, -1) if self.has_channels_first and x.ndim == 4 else x
 
 
 class EntryEncoder(nn.Module):
@@ -69,8 +69,14 @@ def _encoder(config: PPOConfig, listed: Entries, seen: Entries) -> nn.Module:
     def dense() -> nn.Module:
         return MLP((max(config.widest, _NARROWEST),), ACTIVATIONS[config.final_activation])
 
+    def view_of(entry: Entry) -> View:
+        if entry not in images:
+            return View((spans[entry],))
+        is_stacked = config.frame_stack > 1  # Stacking has put the channels last already.
+        return View((spans[entry],), entry.shape, entry.has_channels_first and not is_stacked)
+
     return EntryEncoder(
-        tuple(View((spans[x],), x.shape if x in images else (-1,)) for x in seen),
+        tuple(map(view_of, seen)),
         tuple(build_encoder(config) if x in images else dense() for x in seen),
         None if len(seen) == 1 and seen[0] in images else dense(),
     )
