@@ -1,7 +1,8 @@
 """The one reader of CSV tables, however they were saved.
 
 pandas splits the rows into columns. It would pad a short row in silence and knows no line numbers,
-so the header is found and the unusual rows are checked first.
+so the header is found and the unusual rows are checked first. Rows pass through a few thousand at
+a time, and only the wanted columns are kept.
 """
 
 import array
@@ -14,9 +15,9 @@ import itertools
 import re
 import statistics
 import zlib
-from collections.abc import Callable, Collection, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from pathlib import Path
-from typing import NamedTuple
+from typing import IO, NamedTuple, cast
 
 import numpy as np
 
@@ -45,8 +46,9 @@ class _Header(NamedTuple):
     line: int | None  # From 0.
 
 
-def read_bytes(path: Path, most: int = -1) -> bytes:
-    """Read a table's file, or its first `most` bytes, through gzip if it is packed."""
+@contextlib.contextmanager
+def open_table(path: Path) -> Iterator[IO[bytes]]:
+    """Open a table's file, through gzip if it is packed."""
     with path.open("rb") as opened:
         raw = opened if opened.seekable() else io.BytesIO(opened.read())
         is_packed = raw.read(2) == GZIP
@@ -54,10 +56,10 @@ def read_bytes(path: Path, most: int = -1) -> bytes:
         try:
             for sizes in gzip_sizes(raw) if is_packed else ():
                 check_packing(*sizes)
-            file = gzip.GzipFile(fileobj=raw) if is_packed else raw
+            file = cast("IO[bytes]", gzip.GzipFile(fileobj=raw)) if is_packed else raw
             _check_first_line(file.readline(MAX_TEXT + 1), file.read(2**16))
             file.seek(0)
-            return file.read(most)
+            yield file
         except Refusal as refusal:
             raise InputError(f"{path} {refusal}") from None
         except (EOFError, gzip.BadGzipFile, zlib.error):
@@ -74,12 +76,17 @@ def _check_first_line(line: bytes, following: bytes) -> None:
         raise Refusal("is a binary or damaged file, not text. Give a CSV file.")
 
 
+def lines_in(text: str) -> Callable[[], Iterator[str]]:
+    """Make a `CsvTable`'s lines from text. StringIO would take 4 bytes for each letter."""
+    return lambda: (line[0] for line in re.finditer(r".*\n|.+", text))
+
+
 class CsvTable:
-    """The text of a CSV file, with its header found.
+    """A CSV file, with its header found.
 
     Args:
         path: The file, for messages.
-        text: Its contents.
+        lines: Yields its lines, from the first, each time that it is called.
         landmarks: Names of columns. The first line that has one is the header, and `names` then
             has the landmarks' capitals. Failing that, it is the line that best fits the numbers.
         is_known: Recognises names that make a line likelier to be that one.
@@ -95,14 +102,13 @@ class CsvTable:
     def __init__(
         self,
         path: Path,
-        text: str,
+        lines: Callable[[], Iterator[str]],
         landmarks: Collection[str] = (),
         is_known: Callable[[str], bool] = lambda _: False,
     ) -> None:
-        self.path = path
-        self._lines: list[str] = re.findall(r".*\n|.+", text)  # StringIO takes 4 bytes a letter.
+        self.path, self._lines = path, lines
         self.is_cut, self.open_line = False, 0
-        sample = self._lines[:_HEADER_WITHIN]
+        sample = list(itertools.islice(lines(), _HEADER_WITHIN))
         declared = _DECLARED.fullmatch(sample[0]) if sample else None
         separators = declared[1] if declared else _SEPARATORS
         header = _by_landmarks(sample, separators, set(landmarks)) or max(
@@ -112,13 +118,15 @@ class CsvTable:
         )
         self.has_numbers = header is not None
         _, self._separator, index = header or (0, ",", None)
-        self.above, self._start = sample[bool(declared) : index], len(self._lines)
+        self.above = sample[bool(declared) : index]
         self.names: list[str] = []
+        self._start, self._header_line = len(sample), (index or 0) + 1
         if index is not None:
-            self._lines[index:] = _evened(self._lines[index:], self._separator)
-            cells, self._start = self._row(index)
+            first, *following = _evened(sample[index:], self._separator)
+            cells, own = self._row(index, first, following)
+            self._start = index + len(own)
             self.names = _respelled(_trim(_clean(cells, self._separator)), set(landmarks))
-        self._header_line = (index or 0) + 1
+        self._plain = set("-0123456789").difference(line[0] for line in sample[: self._start])
 
     def titles(self) -> list[list[str]]:
         """Return the cells of the lines above the header that are not empty."""
@@ -147,24 +155,32 @@ class CsvTable:
                 raise self._error(self._header_line, f"there is no column {name!r}. Put it back.")
             if counts[name] > 1:
                 raise self._error(self._header_line, f"two columns are named {name!r}. Rename one.")
-        starts, rows = self._checked_rows(is_aside, may_be_cut)
         wanted = set(names)
         places = [at for at, name in enumerate(self.names) if name in wanted]
-        # A header of our own, which no title, comment mark or byte-order mark can upset.
-        header = self._separator.join(f"c{at}" for at in range(len(self.names)))
-        data, table = "".join([header, "\n", *rows]).encode(), None
-        if tries_numbers and self._separator == "," and b'"' not in data:  # No decimal commas.
-            with contextlib.suppress(ValueError):
-                table = self._parse(data, places, np.dtype(np.float64))
-        if table is None:
-            table = np.strings.strip(self._parse(data, places, TEXT), _BLANK)
-        columns = {self.names[at]: column for at, column in zip(places, table.T, strict=True)}
-        return Cells(str(self.path), columns, lambda row: f"line {starts[row] + 1}")
 
-    def _parse(self, data: bytes, places: list[int], dtype: np.dtype) -> np.ndarray:
+        def parsed(dtype: np.dtype) -> Cells:
+            starts, chunks = array.array("q"), []
+            rows = self._checked_rows(starts, is_aside, may_be_cut)
+            while chunk := list(itertools.islice(rows, _CHUNK_CELLS // len(self.names) + 1)):
+                chunks.append(self._parse(chunk, places, dtype))
+            table = np.concatenate(chunks or [np.empty((0, len(places)), dtype)])
+            columns = {self.names[at]: column for at, column in zip(places, table.T, strict=True)}
+            return Cells(str(self.path), columns, lambda row: f"line {starts[row] + 1}")
+
+        if tries_numbers and self._separator == ",":
+            with contextlib.suppress(ValueError):
+                return parsed(np.dtype(np.float64))
+        return parsed(TEXT)
+
+    def _parse(self, rows: list[str], places: list[int], dtype: np.dtype) -> np.ndarray:
         import pandas as pd
 
-        frames = pd.read_csv(
+        # A header of our own, which no title, comment mark or byte-order mark can upset.
+        header = self._separator.join(f"c{at}" for at in range(len(self.names)))
+        data = "".join([header, "\n", *rows]).encode()
+        if dtype != TEXT and b'"' in data:
+            raise ValueError("A quoted cell may have a decimal comma.")
+        frame = pd.read_csv(
             io.BytesIO(data),
             sep=self._separator,
             usecols=places,
@@ -174,66 +190,68 @@ class CsvTable:
             keep_default_na=False,
             skipinitialspace=True,
             skip_blank_lines=False,
-            chunksize=_CHUNK_CELLS // len(self.names) + 1,
         )
-        return np.concatenate([frame.to_numpy().astype(dtype) for frame in frames])
+        table = frame.to_numpy().astype(dtype)
+        return np.strings.strip(table, _BLANK) if dtype == TEXT else table
 
     def _checked_rows(
-        self, is_aside: Callable[[list[str], int], bool], may_be_cut: bool
-    ) -> tuple[Sequence[int], list[str]]:
-        """Return the index of each row's first line, and its text."""
-        separator, width, end = self._separator, len(self.names), self._start
-        plain = set("-0123456789").difference(line[0] for line in self._lines[: self._start])
-        starts, rows = array.array("q"), list[str]()
-        for index, line in enumerate(self._lines):
-            if index < end:
-                continue
-            is_usual = line[0] in plain and line.count(separator) == width - 1 and '"' not in line
-            if not (is_usual and rows and len(line) < MAX_CELL):
-                row, end = self._row(index)
-                cells = _trim(_clean(row, separator))
+        self,
+        starts: "array.array[int]",
+        is_aside: Callable[[list[str], int], bool],
+        may_be_cut: bool,
+    ) -> Iterator[str]:
+        """Yield each row's text, and add the index of its first line to `starts`."""
+        separator, width = self._separator, len(self.names)
+        lines = _evened(itertools.islice(self._lines(), self._start, None), separator)
+        numbered = enumerate(lines, self._start)
+        following = (line for _, line in numbered)
+        self.is_cut, self.open_line, summary = False, 0, None
+        for index, line in numbered:
+            is_usual = line[0] in self._plain and line.count(separator) == width - 1
+            row, text = None, line
+            if not (is_usual and '"' not in line and starts and len(line) < MAX_CELL):
+                row, own = self._row(index, line, following)
+                text, cells = "".join(own), _trim(_clean(row, separator))
                 if not cells or cells[0].startswith("```") or self._is_comment(row, cells):
                     continue
-                if is_aside(cells, len(rows)):
+                if is_aside(cells, len(starts)):
                     continue
-                is_last = not any(x.strip(_BLANK + _SEPARATORS + '"') for x in self._after(end))
-                if len(row) < width and is_last and may_be_cut:
-                    self.is_cut = True
-                    break
                 if len(row) < width or len(cells) > width:
+                    is_last = not any(map(_has_content, following))
+                    if len(row) < width and is_last and may_be_cut:
+                        self.is_cut = True
+                        return
                     raise self._error(index + 1, self._ragged(len(row), is_last))
-                if is_last and _SUMMARY.fullmatch(cells[0]):
-                    raise self._error(index + 1, f"{cells[0]!r} is a summary. Delete it.")
-                line = "".join(self._lines[index:end])
+                if _SUMMARY.fullmatch(cells[0]):
+                    summary = index, cells[0]
+            if text[-1] not in '\n"' and (row is None or len(row) == width):
+                self.open_line = index + 1
             starts.append(index)
-            rows.append(line)
-        if rows and rows[-1][-1] not in '\n"' and len(self._row(starts[-1])[0]) == width:
-            self.open_line = starts[-1] + 1
-        return starts, rows
+            yield text
+        if summary and summary[0] == starts[-1]:
+            raise self._error(summary[0] + 1, f"{summary[1]!r} is a summary. Delete it.")
 
-    def _after(self, index: int) -> Iterator[str]:
-        return map(self._lines.__getitem__, range(index, len(self._lines)))
-
-    def _row(self, index: int) -> tuple[list[str], int]:
-        """Split the row that starts at a line, and return the index of the line after it.
+    def _row(self, index: int, line: str, following: Iterable[str]) -> tuple[list[str], list[str]]:
+        """Split the row that starts at a line, and return its cells and the lines that it takes.
 
         A file that ends inside a quote on this line gives only one cell, as a row that is cut.
         """
-        lines = itertools.chain(self._after(index), ["\0"])  # Only an open quote takes the NUL in.
+        # Only an open quote takes the NUL in.
+        lines, taken = itertools.tee(itertools.chain([line], following, ["\0"]))
         reader = csv.reader(lines, delimiter=self._separator, skipinitialspace=True)
         try:
             row = next(reader)
         except csv.Error as error:
             raise self._error(index + 1, f"{error}. Look for an unclosed quote.") from None
         if reader.line_num == 1:
-            return row, index + 1
-        if not self._lines[index].endswith("\n"):
-            return [self._lines[index]], index + 1
-        inner = (_split(line, self._separator) for cell in row for line in cell.split("\n")[1:])
+            return row, [line]
+        if not line.endswith("\n"):
+            return [line], [line]
+        inner = (_split(part, self._separator) for cell in row for part in cell.split("\n")[1:])
         has_rows = any(len(x) >= len(self.names) and sum(map(is_value, x)) > 1 for x in inner)
         if has_rows or row[-1].endswith("\0"):
             raise self._error(index + 1, _UNCLOSED)
-        return row, index + reader.line_num
+        return row, list(itertools.islice(taken, reader.line_num))
 
     def _is_comment(self, row: list[str], cells: list[str]) -> bool:
         is_data = len(cells) <= len(self.names) <= len(row) and any(map(is_value, cells))
@@ -303,11 +321,15 @@ def _respelled(names: list[str], landmarks: set[str]) -> list[str]:
     return [x if x in landmarks else absent.pop(x.lower(), x) for x in names]
 
 
-def _evened(lines: list[str], separator: str) -> list[str]:
+def _evened(lines: Iterable[str], separator: str) -> Iterable[str]:
     """Where whitespace separates the cells, make each run of it one space."""
     if separator != " ":
         return lines
-    return [re.sub(r"[ \t]+", " ", x.strip()) + ("\n" if x[-1].isspace() else "") for x in lines]
+    return (re.sub(r"[ \t]+", " ", x.strip()) + ("\n" if x[-1].isspace() else "") for x in lines)
+
+
+def _has_content(line: str) -> bool:
+    return bool(line.strip(_BLANK + _SEPARATORS + '"'))
 
 
 def _split(line: str, separator: str) -> list[str]:

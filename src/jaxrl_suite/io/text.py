@@ -3,7 +3,9 @@
 import contextlib
 import io
 import re
+from collections.abc import Iterator
 from pathlib import Path
+from typing import IO
 
 from jaxrl_suite.errors import InputError
 from jaxrl_suite.io.limits import MAX_TEXT
@@ -18,12 +20,31 @@ def decode(data: bytes, path: Path) -> str:
         text = io.TextIOWrapper(io.BytesIO(data), encoding, "replace").read()
         if "\0" not in text:
             return text
-    if (line := data.count(b"\n", 0, data.find(b"\0") + 1) + 1) > 1:
-        raise InputError(
+    raise _not_text(path, data.count(b"\n", 0, data.find(b"\0") + 1) + 1)
+
+
+def log_lines(file: IO[bytes], path: Path) -> Iterator[str]:
+    """Decode a log line by line, without the NULs that a power cut leaves at its end."""
+    start = file.read(MAX_TEXT)
+    start = start.rstrip(b"\0") if start.endswith(b"\0\0") else start
+    if not (encoding := _encoding_of(start)):
+        raise _not_text(path, start.count(b"\n", 0, start.find(b"\0") + 1) + 1)
+    file.seek(0)
+    with io.TextIOWrapper(file, encoding, "replace") as text:
+        for number, padded in enumerate(text, 1):
+            if "\0" in (line := padded.rstrip("\0")):
+                raise _not_text(path, number)
+            if line:
+                yield line
+
+
+def _not_text(path: Path, line: int) -> InputError:
+    if line > 1:
+        return InputError(
             f"{path}, line {line}: NUL bytes, as in a binary file or one cut by a crash. "
             "Delete the damaged lines."
         )
-    raise InputError(f"{path} is a binary or damaged file, not text. Save it as text in UTF-8.")
+    return InputError(f"{path} is a binary or damaged file, not text. Save it as text in UTF-8.")
 
 
 def _encoding_of(data: bytes) -> str | None:

@@ -12,7 +12,7 @@ import numpy as np
 from jaxrl_suite.diagnostics.scores import normalized
 from jaxrl_suite.errors import InputError, nearest
 from jaxrl_suite.io.files import expanded
-from jaxrl_suite.io.table import CsvTable
+from jaxrl_suite.io.table import CsvTable, lines_in
 from jaxrl_suite.io.text import read_text
 from jaxrl_suite.report.entries import Entry
 
@@ -67,11 +67,12 @@ def _composed(text: str) -> str:
 def _read(path: Path) -> dict[str, tuple[float, float]]:
     """Read task, low and high."""
     try:
-        file = CsvTable(path, _composed(read_text(path, "the baselines")) + "\n", _COLUMNS)
+        text = _composed(read_text(path, "the baselines")) + "\n"
     except OSError as error:
         raise InputError(
             f"Cannot read the baselines {path}: {error.strerror}. Give a CSV file, or atari."
         ) from error
+    file = CsvTable(path, lines_in(text), _COLUMNS)
     if missing := [name for name in _COLUMNS if name not in file.names]:
         raise InputError(f"{path} has no column {missing[0]}. {_FORM}")
     cells = file.read(_COLUMNS)

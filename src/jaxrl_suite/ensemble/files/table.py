@@ -12,7 +12,7 @@ import numpy as np
 
 from jaxrl_suite.errors import InputError
 from jaxrl_suite.io.cells import TEXT, Cells, is_value
-from jaxrl_suite.io.table import UNIT, CsvTable, read_bytes
+from jaxrl_suite.io.table import UNIT, CsvTable, lines_in, open_table
 from jaxrl_suite.io.text import decode
 
 
@@ -95,9 +95,11 @@ def read_csv(path: Path, is_known: Callable[[str], bool], notes: Counter[str]) -
 
     `is_known` recognises column names, to tell a header from a title.
     """
-    if not (text := decode(read_bytes(path), path)).strip():
+    with open_table(path) as opened:
+        text = decode(opened.read(), path)
+    if not text.strip():
         raise InputError(f"{path} is empty. It needs a header and a row for each step.")
-    file = CsvTable(path, text, is_known=is_known)
+    file = CsvTable(path, lines_in(text), is_known=is_known)
     if file.has_numbers and not file.names:
         raise InputError(f"{path} has no header. Add a first line that names each column.")
     if skipped := file.titles():

@@ -1,6 +1,6 @@
 """A few columns of a CSV log that may be cut short, or saved again by a spreadsheet."""
 
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from pathlib import Path
 
 import numpy as np
@@ -8,25 +8,25 @@ from jaxtyping import Float
 
 from jaxrl_suite.errors import InputError
 from jaxrl_suite.io.cells import TEXT, Cells
-from jaxrl_suite.io.table import CsvTable, read_bytes
-from jaxrl_suite.io.text import decode
+from jaxrl_suite.io.table import CsvTable, open_table
+from jaxrl_suite.io.text import log_lines
 
 _GAPS = ("", "nan", "-nan", "na", "n/a", "#n/a", "null", "none")
 
 
 class CsvLog(CsvTable):
-    """A log, or its first `most` bytes. It has no `names` until its writer has ended a first row.
+    """A log. It has no `names` until its writer has ended a first row.
 
     Attributes:
         notes: What to tell the user. Reading adds to it.
     """
 
-    def __init__(
-        self, path: Path, landmarks: Collection[str], notes: list[str], most: int = -1
-    ) -> None:
-        data = read_bytes(path, most)
-        data = data.rstrip(b"\0") if data.endswith(b"\0\0") else data  # As a power cut leaves it.
-        super().__init__(path, decode(data, path), landmarks)
+    def __init__(self, path: Path, landmarks: Collection[str], notes: list[str]) -> None:
+        def lines() -> Iterator[str]:
+            with open_table(path) as file:
+                yield from log_lines(file, path)
+
+        super().__init__(path, lines, landmarks)
         self.notes = notes
         ended = (line.strip(' \t\n",;') for line in self.above if line.endswith("\n"))
         if not self.names and any(line and not line.startswith("#") for line in ended):

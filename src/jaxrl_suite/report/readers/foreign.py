@@ -10,7 +10,6 @@ from typing import Any, NamedTuple
 from jaxrl_suite.diagnostics.metric_names import EVAL, find_metric, is_evaluation, no_column
 from jaxrl_suite.errors import InputError
 from jaxrl_suite.fields import flatten
-from jaxrl_suite.io.limits import MAX_TEXT
 from jaxrl_suite.io.redaction import redacted, scrubbed
 from jaxrl_suite.report.readers import evaluations, events, monitor, progress, settings
 from jaxrl_suite.report.readers.csv_log import CsvLog
@@ -167,7 +166,7 @@ def read_folder(path: Path, files: Files, column: str | None) -> list[ForeignRun
 
 
 def _header(path: Path) -> list[str]:
-    return CsvLog(path, (*monitor.COLUMNS, *progress.LANDMARKS), [], MAX_TEXT).names
+    return CsvLog(path, (*monitor.COLUMNS, *progress.LANDMARKS), []).names
 
 
 def _columns(files: Files, name: str | None) -> tuple[str | None, str | None]:
