@@ -4,6 +4,7 @@ import json
 import shutil
 import subprocess
 import sys
+import tracemalloc
 from pathlib import Path
 
 import numpy as np
@@ -11,7 +12,9 @@ import pytest
 
 from jaxrl_suite import train
 from jaxrl_suite.errors import InputError
+from jaxrl_suite.io import table
 from jaxrl_suite.report.readers import read_groups
+from jaxrl_suite.report.readers.csv_log import CsvLog
 from jaxrl_suite.run.settings import Settings
 from jaxrl_suite.store.folder import RunFolder
 from tests.support import logs
@@ -170,3 +173,33 @@ def test_reading_imports_no_code_of_the_run_and_starts_no_backend(run):
         "3",
         "False",
     ]
+
+
+def test_a_compressed_log_is_reported_and_trained_on_as_a_plain_one():
+    runs = {"plain": {}, "packed": {"compress_log": True}}
+    for steps in (40, 80):
+        plain, packed = (
+            train(TOY, total_steps=steps, log_interval=20, out=out, quiet=True, **keys)
+            for out, keys in runs.items()
+        )
+        assert [path.name for path in packed.path.glob("progress*")] == ["progress.csv.gz"]
+        [expected], [found] = trials(plain.path), trials(packed.path / "progress.csv.gz")
+        assert found.curve.steps.tolist() == list(range(20, steps + 1, 20))
+        np.testing.assert_array_equal(found.curve.values, expected.curve.values)
+        assert packed.progress(0)["Diagnostics/CumSteps"].tolist() == found.curve.steps.tolist()
+
+
+def test_a_wide_log_is_never_held_whole(monkeypatch):
+    monkeypatch.setattr(table, "_CHUNK_CELLS", 10_000)
+    rest, path = ",0.123456789012345" * 99, Path("progress.csv")
+    header = ",".join(f"c{at}" for at in range(100))
+    path.write_text("\n".join([header, *(f"{row}{rest}" for row in range(30_000)), ""]))
+    log = CsvLog(path, ["c0"], [])
+    log.read(["c0"], tries_numbers=True)  # Imports pandas.
+    tracemalloc.start()
+    cells = log.read(["c0"], tries_numbers=True)
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    assert cells.columns["c0"].tolist() == list(range(30_000))
+    assert cells.place(29_999) == "line 30001"
+    assert peak < path.stat().st_size / 4

@@ -1,3 +1,4 @@
+import gzip
 from pathlib import Path
 
 import numpy as np
@@ -52,3 +53,37 @@ def test_the_table_is_scanned_once_however_many_parts_start(table, monkeypatch):
     assert counted == [["member", ITERATION, "a", "b"]] * 2
     table.trim({0: 2})
     assert table.read(0)[ITERATION].tolist() == [0, 1]
+
+
+def test_a_compressed_table_is_read_in_place_and_unpacked_to_go_on(table):
+    whole, packed = table.path.read_bytes(), Path("progress.csv.gz")
+    table.file.compress()
+    assert gzip.decompress(packed.read_bytes()) == whole
+    assert table.read()["member"].tolist() == [0, 1, 0, 1]
+    assert not table.path.exists()
+    table.append([1], {ITERATION: np.array([2])})
+    assert table.path.read_bytes() == whole + b"1,2,nan,nan\r\n"
+    assert not packed.exists()
+
+
+def test_a_table_that_was_cut_and_then_compressed_by_hand_goes_on_from_its_whole_rows(table):
+    Path("progress.csv.gz").write_bytes(gzip.compress(table.path.read_bytes()[:-4]))
+    table.path.unlink()
+    table.append([1], {ITERATION: np.array([1]), "b": np.array([5])})
+    assert table.read()["b"][2:].tolist() == [2, 5]
+
+
+def test_beside_a_compressed_copy_the_plain_table_counts(table):
+    Path("progress.csv.gz").write_bytes(gzip.compress(b"member\r\n"))
+    table.trim({1: 1})
+    assert len(table.read()["member"]) == 3
+    assert Path("progress.csv.gz").exists()
+
+
+def test_a_cut_compressed_table_is_named_and_left_alone(table):
+    table.file.compress()
+    cut = table.file.stored.read_bytes()[:-12]
+    table.file.stored.write_bytes(cut)
+    with pytest.raises(InputError, match=r"progress\.csv\.gz is not as the run wrote it"):
+        table.append([0], {ITERATION: np.array([2])})
+    assert table.file.stored.read_bytes() == cut

@@ -177,9 +177,19 @@ def _train(job: Job, prepared: Prepared, saved: RunManifest | None) -> signal.Si
                 runner.run()
                 if is_first:
                     plan.groups[0].traced.trainer.after_training(folder)
+        is_over = all(member.status in ("finished", "diverged") for member in record.members)
+        if plan.sweep.settings.compress_log and is_over and is_first:
+            _compress_log(folder, messages)
         if sink:
             sink.release(record)
     return runner.stopper.signal
+
+
+def _compress_log(folder: RunFolder, messages: Messages) -> None:
+    try:
+        folder.table.file.compress()
+    except OSError as error:  # The run is whole without it.
+        messages.warn(f"{folder.table.path} was not compressed: {error.strerror}.")
 
 
 @contextlib.contextmanager

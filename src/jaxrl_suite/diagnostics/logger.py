@@ -290,7 +290,7 @@ class Logger:
     def _keep_rows(self, limit: int | None) -> int:
         """Drop the rows past step `limit`, and return the last step kept, or -1."""
         if limit is None:
-            if self._file.path.exists():
+            if self._file.stored.exists():
                 raise InputError(
                     f"{self.path} holds a log. Give another log_dir or run_id, or go on with it "
                     "by resume_after=STEP."

@@ -22,7 +22,10 @@ from jaxrl_suite.io.files import expanded, replacing
 if TYPE_CHECKING:  # Matplotlib is slow to import.
     from matplotlib.figure import Figure
 
-_RUN_FILES = ("run.json", "config.yaml", "progress.csv", "log.txt", "checkpoints", ".lock")
+_RUN_FILES = (
+    *("run.json", "config.yaml", "progress.csv", "progress.csv.gz"),
+    *("log.txt", "checkpoints", ".lock"),
+)
 
 
 def check_outside_runs(path: Path) -> None:

@@ -61,6 +61,9 @@ class Settings(Section):
         None, "W&B's project; none takes WANDB_PROJECT, or jaxrl-suite."
     )
     wandb_entity: str | None = setting(None, "W&B's user or team; none takes your default.")
+    compress_log: bool = setting(
+        False, "Replace progress.csv with progress.csv.gz once every member has finished."
+    )
     quiet: bool = setting(False, "Show only warnings and errors.")
     profile: bool = setting(False, "Trace one iteration into the run's profile/ folder.")
     checkpoint_seconds: float = setting(60.0, "Seconds between checkpoints; 0 for never.", ge=0)

@@ -42,7 +42,7 @@ class Search:
         root = self._root
         if root.is_dir():
             found = self._visit(root)
-        elif root.name in ("run.json", "progress.csv") and _is_own(root.parent):
+        elif root.name.removesuffix(".gz") in ("run.json", "progress.csv") and _is_own(root.parent):
             found = _Found(own.read_run(root.parent, self._column), [])
         else:
             found = _Found([], [foreign.read_file(root, self._column)])

@@ -37,7 +37,7 @@ def read_run(path: Path, column: str | None) -> list[Group]:
     folder = RunFolder(path)
     record = folder.read_record()
     notes: list[str] = []
-    columns, logs = _read_logs(folder.table.path, record, column, notes)
+    columns, logs = _read_logs(folder.table.file.stored, record, column, notes)
     name = columns.training or columns.evaluation or record.score_name
     is_score = name.removeprefix(EVAL) == record.score_name.removeprefix(EVAL)
     lost = _diverged_since_saving(record, [log[STEPS] for log in logs])
