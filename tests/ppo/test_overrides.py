@@ -31,7 +31,7 @@ def traced(trainer, **values):
 
 def test_the_guide_shows_the_example_which_is_short_and_uses_no_private_name():
     source = EXAMPLE.read_text(encoding="utf-8")
-    shown = next(x for kind, x in pages.blocks(pages.PAGES["changing-ppo"]) if kind == "python")
+    shown = next(x for kind, x in pages.blocks(pages.PAGES["extending"]) if kind == "python")
     assert source.endswith(shown)
     assert len(source.splitlines()) < 20
     names = [x.attr for x in ast.walk(ast.parse(source)) if isinstance(x, ast.Attribute)]

@@ -68,7 +68,7 @@ class PPO(Trainer):
     """PPO with a categorical or Gaussian policy. Its score is its last evaluation's return.
 
     To change a loss, override the method whose name ends in `_loss`, and train with
-    `trainer=TheSubclass`. A subclass of `PPO.Config` may add fields. See docs/changing-ppo.md.
+    `trainer=TheSubclass`. A subclass of `PPO.Config` may add fields. See docs/extending.md.
 
     Args:
         config: A validated `PPO.Config`. `jaxrl_suite.train` builds it, and the trainer.
