@@ -2,7 +2,7 @@
 trainer: evolution
 env: CartPole-v1
 return_range: [0, 500]
-total_steps: 200
+total_steps: 50
 widths: [16]
 num_trials: 16
 num_policy_eval: 4

@@ -13,7 +13,7 @@ import pytest
 from jaxrl_suite import InputError, Logger, RunError, load_run, train
 from jaxrl_suite.diagnostics.rows import STEPS
 from jaxrl_suite.run.program import Program
-from tests.support.helpers import TOY, call, outcome
+from tests.support.helpers import BOWL, TOY, call, outcome
 from tests.support.sinks import offline_wandb, tensorboard_events, wandb_runs  # noqa: F401
 
 BOTH = "tensorboard,wandb"
@@ -112,6 +112,20 @@ def test_a_sink_that_joins_late_gets_the_earlier_rows():
     assert [step for step, _ in scalars("run/tensorboard/member_0", "mean")] == wanted
     found = [(run["project"], run["commands"], steps_of(run)) for run in wandb_runs("run").values()]
     assert found == [("jaxrl-suite", 1, wanted), ("other", 1, wanted)]
+
+
+def test_evolution_shows_its_weights_at_a_checkpoint_and_at_the_end_of_each_command():
+    values = {"log_to": BOTH, "plot_parameters": True, "checkpoint_every": 10, "total_steps": 20}
+    train(BOWL, out="run", stop_after=15, **values)
+    train(BOWL, out="run", **values)
+    events = tensorboard_events("run/tensorboard/member_0")
+    assert events.Tags()["images"] == ["Parameters/mu", "Parameters/sigma"]
+    first, last = events.Images("Parameters/sigma")  # The restore took back that of step 15.
+    assert (first.step, last.step, last.width, last.height) == (10, 20, 700, 350)
+    assert first.encoded_image_string != last.encoded_image_string
+    assert [step for step, _ in scalars("run/tensorboard/member_0", "Cost")] == [10, 20]
+    [run] = wandb_runs("run").values()
+    assert any(key.startswith("Parameters/mu") for key in run["summary"])
 
 
 def test_wandb_runs_have_started_before_the_first_chunk(monkeypatch):

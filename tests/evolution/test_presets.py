@@ -30,3 +30,16 @@ def test_the_median_seed_reaches_the_target(task):
     print("training", sorted(member["score"] for member in run["members"]))
     print("unseen", sorted(scores))
     assert statistics.median(scores) < TARGETS[task]
+
+
+@pytest.mark.presets
+@pytest.mark.timeout(3600)
+def test_cartpole_learns_in_gymnasium_and_its_certificate_covers_the_held_out_cost():
+    seed = os.environ.get("JAXRL_FIRST_SEED", secrets.randbelow(10**6))
+    run = run_command("train", "evolution/cartpole", "env=gymnasium:CartPole-v1", "--seed", seed)
+    [unseen] = run_command("eval", run["run_dir"])["members"]
+    found = run_command("certify", run["run_dir"], "--policies", 10, "--environments", 200)
+    print(f"JAXRL_FIRST_SEED={seed}: {run['train_seconds']:.0f} + {run['compile_seconds']:.0f} s")
+    print(f"unseen {unseen['score']}, test cost {found['test_cost']}, bound {found['bound']}")
+    assert unseen["score"] < TARGETS["cartpole"]
+    assert found["test_cost"] <= found["bound"] < 0.2

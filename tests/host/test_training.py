@@ -170,7 +170,6 @@ def test_a_sweep_over_the_simulator_s_arguments_gives_groups():
         (BASE, {"curriculum": {"g": {"start": 1, "until_step": 9}}}, "does not have"),
         (BASE, {"env": "gymnasium:"}, "needs a name"),
         (BASE, {"dataset": "data"}, "from a JAX environment"),
-        ({"trainer": "evolution", "env": BASE["env"], "total_steps": 1}, {}, "only PPO"),
     ],
 )
 def test_what_a_simulator_cannot_do_is_refused(config, values, reason):

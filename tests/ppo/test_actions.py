@@ -18,7 +18,7 @@ from jaxrl_suite.ensemble.config import EnsembleConfig
 from jaxrl_suite.envs.entries import Entry
 from jaxrl_suite.errors import InputError
 from jaxrl_suite.evolution.config import EvolutionConfig
-from jaxrl_suite.evolution.problems import EnvProblem
+from jaxrl_suite.evolution.problems import TaskProblem
 from jaxrl_suite.export import onnx_model
 from jaxrl_suite.export.policy_graph import graph_of
 from jaxrl_suite.imitation.agent import Agent
@@ -135,7 +135,7 @@ def test_evolution_and_the_ensemble_obey_masks_and_a_plain_function_is_caught():
     config = EvolutionConfig.parse(
         {"env": DoorsAndLever("method"), "total_steps": 1, "widths": [4]}
     )
-    problem, keys = EnvProblem(config), jax.random.split(jax.random.key(0), 32)
+    problem, keys = TaskProblem(config), jax.random.split(jax.random.key(0), 32)
 
     def play(key):
         return problem.play({}, jax.random.normal(key, (problem.size,)), None, key)["return"]

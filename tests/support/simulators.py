@@ -193,6 +193,52 @@ class Spaced(gymnasium.Env):
         return self.observation_space.sample() if self.obs is None else self.obs
 
 
+class Seeking(gymnasium.Env):
+    """Pays for actions near a target that it shows. The seed draws the target and 1 to 5 steps.
+
+    With `log`, it appends each reset's seed and each step to that file. `fault` spoils its seeding,
+    or makes high actions pay NaN.
+    """
+
+    action_space = spaces.Box(20, 30, (1,))
+    observation_space = spaces.Dict(target=spaces.Box(-1, 1, (1,)), left=spaces.Discrete(6))
+
+    def __init__(self, log=None, fault=None, render_mode=None):
+        self.log, self.fault, self.episodes = log, fault, 0
+
+    def reset(self, *, seed=None, options=None):
+        super().reset(seed={"ignores": None, "constant": 0}.get(self.fault, seed))
+        self._note(seed)
+        self.episodes += 1
+        self.target, self.length = self.np_random.uniform(-1, 1), self.np_random.integers(1, 6)
+        if self.fault == "global":
+            self.target = np.random.uniform(-1, 1)
+        if self.fault == "remembers" or (self.fault == "drifts" and self.episodes > 20):
+            self.target /= self.episodes
+        self.left = self.length
+        return self._obs(), {}
+
+    def step(self, action):
+        assert self.left
+        assert self.action_space.contains(action)
+        self._note("step")
+        self.left -= 1
+        miss = abs(float(action[0]) - 25 - 4 * self.target) / 10
+        reward = np.nan if self.fault == "nan" and action[0] > 25 else (1 - miss) / self.length
+        return self._obs(), reward, not self.left, False, {"miss": miss}
+
+    def render(self):
+        return np.full((16, 16, 3), 40 * self.left, np.uint8)
+
+    def _obs(self):
+        return {"target": np.float32([self.target]), "left": self.left}
+
+    def _note(self, word):
+        if self.log:
+            with Path(self.log).open("a") as file:
+                file.write(f"{word}\n")
+
+
 class Informative(Scripted):
     """Its `info` holds the step, a success at odd episodes' ends alone, and much that is no metric.
 

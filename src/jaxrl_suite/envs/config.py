@@ -73,8 +73,9 @@ class EnvConfig(TrainerConfig):
         name = references.label(self.env)
         if not self.takes_simulators:
             raise InputError(
-                f"env={name} runs outside JAX, and only PPO trains in such simulators. Give a "
-                "gymnax environment, or a task of a JAX suite such as brax:hopper."
+                f"env={name} runs outside JAX, and only PPO and evolution train in such "
+                "simulators. Give a gymnax environment, or a task of a JAX suite such as "
+                "brax:hopper."
             )
         for key in self.env_params:
             raise InputError(
@@ -179,11 +180,6 @@ class RandomizedEnvConfig(EnvConfig):
                 f"{PREFIX}{name} instead."
             )
         return found
-
-
-def is_env_key(key: str) -> bool:
-    """Whether a dotted key chooses the environment or sets it up."""
-    return key.partition(".")[0] in ("env", "env_kwargs", "env_params", "randomize", "simulator")
 
 
 def _check_known(params: Any, name: str, key: str, env: str) -> None:

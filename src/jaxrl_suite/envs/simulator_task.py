@@ -1,4 +1,4 @@
-"""A host simulator as PPO uses it. `Task` is the same for an environment written in JAX."""
+"""A host simulator as a trainer uses it. `Task` is the same for an environment written in JAX."""
 
 import contextlib
 from collections.abc import Iterable, Iterator
@@ -76,6 +76,11 @@ class SimulatorTask:
         from_zero = np.asarray(actions) - self.first_action
         return np.asarray(own_actions(np.asarray(from_zero), self._own_actions))[()]
 
+    @property
+    def action_limits(self) -> tuple[np.ndarray, np.ndarray]:
+        """The least and the greatest continuous action, which may be infinite."""
+        return self._action_space.low, self._action_space.high
+
     def bounds(self, params: None) -> spaces.Bounds | None:
         """Return the bounds of continuous actions, if they are finite."""
         return spaces.read_bounds(self._action_space)
@@ -97,6 +102,7 @@ class Batch:
 
     def __init__(self, pool: Pool, members: int, layout: entries.Entries) -> None:
         self.pool, self.members, self._entries = pool, members, layout
+        self.shape = members, pool.count // members
         self.obs: Any = None
         self.mask: Any = None
 
@@ -110,10 +116,20 @@ class Batch:
         if mask.any():
             self._keep(self.pool.restart(mask.ravel()))
 
-    def step(self, actions: Array | np.ndarray) -> Any:
-        """Take actions from the devices. The result holds until the next call."""
+    def reseed(
+        self, mask: Bool[np.ndarray, "members envs"], seeds: UInt32[np.ndarray, "members envs"]
+    ) -> None:
+        if mask.any():
+            self._keep(self.pool.reseed(mask.ravel(), seeds.ravel()))
+
+    def step(
+        self, actions: Array | np.ndarray, only: Bool[np.ndarray, "members envs"] | None = None
+    ) -> Any:
+        """Take actions from the devices, as `Pool.step` does. The result holds until the next."""
         taken = np.asarray(actions)[: self.members]
-        step = self.pool.step(taken.reshape(-1, *taken.shape[2:]))
+        step = self.pool.step(
+            taken.reshape(-1, *taken.shape[2:]), only if only is None else only.ravel()
+        )
         self._keep(step.obs)
         final = entries.pick(self._entries, step.final_obs)
         return jax.tree.map(self._split, step._replace(obs=None, final_obs=final, mask=None))

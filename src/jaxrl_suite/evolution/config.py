@@ -1,15 +1,18 @@
 """The evolution trainer's fields."""
 
 import functools
+from collections.abc import Mapping
 from typing import Any, Literal
 
 import numpy as np
 import pydantic
+from jaxtyping import UInt32
 
 from jaxrl_suite import references
 from jaxrl_suite.envs.config import PREFIX, RandomizedEnvConfig
 from jaxrl_suite.envs.robots import ROBOTS
 from jaxrl_suite.envs.robots.base import Robot
+from jaxrl_suite.envs.simulators.config import SimulatorConfig
 from jaxrl_suite.errors import InputError, nearest
 from jaxrl_suite.evolution.gradients import Method
 from jaxrl_suite.fields import REQUIRED, Section, code, hyper, setting, static
@@ -22,9 +25,15 @@ ROBOT_NAMES = "quadrotor, biped (stand-in dynamics) or minitaur (stand-in dynami
 class EvolutionConfig(EncoderConfig, RandomizedEnvConfig):
     """What to minimise, the population, and the two rates."""
 
+    takes_simulators = True
+
     total_steps: int = static(REQUIRED, "Generations for each member.", ge=1)
     task: str | None = static(None, f"A robot: {ROBOT_NAMES}. env_params holds its settings.")
-    env: Any = code(None, "In place of a task: a gymnax name, or yours as FILE.py:NAME.")
+    env: Any = code(
+        None,
+        "In place of a task: a gymnax name, SUITE:NAME such as gymnasium:CartPole-v1, or yours as "
+        "FILE.py:NAME.",
+    )
     cost: Any = code(None, "In place of a task: your cost(weights, key) as FILE.py:NAME.")
     network: Any = code(
         None,
@@ -60,11 +69,16 @@ class EvolutionConfig(EncoderConfig, RandomizedEnvConfig):
         formerly=False,
     )
 
+    simulator: SimulatorConfig = SimulatorConfig()
+
     num_trials: int = static(12, "Environments, the same in every generation.", ge=1)
     start_seed: int = static(100, "The first environment's seed. The others follow it.", ge=0)
     num_policy_eval: int = static(8, "Antithetic pairs of policies in each environment.", ge=1)
     block_size: int | None = static(
-        None, "Most rollouts that a member plays at once. None suits the task and device.", ge=1
+        None,
+        "Most rollouts that a member plays at once: in a host simulator, its copies. None suits "
+        "the task and device.",
+        ge=1,
     )
 
     grad_method: Method = static("ES", "Weigh rollouts by their cost (ES) or its rank (utility).")
@@ -90,7 +104,9 @@ class EvolutionConfig(EncoderConfig, RandomizedEnvConfig):
     )
 
     delta: float = setting(0.01, "Chance that `jaxrl certify`'s bound is wrong.", gt=0, lt=1)
-    plot_parameters: bool = setting(True, "Draw member 0's μ and σ as parameters.png in the run.")
+    plot_parameters: bool = setting(
+        True, "Plot each weight's μ and σ: as parameters.png in the run, and in TensorBoard or W&B."
+    )
 
     @property
     def robot(self) -> Robot | None:
@@ -100,6 +116,17 @@ class EvolutionConfig(EncoderConfig, RandomizedEnvConfig):
         given = {PREFIX + name: value for name, value in self.env_params.items()}
         robot: Robot = dict(_holder_of(self.task).parse(given))["env_params"]
         return robot
+
+    def seeds_of_training(self) -> UInt32[np.ndarray, " num_trials"]:
+        """List the environments that every generation plays."""
+        return np.arange(self.num_trials, dtype=np.uint32) + np.uint32(self.start_seed)
+
+    @classmethod
+    def inference_values(cls, values: Mapping[str, Any]) -> dict[str, Any]:
+        """Put in what None stands for in the simulator's family."""
+        found = super().inference_values(values)
+        usual = SimulatorConfig.defaults_for(values["env"])
+        return found | {key: usual[key] for key in usual if found[key] is None}
 
     def hypers(self) -> dict[str, np.ndarray]:
         """A robot's settings are static: its worlds are built once, on the host."""
@@ -136,8 +163,8 @@ class EvolutionConfig(EncoderConfig, RandomizedEnvConfig):
         chosen = [key for key in ("task", "env", "cost") if getattr(self, key) is not None]
         if not chosen:
             raise InputError(
-                f"Say what to minimise: task=NAME for {ROBOT_NAMES}; env=NAME for a gymnax task; "
-                "or cost=FILE.py:NAME."
+                f"Say what to minimise: task=NAME for {ROBOT_NAMES}; env=NAME for a gymnax task or "
+                "a host simulator; or cost=FILE.py:NAME."
             )
         if len(chosen) > 1:
             raise InputError(f"Both {chosen[0]} and {chosen[1]} are set. Set one of them to none.")

@@ -1,6 +1,7 @@
 """Pictures of an evolved member: its rollouts on a robot, and its weights."""
 
 import collections
+from collections.abc import Mapping
 from typing import Any
 
 import jax
@@ -20,6 +21,7 @@ from jaxrl_suite.store.folder import RunFolder
 
 SHOWN = ("rollout", "parameters")
 _DEMONSTRATED = 5
+_LABELS = {"mu": "mean μ", "sigma": "deviation σ"}
 
 
 def draw(
@@ -58,20 +60,35 @@ def draw_latest(folder: RunFolder) -> None:
             warn(str(error))
 
 
+def spread_figures(weights: Mapping[str, np.ndarray]) -> dict[str, Figure]:
+    """Return μ and σ as two figures, for a dashboard. Fixed margins make them quick to draw."""
+    figures = {}
+    for name in _LABELS:
+        figures[f"Parameters/{name}"] = figure = Figure(figsize=(7, 3.5))
+        axes = figure.add_axes((0.14, 0.15, 0.83, 0.78))
+        _scatter(axes, weights, name)
+        axes.set_xlabel("parameter index")
+    return figures
+
+
+def _scatter(axes: Any, weights: Mapping[str, np.ndarray], name: str) -> None:
+    """Scatter each weight's mean, or its standard deviation, against its place in the vector."""
+    values = weights["mu"] if name == "mu" else np.exp(weights["logvar"].astype(np.float64) / 2)
+    size = float(np.clip(120 / np.sqrt(len(values)), 0.5, 5))
+    axes.plot(values, linestyle="none", marker=".", markersize=size, rasterized=True)
+    axes.set_ylabel(_LABELS[name])
+    if name == "sigma" and values.max() > 30 * values.min() > 0:
+        axes.set_yscale("log")
+
+
 def _parameter_figure(run: OpenedRun, member: int, which: str) -> Figure:
-    """Scatter each weight's mean and standard deviation against its place in the vector."""
     weights, steps = run.weights.of(member, which), run.record.members[member].steps
     title = f"{run.subject([member])}: member {member}, {which} weights"
     title += f" after {steps:,} generations" if steps else ""
     figure = Figure(figsize=(9, 5.5), layout="constrained")
     grid = figure.subplots(2, sharex=True)
-    mu, sigma = weights["mu"], np.exp(weights["logvar"].astype(np.float64) / 2)
-    size = float(np.clip(120 / np.sqrt(len(mu)), 0.5, 5))
-    for axes, values, name in zip(grid, (mu, sigma), ("mean μ", "deviation σ"), strict=True):
-        axes.plot(values, linestyle="none", marker=".", markersize=size, rasterized=True)
-        axes.set_ylabel(name)
-    if sigma.max() > 30 * sigma.min() > 0:
-        grid[1].set_yscale("log")
+    for axes, name in zip(grid, _LABELS, strict=True):
+        _scatter(axes, weights, name)
     grid[1].set_xlabel("parameter index")
     figure.align_ylabels()
     figure.suptitle(title)

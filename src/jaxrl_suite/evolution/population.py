@@ -6,7 +6,7 @@ from typing import Any
 
 import jax
 import jax.numpy as jnp
-from jaxtyping import Array, Float, Int
+from jaxtyping import Array, Float, Int, PRNGKeyArray
 
 from jaxrl_suite import splitting
 from jaxrl_suite.evolution import gradients
@@ -14,6 +14,11 @@ from jaxrl_suite.evolution.gradients import Gaussian, Method
 
 KEPT_NOISE = 2**23
 """Up to this many numbers, a generation's noise is kept for the gradient, not drawn again."""
+
+
+def pair_noise(key: PRNGKeyArray, pair: Int[Array, ""], size: int) -> Float[Array, " size"]:
+    """Return a pair's ε, from its generation's key."""
+    return jax.random.normal(jax.random.fold_in(key, pair), (size,))
 
 
 @dataclasses.dataclass(frozen=True)
@@ -49,11 +54,8 @@ class Population:
             cost_of: Gives the cost of flat weights in one environment.
             environments: Arrays whose first axis is the environment.
         """
-        total, ways = self.environments * self.pairs, splitting.ways()
-        count = -(-total // (max(self.block // 2, 1) * ways)) * ways
-        size = -(-total // count)
-        # The last blocks are filled up with pairs that are played, and then given no weight.
-        blocks = jnp.arange(count * size).reshape(count, size)
+        total, ways, blocks = self.rollouts // 2, splitting.ways(), self._blocks()
+        count, size = blocks.shape
         is_kept = count == ways or blocks.size * now.mu.size <= KEPT_NOISE * ways
         sigma = jnp.exp(now.logvar / 2)
 
@@ -71,6 +73,29 @@ class Population:
         costs, kept = jax.lax.map(play, splitting.shard(blocks))
         costs = splitting.all_gather(costs, count).reshape(-1, 2)
         costs = costs[:total].reshape(self.environments, 2 * self.pairs)
+        gradient = self._gradient(now, noise_of, costs, blocks, kept)
+        return gradient, costs.reshape(self.environments, self.pairs, 2)
+
+    def gradient(
+        self,
+        now: Gaussian,
+        noise_of: Callable[[Int[Array, ""]], Float[Array, " size"]],
+        costs: Float[Array, " rollouts"],
+    ) -> Gaussian:
+        """Return `estimate`'s gradient from costs that were played elsewhere, in its order."""
+        costs = costs.reshape(self.environments, 2 * self.pairs)
+        return self._gradient(now, noise_of, costs, self._blocks(), None)
+
+    def _blocks(self) -> Int[Array, "blocks pairs"]:
+        """Number the pairs. The last blocks are filled up with pairs that are given no weight."""
+        total, ways = self.rollouts // 2, splitting.ways()
+        count = -(-total // (max(self.block // 2, 1) * ways)) * ways
+        return jnp.arange(count * -(-total // count)).reshape(count, -1)
+
+    def _gradient(
+        self, now: Gaussian, noise_of: Any, costs: Array, blocks: Array, kept: Array | None
+    ) -> Gaussian:
+        total = self.rollouts // 2
         weights = jax.vmap(lambda own: gradients.shape_costs(own, self.method))(costs)
         weights = jnp.pad(weights.reshape(total, 2), ((0, blocks.size - total), (0, 0)))
 
@@ -80,7 +105,6 @@ class Population:
             return jax.tree.map(jnp.add, sums, gradients.weighted_sums(weights, noise)), None
 
         zero = jnp.zeros_like(now.mu)
-        own = splitting.shard((blocks, weights.reshape(count, size, 2)))
+        own = splitting.shard((blocks, weights.reshape(*blocks.shape, 2)))
         sums, _ = jax.lax.scan(add, (zero, zero), (*own, kept))
-        gradient = gradients.gradient_of(splitting.total(sums), self.rollouts, now.logvar)
-        return gradient, costs.reshape(self.environments, self.pairs, 2)
+        return gradients.gradient_of(splitting.total(sums), self.rollouts, now.logvar)

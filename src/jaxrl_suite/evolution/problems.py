@@ -1,6 +1,8 @@
 """What evolution minimises: the cost of flat weights in an environment that a seed names."""
 
 import abc
+import dataclasses
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 import jax
@@ -15,6 +17,8 @@ from jaxrl_suite.envs.entries import entries_of
 from jaxrl_suite.envs.episodes import TaskEpisodes
 from jaxrl_suite.envs.robots.base import Robot
 from jaxrl_suite.envs.robots.episodes import RobotEpisodes
+from jaxrl_suite.envs.simulator_episodes import SimulatorEpisodes
+from jaxrl_suite.envs.simulator_task import AnyTask, SimulatorTask
 from jaxrl_suite.envs.task import DEFAULT_CAP, Task
 from jaxrl_suite.envs.task_spaces import TaskSpaces, action_bounds
 from jaxrl_suite.errors import InputError
@@ -28,12 +32,17 @@ from jaxrl_suite.trainer import (
     Actions,
     Episodes,
     Hyper,
+    Policy,
     Spaces,
+    Spread,
     episode_keys,
 )
 
 Flat = Float[Array, " size"]
 Scale = ActionScale | None
+
+_SIMULATOR_COPIES = 128
+"""Copies of a host simulator that play at once, over all members, unless `block_size` is set."""
 
 
 class Problem(abc.ABC):
@@ -116,14 +125,14 @@ class RobotProblem(ActingProblem):
 
 
 class EnvProblem(ActingProblem):
-    """An episode of a gymnax task, under the policy's likeliest actions."""
+    """An episode of an `env`, under the policy's likeliest actions."""
 
-    def __init__(self, config: EvolutionConfig) -> None:
-        self._config, self._task = config, Task(config)
-        if not self._task.is_playable:
-            raise InputError(f"env={self._task.name} has spaces only. Give one that can be played.")
-        self.label, self.notes = self._task.label, self._task.notes
-        cap, limit = config.max_episode_steps, self._task.time_limit
+    def __init__(self, config: EvolutionConfig, task: AnyTask) -> None:
+        self._config, self._task = config, task
+        if not task.is_playable:
+            raise InputError(f"env={task.name} has spaces only. Give one that can be played.")
+        self.label, self.notes = task.label, task.notes
+        cap, limit = config.max_episode_steps, task.time_limit
         if limit is None:
             self.notes += (
                 f"{self.label} has no time limit, so an episode that has not ended is cut after "
@@ -134,7 +143,7 @@ class EnvProblem(ActingProblem):
                 f"max_episode_steps={cap} cuts episodes before the task's own limit of {limit:,} "
                 "steps. Their costs leave out the rest, and they cannot be certified.",
             )
-        obs, outputs = self._task.obs, self._task.actions.size
+        obs, outputs = task.obs, task.actions.size
         example = jax.ShapeDtypeStruct(obs.shape, jnp.float32)
         self.network = _checked(_module(config, outputs), example, outputs)
         self.size = self.network.size
@@ -148,24 +157,16 @@ class EnvProblem(ActingProblem):
         fitted = ActionScale.fit(low, high)
         if network is None or network in BUILT_IN:
             return fitted
-        first = self.network.apply(self.network.variables(flat), jnp.zeros(task.obs.shape))
+        first = self.outputs(flat)
         is_inside = (low < first) & (first < high)
         identity = ActionScale.identity(task.actions.size)
         return ActionScale(
             *(jnp.where(is_inside, *pair) for pair in zip(identity, fitted, strict=True))
         )
 
-    def play(
-        self, hyper: Hyper, flat: Flat, scale: Scale, environment: PRNGKeyArray
-    ) -> dict[str, Array]:
-        metrics = super().play(hyper, flat, scale, environment)
-        low, high = self._config.return_range or (-1, 0)
-        total = metrics["score"]
-        return metrics | {"score": (high - total) / (high - low), "return": total}
-
-    def episodes(self, hyper: Hyper) -> TaskEpisodes:
-        task = self._task
-        return TaskEpisodes(task, task.params(hyper), self._config.max_episode_steps, greedy=True)
+    def outputs(self, flat: Flat) -> Float[Array, " outputs"]:
+        """Return the network's outputs for an observation of zeros."""
+        return self.network.apply(self.network.variables(flat), jnp.zeros(self._task.obs.shape))
 
     def policy(self, hyper: Hyper, flat: Flat, scale: Scale) -> EvolvedPolicy:
         task = self._task
@@ -178,6 +179,62 @@ class EnvProblem(ActingProblem):
             network=self.network,
             scales_bytes=task.obs.dtype == jnp.uint8,
         )
+
+
+class TaskProblem(EnvProblem):
+    """An `env` that is written in JAX."""
+
+    def __init__(self, config: EvolutionConfig) -> None:
+        self.task = Task(config)
+        super().__init__(config, self.task)
+
+    def play(
+        self, hyper: Hyper, flat: Flat, scale: Scale, environment: PRNGKeyArray
+    ) -> dict[str, Array]:
+        return with_cost(super().play(hyper, flat, scale, environment), self._config.return_range)
+
+    def episodes(self, hyper: Hyper) -> TaskEpisodes:
+        task = self.task
+        return TaskEpisodes(task, task.params(hyper), self._config.max_episode_steps, greedy=True)
+
+
+class SimulatorProblem(EnvProblem):
+    """A host simulator. Environment s is the episode that follows `reset(seed=s)`."""
+
+    def __init__(self, config: EvolutionConfig) -> None:
+        self.task = SimulatorTask(config, config.simulator)
+        super().__init__(config, self.task)
+
+    def episodes(self, hyper: Hyper) -> SimulatorEpisodes:
+        config = self._config
+        return _SimulatorCosts(
+            self.task,
+            config.max_episode_steps,
+            greedy=True,
+            hashes_seeds=False,  # `trained_on` keeps evaluations clear of training's seeds.
+            copies=config.block_size or _SIMULATOR_COPIES,
+            return_range=config.return_range,
+        )
+
+
+@dataclasses.dataclass(frozen=True)
+class _SimulatorCosts(SimulatorEpisodes):
+    """An evaluation's score is the cost, as `TaskProblem.play` gives it."""
+
+    return_range: Sequence[float] = ()
+
+    def play_all(
+        self, spread: Spread, policies: Sequence[Policy], seeds: UInt32[np.ndarray, "... episodes"]
+    ) -> Iterator[dict[str, np.ndarray]]:
+        for block in super().play_all(spread, policies, seeds):
+            yield with_cost(block, self.return_range)
+
+
+def with_cost(metrics: dict[str, Any], return_range: Sequence[float]) -> dict[str, Any]:
+    """Make the cost the `score` of episodes, and keep their `return` beside it."""
+    low, high = return_range or (-1, 0)
+    total = metrics["score"]
+    return metrics | {"score": (high - total) / (high - low), "return": total}
 
 
 class CostProblem(Problem):
@@ -206,7 +263,9 @@ def problem_of(config: EvolutionConfig) -> Problem:
     """Build what a config asks to minimise."""
     if (robot := config.robot) is not None:
         return RobotProblem(config, robot)
-    return CostProblem(config) if config.env is None else EnvProblem(config)
+    if config.env is None:
+        return CostProblem(config)
+    return SimulatorProblem(config) if config.is_hosted else TaskProblem(config)
 
 
 class _Headed(nn.Module):

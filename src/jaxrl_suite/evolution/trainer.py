@@ -1,5 +1,6 @@
 """Evolution strategies on the trainer contract: an iteration is a generation."""
 
+import functools
 import math
 from collections.abc import Iterable, Mapping
 from typing import Any, NamedTuple
@@ -15,8 +16,9 @@ from jaxrl_suite.evolution import KIND, gradients
 from jaxrl_suite.evolution.config import EvolutionConfig
 from jaxrl_suite.evolution.gradients import Gaussian
 from jaxrl_suite.evolution.policy import EvolvedPolicy
-from jaxrl_suite.evolution.population import Population
-from jaxrl_suite.evolution.problems import ActingProblem, problem_of
+from jaxrl_suite.evolution.population import Population, pair_noise
+from jaxrl_suite.evolution.problems import ActingProblem, SimulatorProblem, problem_of
+from jaxrl_suite.evolution.simulator_loop import EvolutionSimulatorLoop
 from jaxrl_suite.nets.action_scale import ActionScale
 from jaxrl_suite.nets.encoders import unread_keys
 from jaxrl_suite.trainer import (
@@ -87,10 +89,13 @@ class Evolution(Trainer):
     def __init__(self, config: EvolutionConfig) -> None:
         super().__init__(config)
         self.problem = problem = problem_of(config)
-        seeds = np.arange(config.num_trials, dtype=np.uint32) + np.uint32(config.start_seed)
-        self.data = problem.environments(seeds)
+        self.data = problem.environments(config.seeds_of_training())
         fitting = problem.cpu_block if is_for_cpu() else _ACCELERATOR_BLOCK
-        block = config.block_size or max(1, min(fitting, _BLOCK_WEIGHTS // problem.size))
+        block = max(1, min(fitting, _BLOCK_WEIGHTS // problem.size))
+        if isinstance(problem, SimulatorProblem):  # Its block_size counts a simulator's copies.
+            self.host_loop = EvolutionSimulatorLoop(config, problem)
+        else:
+            block = config.block_size or block
         self.episode_block = block
         rollouts = 2 * config.num_trials * config.num_policy_eval
         self.cpu_block = max(1, problem.cpu_block // min(block, rollouts))
@@ -109,12 +114,24 @@ class Evolution(Trainer):
         self.idle_keys = {
             key: f"{key} has no effect on this network." for key in unread_keys(config, network)
         }
+        if not self.host_loop:
+            self.idle_keys |= {
+                f"simulator.{key}": f"simulator.{key} has no effect without a host simulator."
+                for key in config.simulator.model_dump(exclude_defaults=True)
+            }
 
     def after_training(self, folder: Any) -> None:
         if self.config.plot_parameters:
             from jaxrl_suite.evolution.drawing import draw_latest  # Matplotlib is slow to import.
 
             draw_latest(folder)
+
+    def figures(self, arrays: Mapping[str, np.ndarray]) -> dict[str, Any]:
+        if not self.config.plot_parameters:
+            return {}
+        from jaxrl_suite.evolution.drawing import spread_figures
+
+        return spread_figures(arrays)
 
     @classmethod
     def saved_figure(
@@ -142,16 +159,24 @@ class Evolution(Trainer):
         return gradients.first_rate(hyper["sigma_init"], pairs, self.problem.size)
 
     def step(
-        self, hyper: Hyper, data: Any, state: EvolutionState, i: Int[Array, ""]
+        self,
+        hyper: Hyper,
+        data: Any,
+        state: EvolutionState,
+        i: Int[Array, ""],
+        costs: Float[Array, " rollouts"] | None = None,
     ) -> tuple[EvolutionState, Metrics]:
+        """Play a generation, unless a host simulator has given its `costs`, and descend."""
         now, key = Gaussian(state.last.mu, state.last.logvar), jax.random.fold_in(state.key, i)
-        scale = state.last.action_scale
-        gradient, costs = self.population.estimate(
-            now,
-            lambda pair: jax.random.normal(jax.random.fold_in(key, pair), now.mu.shape),
-            lambda flat, environment: self.problem.play(hyper, flat, scale, environment)["score"],
-            data,
-        )
+        noise_of = functools.partial(pair_noise, key, size=self.problem.size)
+
+        def cost_of(flat: Array, environment: Any) -> Array:
+            return self.problem.play(hyper, flat, state.last.action_scale, environment)["score"]
+
+        if costs is None:
+            gradient, costs = self.population.estimate(now, noise_of, cost_of, data)
+        else:
+            gradient = self.population.gradient(now, noise_of, costs)
         if (rate := state.rate) is not None:
             rate = gradients.adapt_rate(rate, self._first_rate(hyper), gradient, state.adam)
         lr_mu = hyper["lr_mu"] if rate is None else rate

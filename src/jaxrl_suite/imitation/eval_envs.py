@@ -10,6 +10,7 @@ import numpy as np
 from jaxtyping import Array, Float, Int, PRNGKeyArray
 
 from jaxrl_suite.demos.demo_set import DemoSet, Episode
+from jaxrl_suite.env_keys import OPEN_SECTIONS
 from jaxrl_suite.envs.config import RandomizedEnvConfig
 from jaxrl_suite.envs.episodes import TaskEpisodes
 from jaxrl_suite.envs.loading import built_in_names, load_env
@@ -21,7 +22,6 @@ from jaxrl_suite.trainer.policy import Actor
 
 _RANDOM_EPISODES = 1024
 _DOWNLOADS = "MNISTBandit-bsuite"
-_ENV_SECTIONS = ("env_kwargs", "env_params", "randomize")
 
 
 def is_built_in(env: Mapping[str, Any] | None) -> bool:
@@ -85,7 +85,7 @@ class EvalEnv:
             key: np.array([VARIANTS[name].get(key, 0) for name in self.variants], np.float32)
             for key in {key for name in self.variants for key in VARIANTS[name]}
         }
-        values = {key: dict(env.get(key) or {}) for key in _ENV_SECTIONS}
+        values = {key: dict(env.get(key) or {}) for key in OPEN_SECTIONS}
         for name in sorted(self._changes):  # No draw may replace a variant's value, or drop it.
             values["env_params"][name], values["randomize"][name] = 0.0, None
         self.task = Task(RandomizedEnvConfig.parse(values | {"env": env["env"], "total_steps": 1}))

@@ -7,7 +7,7 @@ import numpy as np
 from jaxtyping import Array, Float, Shaped
 
 from jaxrl_suite import references, trees
-from jaxrl_suite.envs.config import is_env_key
+from jaxrl_suite.env_keys import is_env_key
 from jaxrl_suite.envs.simulator_task import AnyTask
 from jaxrl_suite.errors import InputError
 from jaxrl_suite.fields import as_typed

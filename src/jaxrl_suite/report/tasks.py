@@ -5,6 +5,7 @@ import re
 from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
+from jaxrl_suite.env_keys import OPEN_SECTIONS, TASK_KEYS
 from jaxrl_suite.io.redaction import HIDDEN
 from jaxrl_suite.references import SIMULATORS
 from jaxrl_suite.report.results import grouped
@@ -24,13 +25,12 @@ _NAMING = [
 ]
 """The keys under which programs name a task, the preferred first."""
 _OVERRIDES = re.compile(
-    r"(env_params|env_kwargs|env_args|env_config|randomize|baselines)\..+"
+    rf"({'|'.join(OPEN_SECTIONS)}|env_args|env_config|baselines)\..+"
     r"|simulator\.time_limit"
 )
 """Keys that change a task from its default. A run whose log lacks one has the default."""
 _DEFINING = re.compile(
-    rf"{SOURCE}|simulator\.(sticky_actions|difficulty)"
-    r"|return_range|max_episode_steps|num_params|evaluator"
+    rf"{SOURCE}|{'|'.join(map(re.escape, TASK_KEYS))}|num_params|evaluator"
     r"|data|columns\..+|dt|dt_multiple|time_grid"
     r"|env_(type|timeout|procgen_difficulty|repeat_action_probability)"
     r"|env\.(?!(episodic_lives|clip_reward|num_img_obs|frame_skip|frame_stack)$).+"

@@ -1,7 +1,9 @@
 """The members of a sweep whose rows also go to the console, TensorBoard or W&B."""
 
 import contextlib
+import functools
 import math
+import time
 from collections.abc import Iterator, Mapping, Sequence
 
 import numpy as np
@@ -17,7 +19,10 @@ from jaxrl_suite.run.settings import Settings
 from jaxrl_suite.store.folder import RunFolder
 from jaxrl_suite.store.manifest import RunManifest
 from jaxrl_suite.store.table import numbers
-from jaxrl_suite.trainer import Score
+from jaxrl_suite.trainer import Score, Trainer
+
+_FIGURE_SHARE = 0.02
+"""The most of a run's time that figures take, but for those at the end of training."""
 
 
 def choice_of(settings: Settings) -> Choice:
@@ -47,6 +52,7 @@ class MemberWriters:
             choice_of(settings), folder.path, messages.info, messages.warn, is_sweep=True
         )
         self._open: dict[int, MetricWriter] = {}
+        self._figures_from = 0.0
         self._earlier: dict[int, Iterator[dict[str, float]]] | None = None
         sinks, size, seeds = self._writers.working(), len(record.members), settings.seeds
         points, count = size // seeds, min(size, settings.log_members) if sinks else 0
@@ -99,6 +105,24 @@ class MemberWriters:
             for at, line in zip(places, lines, strict=True):
                 member_row = dict(zip(row, line, strict=True))
                 self._open[members[at]].write(int(member_row[STEPS]), member_row)
+
+    def show(
+        self,
+        members: Sequence[int],
+        trainer: Trainer,
+        weights: Mapping[str, np.ndarray],
+        *,
+        is_last: bool,
+    ) -> None:
+        """Pass on the trainer's figures of `weights`, which have a row for each of `members`."""
+        if (began := time.monotonic()) < self._figures_from and not is_last:
+            return
+        for at, index in enumerate(members):
+            member = self._record.members[index]
+            if index in self._open and member.status != "diverged":
+                own = {name: array[at] for name, array in weights.items()}
+                self._open[index].show(member.steps, functools.partial(trainer.figures, own))
+        self._figures_from = began + (time.monotonic() - began) / _FIGURE_SHARE
 
     def _source(self, index: int) -> RowSource:
         record, setting = self._record, setting_name(self._record, index)

@@ -220,7 +220,7 @@ class Runner:
 
         # This row covers part of an interval. A restore drops it and completes the interval.
         active.write_row(self._writers)
-        self._save(part, active, active.snapshot())
+        self._save(part, active, active.snapshot(), is_last=True)
         status = "finished" if active.pending.iteration >= program.traced.iterations else "stopped"
         for index in np.array(part.members)[active.alive]:
             self._record.members[index].status = status  # type: ignore[assignment]
@@ -298,10 +298,17 @@ class Runner:
     def _seeds(self, part: Part) -> list[int]:
         return [self._plan.sweep.seed_of(member) for member in part.members]
 
-    def _save(self, part: Part, active: ActivePart, snapshot: Snapshot) -> None:
+    def _save(
+        self, part: Part, active: ActivePart, snapshot: Snapshot, *, is_last: bool = False
+    ) -> None:
         self._folder.check_lock()
         active.save(snapshot, self._settings.keep_checkpoints, self._record.members)
         part.iteration = active.pending.iteration
+        trainer, last = (
+            self._plan.group_of(part).traced.trainer,
+            trees.under("last", snapshot.weights),
+        )
+        self._writers.show(part.members, trainer, last, is_last=is_last)
 
     def _write_record(self) -> None:
         self._folder.check_lock()

@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import Any, Literal, NamedTuple
 
 from jaxrl_suite.diagnostics.messages import Messages
+from jaxrl_suite.env_keys import changes_task
 from jaxrl_suite.errors import InputError, check_count
 from jaxrl_suite.fields import as_typed
 from jaxrl_suite.io.files import expanded
@@ -92,17 +93,11 @@ def _caveats(record: RunManifest, scored: Collection[int], best: Member) -> list
             f"the members have trained for unequal lengths, from {min(steps):,} to {max(steps):,} "
             f"{record.unit} ({best.steps:,} for this one)"
         )
-    keys = [key for key in best.swept if sets_environment(key)]
+    keys = [key for key in best.swept if changes_task(key)]
     worlds = {repr([member.swept[key] for key in keys]) for member in members}
     if len(worlds) > 1 or len({part.description.get("subject") for part in record.parts}) > 1:
         caveats.append("the members were scored in different environments")
     return caveats
-
-
-def sets_environment(key: str) -> bool:
-    """Whether a key changes the task itself, so that its values' scores measure unlike things."""
-    is_named = key in ("env", "simulator.time_limit", "simulator.difficulty")
-    return is_named or key.startswith(("env_params.", "env_kwargs.", "randomize."))
 
 
 def pin_best(request: Request, keys: Collection[str]) -> Request:

@@ -12,7 +12,7 @@ from jaxtyping import Float, UInt32
 
 from jaxrl_suite import references, trees
 from jaxrl_suite.diagnostics.messages import warn
-from jaxrl_suite.envs.config import is_env_key
+from jaxrl_suite.env_keys import is_env_key, is_open_key
 from jaxrl_suite.errors import InputError, check_count
 from jaxrl_suite.io.files import stamp
 from jaxrl_suite.io.redaction import redacted
@@ -40,8 +40,8 @@ _ROUNDING = 1e-5
 """The share of the return range by which a sum of float32 rewards may miss one of its ends."""
 
 _MAX_NUMBERS = 2**29
-_UNCERTIFIED = ("total_steps", "init_from", "delta", "plot_parameters")
-"""Keys that may change without changing a policy or its task."""
+_UNCERTIFIED = ("total_steps", "init_from", *Settings.model_fields)
+"""Keys that may change without changing a policy or its task. So may a trainer's `setting`."""
 
 Player = tuple[int, dict[str, np.ndarray]]
 
@@ -154,11 +154,7 @@ def certified_policy(run: OpenedRun, saved: SavedCertificate, policy: int) -> Pl
     member, then = saved.members[policy], redacted(saved.configs[policy])
     now = _config_of(run, member)
     # A key that only one side has is a later release's, unless the user has named it.
-    keys = [
-        k
-        for k in then | now
-        if k.startswith(("env_params", "env_kwargs", "randomize")) or (k in then and k in now)
-    ]
+    keys = [k for k in then | now if is_open_key(k) or (k in then and k in now)]
     if changes := changes_between(then, now, keys):
         raise InputError(
             f"{saved.folder} certifies another config than this one: {changes[0]}. Open the run "
@@ -169,8 +165,9 @@ def certified_policy(run: OpenedRun, saved: SavedCertificate, policy: int) -> Pl
 
 def _config_of(run: OpenedRun, member: int) -> dict[str, Any]:
     """Return a member's config as a certificate keeps it: to be shared, so without secrets."""
-    values = redacted(run.sweep_of(member).saved_values())
-    return {k: v for k, v in values.items() if k not in (*_UNCERTIFIED, *Settings.model_fields)}
+    sweep = run.sweep_of(member)
+    values = redacted(sweep.saved_values())
+    return {k: v for k, v in values.items() if k not in _UNCERTIFIED and sweep.kind(k) != "setting"}
 
 
 def _played_under(run: OpenedRun, members: list[int]) -> dict[str, Any]:
@@ -234,7 +231,8 @@ def _play(
     scores = np.empty((len(members), len(seeds)))
     for part in run.weights.readable(set(members)):
         places = np.flatnonzero(np.isin(members, part))
-        played = play_episodes(run, [chosen.players[at] for at in places], seeds)
+        players = [chosen.players[at] for at in places]
+        played = play_episodes(run, players, seeds, for_certificate=True)
         scores[places] = score = played[chosen.metric]
         if cut := np.count_nonzero(played.get("cut", 0)):
             raise InputError(

@@ -57,6 +57,8 @@ def play_episodes(
     run: OpenedRun,
     players: Sequence[tuple[int, Mapping[str, np.ndarray]]],
     seeds: UInt32[np.ndarray, " episodes"],
+    *,
+    for_certificate: bool = False,
 ) -> Played:
     """Play the episodes of `seeds` with each player: a member of one part, and weights for it."""
     traced, settings = run.trainer_of(players[0][0]), run.overrides.settings()
@@ -73,16 +75,18 @@ def play_episodes(
         episodes = run.episodes_of(players[0][0])
         if isinstance(episodes, HostEpisodes):
             policies = [trainer.policy(*member) for member in members]
+            episodes = episodes.for_certificate() if for_certificate else episodes
             blocks = episodes.play_all(placement.spread, policies, seeds)
         else:
             changed = sorted(set(run.overrides.values) & set(members[0][0]))
             stacked = jax.tree.map(lambda *each: np.stack(each), *members)
             blocks = _play_in_jax(traced, placement, stacked, seeds, changed)
-        results, title = [], f"{len(members):,} × {len(seeds):,} episodes"
+        results, played, title = [], 0, f"{len(members):,} × {len(seeds):,} episodes"
         messages.progress(0, title)
         for block in blocks:
             results.append(jax.tree.map(lambda x: x[: len(members)], block))
-            messages.progress(min(len(results) * block["score"].shape[1] / len(seeds), 1), title)
+            played += block["score"].shape[1]
+            messages.progress(min(played / len(seeds), 1), title)
     return join_blocks(results, len(seeds))
 
 

@@ -157,6 +157,13 @@ class Trainer(abc.ABC):
         """Add files of the trainer's own, such as a plot, to a `RunFolder` that has been saved."""
         return
 
+    def figures(self, arrays: Mapping[str, np.ndarray]) -> Mapping[str, Any]:
+        """Return Matplotlib figures by name, for TensorBoard and W&B, of a member's last weights.
+
+        `arrays` are named by leaf. The runner asks at some checkpoints, and when training ends.
+        """
+        return {}
+
     @classmethod
     def reopen(cls, config: Any, description: Mapping[str, Any]) -> Self:
         """Build the trainer of saved weights, only to use them. It need not load its data."""

@@ -2,7 +2,7 @@
 
 import abc
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Self
 
 import jax
 import numpy as np
@@ -95,6 +95,10 @@ class HostEpisodes(Episodes):
 
     def play(self, policy: Policy, start: Any) -> dict[str, Array]:
         raise InputError("These episodes run outside JAX. Play them with run.evaluate().")
+
+    def for_certificate(self) -> Self:
+        """Return episodes that also check, where they can, that each depends on its seed alone."""
+        return self
 
     @abc.abstractmethod
     def play_all(

@@ -8,13 +8,13 @@ from typing import Any
 import numpy as np
 
 from jaxrl_suite import references
+from jaxrl_suite.env_keys import changes_task
 from jaxrl_suite.fields import nest
 from jaxrl_suite.io.outputs import write_output
 from jaxrl_suite.io.redaction import redacted
 from jaxrl_suite.io.yaml_text import dump_yaml
 from jaxrl_suite.report.estimates import Estimate, aggregate
 from jaxrl_suite.run.settings import FORGOTTEN
-from jaxrl_suite.run.sources import sets_environment
 from jaxrl_suite.run.sweep import Sweep
 from jaxrl_suite.tuning.journal import Journal, Outcome, Trial
 from jaxrl_suite.tuning.space import Dimension, Space
@@ -54,7 +54,7 @@ class Findings:
     def verdict(self) -> str:
         """Say what the third set of seeds shows, and whether the task has changed too."""
         best, given = self.space.values(self.winner.choice), self.space.values(None)
-        moved = ", ".join(k for k in best if sets_environment(k) and best[k] != given[k])
+        moved = ", ".join(k for k in best if changes_task(k) and best[k] != given[k])
         caveat = f" They differ in {moved}, so they were scored in different environments."
         return self._comparison() + caveat * bool(moved)
 

@@ -26,6 +26,8 @@ class RowSource:
 class RowSink(abc.ABC):
     """Takes one source's rows, in the order of their steps."""
 
+    takes_images = False
+
     @abc.abstractmethod
     def rewind(self, step: float) -> float:
         """Forget the rows past `step`, if it can. Return the step up to which it wants no rows.
@@ -40,6 +42,10 @@ class RowSink(abc.ABC):
     @abc.abstractmethod
     def write(self, step: int, row: Mapping[str, float]) -> None:
         """Take a row."""
+
+    def show(self, step: int, images: Mapping[str, bytes]) -> None:
+        """Take PNG files by name, if it `takes_images`."""
+        return
 
     def summarize(self, summary: Mapping[str, Any]) -> None:
         """Take the best and final values so far, if it has a place for them."""

@@ -28,10 +28,13 @@ from jaxrl_suite.io.files import replacing
 _STEM = "events.out.tfevents"
 _HEAD, _TAIL = struct.Struct("<Q4x"), 4
 """A record is its length and a checksum, the event, and another checksum."""
+_PNG_SIZE = struct.Struct(">16xII")
 
 
 class TensorBoardSink(RowSink):
     """Writes a run's `folder`: a file for the config, and one for each command's rows."""
+
+    takes_images = True
 
     def __init__(self, folder: Path, source: RowSource) -> None:
         self._folder = folder
@@ -51,6 +54,17 @@ class TensorBoardSink(RowSink):
         for name, value in row.items():
             if not math.isnan(value):
                 summary.value.add(tag=name, simple_value=value)
+        self._append(summary, step)
+
+    def show(self, step: int, images: Mapping[str, bytes]) -> None:
+        summary = Summary()
+        for name, png in images.items():
+            width, height = _PNG_SIZE.unpack_from(png)
+            image = Summary.Image(width=width, height=height, encoded_image_string=png)
+            summary.value.add(tag=name, image=image)
+        self._append(summary, step)
+
+    def _append(self, summary: Any, step: int) -> None:
         with self._path.open("ab") as file:
             _write(file, [summary], step)
 

@@ -5,6 +5,7 @@ a resumed run sends only later steps.
 """
 
 import hashlib
+import io
 import math
 import os
 import secrets
@@ -13,6 +14,7 @@ from pathlib import Path
 from typing import Any
 
 import wandb
+from PIL import Image
 
 from jaxrl_suite.diagnostics.sinks.base import RowSink, RowSource
 
@@ -34,6 +36,8 @@ _SETTINGS: dict[str, Any] = {
 
 class WandbSink(RowSink):
     """Starts its run, under `folder/wandb/`, once it is opened or has something to send."""
+
+    takes_images = True
 
     def __init__(
         self, folder: Path, source: RowSource, project: str | None, entity: str | None
@@ -59,6 +63,10 @@ class WandbSink(RowSink):
         numbers = {name: value for name, value in row.items() if not math.isnan(value)}
         self._started().log(numbers, step=step, commit=True)
         self._keep(step)
+
+    def show(self, step: int, images: Mapping[str, bytes]) -> None:
+        """Keep the latest in the summary: a step of the history is closed once its row is sent."""
+        self.summarize({k: wandb.Image(Image.open(io.BytesIO(png))) for k, png in images.items()})
 
     def summarize(self, summary: Mapping[str, Any]) -> None:
         self._started().summary.update(dict(summary))

@@ -3,6 +3,8 @@
 import contextlib
 import dataclasses
 import fnmatch
+import functools
+import io
 import re
 import time
 from collections.abc import Callable, Iterator, Mapping
@@ -89,6 +91,15 @@ class MetricWriter:
                     if is_due:
                         self._sinks[name].summarize(self._summary.values())
 
+    def show(self, step: int, draw: Callable[[], Mapping[str, Any]]) -> None:
+        """Give Matplotlib figures to the sinks in use. They are drawn only if one takes images."""
+        images = functools.cache(lambda: {name: _png(figure) for name, figure in draw().items()})
+        for name in self._owner.working():
+            if name in self._used and self._sinks[name].takes_images:
+                with self._owner.guarded(name):
+                    if images():
+                        self._sinks[name].show(step, images())
+
     def close(self, facts: Mapping[str, Any], *, is_news: bool = False) -> None:
         """End the summaries with `facts`: where it opened or wrote, or everywhere if `is_news`."""
         for name in self._owner.working():
@@ -100,6 +111,12 @@ class MetricWriter:
             if name not in self._owner.stuck:
                 with self._owner.guarded(name):
                     sink.close()
+
+
+def _png(figure: Any) -> bytes:
+    file = io.BytesIO()
+    figure.savefig(file, format="png")
+    return file.getvalue()
 
 
 class MetricWriters:

@@ -27,7 +27,7 @@ class AtariCopies:
     """An emulator for each copy, stepped in turn.
 
     Attributes:
-        new_lives: The copies whose latest frame is the first of a life, under preprocessing=sb3.
+        new_lives: The last step's frames that are the first of a life, under preprocessing=sb3.
     """
 
     def __init__(self, recipe: Recipe, count: int, renders: bool) -> None:
@@ -36,7 +36,7 @@ class AtariCopies:
         self._recipe, self._emulator = recipe, ale_py.ALEInterface
         self._pixels = Pixels(recipe, recipe.frame_size, "atari")
         self.label, self._rom = _find_game(recipe.name, self._emulator)
-        self._games: list[_Game] = []
+        self._games: dict[int, _Game] = {}
         self.new_lives: list[int] = []
         self.observation_space = self._pixels.space
         self.action_space: Any = spaces.Discrete(len(self._load(0).actions))
@@ -44,14 +44,18 @@ class AtariCopies:
         self.notes: tuple[str, ...] = ()
 
     def reset(self, seeds: Sequence[int]) -> list[np.ndarray]:
-        self._games = [self._load(seed) for seed in seeds]
-        return [self.restart(row) for row in range(len(seeds))]
+        return [self.reseed(row, seed) for row, seed in enumerate(seeds)]
+
+    def reseed(self, row: int, seed: int) -> np.ndarray:
+        self._games[row] = self._load(seed)  # An emulator takes a seed only as it loads its game.
+        return self.restart(row)
 
     def restart(self, row: int) -> np.ndarray:
         return self._frame(self._games[row].restart())
 
-    def step(self, actions: np.ndarray) -> Outcome:
-        steps = [game.step(a) for game, a in zip(self._games, actions.tolist(), strict=True)]
+    def step(self, actions: np.ndarray, rows: Sequence[int] | None = None) -> Outcome:
+        games = [self._games[row] for row in rows or range(len(actions))]
+        steps = [game.step(a) for game, a in zip(games, actions.tolist(), strict=True)]
         screens, reward, terminated, life_lost = zip(*steps, strict=True)
         frames = [self._frame(screen) for screen in screens]
         if self._recipe.preprocessing == "sb3":
@@ -62,7 +66,7 @@ class AtariCopies:
         return self._games[0].screen
 
     def close(self) -> None:
-        self._games = []
+        self._games = {}
 
     def _load(self, seed: int) -> "_Game":
         return _Game(self._emulator(), self._rom, self._recipe, seed)

@@ -1,7 +1,6 @@
 """Procgen's games and MuJoCo's tasks, through envpool."""
 
 import ctypes
-import functools
 import re
 import sys
 from collections.abc import Sequence
@@ -36,7 +35,10 @@ _BOOKKEEPING = ("env_id", "players", "elapsed_step", "level_seed", "prev_level_s
 
 
 class _EnvpoolCopies:
-    """One pool on one thread. It would reset on the step after an end, so it is reset before."""
+    """One pool on one thread. It would reset on the step after an end, so it is reset before.
+
+    A pool can be seeded only as it is built, so a copy that is seeded alone gets a pool of its own.
+    """
 
     def __init__(self, recipe: Recipe, task: str, renders: bool, **fixed: Any) -> None:
         self._envpool, self._task = _import_envpool(recipe.title), task
@@ -53,29 +55,44 @@ class _EnvpoolCopies:
         self.action_space = spec.gymnasium_action_space
         self.notes: tuple[str, ...] = ()
         self._kwargs = recipe.kwargs | fixed | ({"render_mode": "rgb_array"} if renders else {})
-        self._pool: Any = None
+        self._pools: dict[int, Any] = {}
 
     def reset(self, seeds: Sequence[int]) -> np.ndarray:
-        own = [small_seed(seed) for seed in seeds]  # A pool can be seeded only as it is built.
-        self._pool = self._envpool.make_gymnasium(
-            self._task, num_envs=len(own), num_threads=1, env_seed=own, **self._kwargs
-        )
-        return self._frames(self._pool.reset()[0])
+        return self._start_pool(0, seeds)
+
+    def reseed(self, row: int, seed: int) -> np.ndarray:
+        return self._start_pool(row, [seed])[0]
 
     def restart(self, row: int) -> np.ndarray:
-        return self._frames(self._pool.reset(np.array([row], np.int32))[0])[0]
+        return self._frames(self._pools[0].reset(np.array([row], np.int32))[0])[0]
 
-    def step(self, actions: np.ndarray) -> Outcome:
-        obs, reward, terminated, truncated, info = self._pool.step(actions)
-        info = {key: value for key, value in info.items() if key not in _BOOKKEEPING}
-        info_of = functools.partial(row_of, info)
+    def step(self, actions: np.ndarray, rows: Sequence[int] | None = None) -> Outcome:
+        pools = [self._pools[row] for row in rows or [0]]
+        shares = actions.reshape(len(pools), -1, *actions.shape[1:])
+        steps = [pool.step(share) for pool, share in zip(pools, shares, strict=True)]
+        *arrays, infos = zip(*steps, strict=True)
+        obs, reward, terminated, truncated = (
+            np.concatenate(parts) if rows else parts[0] for parts in arrays
+        )
+
+        def info_of(place: int) -> Any:
+            pool, row = divmod(place, shares.shape[1])
+            return row_of({k: x for k, x in infos[pool].items() if k not in _BOOKKEEPING}, row)
+
         return Outcome(self._frames(obs), reward, terminated, truncated, info_of=info_of)
 
     def render(self) -> np.ndarray:
-        return self._pool.render()[0]
+        return self._pools[0].render()[0]
 
     def close(self) -> None:
-        self._pool = None
+        self._pools = {}
+
+    def _start_pool(self, first_row: int, seeds: Sequence[int]) -> np.ndarray:
+        own = [small_seed(seed) for seed in seeds]
+        self._pools[first_row] = pool = self._envpool.make_gymnasium(
+            self._task, num_envs=len(own), num_threads=1, env_seed=own, **self._kwargs
+        )
+        return self._frames(pool.reset()[0])
 
     def _frames(self, obs: np.ndarray) -> np.ndarray:
         return obs

@@ -46,7 +46,7 @@ class GymnasiumCopies:
                 "own seed alone.",
             )
         self._checked = RangeCheck(self.observation_space, self._title)
-        self._latest: list[Any] = [None] * count
+        self._latest: dict[int, Any] = {}
 
     def reset(self, seeds: Sequence[int]) -> list[Any]:
         return [self._start(row, seed=seed) for row, seed in enumerate(seeds)]
@@ -54,16 +54,22 @@ class GymnasiumCopies:
     def restart(self, row: int) -> Any:
         return self._start(row)
 
-    def step(self, actions: np.ndarray) -> Outcome:
+    def reseed(self, row: int, seed: int) -> Any:
+        return self._start(row, seed=seed)
+
+    def step(self, actions: np.ndarray, rows: Sequence[int] | None = None) -> Outcome:
+        envs, rows = self._envs, rows or range(len(actions))
         own: Any = own_actions(actions, self.action_space)  # An environment may keep or change it.
         if isinstance(self.action_space, gymnasium.spaces.Discrete):
             own = own.tolist()
-        steps = [env.step(action) for env, action in zip(self._envs, own, strict=True)]
+        steps = [envs[row].step(action) for row, action in zip(rows, own, strict=True)]
         if len(steps[0]) != 5:
             raise self._old_interface("step", "(obs, reward, terminated, truncated, info)")
         frames, reward, terminated, truncated, infos = zip(*steps, strict=True)
-        checked, self._latest = self._checked(frames), list(zip(frames, infos, strict=True))
-        return Outcome(checked, reward, terminated, truncated, info_of=infos.__getitem__)
+        self._latest.update(zip(rows, zip(frames, infos, strict=True), strict=True))
+        return Outcome(
+            self._checked(frames), reward, terminated, truncated, info_of=infos.__getitem__
+        )
 
     def find_mask(self) -> str | None:
         """Return where the environment gives an action mask, if it does."""

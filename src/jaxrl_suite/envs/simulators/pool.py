@@ -38,6 +38,7 @@ class Pool:
     `masks`, it reads the simulator's action mask, if that has one.
 
     Attributes:
+        count: The number of copies.
         pids: The workers' process ids.
         infos: The task metrics of the episodes that the last step ended. Other rows are NaN.
         mask: The choices that each copy now allows, or None.
@@ -59,7 +60,7 @@ class Pool:
         from jaxrl_suite.envs.simulators import buffers, spaces  # `describe` found Gymnasium.
 
         title, recipe = references.label(env), _pickled_recipe(env, env_kwargs, config)
-        self._title, self._timeout = title, config.timeout_seconds
+        self.count, self._title, self._timeout = count, title, config.timeout_seconds
         size = min(count, config.workers or usable_cores())
         edges = [count * index // size for index in range(size + 1)]
         self._rows = [slice(*pair) for pair in itertools.pairwise(edges)]
@@ -105,10 +106,31 @@ class Pool:
         self._call(requests, self._build_timeout)
         return self._step.obs
 
-    def step(self, actions: Shaped[np.ndarray, "count ..."]) -> Step:
-        """Step every copy. One whose episode ends starts the next at once."""
+    def reseed(self, mask: Bool[np.ndarray, " count"], seeds: Integer[np.ndarray, " count"]) -> Any:
+        """Start their seeds' episodes where `mask` is true, and return every copy's observation."""
+        requests = [
+            ("reseed", np.flatnonzero(mask[rows]).tolist(), seeds[rows][mask[rows]].tolist())
+            for rows in self._rows
+        ]
+        self._call(requests, self._build_timeout)
+        return self._step.obs
+
+    def step(
+        self,
+        actions: Shaped[np.ndarray, "count ..."],
+        only: Bool[np.ndarray, " count"] | None = None,
+    ) -> Step:
+        """Step every copy. One whose episode ends starts the next at once.
+
+        With `only`, step just those copies, which `reseed` has started. One whose episode ends then
+        stays at its last observation, and the rows of the other copies are stale.
+        """
         self._actions[...] = actions
-        self.infos = self._joined(self._call([("step",)] * len(self._rows), self._timeout))
+        requests = [
+            ("step",) if only is None else ("step_only", np.flatnonzero(only[rows]).tolist())
+            for rows in self._rows
+        ]
+        self.infos = self._joined(self._call(requests, self._timeout))
         return self._step
 
     def open_infos(self, mask: Bool[np.ndarray, " count"]) -> Infos:

@@ -57,7 +57,7 @@ class Step(NamedTuple):
     """One step, in shared arrays with a row for each copy, which the next call overwrites.
 
     Attributes:
-        obs: Where an episode has ended, the first observation of the next one.
+        obs: Where an episode has ended, the first observation of the next one, if that has begun.
         final_obs: Where an episode has ended, its last observation. Other rows are stale.
         life_lost: The game goes on with a life fewer. Only with `terminal_on_life_loss`.
         mask: The choices that are allowed at `obs`, if a mask is obeyed.

@@ -9,9 +9,9 @@ from jaxrl_suite.errors import InputError, nearest
 
 
 class Outcome(NamedTuple):
-    """One step of every copy. Where an episode has ended, `frames` holds its last observation.
+    """One step of some copies. Where an episode has ended, `frames` holds its last observation.
 
-    `info_of` gives a copy's `info`, from its row.
+    `info_of` gives a copy's `info`, from its place among them.
     """
 
     frames: Any
@@ -42,8 +42,11 @@ class Simulator(Protocol):
     def restart(self, row: int) -> Any:
         """Start one copy's next episode, and return its first frame."""
 
-    def step(self, actions: np.ndarray) -> Outcome:
-        """Step every copy."""
+    def reseed(self, row: int, seed: int) -> Any:
+        """Start the episode of `seed` in one copy, and return its first frame."""
+
+    def step(self, actions: np.ndarray, rows: Sequence[int] | None = None) -> Outcome:
+        """Step every copy after a `reset`, or only `rows`, each of which `reseed` has started."""
 
     def render(self) -> Any:
         """Draw the first copy."""

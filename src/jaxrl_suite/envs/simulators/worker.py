@@ -17,7 +17,7 @@ from jaxrl_suite.envs.simulators.frames import Composer
 from jaxrl_suite.envs.simulators.gym import GymnasiumCopies
 from jaxrl_suite.envs.simulators.masks import MaskReader
 from jaxrl_suite.envs.simulators.recipe import Description, Recipe
-from jaxrl_suite.envs.simulators.simulator import Simulator
+from jaxrl_suite.envs.simulators.simulator import Outcome, Simulator
 from jaxrl_suite.envs.simulators.spaces import choices_of, plain_actions
 from jaxrl_suite.errors import InputError, RunError, as_input_error
 
@@ -86,9 +86,7 @@ class _Service:
 
     def reset(self, seeds: Sequence[int]) -> None:
         """Seed every copy and start its first episode."""
-        # For simulators that draw from the global generators, against Gymnasium's advice.
-        random.seed(seeds[0])
-        np.random.seed(seeds[0])
+        _seed_globals(seeds[0])
         self._time[:] = 0
         self._composer.write(self._shared.obs, self._simulator.reset(seeds), self._time, None)
         self._write_masks(range(len(seeds)))
@@ -96,35 +94,67 @@ class _Service:
     def restart(self, rows: Sequence[int]) -> None:
         """Start new episodes in `rows`."""
         for row in rows:
-            self._time[row] = 0
-            one = slice(row, row + 1)
-            out = [leaf[one] for leaf in self._shared.obs]
-            self._composer.write(out, [self._simulator.restart(row)], self._time[one], None)
-        self._write_masks(rows)
+            self._begin(row, self._simulator.restart(row))
+
+    def reseed(self, rows: Sequence[int], seeds: Sequence[int]) -> None:
+        """Start the episode of each seed in its row."""
+        for row, seed in zip(rows, seeds, strict=True):
+            _seed_globals(seed)
+            self._begin(row, self._simulator.reseed(row, seed))
+
+    def _begin(self, row: int, frame: Any) -> None:
+        self._time[row] = 0
+        one = slice(row, row + 1)
+        out = [leaf[one] for leaf in self._shared.obs]
+        self._composer.write(out, [frame], self._time[one], None)
+        self._write_masks([row])
 
     def step(self) -> dict[int, dict[str, float]]:
         """Step every copy, and reset those whose episode ends. Return their task metrics."""
-        shared, limit = self._shared, self._simulator.time_limit
-        outcome = self._simulator.step(self._actions)
+        shared, outcome = self._shared, self._simulator.step(self._actions)
         self._info_of = outcome.info_of
-        self._time += 1
-        self._composer.write(shared.obs, outcome.frames, self._time, self._actions)
-        shared.reward[:] = np.ravel(outcome.reward)  # Some tasks pay arrays of one number.
-        shared.terminated[:] = outcome.terminated
-        shared.truncated[:] = outcome.truncated
-        shared.life_lost[:] = outcome.life_lost
-        if limit is not None:
-            np.logical_or(shared.truncated, self._time >= limit, out=shared.truncated)
-        ended = (shared.terminated | shared.truncated).nonzero()[0].tolist()
+        ended = self._write_step(slice(None), shared.obs, outcome).nonzero()[0].tolist()
         infos = self.infos(ended)  # Before a reset, which may clear the dictionary.
         if ended:
             for final, obs in zip(shared.final_obs, shared.obs, strict=True):
                 final[ended] = obs[ended]
             self.restart(ended)
-        # Without a mask, one copy is enough to notice one that the reset did not give.
-        rows = range(1 if shared.mask is None else len(self._time))
-        self._write_masks(row for row in rows if row not in ended)
+        self._write_next_masks(range(len(self._time)), ended)
         return infos
+
+    def step_only(self, rows: Sequence[int]) -> dict[int, dict[str, float]]:
+        """Step `rows`, and reset none. Return the task metrics of those whose episode ends."""
+        if not rows:
+            return {}
+        shared, at = self._shared, np.array(rows)
+        outcome = self._simulator.step(self._actions[at], rows)
+        self._info_of = lambda row: outcome.info_of(rows.index(row))
+        obs = [leaf[at] for leaf in shared.obs]
+        ended = at[self._write_step(at, obs, outcome)].tolist()
+        for leaf, written in zip(shared.obs, obs, strict=True):
+            leaf[at] = written
+        self._write_next_masks(rows, ended)
+        return self.infos(ended)
+
+    def _write_step(
+        self, at: slice | np.ndarray, obs: list[np.ndarray], outcome: Outcome
+    ) -> np.ndarray:
+        """Write the step of the rows `at`, with its frames in `obs`. Mark which of them ended."""
+        shared, limit = self._shared, self._simulator.time_limit
+        self._time[at] += 1
+        self._composer.write(obs, outcome.frames, self._time[at], self._actions[at])
+        shared.reward[at] = np.ravel(outcome.reward)  # Some tasks pay arrays of one number.
+        shared.terminated[at] = outcome.terminated
+        shared.truncated[at] = outcome.truncated
+        shared.life_lost[at] = outcome.life_lost
+        if limit is not None:
+            shared.truncated[at] |= self._time[at] >= limit
+        return shared.terminated[at] | shared.truncated[at]
+
+    def _write_next_masks(self, stepped: Sequence[int], ended: Sequence[int]) -> None:
+        # Without a mask, one copy is enough to notice one that the reset did not give.
+        rows = stepped[:1] if self._shared.mask is None else stepped
+        self._write_masks(row for row in rows if row not in ended)
 
     def _write_masks(self, rows: Iterable[int]) -> None:
         """No action follows an episode's final observation, so its mask is never read."""
@@ -151,6 +181,12 @@ class _Service:
                 "should return a uint8 array of shape (height, width, 3)."
             )
         return np.ascontiguousarray(image[..., :3])
+
+
+def _seed_globals(seed: int) -> None:
+    """For simulators that draw from the global generators, against Gymnasium's advice."""
+    random.seed(seed)
+    np.random.seed(seed)
 
 
 service = _Service()

@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from typing import Any
 
 from jaxrl_suite import references, torch_io
-from jaxrl_suite.envs.config import is_env_key
+from jaxrl_suite.env_keys import is_env_key
 from jaxrl_suite.envs.loading import SPACES
 from jaxrl_suite.envs.simulator_task import AnyTask
 from jaxrl_suite.envs.simulators.recipe import ATARI_TIME_LIMIT, procgen_time_limit

@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from jaxrl_suite.envs.config import is_env_key
+from jaxrl_suite.env_keys import is_env_key
 from jaxrl_suite.envs.simulators import names
 from jaxrl_suite.errors import InputError
 from jaxrl_suite.interop.sb3 import clock
