@@ -36,7 +36,7 @@ A key marked *inference* changes what saved weights compute. `eval`, `certify`, 
 `init_from` refuse any value but the one that the weights were trained with.
 
 A restore may also raise `total_steps`. It keeps the parts that the run began with, whatever
-`part_size` says, and [a dataset](writing-datasets.md#the-writer) fixes some more keys.
+`part_size` says, and [a dataset](datasets.md#writing-a-dataset) fixes some more keys.
 
 The numbers in a gymnax task's `env_params` are swept as hyper keys are. Seeds are set by `seeds`
 and `seed`, and are not swept by name.

@@ -1,4 +1,4 @@
-"""The version of each stored format. docs/formats.md says when and how to raise one."""
+"""The version of each stored format. docs/architecture.md says when and how to raise one."""
 
 import contextlib
 from typing import Any

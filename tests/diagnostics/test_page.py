@@ -1,4 +1,4 @@
-"""The examples of docs/diagnostics.md run, and do what the page says."""
+"""The examples of docs/logging.md run, and do what the page says."""
 
 import csv
 import re
@@ -11,7 +11,7 @@ from jaxrl_suite import Logger
 from tests.support.helpers import ROOT
 from tests.support.sinks import offline_wandb, tensorboard_events  # noqa: F401
 
-PAGE = (ROOT / "docs/diagnostics.md").read_text()
+PAGE = (ROOT / "docs/logging.md").read_text()
 
 
 @pytest.fixture
@@ -33,8 +33,8 @@ def test_the_loop_resumes(capsys, names):
     assert capsys.readouterr().out.endswith("[0.  0.5]\n")
 
 
-def test_the_table_of_behaviours(names):
-    table = PAGE.partition("### How to get each behaviour")[2].strip().partition("\n\n")[0]
+def test_the_table_of_recipes(names):
+    table = PAGE.partition("### Recipes")[2].strip().partition("\n\n")[0]
     recipes = [line.split(" | ")[1].strip("`") for line in table.splitlines()[2:]]
     episode = {"Return": 2, "ObsMap": np.eye(2), "env_infos": [{"gap": 1, "total_steps": 5}]}
     names |= {"episodes": [episode], "cov": 4 * np.eye(2), "i": 9, "batch": 10, "train_size": 30}

@@ -12,7 +12,6 @@ import numpy as np
 
 from jaxrl_suite import train
 from tests.docs import pages
-from tests.support import datasets as lmdb
 from tests.support import dna, sb3
 from tests.support import logs as foreign
 from tests.support.helpers import ROOT
@@ -46,15 +45,8 @@ def certificates():
         np.save(name, costs)
 
 
-def checkpoint_pairs():
-    lmdb.write_dataset("data/cartpole")
-
-
-datasets = checkpoint_pairs
-imitation = _cartpole
-
-
-def demonstrations():
+def imitation():
+    _cartpole()
     return {"env": gymnasium.make("CartPole-v1"), "expert": lambda obs: int(obs[2] > 0)}
 
 

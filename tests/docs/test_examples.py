@@ -57,7 +57,7 @@ Compiling is most of the cost. Equal batches and parts let the pages share compi
 LOWER_FOR_PPO = {
     "dna-code": {"total_steps": 128, "epochs": 1},
     "networks": {"total_steps": 128, "epochs": 1},
-    "writing-datasets": {"minibatch_size": 64},
+    "datasets": {"minibatch_size": 64},
 }
 """For pages whose convolutions are slow without XLA's optimisations, or whose rollout is short."""
 

@@ -41,7 +41,7 @@ def save(path="a.npz", **changes):
 def test_the_recipe_in_the_docs_gives_a_source():
     import gymnasium
 
-    page = (ROOT / "docs/demonstrations.md").read_text()
+    page = (ROOT / "docs/imitation.md").read_text()
     names = {"env": gymnasium.make("CartPole-v1"), "expert": lambda obs: int(obs[2] > 0)}
     exec(re.search(r"```python\n([^`]*np\.savez[^`]*)```", page)[1], names)
     [source] = read_sources(["cartpole.npz"])

@@ -297,12 +297,12 @@ def test_the_manual_states_the_limits():
         return f"{size // 2**30} GiB" if size >= 2**30 else f"{size // MIB} MiB"
 
     stated = {
-        "A typed file": [f"{limits.MAX_TEXT:,}"],
+        "A small text file": [f"{limits.MAX_TEXT:,}"],
         "YAML": [f"{limits.MAX_VALUES:,}", f"{limits.MAX_TEXT:,}", f"{limits.MAX_DEPTH} levels"],
         "A dotted key": [f"{limits.MAX_KEY} characters", f"{yaml_text.MAX_DIGITS} digits"],
         "Other JSON": [f"{limits.MAX_VALUES:,}", f"{json_text.MAX_LEVELS} levels"],
         "A sweep": [f"{request.MAX_MEMBERS:,}"],
-        "A packed log": [binary(limits.FREE_BYTES), f"{limits.MAX_PACKING} times"],
+        "A compressed log": [binary(limits.FREE_BYTES), f"{limits.MAX_PACKING} times"],
         "A CSV log": [
             f"{limits.MAX_TEXT:,}",
             f"{csv.field_size_limit():,}",
@@ -310,7 +310,7 @@ def test_the_manual_states_the_limits():
         ],
         "An `.npz` log": [f"{arrays.MAX_COLUMNS:,}"],
         "A torch file": [binary(torch_limits.MAX_BYTES), f"{torch_limits.MAX_RATIO} times"],
-        "Its pickle": [f"{torch_limits.FREE_INSTRUCTIONS:,}", f"{torch_limits.MAX_RATIO} for"],
+        "The pickle": [f"{torch_limits.FREE_INSTRUCTIONS:,}", f"{torch_limits.MAX_RATIO} for"],
         "A Stable-Baselines3": list(map(binary, sb3._LARGEST.values())),
         "Demonstrations": [
             binary(checks.MAX_BYTES),
@@ -320,7 +320,7 @@ def test_the_manual_states_the_limits():
         "A MAGICAL": [binary(magical.MAX_BYTES), f"{magical._MAX_INSTRUCTIONS:,}"],
         "A file of costs": [binary(matrices.MAX_BYTES)],
     }
-    page = (ROOT / "docs/inputs.md").read_text("utf-8").partition("## Limits")[2]
+    page = (ROOT / "docs/formats.md").read_text("utf-8").partition("## Limits")[2]
     rows = re.findall(r"^\| (.*?) \| (.*?) \|", page, re.MULTILINE)[1:]
     for (subject, limit), (start, figures) in zip(rows, stated.items(), strict=True):
         assert subject.startswith(start)

@@ -188,7 +188,7 @@ class Run(RunFiles):
         epsilon: float = 0.0,
         overwrite: bool = False,
     ) -> dict[str, Any]:
-        """Write a member's episodes as demonstrations. docs/demonstrations.md has the formats.
+        """Write a member's episodes as demonstrations. docs/imitation.md has the formats.
 
         Args:
             out: A .npz file, or `minari:ID` for a local Minari dataset.

@@ -50,7 +50,7 @@ def read_metadata(label: str, values: Any) -> Metadata:
         first = error.errors()[0]
         raise InputError(
             f"{label}: {first['loc'][0]!r} in its metadata is wrong: {first['msg']}. "
-            "docs/demonstrations.md lists the keys."
+            "docs/imitation.md lists the keys."
         ) from None
 
 

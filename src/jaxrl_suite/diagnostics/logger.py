@@ -34,7 +34,7 @@ class Logger:
     """Gathers numbers in a row, and writes each row to rlpyt's files and to the chosen sinks.
 
     A row holds, in this order, what `record` and `stats` gave, the statistics of `episodes`, those
-    of `collect`, and the derived columns. docs/diagnostics.md has examples.
+    of `collect`, and the derived columns. docs/logging.md has examples.
 
     Args:
         log_dir: The files go in its folder `run_<run_id>`.

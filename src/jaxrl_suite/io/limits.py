@@ -1,4 +1,4 @@
-"""Refusing a file, and the limits that several readers share. docs/inputs.md lists them all."""
+"""Refusing a file, and the limits that several readers share. docs/formats.md lists them all."""
 
 MAX_TEXT = 4_000_000
 """The bytes of a file that is typed, such as a config, and of a table's first line."""
