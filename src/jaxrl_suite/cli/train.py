@@ -68,8 +68,8 @@ def train(
     restore: Annotated[
         Literal["auto", "always", "never"],
         typer.Option(
-            help="auto restores a run that is already in the folder, always requires one, and "
-            "never refuses one."
+            help="auto: restore the folder's run, if it has one. always: fail if it has none. "
+            "never: fail if it has one."
         ),
     ] = "auto",
     stop_after: Annotated[
