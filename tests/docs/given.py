@@ -106,3 +106,8 @@ def reports():
     Path("scores.csv").write_text(scores)
     for seed in range(2):
         foreign.monitor(f"logs/sb3/{seed}/monitor.csv", foreign.episodes(seed))
+
+
+def tutorial():
+    for file in ROOT.glob("examples/lander.*"):
+        shutil.copy(file, ".")

@@ -100,7 +100,8 @@ def test_pages_that_the_code_names_exist():
 
 @every_page
 def test_commands_parse_and_configs_are_valid(page):
-    Path("examples").symlink_to(ROOT / "examples")
+    for given in (ROOT / "examples", *ROOT.glob("examples/lander.*")):  # The tutorial's own files.
+        Path(given.name).symlink_to(given)
     for language, example in pages.examples(page):
         if language == "python":
             ast.parse(example)
