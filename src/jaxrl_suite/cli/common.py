@@ -1,6 +1,7 @@
 """What the commands share: options, exit codes and output."""
 
 import contextlib
+import ctypes
 import json
 import os
 import re
@@ -229,6 +230,8 @@ def _stdout_to_stderr() -> Iterator[None]:
         with contextlib.redirect_stdout(sys.stderr):
             yield
     finally:
+        if os.name == "posix":  # C's own buffer would otherwise be written after the result.
+            ctypes.CDLL(None).fflush(None)
         os.dup2(kept, 1)
         os.close(kept)
 

@@ -228,8 +228,10 @@ def _print_result(result: dict[str, Any]) -> None:
             print(f"{name}: {statistics.median(values):.4g}{' (median)' * (len(values) > 1)}")
     if more := len(listed[_MOST_RESULTS:]):
         print(f"... and {more:,} more, in --json.")
+    rate = result["steps_per_second"]
+    speed = f"{rate:,.0f}" if rate >= 10 else f"{rate:.2g}"
     print(
-        f"Time: {result['train_seconds']:.1f} s training at {result['steps_per_second']:,.0f} "
+        f"Time: {result['train_seconds']:.1f} s training at {speed} "
         f"{unit}/s, {result['compile_seconds']:.1f} s compiling"
         + (f", {result['eval_seconds']:.1f} s evaluating" if result["eval_seconds"] else "")
     )

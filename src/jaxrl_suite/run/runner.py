@@ -360,7 +360,8 @@ class Runner:
     def _show_progress(self, active: ActivePart) -> None:
         rate = self._steps_trained / self._seconds()
         left = round(max(self._steps_wanted - sum(self._steps_done), 0) / rate)
-        text = f"{rate:,.0f} {self._record.unit}/s  {datetime.timedelta(seconds=left)} left"
+        speed = f"{rate:,.0f}" if rate >= 10 else f"{rate:.2g}"
+        text = f"{speed} {self._record.unit}/s  {datetime.timedelta(seconds=left)} left"
         scores = active.scores[active.alive & np.isfinite(active.scores)]
         if scores.size:
             text += f"  median {self._plan.score.column} {np.median(scores):.4g}"
