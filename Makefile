@@ -81,7 +81,7 @@ test-install: $(INSTALLED)
 # About 3 GB, so apart from the everyday environment.
 .venvs/simulators/.installed: pyproject.toml
 	test -x $(@D)/bin/pip || $(PYTHON) -m venv $(@D)
-	$(@D)/bin/pip install --quiet --editable '.[dev,envpool,brax,craftax,jumanji,pgx,playground]'
+	$(@D)/bin/pip install --quiet --editable '.[dev,envpool,brax,craftax,jumanji,pgx,playground]' pybullet
 	touch $@
 
 test-simulators: .venvs/simulators/.installed

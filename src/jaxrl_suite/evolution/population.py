@@ -105,6 +105,6 @@ class Population:
             return jax.tree.map(jnp.add, sums, gradients.weighted_sums(weights, noise)), None
 
         zero = jnp.zeros_like(now.mu)
-        own = splitting.shard((blocks, weights.reshape(*blocks.shape, 2)))
-        sums, _ = jax.lax.scan(add, (zero, zero), (*own, kept))
+        numbers, weights = splitting.shard((blocks, weights.reshape(*blocks.shape, 2)))
+        sums, _ = jax.lax.scan(add, (zero, zero), (numbers, weights, kept))
         return gradients.gradient_of(splitting.total(sums), self.rollouts, now.logvar)

@@ -135,8 +135,8 @@ class EnvProblem(ActingProblem):
         cap, limit = config.max_episode_steps, task.time_limit
         if limit is None:
             self.notes += (
-                f"{self.label} has no time limit, so an episode that has not ended is cut after "
-                f"{cap or DEFAULT_CAP:,} steps. `jaxrl eval` counts such episodes.",
+                f"{self.label} declares no time limit, so an episode that has not ended is cut "
+                f"after {cap or DEFAULT_CAP:,} steps. `jaxrl eval` counts such episodes.",
             )
         elif cap is not None and cap < limit:
             self.notes += (
