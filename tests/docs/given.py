@@ -38,7 +38,7 @@ def _copy(pattern, folder="."):
 
 def certificates():
     _cartpole()
-    train("evolution/quadrotor", out="runs/fly")
+    train("evolution/cartpole", out="runs/evolved")
     for name, costs in zip(
         ("C", "C_test"), np.random.default_rng(0).random((2, 30, 5)), strict=True
     ):
