@@ -28,7 +28,7 @@ class EvolutionConfig(EncoderConfig, RandomizedEnvConfig):
     takes_simulators = True
 
     total_steps: int = static(REQUIRED, "Generations for each member.", ge=1)
-    task: str | None = static(None, f"A robot: {ROBOT_NAMES}. env_params holds its settings.")
+    task: str | None = static(None, f"A robot: {ROBOT_NAMES}. env_params sets it up.")
     env: Any = code(
         None,
         "In place of a task: a gymnax name, SUITE:NAME such as gymnasium:CartPole-v1, or yours as "

@@ -132,7 +132,7 @@ def certify(
     if earlier := certificate_folder.played_before(kept, choice, first, environments):
         warn(
             f"{earlier} was played in some of these environments. If it guided your choice of "
-            "member or settings, this bound does not hold: drop --seed to get fresh ones."
+            "member or config, this bound does not hold: drop --seed to get fresh ones."
         )
 
     costs, clipped = _costs_of(_play(run, chosen, seeds), facts["return_range"])
