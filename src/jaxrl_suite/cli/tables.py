@@ -65,7 +65,11 @@ def print_scores(members: Sequence[dict[str, Any]], higher_is_better: bool) -> N
     scored = [member for member in members if member["score"] is not None]
     if len(scored) > 1:
         best = (max if higher_is_better else min)(scored, key=lambda member: member["score"])
-        print(f"\nBest: member {best['index']} (seed {best['seed']}), {number(best['score'])}")
+        ties = sum(member["score"] == best["score"] for member in scored) - 1
+        tied = f", tied with {ties:,} more" if ties else ""
+        print(
+            f"\nBest: member {best['index']} (seed {best['seed']}), {number(best['score'])}{tied}"
+        )
 
 
 def print_infos(members: Sequence[dict[str, Any]], higher_is_better: bool) -> None:
