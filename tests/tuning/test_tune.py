@@ -11,10 +11,13 @@ import jaxrl_suite
 from jaxrl_suite.api.tuning import read_search
 from jaxrl_suite.errors import InputError, RunError
 from jaxrl_suite.run.program import Program
+from jaxrl_suite.run.request import Request
 from jaxrl_suite.run.traced import TracedTrainer
+from jaxrl_suite.run.trust import build_sweep
 from jaxrl_suite.trainer import Latest, Periodic, hyper, static
 from jaxrl_suite.tuning.findings import Findings
 from jaxrl_suite.tuning.journal import Journal
+from jaxrl_suite.tuning.space import Dimension
 from tests.support.helpers import SMALL_PPO, TOY, before_each_chunk, call, outcome, rows
 from tests.support.toy import Walk, WalkConfig
 
@@ -263,3 +266,11 @@ def test_a_zipped_sweep_pairs_its_lists_and_shares_programs():
     assert run.evaluate(1)[2]["score"] != run.evaluate(1)[0]["score"]
     with pytest.raises(InputError, match="all of one length"):
         jaxrl_suite.train(TOY, sweep={"drift": [1, 2], "size": [3]}, zip_sweep=True)
+
+
+@pytest.mark.parametrize(("high", "is_at_edge"), [(0.999, True), (1, False)])
+def test_a_wider_range_is_suggested_only_where_the_key_allows_one(high, is_at_edge):
+    untuned = build_sweep(Request({"trainer": "ppo", "env": "CartPole-v1"}, {}))
+    gamma = Dimension.of("gamma", [f"uniform:0.9:{high}"], untuned)
+    found = SimpleNamespace(winner=SimpleNamespace(choice={"gamma": 0.998}))
+    assert Findings.is_at_edge(found, gamma) == is_at_edge

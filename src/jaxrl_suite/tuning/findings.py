@@ -75,12 +75,13 @@ class Findings:
         return "These seeds do not show that the best setting beats the untuned one."
 
     def is_at_edge(self, dimension: Dimension) -> bool:
-        """Whether the winner lies at an end of a key's range."""
+        """Whether the winner lies at an end of a key's range that could be moved outwards."""
         if not ((span := dimension.range) and self.winner.choice):
             return False
         places = np.array([span.low, self.winner.choice[dimension.key], span.high], float)
         low, value, high = np.log(places) if span.is_log else places
-        return bool(min(value - low, high - value) <= _EDGE * (high - low))
+        gaps = {span.low: value - low, span.high: high - value}
+        return any(gaps[end] <= _EDGE * (high - low) for end in gaps.keys() - dimension.bounds)
 
     def summary(self) -> dict[str, Any]:
         """Return what `jaxrl tune --json` prints."""

@@ -26,12 +26,14 @@ class Dimension:
 
     Attributes:
         given: Its value in the config that is being tuned.
+        bounds: The least and the greatest value that the key accepts, where it has them.
     """
 
     key: str
     given: Any
     range: Distribution | None = None
     items: Sequence[Any] = ()
+    bounds: Sequence[float] = ()
 
     @classmethod
     def of(cls, key: str, items: Sequence[Any], untuned: Sweep) -> "Dimension":
@@ -52,7 +54,9 @@ class Dimension:
             found = Distribution.parse(key, items[0], field)
             found = found if field else dataclasses.replace(found, is_whole=type(given) is int)
             found.draw(0, 0)  # It may hold no whole number.
-            return cls(key, given, range=found)
+            rules, sides = field.metadata if field else (), ("ge", "gt", "le", "lt")
+            bounds = [getattr(rule, x) for rule in rules for x in sides if hasattr(rule, x)]
+            return cls(key, given, range=found, bounds=bounds)
         check_listed(key, items, field)
         if len(unique := list({repr(item): item for item in items}.values())) < 2:
             raise InputError(f"The sweep of {key} has one value. List more, or set {key}=VALUE.")
