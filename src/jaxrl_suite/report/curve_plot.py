@@ -26,6 +26,8 @@ from jaxrl_suite.report.style import (
 )
 
 MOST_TASKS = 60
+_LOG_RATIO = 20
+"""A curve that is this many times shorter than another could not be read on a linear axis."""
 _PARTIAL: Key = ("only some of the runs", {"color": INK, "linestyle": ":"})
 _MARK: Key = ("last evaluation", {"color": INK, "marker": "D", "linestyle": ""})
 _BASELINES: Key = ("baselines", {"color": FAINT, "linestyle": "--", "linewidth": 1})
@@ -46,6 +48,7 @@ def curves_figure(comparison: Comparison, axis: Axis) -> Figure | None:
         xlabel=_x_label(comparison, axis), ylabel=_y_label([*curves]), title=task_label(comparison)
     )
     axes.xaxis.set_major_locator(ticker.MaxNLocator(7, steps=[1, 2, 5, 10]))
+    _spread_short_runs(axes, [curve.x for curve in curves.values()])
     add_legend(figure, _names(comparison, [*curves]) + keys)
     return figure
 
@@ -81,6 +84,15 @@ def tasks_figure(comparison: Comparison) -> Figure | None:
     figure.supylabel(_y_label([comparison.counterpart(row, tasks[0]) for row in rows]), size=9)
     add_legend(figure, _names(comparison, rows) + keys)
     return figure
+
+
+def _spread_short_runs(axes: Axes, places: Sequence[np.ndarray]) -> None:
+    """Make the x axis logarithmic if some curves end far sooner than others."""
+    ends, margin = [x[-1] for x in places], axes.get_xlim()[1]
+    if min(ends) > 0 and max(ends) >= _LOG_RATIO * min(ends):
+        first = min(x[x > 0][0] for x in places)
+        axes.set(xscale="log", xlim=(first, first * (max(ends) / first) ** (margin / max(ends))))
+        axes.xaxis.set_major_formatter(lambda value, _: compact(value))
 
 
 def _rows_on(comparison: Comparison, axis: Axis) -> list[Row]:
