@@ -3,6 +3,7 @@
 import functools
 import os
 from pathlib import Path
+from types import SimpleNamespace
 
 import jax
 import numpy as np
@@ -41,6 +42,20 @@ def counting_log(episodes=10, length=10):
     rows = np.arange(episodes * length, dtype=float)
     obs, episode = rows[:, None], (rows // length).astype(int)
     return Log(obs, -obs, rows * 0 + 1, obs**2, episode, rows % length > 0, ("x",), ("u",))
+
+
+@pytest.mark.parametrize(
+    ("rows", "interval", "sizes"),
+    [
+        (100_000, 100, (6250, 50)),
+        (1409 * 16, 100, (1408, 88)),
+        (450, 250, (28, 28)),
+        (99, 1, (6, 1)),
+    ],
+)
+def test_with_epochs_an_iteration_divides_an_epoch(rows, interval, sizes):
+    batches = Batches(configure(epochs=3, validation_interval=interval), SimpleNamespace(size=rows))
+    assert (batches.per_epoch, batches.per_iteration, batches.total) == (*sizes, 3 * sizes[0])
 
 
 def rows_seen(updates, **values):

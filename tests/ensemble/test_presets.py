@@ -2,6 +2,7 @@
 
 import os
 import secrets
+import statistics
 
 import pytest
 
@@ -15,7 +16,7 @@ TARGETS = {"pendulum": 1.5e-4, "cartpole": 0.00199, "acrobot": 0.0256, "cancer":
 
 def test_every_preset_of_a_task_has_a_target():
     names = {name.removeprefix("ensemble/") for name in presets() if name.startswith("ensemble/")}
-    assert names == {*TARGETS, "logs", "pendulum-gpu"}
+    assert names == {*TARGETS, "logs", "pendulum-gpu", "pets-pendulum"}
 
 
 @pytest.mark.presets
@@ -28,6 +29,18 @@ def test_one_euler_step_is_learned_better_than_by_the_published_weights(task):
     print(f"JAXRL_FIRST_SEED={seed}: {run['train_seconds']:.0f} + {run['compile_seconds']:.0f} s")
     print(member)
     assert member["mse_short"] < TARGETS[task]
+
+
+@pytest.mark.presets
+@pytest.mark.timeout(1800)
+def test_planning_online_swings_the_pendulum_up_within_3000_steps():
+    seed = os.environ.get("JAXRL_FIRST_SEED", secrets.randbelow(10**6))
+    run = run_command("train", "ensemble/pets-pendulum", "--seeds", 4, "--seed", seed)
+    scores = [member["score"] for member in run["members"]]
+    print(f"JAXRL_FIRST_SEED={seed}: {scores}")
+    assert (run["unit"], run["score_name"]) == ("steps", "Eval/ReturnAverage")
+    assert all(member["steps"] <= 3000 for member in run["members"])
+    assert statistics.median(scores) >= -200
 
 
 @pytest.mark.presets

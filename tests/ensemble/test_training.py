@@ -15,7 +15,7 @@ from jaxrl_suite.ensemble.synthetic import task_scales
 from jaxrl_suite.ensemble.trainer import Ensemble
 from jaxrl_suite.envs.control import TASKS
 from jaxrl_suite.run.program import Program
-from tests.support.helpers import call, outcome
+from tests.support.helpers import call, outcome, rows
 
 SMALL = {
     "activation": "silu",
@@ -113,7 +113,9 @@ def test_networks_train_alike_in_arrays_of_their_own(bootstrap):
 
 def test_the_cosine_schedule_ends_at_zero():
     config = EnsembleConfig.parse({"env": "oderl-cancer", "total_steps": 60, "schedule": "cosine"})
-    rates = [Learner(config, 1).learning_rate(config.hypers(), at) for at in (0, 20, 30, 60, 99)]
+    rates = [
+        Learner(config, 1, 60).learning_rate(config.hypers(), at) for at in (0, 20, 30, 60, 99)
+    ]
     np.testing.assert_allclose(rates, [1e-4, 7.5e-5, 5e-5, 0, 0], atol=1e-10)
 
 
@@ -144,6 +146,21 @@ def test_the_networks_inputs(values, inputs):
     )
 
 
+@pytest.mark.slow
+def test_epochs_give_the_length_and_a_restore_may_raise_them(capfd):
+    values = np.random.default_rng(0).random((3, 45, 1))
+    np.savez("log.npz", **dict(zip(("obs", "action", "next_obs"), values, strict=True)))
+    config = {"trainer": "ensemble", "data": "log.npz", "widths": [2], "batch_size": 4}
+    config |= {"validation_size": 0, "log_interval": 1}
+    whole = train(config, epochs=3, out="whole")
+    assert whole.members[0].steps == 3 * 11
+    assert [float(row["Epoch"]) for row in rows("whole")] == pytest.approx([1, 2, 3])
+    train(config, epochs=2, out="cut")
+    train("cut", epochs=3)
+    assert "epochs rises from 2 to 3" in capfd.readouterr().err
+    assert outcome("cut") == outcome("whole")
+
+
 BAD = {
     "logs": "data=FILE",
     "logs data=nowhere/*.csv": "nowhere",
@@ -154,6 +171,8 @@ BAD = {
     "pendulum data=collect collect_rows=99 dt=0.1": "steps are of about 0.01",
     "pendulum model=gp": "'pe' or 'pe-discrete'",
     "pendulum activation=sillu": "Did you mean 'silu'",
+    "pendulum total_steps=none": "total_steps=VALUE, or else epochs",
+    "pendulum epochs=1e7": "Give at most",
     "pendulum max_samples=10": "more than the 10 training rows",
     "pendulum dt=0.015 control.episodes=1": "whole simulator steps",
     "pendulum training_batch_size=8": "Did you mean 'batch_size'",

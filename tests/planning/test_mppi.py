@@ -37,6 +37,15 @@ def test_rollouts_that_are_not_finite_never_win():
     assert none.update(jnp.zeros(1), jnp.full((1, 1), 0.5), none.noise(KEY)).plan == 0.5
 
 
+def test_a_rollout_earns_the_reward_of_its_last_step_and_none_after_it():
+    def move(obs, action):
+        return jnp.where(obs > 1.5, jnp.nan, obs + action)
+
+    ending = MPPI(move, lambda obs, _: obs[0], -1, 1, terminated=lambda obs, _: obs[0] > 1.5)
+    noise = jnp.float32([[1, 1, 1, 1], [1, 0, 0, 1], [1, -1, 0, 0]])[..., None]
+    assert ending.update(jnp.zeros(1), None, noise).costs.tolist() == [-3, -5, -1]
+
+
 def test_a_warm_start_goes_on_from_the_plan_before():
     act = planner(low=0, high=10, horizon=3, sigma=1e-4).act
     action, plan = act(KEY, [0], jnp.array([[0.1], [0.8], [-0.4]]))

@@ -12,7 +12,7 @@ from jaxrl_suite.planning import episodes
 from jaxrl_suite.planning.config import ObservingConfig
 from jaxrl_suite.planning.episodes import Controller
 from jaxrl_suite.planning.mppi import Prediction
-from jaxrl_suite.planning.scores import score_policies
+from jaxrl_suite.planning.scores import Totals, score_policies
 from jaxrl_suite.planning.task_model import TaskModel
 from jaxrl_suite.planning.uncertainty import Forecast
 
@@ -117,7 +117,8 @@ def test_the_controller_sees_noise_unless_it_is_switched_off():
 def test_scores_are_normalised_between_random_and_continuous_planning():
     def played(rewards, count):
         observed = np.tile(np.arange(500) < count, (3, 1))
-        return episodes.Episode(*[None] * 5, observed, None, None, np.outer(rewards, np.ones(500)))
+        rewards = np.outer(rewards, np.ones(500))
+        return Totals.of(episodes.Episode(*[None] * 5, observed, None, None, rewards))
 
     rewards = np.array([-1, 0, 1])
     policies = {

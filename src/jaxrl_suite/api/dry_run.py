@@ -60,7 +60,7 @@ def _describe(prepared: Prepared, group: Group) -> dict[str, Any]:
         "members": len(group.members),
         "swept": {k: value for k, value in first.items() if all(o[k] == value for o in others)},
         "parameter_count": group.traced.parameter_count,
-        "total_steps": group.traced.config.total_steps,
+        "total_steps": group.traced.total_steps,
         "parts": len(sizes),
         "part_size": max(sizes),
         **_memory(prepared.estimates[group].of(max(sizes))),

@@ -119,9 +119,9 @@ def _subject(model: Model | None, values: Mapping[str, Any], identity: Any) -> S
     env = values.get("env")
     if env not in list(TASKS):
         raise InputError(
-            f"plan simulates one of {', '.join(TASKS)}, and env is {env or 'not set'}."
-            f"{nearest(str(env), TASKS) if env else ''} Set env=NAME, or control another system "
-            "from Python with jaxrl_suite.MPPI and run.model()."
+            f"The oracle and the original's files know only {', '.join(TASKS)}, and env is "
+            f"{env or 'not set'}.{nearest(str(env), TASKS) if env else ''} Set env=NAME. For "
+            "another task, give a run."
         )
     task = TASKS[env]
     for note in match_columns(model, task, "The model", f"env={env}") if model else ():

@@ -1,4 +1,4 @@
-"""Comparing policies that plan with a model on one of the control tasks."""
+"""Comparing policies that plan with a model."""
 
 import dataclasses
 import math
@@ -19,6 +19,14 @@ from jaxrl_suite.api.plan_models import (
     open_subject,
     twin_of,
 )
+from jaxrl_suite.api.plan_tasks import (
+    OBJECTIVE_KEYS,
+    observes_every_step,
+    play_task,
+    refuse_observing,
+    reopened,
+)
+from jaxrl_suite.api.runs import Run
 from jaxrl_suite.diagnostics.messages import Messages
 from jaxrl_suite.errors import InputError, RunError, nearest
 from jaxrl_suite.fields import flatten, static
@@ -28,7 +36,7 @@ from jaxrl_suite.io.outputs import check_figure, save_figure
 from jaxrl_suite.planning import episodes as policies
 from jaxrl_suite.planning.config import ObservingConfig
 from jaxrl_suite.planning.episodes import FIXED_PERIOD, POLICIES, Controller, Episode
-from jaxrl_suite.planning.scores import score_policies
+from jaxrl_suite.planning.scores import Totals, score_policies
 from jaxrl_suite.planning.task_model import TaskModel
 from jaxrl_suite.run.settings import Settings
 from jaxrl_suite.run.sources import MemberChoice
@@ -36,6 +44,7 @@ from jaxrl_suite.saved.evaluation import episode_seeds
 from jaxrl_suite.saved.weights import DEFAULT_WEIGHTS
 
 TUNE = "tune"
+DEFAULT_POLICIES = f"{policies.RANDOM},{policies.CONTINUOUS}"
 _SETTINGS = ("device", "ignore_devices", "cpu_cores", "deterministic", "compilation_cache", "quiet")
 _DISCRETE = (policies.DISCRETE, policies.MONITORING)
 
@@ -49,7 +58,7 @@ class PlanConfig(ObservingConfig):
 def plan(
     source: Source,
     /,
-    policy: str | Sequence[str],
+    policy: str | Sequence[str] = DEFAULT_POLICIES,
     *,
     episodes: int = 10,
     seed: int = 0,
@@ -60,9 +69,12 @@ def plan(
     discrete: Source | None = None,
     plot: str | os.PathLike[str] | None = None,
     overwrite: bool = False,
+    trust_code: bool = False,
     **overrides: Any,
 ) -> dict[str, Any]:
-    """Control one of the four continuous-time tasks, and compare planners on it.
+    """Control a task by planning with a model, and compare policies on it.
+
+    The four continuous-time tasks also have the policies that choose when to observe.
 
     Args:
         source: A run or RUN[:MEMBER][@STEP], a `.pt` file of the original, or "oracle".
@@ -78,7 +90,9 @@ def plan(
             has its own.
         plot: An image file to draw the first episode in.
         overwrite: Replace that file, even if it is not this same plan's earlier plot.
-        **overrides: The planner's keys, such as `horizon`; `env`; and `env_params`.
+        trust_code: Allow importing the `env`, `reward` and `terminated` that the run names.
+        **overrides: The planner's keys, such as `horizon`; `env` and `env_params`; and the
+            functions `reward` and `terminated`.
 
     Returns:
         What `jaxrl plan --json` prints.
@@ -90,12 +104,20 @@ def plan(
         ('random', 1)
     """
     values, seeds = flatten(overrides), episode_seeds(seed, episodes)
-    of_planner, of_model, settings = _split(values)
-    config = PlanConfig.parse(of_planner)
+    machine = {key: values.pop(key) for key in _SETTINGS if key in values}
+    settings, names = Settings.parse(machine), _names(policy)
     messages = Messages(quiet=settings.quiet)
     run, member = as_run(source, member, step, quiet=settings.quiet)
+    if run and observes_every_step(run, member, values):
+        refuse_observing(threshold=threshold, discrete=discrete, plot=plot)
+        opened = reopened(run, values | machine, trust_code)
+        env, totals = play_task(opened, member, weights, names, seeds)
+        return _result(env, run, member, score_policies(totals, 0), {})
+
+    of_planner, of_model = _split(values)
+    config = PlanConfig.parse(of_planner)
     timed, untimed = _open(run or source, discrete, member, weights, of_model, settings.quiet)
-    chosen = _choose(policy, timed, untimed, messages)
+    chosen = _choose(names, timed, untimed, messages)
     _check_threshold(threshold, chosen)
     models = {name: subject.identity for name, subject in chosen.items()}
     inputs = ["plan", models, seed, threshold, sorted((of_planner | of_model).items())]
@@ -150,31 +172,51 @@ def plan(
 
         save_figure(plot_episodes(timed.task, played, seed), expanded(plot), overwrite, inputs)
     cost = timed.task.observing_cost if config.observing_cost is None else config.observing_cost
-    rows = [
-        {"policy": name, "threshold": thresholds.get(name), **scores}
-        for name, scores in score_policies(played, cost).items()
+    scores = score_policies({name: Totals.of(each) for name, each in played.items()}, cost)
+    return _result(f"oderl-{timed.task.name}", run, member, scores, thresholds)
+
+
+def _result(
+    env: str,
+    run: Run | None,
+    member: int,
+    scores: Mapping[str, Mapping[str, Any]],
+    thresholds: Mapping[str, float],
+) -> dict[str, Any]:
+    rows: list[dict[str, Any]] = [
+        {"policy": name, "threshold": thresholds.get(name), **each} for name, each in scores.items()
     ]
-    headline = {
-        key: rows[-1][key] for key in ("policy", "threshold", "reward", "observations", "utility")
-    }
-    read = {"member": run and member, "step": run and run.step}
-    about = {"env": f"oderl-{timed.task.name}", **read, "episodes": episodes}
-    return {**about, **headline, "policies": rows}
+    headline = ("policy", "threshold", "return", "reward", "observations", "utility")
+    about = {"env": env, "member": run and member, "step": run and run.step}
+    about |= {"episodes": len(rows[0]["by_episode"]["return"])}
+    return {**about, **{key: rows[-1][key] for key in headline}, "policies": rows}
 
 
-def _split(values: Mapping[str, Any]) -> tuple[dict[str, Any], dict[str, Any], Settings]:
-    """Sort keys into the planner's, the model's and the machine's."""
+def _names(policy: str | Sequence[str]) -> list[str]:
+    """List the names that are given, among which may be `all`."""
+    texts = [policy] if isinstance(policy, str) else policy
+    names = [name.strip() for text in texts for name in text.split(",")] or [""]
+    for name in (name for name in names if name not in (*POLICIES, "all")):
+        raise InputError(
+            f"Unknown policy {name!r}.{nearest(name, POLICIES)} Use all, or some of "
+            f"{', '.join(POLICIES)}."
+        )
+    return names
+
+
+def _split(values: Mapping[str, Any]) -> tuple[dict[str, Any], dict[str, Any]]:
+    """Sort keys into the planner's and the model's."""
     known = [*PlanConfig.model_fields, "env", *MODEL_KEYS, *_SETTINGS]
     for key in values:
+        if key in OBJECTIVE_KEYS:
+            raise InputError(f"{key} needs a run to plan with. For a file, use jaxrl import first.")
         if key not in known and not key.startswith("env_params."):
             raise InputError(
                 f"Unknown key {key!r}.{nearest(key, known)} The planner's keys are "
                 f"{', '.join(PlanConfig.model_fields)}, env and env_params.NAME."
             )
     of_planner = {key: value for key, value in values.items() if key in PlanConfig.model_fields}
-    machine = {key: value for key, value in values.items() if key in _SETTINGS}
-    rest = {key: value for key, value in values.items() if key not in of_planner | machine}
-    return of_planner, rest, Settings.parse(machine)
+    return of_planner, {key: value for key, value in values.items() if key not in of_planner}
 
 
 def _open(
@@ -205,18 +247,11 @@ def _open(
 
 
 def _choose(
-    policy: str | Sequence[str], timed: Subject, untimed: Subject, messages: Messages
+    names: Sequence[str], timed: Subject, untimed: Subject, messages: Messages
 ) -> dict[str, Subject]:
     """Pair each policy that is asked for with its model."""
-    texts = [policy] if isinstance(policy, str) else policy
-    names = [name.strip() for text in texts for name in text.split(",")] or [""]
     chosen = {}
     for name in POLICIES if "all" in names else names:
-        if name not in POLICIES:
-            raise InputError(
-                f"Unknown policy {name!r}.{nearest(name, POLICIES)} Use all, or some of "
-                f"{', '.join(POLICIES)}."
-            )
         subject = untimed if name in _DISCRETE else timed
         is_timed = subject.model is None or subject.model.network.timed
         lack = None

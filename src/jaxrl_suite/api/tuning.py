@@ -185,7 +185,7 @@ def _check_place(folder: RunFolder) -> None:
 
 def _step_of_dropping(traced: TracedTrainer) -> int:
     """Return a third of the steps or, if a trainer is scored in rounds, the end of that round."""
-    trainer, step = traced.trainer, math.ceil(traced.config.total_steps / KEPT_ONE_IN)
+    trainer, step = traced.trainer, math.ceil(traced.total_steps / KEPT_ONE_IN)
     if not (rounds := trainer.periodic or trainer.review):
         return step
     later: Any = np.arange((step - 1) // trainer.units_per_step, traced.iterations, dtype=np.int32)

@@ -15,6 +15,7 @@ from jaxrl_suite.cli.common import (
     Overwrite,
     Result,
     Step,
+    TrustCode,
     Weights,
     member_option,
     number_option,
@@ -33,15 +34,16 @@ def plan(
     source: Annotated[
         str, typer.Argument(metavar="RUN|FILE.pt|oracle", help="The model to plan with.")
     ],
+    overrides: Overrides = None,
     policy: Annotated[
-        list[str],
+        list[str] | None,
         typer.Option(
             metavar="NAME",
             help="random, discrete_planning, discrete_monitoring, continuous_planning, "
-            "active_observing_control; several, with commas; or all.",
+            "active_observing_control; several, with commas; or all.  [default: "
+            "random,continuous_planning]",
         ),
-    ],
-    overrides: Overrides = None,
+    ] = None,
     episodes: Annotated[int, number_option("Episodes for each policy.")] = 10,
     threshold: Annotated[
         str | None,
@@ -63,12 +65,14 @@ def plan(
     weights: Weights = "best",
     seed: EpisodeSeed = 0,
     overwrite: Overwrite = False,
+    trust_code: TrustCode = False,
     as_json: Json = False,
 ) -> Result:
-    """Control a continuous-time task by MPPI, and compare policies that choose when to observe.
+    """Control a task by MPPI with a model, and compare policies that choose when to observe.
 
     \b
     Examples:
+      jaxrl plan runs/my-model env=my_env.py:Env reward=my_env.py:reward
       jaxrl plan oracle env=oderl-acrobot --policy continuous_planning
       jaxrl plan runs/pendulum --policy all horizon=15 --plot episode.png
     """
@@ -78,6 +82,8 @@ def plan(
         raise InputError(f"{both[0]} is an option here. Write --{both[0]} {values[both[0]]}.")
     with contextlib.suppress(ValueError):  # Any other text is checked below.
         flags["threshold"] = threshold and float(threshold)
+    if not policy:
+        del flags["policy"]
     start_jax(values)
     result = jaxrl_suite.plan(source, **flags, **values)
     return Result(result, lambda: _print_result(result, episodes, plot))
@@ -86,6 +92,8 @@ def plan(
 def _print_result(result: dict[str, Any], episodes: int, plot: Path | None) -> None:
     rows = result["policies"]
     columns = [name for name in _COLUMNS if name in rows[0]]
+    if all(row["utility"] == row["reward"] for row in rows):  # Observing costs nothing.
+        columns = ["return", "observations"]
     print(f"\n{result['env']}: means of {counted(episodes, 'episode')}, with 95% intervals\n")
     cells = [[row["policy"], *(_with_interval(row, name) for name in columns)] for row in rows]
     print_table([["policy", *(name.replace("_", " ") for name in columns)], *cells], left=1)
@@ -98,7 +106,7 @@ def _print_result(result: dict[str, Any], episodes: int, plot: Path | None) -> N
 
 
 def _with_interval(row: dict[str, Any], name: str) -> str:
-    mean, digits = row[name], 2 if name in ("reward", "utility") else 1
+    mean, digits = row[name], 2 if name in ("return", "reward", "utility") else 1
     half = row[f"{name}_interval"][1] - mean
     if not math.isfinite(mean):
         return "-"

@@ -76,9 +76,11 @@ def evaluate(
             what = "cost" if summary["score_name"] == "Cost" else "score"
             subject = f" on {summary['subject']}" if summary["subject"] else ""
             print(f"Mean {what} of {counted(episodes, 'episode')}{subject}{at_step(run.step)}:\n")
-            print_scores(members, summary["higher_is_better"])
+            # An ensemble that was scored by its NLL has returns here, where it plans.
+            is_higher = summary["higher_is_better"] or summary["score_name"] == "BestValidationNLL"
+            print_scores(members, is_higher)
             print_grids(members)
-            print_infos(members, summary["higher_is_better"])
+            print_infos(members, is_higher)
 
     about = {key: summary[key] for key in ("run_dir", "subject")} | {"step": run.step}
     played = {"episodes": episodes, "video": video and str(video), "members": members}

@@ -158,17 +158,26 @@ def _placement(rollout: Traced, count: int) -> Placement:
     return Placement([default], -(-count // -(-count // most)))
 
 
+def column_names(
+    config: EnsembleConfig, obs_size: int, action_size: int
+) -> tuple[tuple[str, ...], tuple[str, ...]]:
+    """Name the numbers of an environment's observation, and those of its action."""
+    if config.task:
+        return config.task.obs_names, config.task.action_names
+    return (
+        tuple(f"obs_{at}" for at in range(obs_size)),
+        tuple(f"action_{at}" for at in range(action_size)),
+    )
+
+
 def _as_log(config: EnsembleConfig, columns: Rollout, notes: tuple[str, ...] = ()) -> Log:
     obs, action, delta, next_obs = (columns[name].astype(np.float64) for name in _COLUMNS[:4])
-    starts, task = np.append(True, columns["done"][:-1]), config.task
+    starts = np.append(True, columns["done"][:-1])
     is_finite = np.isfinite(np.hstack([obs, next_obs])).all(1)
     if not is_finite.any():
         raise InputError("Every collected observation is NaN or infinite. Check the environment.")
     if lost := int((~is_finite).sum()):
         notes += (f"{lost:,} collected rows are not finite, and are left out.",)
-    names = (
-        task.obs_names if task else tuple(f"obs_{at}" for at in range(obs.shape[1])),
-        task.action_names if task else tuple(f"action_{at}" for at in range(action.shape[1])),
-    )
+    names = column_names(config, obs.shape[1], action.shape[1])
     log = Log(obs, action, delta, next_obs, starts.cumsum() - 1, ~starts, *names, notes)
     return select(log, is_finite)

@@ -9,15 +9,17 @@ from jaxrl_suite import references
 from jaxrl_suite.ensemble.files import Columns
 from jaxrl_suite.ensemble.network import Network
 from jaxrl_suite.ensemble.units import TimeUnit
-from jaxrl_suite.envs.config import EnvConfig
+from jaxrl_suite.envs.config import PREFIX, EnvConfig
 from jaxrl_suite.envs.control import TASKS, ControlTask
 from jaxrl_suite.errors import InputError
-from jaxrl_suite.fields import REQUIRED, code, files, hyper, static
+from jaxrl_suite.fields import Section, code, files, hyper, setting, static
 from jaxrl_suite.nets.layers import ACTIVATIONS, Activation
 from jaxrl_suite.planning.config import ControlConfig, PlannerConfig
 from jaxrl_suite.trainer import TrainerConfig
 
-SYNTHETIC, EXPERT, COLLECT, FILES = "synthetic", "expert", "collect", "files"
+SYNTHETIC, EXPERT, COLLECT, ONLINE, FILES = "synthetic", "expert", "collect", "online", "files"
+_NAMED_DATA = (SYNTHETIC, EXPERT, COLLECT, ONLINE)
+MAX_UPDATES = 2**30
 EXPERT_DT = 0.05
 
 
@@ -38,16 +40,56 @@ class FinalControlConfig(ControlConfig):
     )
 
 
+class OnlineConfig(Section):
+    """The loop of `data=online`, and its planner."""
+
+    num_envs: int = static(1, "Environments that each member acts in at once.", ge=1, le=2**16)
+    rollout_steps: int = static(
+        200, "Steps of each environment between two refits.", ge=1, le=100_000
+    )
+    updates: int = static(500, "Updates in a refit.", ge=1, le=100_000)
+    random_steps: int | None = hyper(
+        None,
+        "Environment steps with uniformly random actions, at the start. None takes those before "
+        "the first refit, or 0 with init_from.",
+        ge=0,
+    )
+    buffer_size: int = static(
+        100_000, "Transitions to keep. New ones then replace the oldest.", ge=1, le=2**27
+    )
+    episode_window: int = static(
+        10, "Finished training episodes that the log covers.", ge=1, le=100_000
+    )
+
+    horizon: int = static(20, "Steps in a plan.", ge=1, le=10_000)
+    rollouts: int = static(200, "Plans tried for each action.", ge=1, le=1_000_000)
+    warm_start: bool = static(True, "Start each plan from the rest of the one before.")
+    temperature: float = hyper(0.1, "MPPI's λ, in summed reward. Lower is greedier.", gt=0)
+    sigma: float = hyper(1.0, "Deviation of the tried actions, as a share of their limit.", gt=0)
+    disagreement_penalty: float | None = hyper(
+        None, "Reward lost for each unit by which the networks disagree.", ge=0
+    )
+
+
 class EnsembleConfig(EnvConfig):
     """A probabilistic ensemble, its data and its training."""
 
-    total_steps: int = static(REQUIRED, "Updates for each member.", ge=1, lt=2**30)
+    total_steps: int | None = static(  # type: ignore[assignment]
+        None,
+        "Updates for each member; with data=online, its environment steps. Needed without epochs.",
+        ge=1,
+        lt=MAX_UPDATES,
+    )
+    epochs: int | None = static(
+        None, "Passes over the training rows. It takes the place of total_steps.", ge=1
+    )
     env: Any = code(None, f"{', '.join(TASKS)}, or any gymnax task. Logs need none.")
     data: str | None = files(
         None,
-        "synthetic, expert, collect (random actions in env), or your logs as FILE or GLOB. None "
-        "is synthetic for the oderl tasks, and collect for others.",
-        (SYNTHETIC, EXPERT, COLLECT),
+        "synthetic, expert, collect (random actions in env), online (the ensemble's own plans in "
+        "env), or your logs as FILE or GLOB. None is synthetic for the oderl tasks, and collect "
+        "for others.",
+        _NAMED_DATA,
     )
     columns: Columns = Columns()
     max_gap: float | None = static(
@@ -85,7 +127,7 @@ class EnsembleConfig(EnvConfig):
     batch_size: int = static(16, "Rows in an update.", ge=1, le=2**20)
     learning_rate: float = hyper(1e-4, "Adam's step size.", ge=0)
     schedule: Literal["constant", "step", "cosine"] = static(
-        "constant", "step decays the rate every few epochs; cosine takes it to 0 at total_steps."
+        "constant", "step decays the rate every few epochs; cosine takes it to 0 at the run's end."
     )
     decay_epochs: int = hyper(20, "Epochs between two decays of schedule=step.", ge=1)
     decay_factor: float = hyper(0.1, "What each decay of schedule=step multiplies by.", ge=0)
@@ -127,8 +169,40 @@ class EnsembleConfig(EnvConfig):
     expert: ExpertConfig = ExpertConfig()
     control: FinalControlConfig = FinalControlConfig()
 
+    reward: Any = code(
+        None,
+        "What plans maximise: FILE.py:NAME of a JAX function (next_obs, action) -> number. "
+        "Pendulum-v1 and the oderl tasks need none.",
+    )
+    terminated: Any = code(
+        None, "Where plans end: FILE.py:NAME of a JAX function (next_obs, action) -> bool."
+    )
+    online: OnlineConfig = OnlineConfig()
+    eval_episodes: int = static(
+        10,
+        "With data=online, episodes of an evaluation, whose mean return is the score; 0 for no "
+        "evaluation. They are not learned from.",
+        ge=0,
+        le=100_000,
+    )
+    eval_interval: int | None = static(
+        None,
+        "Steps between evaluations, whose best weights are kept. None evaluates only at the end.",
+        ge=1,
+    )
+    max_eval_steps: int | None = setting(
+        None,
+        "In evaluation, cut an episode that has not ended by then. None follows the task's own "
+        "time limit, and is 1,000 for a task that has none.",
+        ge=1,
+        lt=2**31,
+    )
+
     @pydantic.model_validator(mode="after")
     def _check_data(self) -> "EnsembleConfig":
+        if self.total_steps is None and self.epochs is None:
+            other = "" if self.origin == ONLINE else ", or else epochs=VALUE"
+            raise InputError(f"The config needs total_steps=VALUE{other}.")
         needs = f"data={self.origin}" if self.origin in (SYNTHETIC, EXPERT) else None
         if self.task is None and (needs or self.control.episodes):
             raise InputError(
@@ -146,10 +220,10 @@ class EnsembleConfig(EnvConfig):
 
     @property
     def origin(self) -> str:
-        """Where the data comes from: synthetic, expert, collect or files."""
+        """Where the data comes from: synthetic, expert, collect, online or files."""
         if self.data is None:
             return SYNTHETIC if self.task else COLLECT
-        return self.data if self.data in (SYNTHETIC, EXPERT, COLLECT) else FILES
+        return self.data if self.data in _NAMED_DATA else FILES
 
     @property
     def step_length(self) -> float:
@@ -169,4 +243,14 @@ class EnsembleConfig(EnvConfig):
 
     def hypers(self) -> dict[str, np.ndarray]:
         """Leave the environment's parameters static where they shape data that is made once."""
-        return super().hypers() if self.origin == SYNTHETIC else TrainerConfig.hypers(self)
+        if self.origin == ONLINE:
+            return super().hypers()
+        found = super().hypers() if self.origin == SYNTHETIC else TrainerConfig.hypers(self)
+        return {key: x for key, x in found.items() if not key.startswith(f"{ONLINE}.")}
+
+    def pinned_hypers(self) -> set[str]:
+        """A model records the length of its steps."""
+        return {f"{PREFIX}dt"} if self.origin == ONLINE and self.task else set()
+
+    def length_key(self) -> str:
+        return "epochs" if self.epochs else "total_steps"

@@ -7,7 +7,7 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Float, Int, PRNGKeyArray
 
-from jaxrl_suite.ensemble.config import EnsembleConfig
+from jaxrl_suite.ensemble.config import MAX_UPDATES, EnsembleConfig
 from jaxrl_suite.ensemble.units import UNSTATED
 from jaxrl_suite.errors import InputError
 from jaxrl_suite.shuffle import permuted
@@ -70,6 +70,8 @@ class Batches:
 
     Attributes:
         per_epoch: Updates in an epoch.
+        per_iteration: Updates between two validations. With `epochs` they divide an epoch.
+        total: Updates in the run.
     """
 
     def __init__(self, config: EnsembleConfig, source: DataSource) -> None:
@@ -80,6 +82,16 @@ class Batches:
             raise InputError(
                 f"batch_size={config.batch_size} is more than the {self._size:,} training rows. "
                 "Lower it, or give more data."
+            )
+        self.per_iteration = config.validation_interval
+        if config.epochs:
+            self.per_iteration = _near_divisor(self.per_epoch, config.validation_interval)
+            self.per_epoch -= self.per_epoch % self.per_iteration
+        self.total = config.epochs * self.per_epoch if config.epochs else config.total_steps or 0
+        if self.total >= MAX_UPDATES:
+            raise InputError(
+                f"epochs={config.epochs} is {self.total:,} updates, and the limit is 2**30. Give "
+                f"at most {(MAX_UPDATES - 1) // self.per_epoch:,}."
             )
 
     def draw(self, hyper: Hyper, data: Any, key: PRNGKeyArray, update: Int[Array, ""]) -> Batch:
@@ -106,3 +118,9 @@ class Batches:
         if config.bootstrap:
             return jax.vmap(resampled)(jax.random.split(bootstrap_key, config.ensemble_size))
         return rows(slots)
+
+
+def _near_divisor(count: int, most: int) -> int:
+    """Return the number from half of `most` to `most` that divides `count`, or leaves least."""
+    most = min(count, most)
+    return min(range(most, (most - 1) // 2, -1), key=lambda size: count % size)

@@ -37,8 +37,9 @@ class Fit(NamedTuple):
 class Learner:
     """Adam on the sum of the members' losses, after clipping and then weight decay."""
 
-    def __init__(self, config: EnsembleConfig, updates_per_epoch: int) -> None:
-        self._config, self._per_epoch = config, updates_per_epoch
+    def __init__(self, config: EnsembleConfig, per_epoch: int, total: int) -> None:
+        """The schedules need the updates in an epoch, and those of the whole run."""
+        self._config, self._per_epoch, self._total = config, per_epoch, total
 
     def init(self, weights: Weights) -> LearnerState:
         """Give weights a new optimiser."""
@@ -51,7 +52,7 @@ class Learner:
             decays = update // self._per_epoch // hyper["decay_epochs"]
             return rate * hyper["decay_factor"] ** decays.astype(jnp.float32)
         if config.schedule == "cosine":
-            return rate * jnp.cos(jnp.pi / 2 * jnp.minimum(update / config.total_steps, 1)) ** 2
+            return rate * jnp.cos(jnp.pi / 2 * jnp.minimum(update / self._total, 1)) ** 2
         return rate
 
     def gradient(self, hyper: Hyper, weights: Weights, batch: Batch) -> tuple[Params, Fit]:

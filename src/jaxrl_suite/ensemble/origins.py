@@ -8,7 +8,7 @@ import numpy as np
 
 from jaxrl_suite.ensemble import files
 from jaxrl_suite.ensemble.collect import collect_expert, collect_random
-from jaxrl_suite.ensemble.config import COLLECT, EXPERT, FILES, SYNTHETIC, EnsembleConfig
+from jaxrl_suite.ensemble.config import COLLECT, EXPERT, FILES, ONLINE, SYNTHETIC, EnsembleConfig
 from jaxrl_suite.ensemble.data_source import DataSource
 from jaxrl_suite.ensemble.episodes import join_episodes
 from jaxrl_suite.ensemble.log import Log
@@ -32,6 +32,10 @@ _READ_WITH = {
     ("samples_per_dim", "random_samples", "reuse_samples"): {SYNTHETIC},
     ("collect_rows",): {EXPERT, COLLECT},
     ("expert",): {EXPERT},
+    ("max_samples", "validation_interval", "validation_size", "data_seed", "control"): {
+        *(SYNTHETIC, EXPERT, COLLECT, FILES)
+    },
+    ("online", "reward", "terminated", "eval_episodes", "eval_interval"): {ONLINE},
 }
 
 
@@ -80,12 +84,12 @@ def _read_episodes(
     return dataclasses.replace(log, notes=(*log.notes, IN_PIECES))
 
 
-def unread_keys(config: EnsembleConfig) -> list[str]:
-    """List the keys that are set, but belong to another kind of data."""
-    return [
-        key
+def idle_notes(config: EnsembleConfig) -> dict[str, str]:
+    """Give a note for each key that is set, but belongs to another kind of data."""
+    return {
+        key: f"{key} has no effect with {config.origin} as the data."
         for keys, origins in _READ_WITH.items()
         for key in keys
         if config.origin not in origins
         and getattr(config, key) != EnsembleConfig.model_fields[key].default
-    ]
+    }

@@ -55,6 +55,8 @@ class MPPI:
         reward: `(next_obs, action) -> scalar`, for one step.
         low: Each action's lower bound; a number, for one action.
         high: Each action's upper bound.
+        terminated: `(next_obs, action) -> bool`: whether that step ends the episode. The step's
+            own reward counts, and the rollout earns nothing after it. By default no step does.
         horizon: Steps in a plan.
         rollouts: Plans tried in an update.
         temperature: λ, in units of summed reward. Lower is greedier.
@@ -79,25 +81,28 @@ class MPPI:
         low: Any,
         high: Any,
         *,
+        terminated: Callable[[Array, Array], ArrayLike] | None = None,
         horizon: int = 20,
         rollouts: int = 1000,
-        temperature: float = 1.0,
-        sigma: float = 1.0,
-        disagreement_penalty: float = 0.0,
+        temperature: float | Array = 1.0,
+        sigma: float | Array = 1.0,
+        disagreement_penalty: float | Array = 0.0,
     ) -> None:
         for name, count in (("horizon", horizon), ("rollouts", rollouts)):
             if not isinstance(count, numbers.Integral) or count < 1:
                 raise InputError(f"{name} should be a whole number of at least 1, not {count!r}.")
-        if not (0 < temperature < math.inf and 0 < sigma < math.inf):
+        if not all(_is_traced(x) or 0 < float(x) < math.inf for x in (temperature, sigma)):
             raise InputError(
                 f"temperature and sigma should be above 0, not {temperature}, {sigma}."
             )
-        if not 0 <= disagreement_penalty < math.inf:
+        penalty = 1.0 if _is_traced(disagreement_penalty) else float(disagreement_penalty)
+        if not 0 <= penalty < math.inf:
             raise InputError(f"disagreement_penalty should be 0 or more: {disagreement_penalty}.")
         self._low, self._high = _bounds(low, high)
-        self._dynamics, self._reward = dynamics, reward
+        self._dynamics, self._reward, self._terminated = dynamics, reward, terminated
         self._shape = (int(rollouts), int(horizon), len(self._low))
         self._temperature, self._sigma, self._penalty = temperature, sigma, disagreement_penalty
+        self._is_wary = penalty > 0
         self._act = jax.jit(self._plan_and_act)
 
     def act(
@@ -114,7 +119,7 @@ class MPPI:
         """
         obs = jnp.asarray(obs, float)
         action, plan = self._act(key, obs, plan)
-        if not isinstance(action, jax.core.Tracer) and np.isnan(action).any():
+        if not _is_traced(action) and np.isnan(action).any():
             raise RunError(
                 f"No plan from the observation {np.asarray(obs)} has a finite reward. Look for NaN "
                 "or infinity in it, in the dynamics and in the reward."
@@ -142,15 +147,18 @@ class MPPI:
         tried = jnp.clip(plan[None] + noise, -1, 1)
         noise = tried - plan[None]
 
-        def advance(obs: Array, action: Array) -> tuple[Array, Array]:
+        def advance(now: tuple[Array, Any], action: Array) -> tuple[tuple[Array, Any], Array]:
+            obs, is_over = now
             after, disagreement = self._predict(obs, action)
-            with as_input_error("The reward"):
-                rewards = jnp.asarray(jax.vmap(self._reward)(after, action))
-            if rewards.size != len(obs):
-                raise InputError(f"The reward should be one number, not {list(rewards.shape[1:])}.")
-            return after, rewards.ravel() - (self._penalty * disagreement if self._penalty else 0)
+            rewards = _of_each("The reward", self._reward, after, action)
+            rewards -= self._penalty * disagreement if self._is_wary else 0
+            if self._terminated is None:
+                return (after, None), rewards
+            ends = _of_each("terminated", self._terminated, after, action).astype(bool)
+            return (after, is_over | ends), jnp.where(is_over, 0, rewards)
 
-        start = jnp.broadcast_to(obs, (len(noise), len(obs)))
+        is_over = None if self._terminated is None else jnp.zeros(len(noise), bool)
+        start = jnp.broadcast_to(obs, (len(noise), len(obs))), is_over
         _, rewards = jax.lax.scan(advance, start, self.actions(tried).swapaxes(0, 1))
         # Σ⁻¹ = 2(I − 11ᵀ/(m + 1))/σ².
         pull = 2 * (plan - plan.sum(-1, keepdims=True) / (plan.shape[-1] + 1)) / self._sigma**2
@@ -182,7 +190,7 @@ class MPPI:
                 f"The dynamics should return [{obs.shape[-1]}], as the observation, or "
                 f"[members, {obs.shape[-1]}], not {list(after.shape[1:])}."
             )
-        if after.ndim == 2 and self._penalty:
+        if after.ndim == 2 and self._is_wary:
             raise InputError(
                 "disagreement_penalty needs an ensemble: a run's model, or dynamics that return "
                 "[members, n]."
@@ -194,6 +202,19 @@ class MPPI:
 def shifted(plan: Plan, steps: ArrayLike) -> Plan:
     """Drop the first `steps` rows of a plan, and fill up with the middle of the bounds."""
     return plan.at[jnp.arange(len(plan)) + steps].get(mode="fill", fill_value=0)
+
+
+def _of_each(name: str, function: Callable[..., ArrayLike], obs: Array, action: Array) -> Array:
+    """Apply a user's function of one step to every rollout."""
+    with as_input_error(name):
+        values = jnp.asarray(jax.vmap(function)(obs, action))
+    if values.size != len(obs):
+        raise InputError(f"{name} should be one number, not {list(values.shape[1:])}.")
+    return values.ravel()
+
+
+def _is_traced(value: Any) -> bool:
+    return isinstance(value, jax.core.Tracer)
 
 
 def _bounds(low: Any, high: Any) -> tuple[np.ndarray, np.ndarray]:

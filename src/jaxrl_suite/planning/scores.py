@@ -2,29 +2,46 @@
 
 import math
 from collections.abc import Mapping
-from typing import Any
+from typing import Any, NamedTuple, Self
 
 import numpy as np
-from jaxtyping import Float
+from jaxtyping import Float, Shaped
 from scipy.special import stdtrit
 
 from jaxrl_suite.envs.control import EPISODE_TICKS
 from jaxrl_suite.planning.episodes import CONTINUOUS, RANDOM, Episode
 
 
-def score_policies(played: Mapping[str, Episode], cost: float) -> dict[str, dict[str, Any]]:
-    """Summarise each policy's episodes, whose arrays have the episode as their first axis.
+class Totals(NamedTuple):
+    """Each episode's sum of rewards, its simulator steps, and how often it was observed."""
 
-    `reward` is the mean over the simulator's steps, and `utility` is that less `cost` for each
-    observation, spread over the steps. If random and continuous planning were both played, these
-    are also given `normalized_`: 0 at the first's mean and 100 at the second's.
+    returns: Float[np.ndarray, " episodes"]
+    steps: Shaped[np.ndarray, " episodes"]
+    observations: Shaped[np.ndarray, " episodes"]
+
+    @classmethod
+    def of(cls, episodes: Episode) -> Self:
+        """Add up episodes of a control task, which lie along the first axis."""
+        returns = np.asarray(episodes.rewards, np.float64).sum(1)
+        steps = np.full(len(returns), EPISODE_TICKS)
+        return cls(returns, steps, np.asarray(episodes.observed).sum(1))
+
+
+def score_policies(played: Mapping[str, Totals], cost: float) -> dict[str, dict[str, Any]]:
+    """Summarise each policy's episodes.
+
+    `reward` is the `return` for each of the simulator's steps, and `utility` is that less `cost`
+    for each observation, spread over the steps. If random and continuous planning were both played,
+    these two are also given `normalized_`: 0 at the first's mean and 100 at the second's.
     """
     each: dict[str, dict[str, np.ndarray]] = {}
-    for policy, episodes in played.items():
-        reward = np.asarray(episodes.rewards, np.float64).mean(1)
-        observations = np.asarray(episodes.observed).sum(1)
-        utility = reward - cost * observations / EPISODE_TICKS
-        each[policy] = {"reward": reward, "observations": observations, "utility": utility}
+    for policy, (returns, steps, observations) in played.items():
+        each[policy] = {
+            "return": returns,
+            "reward": returns / steps,
+            "observations": observations,
+            "utility": returns / steps - cost * observations / steps,
+        }
     scores = {policy: _summarize(values) for policy, values in each.items()}
     for name in ("reward", "utility") if {RANDOM, CONTINUOUS} <= set(played) else ():
         low, span = scores[RANDOM][name], scores[CONTINUOUS][name] - scores[RANDOM][name]

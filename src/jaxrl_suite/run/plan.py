@@ -187,7 +187,7 @@ class Plan:
             **dict(launch),
             config=sweep.saved_config(),
             inputs=sweep.inputs + data,
-            unit=sweep.trainer.unit,
+            unit=self.groups[0].traced.trainer.unit,
             score_name=self.score.column,
             higher_is_better=self.score.higher_is_better,
             parts=parts,

@@ -29,11 +29,12 @@ def check_restorable(record: RunManifest, sweep: Sweep) -> list[str]:
         for point in sweep.points:
             old |= point.config.check_format_1(old)
 
-    before, after = old.get("total_steps"), new.get("total_steps")
+    length = sweep.points[0].config.length_key()
+    before, after = old.get(length), new.get(length)
     if before and after and after > before:
-        old["total_steps"] = after
+        old[length] = after
         notes.append(
-            f"total_steps rises from {before:,} to {after:,}. Annealed values now follow the "
+            f"{length} rises from {before:,} to {after:,}. Annealed values now follow the "
             "longer run's schedule, so they jump back up; without annealing nothing else changes."
         )
     for key in ("init_from", "sweep.init_from"):

@@ -92,7 +92,8 @@ class TracedTrainer:
         metrics: The shapes and kinds of its metrics, in the trainer's order.
         reads: The keys of `hyper` that training depends on.
         parameter_count: How many numbers one member trains.
-        iterations: Steps that reach `total_steps`.
+        total_steps: The run's length, in the trainer's unit.
+        iterations: Steps that reach it.
         split: How many devices share a member's step.
     """
 
@@ -123,10 +124,11 @@ class TracedTrainer:
             self.data = jax.tree.map(jnp.asarray, self.trainer.data)
             self._inputs = shapes_of((dict(hyper), self.data))
             self._trace()
-        self.iterations = -(-config.total_steps // self.trainer.units_per_step)
+        self.total_steps = self.trainer.total_units or config.total_steps
+        self.iterations = -(-self.total_steps // self.trainer.units_per_step)
         if self.iterations >= 2**31:
             raise InputError(
-                f"total_steps={config.total_steps} takes {self.iterations:,} iterations, and the "
+                f"total_steps={self.total_steps} takes {self.iterations:,} iterations, and the "
                 "limit is 2**31. Do more in each iteration."
             )
 

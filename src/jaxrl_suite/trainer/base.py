@@ -94,6 +94,7 @@ class Trainer(abc.ABC):
         unit: What `total_steps` counts.
         log_interval: Units between log rows, unless the user sets it.
         units_per_step: How many units one call of `step` advances.
+        total_units: The run's length, if the config's `length_key` is not `total_steps`.
         data: Read-only arrays that all members share. They are hashed, never saved.
         is_data_derived: Whether the config alone decides `data`, but for the hardware's rounding.
         notes: Things to tell the user once, such as an assumption made about their environment.
@@ -122,6 +123,7 @@ class Trainer(abc.ABC):
     unit: ClassVar[str] = "steps"
     log_interval: int = 100
     units_per_step: int = 1
+    total_units: int | None = None
     data: Any = ()
     is_data_derived: bool = False
     notes: tuple[str, ...] = ()

@@ -61,6 +61,10 @@ class TrainerConfig(Section):
         """
         return {}
 
+    def length_key(self) -> str:
+        """Name the field that gives the run's length. A restore may raise its value."""
+        return "total_steps"
+
     def pinned_hypers(self) -> set[str]:
         """Name the hyper fields that this config also reads when it is built or checked.
 

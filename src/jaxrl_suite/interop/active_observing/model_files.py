@@ -123,12 +123,14 @@ def name_in(name: str) -> str | None:
 def name_of(values: Mapping[str, Any], dt: float) -> str:
     """Return the name under which the original looks for a model of this flat config."""
     samples = f"_samples_used-{values['max_samples']}" if values["max_samples"] else ""
+    is_counted = values.get("epochs") and not values.get("max_seconds")
+    epochs = f"_training_for_epochs-{values['epochs']}" if is_counted else ""
     return (
         f"{values['model']}_{values['env']}_ts-grid-{values['time_grid']}-{dt}_{values['seed']}"
         f"_train-with-expert-trajectories-{values['data'] == 'expert'}"
         f"_observation-noise-{values.get('env_params.observation_noise', 0.01)}"
         f"_friction-{values.get('env_params.friction', False)}"
-        f"_model-{values['ensemble_size']}-{values['widths'][0]}-log-var-True{samples}.pt"
+        f"_model-{values['ensemble_size']}-{values['widths'][0]}-log-var-True{epochs}{samples}.pt"
     )
 
 
