@@ -67,7 +67,6 @@ def dna_code():
 
 def ensemble():
     _copy("ensemble/pe_oderl-pendulum*.pt", "saved_models")
-    _tanks("logs/monday.csv")
 
 
 def evolution():

@@ -34,7 +34,13 @@ MOST = {
         "minibatch_size": 128,
         "max_eval_steps": 50,
     },
-    "EnsembleConfig": {"total_steps": 20, "validation_interval": 10, "validation_size": 64},
+    "EnsembleConfig": {
+        "total_steps": 20,
+        "validation_interval": 10,
+        "validation_size": 64,
+        "online.updates": 2,
+        "eval_episodes": 10,
+    },
     "EvolutionConfig": {
         "total_steps": 2,
         "num_trials": 4,
