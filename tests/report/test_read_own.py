@@ -13,6 +13,7 @@ import pytest
 from jaxrl_suite import train
 from jaxrl_suite.errors import InputError
 from jaxrl_suite.io import table
+from jaxrl_suite.io.text import log_lines
 from jaxrl_suite.report.readers import read_groups
 from jaxrl_suite.report.readers.csv_log import CsvLog
 from jaxrl_suite.run.settings import Settings
@@ -203,3 +204,13 @@ def test_a_wide_log_is_never_held_whole(monkeypatch):
     assert cells.columns["c0"].tolist() == list(range(30_000))
     assert cells.place(29_999) == "line 30001"
     assert peak < path.stat().st_size / 4
+
+
+def test_a_log_that_grows_while_it_is_read_ends_at_its_open_line():
+    path = Path("progress.csv")
+    path.write_text("a,b\n1,2")
+    with path.open("rb") as file:
+        lines = log_lines(file, path)
+        assert [next(lines), next(lines)] == ["a,b\n", "1,2"]
+        path.write_text("a,b\n1,25\n3,4\n")
+        assert list(lines) == []

@@ -36,6 +36,8 @@ def log_lines(file: IO[bytes], path: Path) -> Iterator[str]:
                 raise _not_text(path, number)
             if line:
                 yield line
+            if not line.endswith("\n"):  # What a live log gains now is the rest of this line.
+                return
 
 
 def _not_text(path: Path, line: int) -> InputError:
