@@ -5,13 +5,18 @@ config:
     columns.time=None, control.disagreement_penalty=0.0, control.episodes=0, control.horizon=20, control.noisy_observations=True,
     control.rollouts=1000, control.sigma=1.0, control.temperature=1.0, control.warm_start=False, data=None,
     data_seed=0, decay_epochs=20 swept by vmap, decay_factor=0.1 swept by vmap, dt=None, dt_multiple=1.0,
-    ensemble_size=5, env=None, 'env_kwargs={}', 'env_params={}', expert.action_noise=1.0, expert.horizon=40,
-    expert.rollouts=1000, expert.sigma=1.0, expert.temperature=1.0, expert.warm_start=False, init_from=None,
-    initialization=xavier, learning_rate=0.0001 swept by vmap, max_gap=None, max_grad_norm=None swept
-      by vmap, max_samples=None, model=pe, normalize=True, normalize_time=True, precision=medium,
-    random_samples=True, reuse_samples=False, samples_per_dim=10, schedule=constant, substeps=True,
-    time_grid=exp, time_unit=None, total_steps, validation_fraction=0.1, validation_interval=100,
-    validation_size=2048, weight_decay=None swept by vmap, 'widths=(256, 256, 256)']
+    ensemble_size=5, env=None, 'env_kwargs={}', 'env_params={}', epochs=None, eval_episodes=10, eval_interval=None,
+    expert.action_noise=1.0, expert.horizon=40, expert.rollouts=1000, expert.sigma=1.0, expert.temperature=1.0,
+    expert.warm_start=False, init_from=None, initialization=xavier, learning_rate=0.0001 swept by
+      vmap, max_eval_steps=None, max_gap=None, max_grad_norm=None swept by vmap, max_samples=None,
+    model=pe, normalize=True, normalize_time=True, online.buffer_size=100000, online.disagreement_penalty=None
+      swept by vmap, online.episode_window=10, online.horizon=20, online.num_envs=1, online.random_steps=None
+      swept by vmap, online.rollout_steps=200, online.rollouts=200, online.sigma=1.0 swept by vmap,
+    online.temperature=0.1 swept by vmap, online.updates=500, online.warm_start=True, precision=medium,
+    random_samples=True, reuse_samples=False, reward=None, samples_per_dim=10, schedule=constant,
+    substeps=True, terminated=None, time_grid=exp, time_unit=None, total_steps=None, validation_fraction=0.1,
+    validation_interval=100, validation_size=2048, weight_decay=None swept by vmap, 'widths=(256,
+      256, 256)']
   evolution: [action_masks formerly False, action_masks=True, activation=tanh, base_channels=32, block_size=None,
     'channels=(16,)', cost=None, delta=0.01, down_sample=pool, env=None, 'env_kwargs={}', 'env_params={}',
     gains=(), grad_method=ES, hidden_units=256, init_from=None, input_shape=(), kernel_size=3, last_activation=None,
@@ -19,7 +24,12 @@ config:
       formerly 100000, max_episode_steps=None, mu_init formerly zeros, mu_init=zeros, n_block=2, network=None,
     num_params=None, num_policy_eval=8, num_trials=12, plot_parameters=True, precision=medium, 'randomize={}',
     return_range=(), scale_actions formerly False, scale_actions=True, sigma_init formerly 2.0, sigma_init=0.1
-      swept by vmap, start_seed=100, stride=1, task=None, total_steps, 'widths=(64, 64)']
+      swept by vmap, simulator.clock=elapsed, simulator.color=None, simulator.difficulty=hard, simulator.embed_action=None,
+    simulator.embed_time=None, simulator.frame_size=84, simulator.frame_skip=4, simulator.frame_stack=None,
+    simulator.full_action_space=False, simulator.noop_max=30, simulator.preprocessing=dna, simulator.stack_padding=first,
+    simulator.sticky_actions=0.0, simulator.terminal_on_life_loss=False, simulator.time_limit=None,
+    simulator.timeout_seconds=120.0, simulator.workers=None, start_seed=100, stride=1, task=None,
+    total_steps, 'widths=(64, 64)']
   imitation: [add_preproc=LoRes4E, anneal_learning_rate=False, aug_mode=all, 'baselines={}', batch_size=32,
     demos=(), eval_every_n_batches=1000, eval_n_traj=5, evaluator=None, init_from=None, learning_rate=0.001
       swept by vmap, min_bc=False, momentum=0.1 swept by vmap, net_attention=False, net_convs=auto,
@@ -74,20 +84,20 @@ config:
       by vmap, value_opt.minibatch_size=None, value_opt.optimizer=None, 'value_opt.optimizer_kwargs={}',
     warmup_steps=0, 'widths=(64, 64)']
   presets: [ensemble/acrobot, ensemble/cancer, ensemble/cartpole, ensemble/logs, ensemble/pendulum,
-    ensemble/pendulum-gpu, evolution/biped, evolution/cartpole, evolution/minitaur, evolution/quadrotor,
-    evolution/quadrotor-gpu, evolution/quadrotor-published, imitation/magical, imitation/minatar,
-    imitation/minatar-gpu, imitation/quick, imitation/recorded, ppo/acrobot, ppo/acrobot-fast, ppo/atari,
-    ppo/atari-dna, ppo/atari-tvf, ppo/benchmark, ppo/brax, ppo/cartpole, ppo/cartpole-dna, ppo/cartpole-fast,
-    ppo/cartpole-gpu, ppo/cartpole-memory, ppo/cartpole-tvf, ppo/craftax, ppo/deepsea-rnd, ppo/gpt-cartpole,
-    ppo/gpt-cartpole-small, ppo/memory-chain, ppo/minatar-asterix, ppo/minatar-breakout, ppo/minatar-breakout-gpu,
-    ppo/minatar-freeway, ppo/minatar-space-invaders, ppo/mountaincar, ppo/mountaincar-continuous,
+    ensemble/pendulum-gpu, ensemble/pets-pendulum, evolution/biped, evolution/cartpole, evolution/minitaur,
+    evolution/quadrotor, evolution/quadrotor-gpu, evolution/quadrotor-published, imitation/magical,
+    imitation/minatar, imitation/minatar-gpu, imitation/quick, imitation/recorded, ppo/acrobot, ppo/acrobot-fast,
+    ppo/atari, ppo/atari-dna, ppo/atari-tvf, ppo/benchmark, ppo/brax, ppo/cartpole, ppo/cartpole-dna,
+    ppo/cartpole-fast, ppo/cartpole-gpu, ppo/cartpole-memory, ppo/cartpole-tvf, ppo/craftax, ppo/deepsea-rnd,
+    ppo/gpt-cartpole, ppo/gpt-cartpole-small, ppo/memory-chain, ppo/minatar-asterix, ppo/minatar-breakout,
+    ppo/minatar-breakout-gpu, ppo/minatar-freeway, ppo/minatar-space-invaders, ppo/mountaincar, ppo/mountaincar-continuous,
     ppo/mujoco, ppo/pendulum, ppo/pendulum-fast, ppo/procgen, ppo/snake]
   runner: [allow_code_change=False, checkpoint_every=0, checkpoint_seconds=60.0, chunk_length=128,
-    compilation_cache=True, cpu_cores=None, dataset=None, dataset_checkpoints=200, dataset_episodes
-      formerly 0, dataset_episodes=10, deterministic=True, device=auto, devices_per_member=1, draw_seed=0,
-    draws=None, ignore_devices=(), keep_checkpoints=2, log_columns=(), log_interval=None, log_members=64,
-    log_to=(), max_memory=None, max_seconds=None, name=None, part_size=None, profile=False, quiet=False,
-    seed=0, seeds=1, wandb_entity=None, wandb_project=None, zip_sweep=False]
+    compilation_cache=True, compress_log=False, cpu_cores=None, dataset=None, dataset_checkpoints=200,
+    dataset_episodes formerly 0, dataset_episodes=10, deterministic=True, device=auto, devices_per_member=1,
+    draw_seed=0, draws=None, ignore_devices=(), keep_checkpoints=2, log_columns=(), log_interval=None,
+    log_members=64, log_to=(), max_memory=None, max_seconds=None, name=None, part_size=None, profile=False,
+    quiet=False, seed=0, seeds=1, wandb_entity=None, wandb_project=None, zip_sweep=False]
 flags:
   jaxrl: [--install-completion, --show-completion, --version, requires]
   jaxrl certify: [--costs, --delta, --environments, --json, --member, --out, --policies, --return-range,
@@ -116,8 +126,9 @@ flags:
       best, --weights last, argument 0, argument 1, requires argument 0 --to --out]
   jaxrl import: [--json, --out, --vec-normalize, argument 0, argument 1, requires argument 0 --out]
   jaxrl plan: [--discrete, --episodes, --episodes default 10, --json, --member, --member default 0,
-    --overwrite, --plot, --policy, --seed, --seed default 0, --step, --threshold, --weights, --weights
-      best, --weights default best, --weights last, argument 0, argument 1, requires argument 0 --policy]
+    --overwrite, --plot, --policy, --seed, --seed default 0, --step, --threshold, --trust-code, --weights,
+    --weights best, --weights default best, --weights last, argument 0, argument 1, requires argument
+      0]
   jaxrl presets: [--json, argument 0, requires]
   jaxrl record: [--episodes, --episodes default 25, --epsilon, --epsilon default 0.0, --json, --member,
     --member default 0, --out, --overwrite, --seed, --seed default 0, --step, --trust-code, --weights,
@@ -189,15 +200,17 @@ json of import ensemble.pt --out new:
 ? json of plan ensemble --policy random,continuous_planning,active_observing_control --threshold 1
   --episodes 2 horizon=2 rollouts=4
 : keys: [env, episodes, member, observations, policies, policies.by_episode, policies.by_episode.observations,
-    policies.by_episode.reward, policies.by_episode.utility, policies.normalized_reward, policies.normalized_reward_interval,
-    policies.normalized_utility, policies.normalized_utility_interval, policies.observations, policies.observations_interval,
-    policies.policy, policies.reward, policies.reward_interval, policies.threshold, policies.utility,
-    policies.utility_interval, policy, reward, step, threshold, utility]
+    policies.by_episode.return, policies.by_episode.reward, policies.by_episode.utility, policies.normalized_reward,
+    policies.normalized_reward_interval, policies.normalized_utility, policies.normalized_utility_interval,
+    policies.observations, policies.observations_interval, policies.policy, policies.return, policies.return_interval,
+    policies.reward, policies.reward_interval, policies.threshold, policies.utility, policies.utility_interval,
+    policy, return, reward, step, threshold, utility]
 json of plan oracle env=oderl-cancer --policy random --episodes 2:
   keys: [env, episodes, member, observations, policies, policies.by_episode, policies.by_episode.observations,
-    policies.by_episode.reward, policies.by_episode.utility, policies.observations, policies.observations_interval,
-    policies.policy, policies.reward, policies.reward_interval, policies.threshold, policies.utility,
-    policies.utility_interval, policy, reward, step, threshold, utility]
+    policies.by_episode.return, policies.by_episode.reward, policies.by_episode.utility, policies.observations,
+    policies.observations_interval, policies.policy, policies.return, policies.return_interval, policies.reward,
+    policies.reward_interval, policies.threshold, policies.utility, policies.utility_interval, policy,
+    return, reward, step, threshold, utility]
 json of presets:
   keys: [presets, presets.description, presets.name]
 json of presets evolution/cartpole:
@@ -244,7 +257,7 @@ python:
   Logger.text_prefix: [0 text, requires text]
   MPPI: [act, actions, noise, update]
   MPPI.__init__: [0 dynamics, 1 reward, 2 low, 3 high, disagreement_penalty=0.0, horizon=20, requires
-      dynamics reward low high, rollouts=1000, sigma=1.0, temperature=1.0]
+      dynamics reward low high, rollouts=1000, sigma=1.0, temperature=1.0, terminated=None]
   MPPI.act: [0 key, 1 obs, 2 plan=None, requires key obs]
   MPPI.actions: [0 plan, requires plan]
   MPPI.noise: [0 key, requires key]
@@ -330,8 +343,9 @@ python:
   nets.distributions.Categorical.kl: [0 other, requires other]
   nets.distributions.Categorical.log_probs: [0 action, requires action]
   nets.distributions.Categorical.sample: [0 noise, requires noise]
-  plan: ['**', 0 source, 1 policy, discrete=None, episodes=10, member=0, overwrite=False, plot=None,
-    requires source policy, seed=0, step=None, threshold=None, weights='best']
+  plan: ['**', 0 source, '1 policy=''random,continuous_planning''', discrete=None, episodes=10, member=0,
+    overwrite=False, plot=None, requires source, seed=0, step=None, threshold=None, trust_code=False,
+    weights='best']
   planning.mppi.Prediction: [0 mean, 1 variance, 2 disagreement]
   planning.mppi.Update: [0 plan, 1 costs, 2 weights]
   ppo.Batch: [0 obs, 1 actions, 10 distil_policy, 11 past, 2 old_policy, 3 old_values, 4 advantages,
@@ -340,11 +354,11 @@ python:
       rnd_errors]
   ppo.PPO: [Config, adopt, after_training, before_training, check_start, cpu_block, data, demonstrate,
     derived, description, distil_loss, emit, episode_block, episodes, evaluate, evaluate_saved, evaluation,
-    frames, host_loop, idle_keys, init, intrinsic_value_loss, is_concurrent, is_data_derived, learned,
-    log_interval, make_episodes, making_inputs, model, no_policy, no_score, notes, optional_state,
+    figures, frames, host_loop, idle_keys, init, intrinsic_value_loss, is_concurrent, is_data_derived,
+    learned, log_interval, make_episodes, making_inputs, model, no_policy, no_score, notes, optional_state,
     parameters, periodic, policy, policy_loss, prior, reopen, results, review, rnd_loss, saved_figure,
-    saved_model, score, select_start, step, training_seeds, tvf_loss, unit, units_per_step, value_loss,
-    weights]
+    saved_model, score, select_start, step, total_units, training_seeds, tvf_loss, unit, units_per_step,
+    value_loss, weights]
   ppo.PPO.adopt: [0 state, 1 weights, requires state weights]
   ppo.PPO.after_training: [0 folder, requires folder]
   ppo.PPO.before_training: [0 members, requires members]
@@ -356,6 +370,7 @@ python:
   ppo.PPO.evaluate: [0 hyper, 1 data, 2 weights, 3 key, requires hyper data weights key]
   ppo.PPO.evaluate_saved: [0 run, 1 members, 2 which, 3 seeds, 4 data, requires run members which
       seeds data]
+  ppo.PPO.figures: [0 arrays, requires arrays]
   ppo.PPO.frames: [0 hyper, 1 weights, 2 seed, requires hyper weights seed]
   ppo.PPO.init: [0 hyper, 1 data, 2 key, requires hyper data key]
   ppo.PPO.intrinsic_value_loss: [0 hyper, 1 batch, 2 new, requires hyper batch new]
@@ -420,10 +435,10 @@ python:
   trainer.Total: [0 value]
   trainer.Trainer: [Config, adopt, after_training, before_training, check_start, cpu_block, data,
     demonstrate, derived, description, emit, episode_block, episodes, evaluate, evaluate_saved, evaluation,
-    frames, host_loop, idle_keys, init, is_concurrent, is_data_derived, learned, log_interval, make_episodes,
-    making_inputs, model, no_policy, no_score, notes, optional_state, parameters, periodic, policy,
-    prior, reopen, requires init step weights, results, review, saved_figure, saved_model, score,
-    select_start, step, training_seeds, unit, units_per_step, weights]
+    figures, frames, host_loop, idle_keys, init, is_concurrent, is_data_derived, learned, log_interval,
+    make_episodes, making_inputs, model, no_policy, no_score, notes, optional_state, parameters, periodic,
+    policy, prior, reopen, requires init step weights, results, review, saved_figure, saved_model,
+    score, select_start, step, total_units, training_seeds, unit, units_per_step, weights]
   trainer.Trainer.__init__: [0 config, requires config]
   trainer.Trainer.adopt: [0 state, 1 weights, requires state weights]
   trainer.Trainer.after_training: [0 folder, requires folder]
@@ -436,6 +451,7 @@ python:
   trainer.Trainer.evaluate: [0 hyper, 1 data, 2 weights, 3 key, requires hyper data weights key]
   trainer.Trainer.evaluate_saved: [0 run, 1 members, 2 which, 3 seeds, 4 data, requires run members
       which seeds data]
+  trainer.Trainer.figures: [0 arrays, requires arrays]
   trainer.Trainer.frames: [0 hyper, 1 weights, 2 seed, requires hyper weights seed]
   trainer.Trainer.init: [0 hyper, 1 data, 2 key, requires hyper data key]
   trainer.Trainer.learned: [0 state, requires state]
@@ -454,8 +470,8 @@ python:
   trainer.Trainer.training_seeds: [0 members, requires members]
   trainer.Trainer.weights: [0 state, requires state]
   trainer.TrainerConfig: [check_format_1, completed, converted_hypers, declared, field_of, flat, hypers,
-    implied_value, inference_values, init_from, is_training_only, parse, pinned_hypers, precision,
-    saved_run_fields, total_steps]
+    implied_value, inference_values, init_from, is_training_only, length_key, parse, pinned_hypers,
+    precision, saved_run_fields, total_steps]
   trainer.TrainerConfig.check_format_1: [0 saved, requires saved]
   trainer.TrainerConfig.completed: [0 saved, requires saved]
   trainer.TrainerConfig.converted_hypers: [requires]
@@ -466,6 +482,7 @@ python:
   trainer.TrainerConfig.implied_value: [0 key, requires key]
   trainer.TrainerConfig.inference_values: [0 values, requires values]
   trainer.TrainerConfig.is_training_only: [0 key, requires key]
+  trainer.TrainerConfig.length_key: [requires]
   trainer.TrainerConfig.parse: [0 values, requires values]
   trainer.TrainerConfig.pinned_hypers: [requires]
   trainer.TrainerConfig.saved_run_fields: [requires]

@@ -36,6 +36,7 @@ PROGRAMS = {
     "ppo-recurrent": ("ppo/cartpole-memory", {}, 64),
     "ppo-simulator": ("ppo/cartpole-gpu", {"env": "gymnasium:CartPole-v1", "num_envs": 128}, 64),
     "ensemble": ("ensemble/pendulum-gpu", {}, 64),
+    "ensemble-online": ("ensemble/pets-pendulum", {}, 64),
     "evolution": ("evolution/quadrotor-gpu", {}, 64),
 }
 

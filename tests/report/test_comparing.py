@@ -219,6 +219,15 @@ def test_a_name_is_no_formula_in_a_spreadsheet(name):
     ]
 
 
+@pytest.mark.parametrize(("end", "scale"), [(200, "linear"), (2000, "log")])
+def test_a_far_shorter_run_makes_the_axis_logarithmic_and_stays_in_view(end, scale):
+    long = group("b", [trial(seed, 1, steps=(100, end)) for seed in range(2)])
+    [found] = ranked(group("a", [9, 8]), long)
+    [axes] = plots.curves_figure(found, "steps").axes
+    low, high = axes.get_xlim()
+    assert (axes.get_xscale(), low <= 10, high >= end) == (scale, True, True)
+
+
 def test_steps_and_iterations_share_no_axis():
     counted = dataclasses.replace(group("a", [9, 8]), unit="iterations")
     [found] = ranked(counted, group("b", [1, 2]))

@@ -144,11 +144,13 @@ def run_search(
 ) -> tuple[dict[str, Any], signal.Signals | None]:
     """Do a search. Return its result so far, and the signal that stopped it early, if one did."""
     settings = source.request.settings()
-    _check(options, settings, sweep)
+    _check(options, settings)
     machine.open_devices(settings)
     folder = RunFolder(Path(out or RUNS / f"{settings.name or source.name}-tuned-{stamp()}"))
     _check_place(folder)
     untuned = build_sweep(source.request, source.trusted, source.stored)
+    if options.method == "halving" and untuned.points[0].config.length_key() in sweep:
+        raise InputError("Halving compares trials of one length. Add --method tpe.")
     space = Space(sweep, untuned)
     with untuned.trainer.making_inputs(untuned, folder, None, train) as (untuned, _):
         source = source._replace(request=untuned.request, stored=None)
@@ -157,7 +159,7 @@ def run_search(
             return tuner.run()
 
 
-def _check(options: Options, settings: Settings, sweep: Mapping[str, Any]) -> None:
+def _check(options: Options, settings: Settings) -> None:
     check_count("--budget", options.budget, 1)
     for name, least in (("batch", 1), ("final_seeds", 2)):
         if getattr(options, name) is not None:
@@ -166,8 +168,6 @@ def _check(options: Options, settings: Settings, sweep: Mapping[str, Any]) -> No
         raise InputError(f"--method should be one of {', '.join(METHODS)}, not {options.method!r}.")
     if options.better not in (None, "higher", "lower"):
         raise InputError(f"--better should be higher or lower, not {options.better!r}.")
-    if options.method == "halving" and "total_steps" in sweep:
-        raise InputError("Halving compares trials of one length. Add --method tpe.")
     if settings.dataset or distributed.count() > 1:
         raise InputError("A search runs in one process, and writes no dataset. Train its result.")
 
