@@ -228,6 +228,19 @@ def test_offline_data_leaves_the_online_keys_out():
     assert list(Ensemble(config).idle_keys) == ["online"]
 
 
+def test_a_continuous_time_task_says_that_it_ignores_dt():
+    values = {"env": "oderl-pendulum", "data": "online", "total_steps": 1}
+    config = EnsembleConfig.parse(values | {"dt": 0.1})
+    assert "env_params.dt" in Ensemble(config).idle_keys["dt"]
+
+
+@pytest.mark.parametrize("key", ["online.rollouts=8", "reward=jax.numpy:dot"])
+def test_an_evaluation_that_does_not_plan_refuses_the_planner_s_keys(key, run, capfd):
+    code, _, err = call(capfd, "eval", run.path, "data=collect", key, "--trust-code")
+    assert code == 2
+    assert "Add data=online" in err
+
+
 class Unbounded(Probe):
     def merit(self, action, cue):
         return action.sum()

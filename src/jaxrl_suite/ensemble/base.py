@@ -20,6 +20,7 @@ from jaxrl_suite.ensemble.model import Model
 from jaxrl_suite.ensemble.network import Params, Scales, Weights
 from jaxrl_suite.ensemble.origins import idle_notes
 from jaxrl_suite.ensemble.saved_model import assess_members, model_of
+from jaxrl_suite.errors import InputError
 from jaxrl_suite.trainer import Hyper, Trainer, is_for_cpu
 
 _CPU_ROWS, _ACCELERATOR_NUMBERS = 16_384, 2**21
@@ -28,6 +29,8 @@ _CPU_ROWS, _ACCELERATOR_NUMBERS = 16_384, 2**21
 _APART_WEIGHTS, _APART_NETWORKS = 2**15, 8
 """A CPU trains networks with this many hidden weights in arrays of their own, so that spare cores
 take a network each. Smaller networks gain nothing, and more of them compile for too long."""
+
+_OF_PLANS = ("reward", "terminated", ONLINE)
 
 
 class ModelTrainer(Trainer):
@@ -49,6 +52,12 @@ class ModelTrainer(Trainer):
     ) -> list[dict[str, Any]] | None:
         if data is None and run.point_of(members[0]).config.origin == ONLINE:
             return None
+        unused = [key for key in run.overrides.values if key.split(".")[0] in _OF_PLANS]
+        if data is None and unused:
+            raise InputError(
+                f"{unused[0]} has no effect on a test of the model's predictions. Add data=online "
+                "to play episodes by planning."
+            )
         return assess_members(run, members, which, seeds, data)
 
     @classmethod

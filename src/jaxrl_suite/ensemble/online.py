@@ -78,8 +78,9 @@ class OnlineEnsemble(ModelTrainer):
 
     score = Score("ReturnAverage", higher_is_better=True)
     no_score = (
-        "No episode has ended, so there is no score. Train for longer or, if the task never ends, "
-        "give it a limit: env_params.max_steps_in_episode=N."
+        "There is no score. If the log counts FailedPlans or NonFiniteSteps, look for NaN or "
+        "infinity in the reward and in the task. Otherwise no episode may have ended: train for "
+        "longer, or give the task a limit with env_params.max_steps_in_episode=N."
     )
 
     def __init__(self, config: EnsembleConfig, saved: Mapping[str, Any] | None = None) -> None:
@@ -110,6 +111,11 @@ class OnlineEnsemble(ModelTrainer):
         self.coding = ActionCoding(actions, task.first_action, is_one_hot, config.task)
         self._planning = Planning(online, objective, self.coding, self.description)
         self._spaces, self.notes = TaskSpaces(task), task.notes
+        if config.task and config.dt:
+            self.idle_keys = {
+                **self.idle_keys,
+                "dt": "dt has no effect here: env_params.dt sets the length of a step.",
+            }
 
         self.log_interval = self.units_per_step = online.num_envs * online.rollout_steps
         self._updates = online.updates * -(-(config.total_steps or 1) // self.units_per_step)
