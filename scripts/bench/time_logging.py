@@ -110,7 +110,7 @@ def time_rows(real: Contender, metrics: dict, sinks: tuple[str, ...], path: Path
     every = settings.log_interval // real.traced.trainer.units_per_step
 
     began, feeding = time.perf_counter(), 0.0
-    writers = MemberWriters(settings, folder, record, messages)
+    writers = MemberWriters(settings, folder, record, messages, real.plan.score)
     with writers.following(real.members, 0):
         writers.open()
         start = time.perf_counter()
