@@ -27,7 +27,7 @@ These are the defaults, which presets change: `jaxrl presets NAME` prints a pres
 |---|---|---|---|
 | hyper | A number that the compiled program takes | Values share one program | Fixed |
 | static | Decides a shape or a code path | Each value is compiled in turn | Fixed |
-| code | A built-in name, or [your own code](extending.md#how-a-run-finds-your-code) | As static | May move |
+| code | A name, or [your code](extending.md#how-a-run-finds-your-code) | As static | May move |
 | files | A path or a glob | As static | May move |
 | saved_run | Another run's member | As static | May move |
 | setting | Does not change what is learned | Refused | May change |
