@@ -72,16 +72,20 @@ class Placement:
         self._shared = NamedSharding(self._mesh, PartitionSpec())
 
     def compiler_options(self, is_concurrent: bool = False) -> dict[str, Any]:
-        """Tune XLA for a CPU: its widest vectors, and no work on cores that other devices use."""
+        """Keep XLA's work off the CPU cores that other devices use.
+
+        Vectors keep XLA's default width. With 512 bits, its `arctan` returns wrong numbers.
+        """
         if not self.is_cpu:
             return {}
-        options: dict[str, Any] = {"xla_cpu_prefer_vector_width": 512}
         # Several hosts have to compile the same program, whatever their cores.
         spare = 0 if self.spans_hosts else usable_cores() - len(self.devices)
-        if spare <= (0 if is_concurrent else len(self.devices)):
-            options["xla_cpu_scheduler_type"] = "CPU_SCHEDULER_TYPE_MEMORY_OPTIMIZED"
-            options["xla_disable_hlo_passes"] = "cpu-parallel-task-assigner"
-        return options
+        if spare > (0 if is_concurrent else len(self.devices)):
+            return {}
+        return {
+            "xla_cpu_scheduler_type": "CPU_SCHEDULER_TYPE_MEMORY_OPTIMIZED",
+            "xla_disable_hlo_passes": "cpu-parallel-task-assigner",
+        }
 
     def quick_options(self) -> dict[str, Any]:
         """Return options that halve a CPU's compiling, for a program that runs once or briefly."""
