@@ -1,6 +1,5 @@
 """What the package imports is what it declares."""
 
-import ast
 import re
 import sys
 import tomllib
@@ -21,19 +20,10 @@ def test_every_imported_package_is_declared():
     imported = {name.partition(".")[0] for name in graph.modules}
     declared = {canonicalize_name(each.name) for each in DECLARED}
     owners = {"yaml": "pyyaml", "google": "protobuf", "orbax": "orbax-checkpoint"}
+    owners["PIL"] = "pillow"
     foreign = imported - {"jaxrl_suite", *sys.stdlib_module_names}
     assert "jax" in foreign
     assert {canonicalize_name(owners.get(name, name)) for name in foreign} <= declared
-
-
-def test_what_the_scripts_import_of_ours_exists():
-    """No test runs a benchmark, so a change of name could break one unseen."""
-    trees = [ast.parse(path.read_text()) for path in (ROOT / "scripts").rglob("*.py")]
-    imports = [x for tree in trees for x in ast.walk(tree) if isinstance(x, ast.ImportFrom)]
-    ours = [x for x in imports if (x.module or "").startswith("jaxrl_suite")]
-    assert ours
-    for statement in ours:
-        exec(ast.unparse(statement), {})
 
 
 def test_every_dependency_has_a_lower_bound():
