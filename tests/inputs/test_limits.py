@@ -11,6 +11,7 @@ import tracemalloc
 import zipfile
 from pathlib import Path
 
+import chardet
 import h5py
 import numpy as np
 import pytest
@@ -60,6 +61,7 @@ def file_of(name, data):
 
 @contextlib.contextmanager
 def within(size):
+    chardet.detect(b"text")  # Its tables are loaded once, whatever the input.
     tracemalloc.start()
     try:
         yield

@@ -1,8 +1,6 @@
 """From a file's bytes to its text."""
 
-import contextlib
 import io
-import re
 from collections.abc import Iterator
 from pathlib import Path
 from typing import IO
@@ -10,27 +8,23 @@ from typing import IO
 from jaxrl_suite.errors import InputError
 from jaxrl_suite.io.limits import MAX_TEXT
 
-_ENCODINGS = ("utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32", "cp1252")
-_CONTROL = re.compile(r"[\0-\x08\x0b\x0c\x0e-\x1f]")
+_UNICODE = ("utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32")
+_ENCODINGS = ("ascii", *_UNICODE, "cp1252")
 
 
 def decode(data: bytes, path: Path) -> str:
     """Return the text of a file's bytes, with one kind of line end, or refuse binary data."""
-    if encoding := _encoding_of(data):
-        text = io.TextIOWrapper(io.BytesIO(data), encoding, "replace").read()
-        if "\0" not in text:
-            return text
-    raise _not_text(path, data.count(b"\n", 0, data.find(b"\0") + 1) + 1)
+    text = _open(io.BytesIO(data), data, path).read()
+    if "\0" in text:
+        raise _not_text(path, text.count("\n", 0, text.index("\0")) + 1)
+    return text
 
 
 def log_lines(file: IO[bytes], path: Path) -> Iterator[str]:
     """Decode a log line by line, without the NULs that a power cut leaves at its end."""
     start = file.read(MAX_TEXT)
-    start = start.rstrip(b"\0") if start.endswith(b"\0\0") else start
-    if not (encoding := _encoding_of(start)):
-        raise _not_text(path, start.count(b"\n", 0, start.find(b"\0") + 1) + 1)
     file.seek(0)
-    with io.TextIOWrapper(file, encoding, "replace") as text:
+    with _open(file, start.rstrip(b"\0") if start.endswith(b"\0\0") else start, path) as text:
         for number, padded in enumerate(text, 1):
             if "\0" in (line := padded.rstrip("\0")):
                 raise _not_text(path, number)
@@ -40,6 +34,15 @@ def log_lines(file: IO[bytes], path: Path) -> Iterator[str]:
                 return
 
 
+def _open(file: IO[bytes], start: bytes, path: Path) -> IO[str]:
+    import chardet
+
+    guess = chardet.detect(start, include_encodings=_ENCODINGS, max_bytes=len(start) + 1)
+    if not guess["encoding"]:
+        raise _not_text(path, start.count(b"\n", 0, start.find(b"\0") + 1) + 1)
+    return io.TextIOWrapper(file, guess["encoding"], "replace")
+
+
 def _not_text(path: Path, line: int) -> InputError:
     if line > 1:
         return InputError(
@@ -47,15 +50,6 @@ def _not_text(path: Path, line: int) -> InputError:
             "Delete the damaged lines."
         )
     return InputError(f"{path} is a binary or damaged file, not text. Save it as text in UTF-8.")
-
-
-def _encoding_of(data: bytes) -> str | None:
-    with contextlib.suppress(UnicodeDecodeError):  # Most text is spared chardet's slow start.
-        if not _CONTROL.search(data.decode()):
-            return "utf-8-sig"
-    import chardet
-
-    return chardet.detect(data, include_encodings=_ENCODINGS, max_bytes=len(data) + 1)["encoding"]
 
 
 def read_text(path: Path, what: str) -> str:
