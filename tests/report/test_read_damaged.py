@@ -3,12 +3,15 @@
 import gzip
 import random
 from pathlib import Path
+from unittest import mock
 
 import numpy as np
 import pytest
 
 from jaxrl_suite.errors import InputError
+from jaxrl_suite.io import table
 from jaxrl_suite.report.readers import read_groups
+from jaxrl_suite.report.readers.csv_log import CsvLog
 from tests.support import logs
 
 FORMATS = ("monitors", "sb3", "rlpyt", "dna")
@@ -144,6 +147,17 @@ def test_an_episode_without_a_return_is_refused():
     logs.monitor("monitor.csv", [(1, 5, 0.5), ("", 5, 1.5)])
     with pytest.raises(InputError, match="line 4, column 'r': the cell is empty"):
         read_groups(Path("monitor.csv"))
+
+
+def test_a_gzip_log_is_measured_once_however_often_it_is_read(monkeypatch):
+    monkeypatch.setattr(table, "gzip_sizes", measure := mock.Mock(wraps=table.gzip_sizes))
+    Path("a.csv.gz").write_bytes(gzip.compress(b"step,r\n1,2\n3,4\n"))
+    log = CsvLog(Path("a.csv.gz"), ["r"], [])
+    assert [log.logged([name], None).columns[name].tolist() for name in log.names] == [
+        [1, 3],
+        [2, 4],
+    ]
+    assert measure.call_count == 1
 
 
 def test_a_cut_gzip_file_is_refused():

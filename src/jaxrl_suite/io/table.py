@@ -47,14 +47,17 @@ class _Header(NamedTuple):
 
 
 @contextlib.contextmanager
-def open_table(path: Path) -> Iterator[IO[bytes]]:
-    """Open a table's file, through gzip if it is packed."""
+def open_table(path: Path, *, is_measured: bool = False) -> Iterator[IO[bytes]]:
+    """Open a table's file, through gzip if it is packed.
+
+    Measuring a packed file takes a pass over all of it, so set `is_measured` to open one again.
+    """
     with path.open("rb") as opened:
         raw = opened if opened.seekable() else io.BytesIO(opened.read())
         is_packed = raw.read(2) == GZIP
         raw.seek(0)
         try:
-            for sizes in gzip_sizes(raw) if is_packed else ():
+            for sizes in gzip_sizes(raw) if is_packed and not is_measured else ():
                 check_packing(*sizes)
             file = cast("IO[bytes]", gzip.GzipFile(fileobj=raw)) if is_packed else raw
             _check_first_line(file.readline(MAX_TEXT + 1), file.read(2**16))

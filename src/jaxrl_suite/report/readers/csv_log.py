@@ -1,5 +1,6 @@
 """A few columns of a CSV log that may be cut short, or saved again by a spreadsheet."""
 
+import itertools
 from collections.abc import Collection, Iterator, Sequence
 from pathlib import Path
 
@@ -22,8 +23,10 @@ class CsvLog(CsvTable):
     """
 
     def __init__(self, path: Path, landmarks: Collection[str], notes: list[str]) -> None:
+        openings = itertools.count()
+
         def lines() -> Iterator[str]:
-            with open_table(path) as file:
+            with open_table(path, is_measured=next(openings) > 0) as file:
                 yield from log_lines(file, path)
 
         super().__init__(path, lines, landmarks)
