@@ -226,7 +226,10 @@ def _import(source: str) -> ModuleType:
     with as_input_error(f"Importing {source}"):
         if source.endswith(".py"):
             if not Path(source).is_file():
-                raise InputError(f"There is no file {source}. Give the path to it as FILE.py:NAME.")
+                raise InputError(
+                    f"There is no file {source}. Give the path to it as FILE.py:NAME. If it has "
+                    "moved, set its key again, as in env=NEW/FILE.py:NAME."
+                )
             return user_modules.import_file(Path(source))
         if source.startswith("jaxrl_suite."):  # The folder may be a stranger's run.
             return importlib.import_module(source)

@@ -8,6 +8,7 @@ from types import SimpleNamespace
 import pytest
 
 import jaxrl_suite
+from jaxrl_suite.api.configs import read_config
 from jaxrl_suite.api.tuning import read_search
 from jaxrl_suite.errors import InputError, RunError
 from jaxrl_suite.run.program import Program
@@ -220,6 +221,16 @@ def test_it_leaves_a_folder_of_the_users_alone(tmp_path):
     (tmp_path / "best.yaml").write_text("mine")
     with pytest.raises(InputError, match="is not a search"):
         jaxrl_suite.tune(TOY, out=tmp_path, **SEARCH)
+
+
+def test_its_config_names_the_files_of_a_project_that_has_moved(tmp_path, monkeypatch):
+    (project := tmp_path / "project").mkdir()
+    monkeypatch.chdir(project)
+    Path("walk.py").write_text("from tests.support.toy import Walk\nclass Own(Walk): pass\n")
+    jaxrl_suite.tune(TOY, trainer="walk.py:Own", out="runs/search", **SEARCH | {"budget": 400})
+    monkeypatch.chdir(moved := project.rename(tmp_path / "moved"))
+    config, _ = read_config(Path("runs/search/best.yaml"), Request.of({}))
+    assert config.values["trainer"] == f"{moved}/walk.py:Own"
 
 
 def test_it_says_so_if_every_trial_diverges():

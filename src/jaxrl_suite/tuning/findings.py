@@ -2,6 +2,7 @@
 
 import dataclasses
 import functools
+import re
 from pathlib import Path
 from typing import Any
 
@@ -137,9 +138,22 @@ class Findings:
 
         saved = best.saved_values()
         kept = {key: saved[key] for key in best.request.values if key in saved.keys() - _NOT_KEPT}
+        if self.path.resolve().is_relative_to(Path.cwd()):
+            kept = _relative(kept)
         if not (config := self.path / "best.yaml").exists():
             write_output(config, dump_yaml(nest(kept)).encode(), overwrite=False)
         write_output(self.path / "tune.html", render(self), overwrite=True)
+
+
+def _relative(value: Any) -> Any:
+    """Give paths from the working directory, so that a copy of a project uses its own files."""
+    if isinstance(value, dict):
+        return {key: _relative(item) for key, item in value.items()}
+    if isinstance(value, list | tuple):
+        return [_relative(item) for item in value]
+    if isinstance(value, str):
+        return re.sub(rf"^(gymnasium:)?{re.escape(str(Path.cwd()))}/", r"\1./", value)
+    return value
 
 
 def status_of(trial: Trial) -> str:
