@@ -20,6 +20,10 @@ class RunError(RuntimeError):
     """A failure while running. The command exits 1."""
 
 
+class NoActionError(RunError):
+    """A policy cannot choose a discrete action, because its outputs are not finite."""
+
+
 class JaxrlWarning(UserWarning):
     """Something that the user may not expect, though the results are right."""
 

@@ -9,7 +9,7 @@ import numpy as np
 import pytest
 from jax.flatten_util import ravel_pytree
 
-from jaxrl_suite import InputError, Policy, load_run, train
+from jaxrl_suite import InputError, Policy, RunError, load_run, train
 from jaxrl_suite.evolution.trainer import Evolution
 from jaxrl_suite.imitation.trainer import Imitation
 from jaxrl_suite.nets.convolution import convolve
@@ -160,3 +160,23 @@ def test_subclasses_with_the_same_fields_never_share_a_compiled_program():
     spaces = Spaces(jax.ShapeDtypeStruct((2,), jnp.float32), Actions(True, 2, ()))
     one, other = (type(name, (Policy,), {})(params=1.0, spaces=spaces) for name in "AB")
     assert jax.tree.structure(one) != jax.tree.structure(other)
+
+
+@pytest.mark.parametrize("name", ["ppo", "cloning"])
+def test_no_discrete_action_is_made_up_for_a_nan_observation(name):
+    policy = random_policy(trainer_of(name), 0)
+    with pytest.raises(RunError, match="Look for NaN or infinity in the observation"):
+        policy(np.float32([[1, 0], [np.nan, 2]]))
+    assert policy(OBS).tolist() == jax.jit(lambda obs: policy(obs))(OBS).tolist()
+
+
+def test_a_callback_s_episodes_score_nan_if_no_action_can_be_chosen():
+    def evaluator(policy, task, variant, episodes, seed):
+        return [policy(np.float32([np.nan if task == "a" else 0, 1])) for _ in range(episodes)]
+
+    demos = [cloning.write(f"{task}.npz", task, shape=(2,)) for task in "ab"]
+    config = {"trainer": "imitation", "demos": demos, "net_width_mul": 1, "aug_mode": None}
+    [member] = train(config, evaluator=evaluator, total_steps=2, batch_size=4).members
+    assert member.status == "finished"
+    assert member.results["Test/A/Demo"] is None
+    assert member.results["Test/B/Demo"] is not None

@@ -8,7 +8,7 @@ import numpy as np
 from jaxtyping import Float, UInt32
 
 from jaxrl_suite import references
-from jaxrl_suite.errors import InputError, as_input_error
+from jaxrl_suite.errors import InputError, NoActionError, as_input_error
 from jaxrl_suite.imitation.agent import Agent, Weights
 from jaxrl_suite.imitation.config import DEMO, ImitationConfig
 from jaxrl_suite.imitation.evaluators import Evaluator, Scores
@@ -73,8 +73,11 @@ class CallbackEvaluator(Evaluator, HostEpisodes, Review):
         name = self.agent.layout.tasks[task].name
         policy = _sampling(ClonedPolicy.of(self.agent, jax.device_put(weights), name), seed)
         with as_input_error(self._name), matmul_precision(self.config.precision):
-            result = self._evaluator(policy, name, variant, episodes, seed)
-            scores = np.array(list(result) if np.iterable(result) else result, np.float32)
+            try:
+                result = self._evaluator(policy, name, variant, episodes, seed)
+                scores = np.array(list(result) if np.iterable(result) else result, np.float32)
+            except NoActionError:  # The other members go on.
+                scores = np.full(episodes, np.nan, np.float32)
         if scores.shape != (episodes,):
             raise InputError(
                 f"{self._name} should return one score for each of {episodes} episodes, but "

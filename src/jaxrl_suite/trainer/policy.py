@@ -11,7 +11,7 @@ import numpy as np
 from jaxtyping import Array, Bool, Float, PRNGKeyArray, PyTree, Shaped
 
 from jaxrl_suite import trees
-from jaxrl_suite.errors import InputError
+from jaxrl_suite.errors import InputError, NoActionError
 from jaxrl_suite.trainer.spaces import Mask, Spaces, mask_logits
 from jaxrl_suite.trainer.tracing import matmul_precision, plain_derivatives
 
@@ -121,12 +121,23 @@ class Policy(_PyTree):
 
         Returns:
             The next carry and the action, each with the leading axes of `obs`.
+
+        Raises:
+            RunError: If a discrete choice rests on NaN or infinity, which an integer cannot show.
+                Under `jit` or `vmap` this is not checked.
         """
         if key is not None and not hasattr(key, "dtype"):
             raise InputError(f"key should be a JAX key, such as jax.random.key(0), not {key!r}.")
         arrays, batch = self.spaces.read(obs)
         carry, mask = self._carries(carry, batch), self.spaces.read_mask(obs, action_mask, batch)
-        carry, actions = _with_axes(batch, _step(self, carry, arrays, key, mask))
+        carry, actions, is_finite = _step(self, carry, arrays, key, mask)
+        is_checked = self.spaces.actions.discrete and not isinstance(is_finite, jax.core.Tracer)
+        if is_checked and not np.asarray(is_finite).all():
+            raise NoActionError(
+                "The policy's outputs are not finite, so it cannot choose an action. Look for NaN "
+                "or infinity in the observation and, if the policy plans, in your reward."
+            )
+        carry, actions = _with_axes(batch, (carry, actions))
         return carry, self.spaces.deliver(actions)
 
     def distribution(self, obs: Any, carry: Any = None, *, action_mask: Any = None) -> Any:
@@ -246,7 +257,7 @@ class Actor(NamedTuple):
 
 @jax.jit
 def _step(policy: Policy, carry: Any, obs: Any, key: PRNGKeyArray | None, mask: Mask) -> Any:
-    return policy.act(carry, jax.vmap(policy.spaces.encode)(obs), key, mask)[:2]
+    return policy.act(carry, jax.vmap(policy.spaces.encode)(obs), key, mask)[:3]
 
 
 @jax.jit
