@@ -105,7 +105,8 @@ class PlanningPolicy(Policy):
     def to_graph(self) -> Any:
         raise InputError(
             "This policy plans at every step with your reward, so there is no network to export. "
-            "Export the model with --to original, or serialise run.policy(member) with jax.export."
+            "Export the model with --to original, or serialise run.policy(member) with jax.export, "
+            "which needs the flatbuffers package."
         )
 
     def _empty_plan(self) -> Plan:
